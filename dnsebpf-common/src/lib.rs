@@ -1,0 +1,3 @@
+//! Map types and packet logic shared by the daemon and the eBPF programs.
+
+#![no_std]

@@ -1,0 +1,1 @@
+//! A node-local DNS dataplane for Kubernetes.

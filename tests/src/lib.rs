@@ -1,0 +1,1 @@
+//! A sealed Kubernetes node for tests, the demo and benchmarks.
