@@ -1,1 +1,3 @@
 //! A node-local DNS dataplane for Kubernetes.
+
+pub mod config;

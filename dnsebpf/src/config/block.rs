@@ -1,0 +1,77 @@
+//! One server block: its keys, its addresses and its directives.
+
+use std::hash::{Hash, Hasher};
+use std::net::IpAddr;
+
+use sha2::{Digest, Sha256};
+
+use super::{Cache, Errors, Forward, Kubernetes, Log, Zone};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub zone: Zone,
+    pub port: u16,
+}
+
+/// Equal blocks can share running handlers. Blocks of equal [`Block::fingerprint`] can share a cache.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Block {
+    pub keys: Vec<Key>,
+    /// Sorted. Empty with no `bind`, or with a wildcard one.
+    pub bind: Vec<IpAddr>,
+    /// The names of the directives that the block uses, sorted, each once.
+    pub directives: Vec<&'static str>,
+    /// A digest of what the block means, whatever its layout, and the same in every process.
+    /// It leaves out hosts entries and the current addresses of cluster DNS.
+    pub fingerprint: u64,
+    /// Whether the block names `prometheus`, and so counts in `coredns_dns_*`.
+    pub prometheus: bool,
+    pub errors: Option<Errors>,
+    /// The first rule that matches a name applies.
+    pub log: Vec<Log>,
+    /// The most that a query's EDNS size may be.
+    pub bufsize: Option<u16>,
+    pub cache: Option<Cache>,
+    pub kubernetes: Option<Kubernetes>,
+    /// Whether the block names `loop`.
+    pub detect_loops: bool,
+    /// In written order; the first whose `from` matches applies.
+    pub forward: Vec<Forward>,
+}
+
+impl Block {
+    /// Whether the block answers queries sent to this address and port.
+    pub fn serves(&self, address: IpAddr, port: u16) -> bool {
+        self.keys.iter().any(|key| key.port == port)
+            && (self.bind.is_empty() || self.bind.contains(&address))
+    }
+
+    /// A digest of all the configuration that decides the answer for `name`, given in lower-case
+    /// wire form: the fingerprint and the name's hosts entries. A cached reply stays good, across
+    /// reloads and restarts, for as long as this stays the same.
+    pub fn origin(&self, name: &[u8]) -> u64 {
+        digest(&(self.fingerprint, name))
+    }
+}
+
+/// Unlike the standard hashers, this one has no random seed.
+pub(super) fn digest(value: &impl Hash) -> u64 {
+    struct Stable(Sha256);
+
+    impl Hasher for Stable {
+        fn write(&mut self, bytes: &[u8]) {
+            self.0.update(bytes);
+        }
+
+        fn finish(&self) -> u64 {
+            let digest = self.0.clone().finalize();
+            digest[..8]
+                .iter()
+                .fold(0, |sum, &byte| sum << 8 | u64::from(byte))
+        }
+    }
+
+    let mut hasher = Stable(Sha256::new());
+    value.hash(&mut hasher);
+    hasher.finish()
+}

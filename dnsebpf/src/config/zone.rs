@@ -1,0 +1,117 @@
+//! Domain names as a Corefile spells them, held in the form that queries are matched against.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+const MAX_LABEL: usize = 63;
+const MAX_NAME: usize = 255;
+
+/// A lower-case, absolute domain name. It is displayed with its final dot.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Zone(Arc<[u8]>);
+
+impl Zone {
+    pub fn root() -> Self {
+        Self(Arc::new([0]))
+    }
+
+    /// Length-prefixed labels, ending with the root's zero.
+    pub fn wire(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn is_root(&self) -> bool {
+        self.0.len() == 1
+    }
+
+    /// Whether `name`, in lower-case wire form, is this zone or lies under it.
+    pub fn contains(&self, name: &[u8]) -> bool {
+        let mut rest = name;
+        while rest.len() > self.0.len() {
+            rest = rest.get(usize::from(rest[0]) + 1..).unwrap_or_default();
+        }
+        *rest == *self.0
+    }
+}
+
+impl FromStr for Zone {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text == "." {
+            return Ok(Self::root());
+        }
+        let refuse = |why: &str| Err(format!("`{text}` is not a domain name: {why}"));
+        let is_allowed = |c: &char| c.is_ascii_alphanumeric() || "-_.*/".contains(*c);
+        match text.chars().find(|c| !is_allowed(c)) {
+            Some(c) if c.is_alphabetic() => return refuse("write international names as xn--"),
+            Some(c) => return refuse(&format!("it contains {c:?}")),
+            None => {}
+        }
+        let mut wire = Vec::with_capacity(text.len() + 2);
+        for label in text.strip_suffix('.').unwrap_or(text).split('.') {
+            match label.len() {
+                0 => return refuse("it has an empty label"),
+                length @ ..=MAX_LABEL => wire.push(length as u8),
+                _ => return refuse("a label is longer than 63 characters"),
+            }
+            wire.extend(label.bytes().map(|byte| byte.to_ascii_lowercase()));
+        }
+        wire.push(0);
+        if wire.len() > MAX_NAME {
+            return refuse("it is longer than 253 characters");
+        }
+        Ok(Self(wire.into()))
+    }
+}
+
+impl fmt::Display for Zone {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_root() {
+            return f.write_str(".");
+        }
+        let mut rest = self.wire();
+        while let [length @ 1..=255, tail @ ..] = rest {
+            let (label, after) = tail.split_at(usize::from(*length));
+            write!(f, "{}.", label.escape_ascii())?;
+            rest = after;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Zone {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// A list of zones, displayed comma-joined. An empty list contains no name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Zones(pub Vec<Zone>);
+
+impl Zones {
+    /// The list that contains every name.
+    pub fn all() -> Self {
+        Self(vec![Zone::root()])
+    }
+
+    /// Whether any zone contains `name`, given in lower-case wire form.
+    pub fn contains(&self, name: &[u8]) -> bool {
+        self.0.iter().any(|zone| zone.contains(name))
+    }
+
+    /// The longest zone that contains `name`, given in lower-case wire form.
+    pub fn longest_match(&self, name: &[u8]) -> Option<&Zone> {
+        let matches = self.0.iter().filter(|zone| zone.contains(name));
+        matches.max_by_key(|zone| zone.wire().len())
+    }
+}
+
+impl fmt::Display for Zones {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<String> = self.0.iter().map(Zone::to_string).collect();
+        f.write_str(&names.join(","))
+    }
+}
