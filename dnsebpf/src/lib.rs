@@ -1,3 +1,6 @@
 //! A node-local DNS dataplane for Kubernetes.
 
 pub mod config;
+pub mod metrics;
+pub mod resolve;
+pub mod wire;

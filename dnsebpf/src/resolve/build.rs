@@ -1,0 +1,27 @@
+//! From a block's settings to its handlers.
+
+use std::sync::Arc;
+
+use super::{Context, Handler};
+use crate::config;
+
+type Handlers = Vec<Arc<dyn Handler>>;
+
+/// A block's handlers in CoreDNS's fixed order, whatever their order in the Corefile.
+#[derive(Default)]
+pub struct Directives {
+    /// nsid, bufsize, dns64, chaos, loadbalance.
+    pub ahead_of_cache: Handlers,
+    /// rewrite, template, hosts, kubernetes. They answer from data on this node.
+    pub local: Handlers,
+    /// loop, forward. A query needs room in its client's share to get this far.
+    pub remote: Handlers,
+    /// whoami.
+    pub last: Handlers,
+}
+
+impl Directives {
+    pub fn build(_block: &config::Block, _context: &Context) -> anyhow::Result<Self> {
+        Ok(Self::default())
+    }
+}

@@ -1,0 +1,79 @@
+//! What a directive implements.
+
+use std::sync::Arc;
+
+pub use futures_util::future::BoxFuture;
+
+use super::{Request, Response};
+use crate::wire::{Answer, Query};
+
+/// One directive of one server block.
+///
+/// A reload keeps the handlers of an unchanged block and drops the others, so a handler's
+/// background tasks must end when it is dropped.
+pub trait Handler: Send + Sync + 'static {
+    /// The directive's name, which is also the `plugin` label of the responses that it makes.
+    fn name(&self) -> &'static str;
+
+    /// Answers, or passes the request on with `next.run(request)`. It must not block.
+    fn handle<'a>(&'a self, request: &'a Request, next: Next<'a>) -> BoxFuture<'a, Response>;
+
+    /// False until the directive has the data that it answers from.
+    fn is_ready(&self) -> bool {
+        true
+    }
+
+    /// For a directive ahead of the cache: has the kernel do to its hits what `handle` does to others.
+    fn shape_replies(&self, _shape: &mut ReplyShape) {}
+
+    /// For a directive ahead of the cache: whether it may do something to this answer that the
+    /// kernel cannot. Such an answer stays out of the kernel.
+    fn must_see(&self, _query: &Query, _answer: &Answer) -> bool {
+        false
+    }
+}
+
+/// How a block's replies differ from its cached answers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReplyShape {
+    /// Lowers the size that an EDNS client advertises, for kernel and userspace replies alike.
+    pub udp_size_cap: u16,
+    /// Whether kernel hits start their address records at a random one.
+    pub rotate: bool,
+}
+
+impl Default for ReplyShape {
+    fn default() -> Self {
+        Self {
+            udp_size_cap: u16::MAX,
+            rotate: false,
+        }
+    }
+}
+
+/// The rest of a chain. It may be run any number of times.
+#[derive(Clone, Copy)]
+pub struct Next<'a>(&'a [Arc<dyn Handler>]);
+
+impl<'a> Next<'a> {
+    pub fn new(handlers: &'a [Arc<dyn Handler>]) -> Self {
+        Self(handlers)
+    }
+
+    /// The names of the directives that are left.
+    pub fn names(self) -> impl Iterator<Item = &'static str> {
+        self.0.iter().map(|handler| handler.name())
+    }
+
+    /// A chain that ends with no answer gives SERVFAIL.
+    pub async fn run(self, request: &Request) -> Response {
+        let Some((handler, rest)) = self.0.split_first() else {
+            return Response::failure("no directive answered");
+        };
+        let mut response = handler.handle(request, Next(rest)).await;
+        if response.plugin.is_empty() {
+            response.plugin = handler.name();
+        }
+        response
+    }
+}

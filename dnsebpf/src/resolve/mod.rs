@@ -1,0 +1,16 @@
+//! The chain of directives that turns a query into an answer.
+
+mod build;
+mod context;
+mod handler;
+mod request;
+mod response;
+mod trail;
+mod view;
+
+pub use build::Directives;
+pub use context::{Context, Invalidator, SharedState};
+pub use handler::{BoxFuture, Handler, Next, ReplyShape};
+pub use request::{Client, ClientId, Request, Transport};
+pub use response::Response;
+pub use view::{Block, View};

@@ -1,0 +1,130 @@
+//! A query on its way down the chain.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use super::trail::Trail;
+use super::{BoxFuture, Response, View};
+use crate::wire::{Name, Query, RecordType, ResponseCode};
+
+/// How many look-ups may nest, which ends a CNAME loop.
+const MAX_DEPTH: u8 = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    Udp,
+    Tcp,
+}
+
+impl Transport {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Udp => "udp",
+            Self::Tcp => "tcp",
+        }
+    }
+}
+
+/// Whose share of the daemon a query uses up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ClientId {
+    /// A hooked pod, by the index of its interface, which it cannot forge.
+    Interface(u32),
+    Address(IpAddr),
+    /// Prefetches and probes.
+    Daemon,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Client {
+    pub id: ClientId,
+    pub address: SocketAddr,
+    /// The address that the client asked.
+    pub local: SocketAddr,
+    pub transport: Transport,
+}
+
+impl Client {
+    /// The daemon itself. It counts as a TCP client, since it can use no truncated answer.
+    pub const DAEMON: Self = Self {
+        id: ClientId::Daemon,
+        address: SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0),
+        local: SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0),
+        transport: Transport::Tcp,
+    };
+}
+
+#[derive(Clone)]
+pub struct Request {
+    pub client: Client,
+    query: Query,
+    pub(super) view: Arc<View>,
+    pub(super) trail: Option<Arc<Trail>>,
+    depth: u8,
+}
+
+impl Request {
+    pub fn new(query: Query, client: Client, view: Arc<View>) -> Self {
+        Self {
+            client,
+            query,
+            view,
+            trail: None,
+            depth: 0,
+        }
+    }
+
+    pub fn query(&self) -> &Query {
+        &self.query
+    }
+
+    /// The `server` label of metrics, such as `dns://169.254.20.10:53`.
+    pub fn server(&self) -> &str {
+        self.view.server()
+    }
+
+    /// The same client's request for an edited query, to pass on to the next directive.
+    ///
+    /// The cache learns that the answer depends on the new name.
+    pub fn with_query(&self, query: Query) -> Self {
+        if let Some(trail) = &self.trail
+            && query.name() != self.query.name()
+        {
+            trail.0.lock().aliases.push(query.name().clone());
+        }
+        Self {
+            client: self.client,
+            query,
+            view: self.view.clone(),
+            trail: self.trail.clone(),
+            depth: self.depth,
+        }
+    }
+
+    /// Says that the answer depends on more than the name, type, DO and CD: on the client's address,
+    /// say. It is then never cached, shared with a waiting query, or given to the kernel.
+    pub fn mark_client_dependent(&self) {
+        if let Some(trail) = &self.trail {
+            trail.0.lock().client = true;
+        }
+    }
+
+    /// Asks the whole server another question, as when following a CNAME.
+    ///
+    /// Returns that question too, which is needed to read the answer's records.
+    pub fn lookup(&self, name: Name, qtype: RecordType) -> BoxFuture<'_, (Query, Response)> {
+        let mut query = self.query.clone();
+        query.set_name(name);
+        query.qtype = qtype;
+        let mut request = self.with_query(query);
+        request.depth += 1;
+        Box::pin(async move {
+            let response = match request.view.route(&request.query) {
+                _ if request.depth > MAX_DEPTH => Response::failure("too many nested look-ups"),
+                Some(block) => block.resolve(&request).await,
+                None => Response::error(ResponseCode::Refused, "no server block has this zone"),
+            };
+            (request.query, response)
+        })
+    }
+}

@@ -1,0 +1,50 @@
+//! DNS messages as bytes: what the hot paths need, without a full parse.
+
+mod answer;
+mod edns;
+mod flags;
+mod mnemonic;
+mod name;
+mod query;
+mod reader;
+mod render;
+mod repack;
+mod sections;
+
+pub use answer::{Answer, RecordSpan, Section};
+pub use edns::{Edns, EdnsOptions};
+pub use flags::Flags;
+pub use hickory_proto::op::ResponseCode;
+pub use hickory_proto::rr::{DNSClass, RecordType};
+pub use mnemonic::{class_name, rcode_name, type_name};
+pub use name::Name;
+pub use query::{Query, Rejection};
+pub use render::ReplyLimits;
+pub use sections::Sections;
+
+pub const HEADER_LEN: usize = 12;
+
+/// What every client can receive over UDP (RFC 1035, section 4.2.1).
+pub const MIN_UDP_SIZE: u16 = 512;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum WireError {
+    #[error("the message ends too early")]
+    Short,
+    #[error("a name is malformed or too long")]
+    BadName,
+    #[error("a compression pointer does not lead back to a name")]
+    BadPointer,
+    #[error("a record's data does not fit its type")]
+    BadRecord,
+    #[error("an OPT record is malformed, misplaced or repeated")]
+    BadOpt,
+    #[error("the message is not a reply")]
+    NotAReply,
+    #[error("the reply is for another question")]
+    WrongQuestion,
+    #[error("the records are too large for one message")]
+    TooLarge,
+    #[error("{0}")]
+    Records(String),
+}

@@ -1,0 +1,87 @@
+//! Turns an answer into the reply for one query, byte for byte as the kernel does.
+
+use super::reader::put_words;
+use super::{Answer, Edns, Flags, MIN_UDP_SIZE, Query, ResponseCode};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReplyLimits {
+    /// Lowers the size that an EDNS client advertises.
+    pub udp_size_cap: u16,
+    /// The largest datagram that reaches the client, or `None` over TCP.
+    pub max_datagram: Option<u16>,
+}
+
+impl ReplyLimits {
+    pub const STREAM: Self = Self {
+        udp_size_cap: u16::MAX,
+        max_datagram: None,
+    };
+}
+
+impl Answer {
+    /// Appends the reply to `out`, and returns its flags.
+    ///
+    /// A reply over the client's limit keeps as many whole records as fit, and has TC set.
+    pub fn render(&self, query: &Query, limits: ReplyLimits, out: &mut Vec<u8>) -> Flags {
+        let udp_size = query.edns.as_ref().map_or(MIN_UDP_SIZE, |edns| {
+            edns.udp_size.min(limits.udp_size_cap).max(MIN_UDP_SIZE)
+        });
+        let limit = limits
+            .max_datagram
+            .map_or(u16::MAX, |max| udp_size.min(max.max(MIN_UDP_SIZE)));
+        let mut room = usize::from(limit) - query.question_end();
+
+        let opt = query.edns.as_ref().map(|edns| {
+            let mut opt = Edns::new(udp_size, edns.dnssec_ok);
+            room -= Edns::BARE_LEN;
+            if self.options.wire_len() <= room {
+                room -= self.options.wire_len();
+                opt.options = self.options.clone();
+            }
+            opt
+        });
+        let (counts, body) = self.fitting(room);
+        let mut flags = self.reply_flags(query);
+        if body.len() < self.body.len() {
+            flags = flags | Flags::TC;
+        }
+
+        let [answers, authorities, additionals] = counts;
+        let additionals = additionals.saturating_add(opt.is_some().into());
+        put_words(
+            out,
+            &[query.id, flags.0, 1, answers, authorities, additionals],
+        );
+        query.write_question(query.spelling(), out);
+        out.extend_from_slice(body);
+        if let Some(opt) = opt {
+            opt.write(self.rcode.high(), out);
+        }
+        flags
+    }
+
+    fn reply_flags(&self, query: &Query) -> Flags {
+        let mut flags = Flags(self.header_word());
+        // Only a client that shows that it knows AD is given it (RFC 6840, section 5.8).
+        if !query.flags.has(Flags::AD) && !query.dnssec_ok() {
+            flags = flags.without(Flags::AD);
+        }
+        if self.rcode.high() != 0 && query.edns.is_none() {
+            flags = flags.without(Flags::RCODE) | Flags(ResponseCode::ServFail.into());
+        }
+        flags | query.flags.only(Flags::OPCODE | Flags::RD | Flags::CD)
+    }
+
+    /// The leading records that fit in `room`. Pointers only lead backwards, so none is left dangling.
+    fn fitting(&self, room: usize) -> ([u16; 3], &[u8]) {
+        if self.body.len() <= room {
+            return (self.counts, &self.body);
+        }
+        let (mut counts, mut end) = ([0; 3], 0);
+        for record in self.records().take_while(|record| record.data.end <= room) {
+            counts[record.section as usize] += 1;
+            end = record.data.end;
+        }
+        (counts, &self.body[..end])
+    }
+}

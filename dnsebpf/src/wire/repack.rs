@@ -1,0 +1,253 @@
+//! Checks an upstream's reply and packs its records afresh.
+//!
+//! Repacking gives every answer the same tight form, whatever the upstream's habits: many servers
+//! compress only when they must. It also leaves no pointer aimed at bytes that a hit rewrites.
+
+use smallvec::SmallVec;
+
+use super::answer::sections;
+use super::edns::OPT;
+use super::name::suffixes;
+use super::reader::{POINTER, Reader, RecordHeader, put_words};
+use super::{
+    Answer, Edns, EdnsOptions, Flags, HEADER_LEN, Query, ResponseCode, Section, WireError,
+};
+
+const CLASS_IN: u16 = 1;
+const MAX_POINTER_TARGET: usize = 0x3fff;
+/// Bounds the search for a suffix to point at.
+const MAX_TARGETS: usize = 256;
+/// Leaves room for a full message that its sender packed better than we do.
+const MAX_BODY_LEN: usize = 2 * u16::MAX as usize;
+
+/// A part of a record's data.
+#[derive(Clone, Copy)]
+enum Field {
+    Bytes(usize),
+    Text,
+    /// May be compressed in what we send (RFC 3597, section 4).
+    CompressedName,
+    /// Is expanded if it arrives compressed.
+    PlainName,
+    Rest,
+}
+
+fn layout(record: &RecordHeader) -> &'static [Field] {
+    use Field::{Bytes, CompressedName, PlainName, Rest, Text};
+    match record.rtype {
+        1 if record.class == CLASS_IN => &[Bytes(4)],      // A
+        28 if record.class == CLASS_IN => &[Bytes(16)],    // AAAA
+        2..=5 | 7..=9 | 12 => &[CompressedName],           // NS, CNAME, PTR and old mail types
+        6 => &[CompressedName, CompressedName, Bytes(20)], // SOA
+        14 => &[CompressedName, CompressedName],           // MINFO
+        15 => &[Bytes(2), CompressedName],                 // MX
+        17 => &[PlainName, PlainName],                     // RP
+        18 | 21 | 36 => &[Bytes(2), PlainName],            // AFSDB, RT, KX
+        24 | 46 => &[Bytes(18), PlainName, Rest],          // SIG, RRSIG
+        26 => &[Bytes(2), PlainName, PlainName],           // PX
+        30 | 47 => &[PlainName, Rest],                     // NXT, NSEC
+        33 => &[Bytes(6), PlainName],                      // SRV
+        35 => &[Bytes(4), Text, Text, Text, PlainName],    // NAPTR
+        39 => &[PlainName],                                // DNAME
+        _ => &[Rest],
+    }
+}
+
+impl Answer {
+    /// Validates `message` as a reply to `query`. The ID is the caller's to check.
+    ///
+    /// Of the reply's OPT record, only the extended rcode and extended errors are kept. A reply with
+    /// TC set may stop anywhere after its question.
+    pub fn parse(message: &[u8], query: &Query) -> Result<Self, WireError> {
+        let mut reader = Reader::at(message, 0);
+        let header = reader.header()?;
+        if !header.flags.has(Flags::QR) || header.flags.opcode() != query.flags.opcode() {
+            return Err(WireError::NotAReply);
+        }
+        let mut packer = Packer::new(query, header.flags, message.len());
+        // A server that could not read the query cannot echo it.
+        let unread = matches!(
+            packer.answer.rcode,
+            ResponseCode::FormErr | ResponseCode::NotImp | ResponseCode::Refused
+        );
+        if header.questions == 0 && unread {
+            return Ok(packer.answer);
+        }
+        if header.questions != 1 || !question_matches(&mut reader, query)? {
+            return Err(WireError::WrongQuestion);
+        }
+        for section in sections(header.counts) {
+            let whole_records = packer.answer.body.len();
+            match packer.record(&mut reader, section) {
+                Err(WireError::Short) if header.flags.has(Flags::TC) => {
+                    packer.answer.body.truncate(whole_records);
+                    break;
+                }
+                other => other?,
+            }
+        }
+        Ok(packer.answer)
+    }
+}
+
+fn question_matches(reader: &mut Reader, query: &Query) -> Result<bool, WireError> {
+    Ok(reader.name()?.eq_ignore_ascii_case(query.name().as_wire())
+        && reader.u16()? == u16::from(query.qtype)
+        && reader.u16()? == u16::from(query.qclass))
+}
+
+/// A name that was written out, and can be pointed at.
+struct Target {
+    /// Where its expanded form lies in `Packer::names`.
+    start: u32,
+    len: u8,
+    offset: u16,
+}
+
+struct Packer {
+    answer: Answer,
+    body_offset: usize,
+    names: SmallVec<[u8; 256]>,
+    targets: SmallVec<[Target; 16]>,
+    has_opt: bool,
+}
+
+impl Packer {
+    fn new(query: &Query, flags: Flags, message_len: usize) -> Self {
+        let body = Vec::with_capacity(message_len.saturating_sub(query.question_end()));
+        let mut packer = Self {
+            answer: Answer::from_parts(flags.0, [0; 3], body),
+            body_offset: query.question_end(),
+            names: SmallVec::new(),
+            targets: SmallVec::new(),
+            has_opt: false,
+        };
+        let name = query.name().as_wire();
+        packer.remember(name, name.len() - 1, HEADER_LEN);
+        packer
+    }
+
+    fn record(&mut self, reader: &mut Reader, section: Section) -> Result<(), WireError> {
+        let mut owner = reader.name()?;
+        let record = reader.record_header()?;
+        if reader.rest().len() < record.data_len {
+            return Err(WireError::Short);
+        }
+        if record.rtype == OPT {
+            if section != Section::Additional || owner.len() != 1 || self.has_opt {
+                return Err(WireError::BadOpt);
+            }
+            return self.opt(&record, reader.take(record.data_len)?);
+        }
+        owner.make_ascii_lowercase();
+        self.compress(&owner);
+        // A TTL with its top bit set means zero (RFC 2181, section 8).
+        let ttl = if record.ttl >> 31 == 0 { record.ttl } else { 0 };
+        let fields = [
+            record.rtype,
+            record.class,
+            (ttl >> 16) as u16,
+            ttl as u16,
+            0,
+        ];
+        put_words(&mut self.answer.body, &fields);
+
+        let start = self.answer.body.len();
+        self.data(reader, &record)?;
+        let body = &mut self.answer.body;
+        let len = u16::try_from(body.len() - start).map_err(|_| WireError::TooLarge)?;
+        body[start - 2..start].copy_from_slice(&len.to_be_bytes());
+        if body.len() > MAX_BODY_LEN {
+            return Err(WireError::TooLarge);
+        }
+        self.answer.counts[section as usize] += 1;
+        Ok(())
+    }
+
+    fn opt(&mut self, record: &RecordHeader, data: &[u8]) -> Result<(), WireError> {
+        self.has_opt = true;
+        let answer = &mut self.answer;
+        answer.rcode = ResponseCode::from((record.ttl >> 24) as u8, answer.rcode.low());
+        answer.options = Edns::parse(record, data)?.options;
+        answer
+            .options
+            .retain(|code| code == EdnsOptions::EXTENDED_ERROR);
+        Ok(())
+    }
+
+    fn data(&mut self, reader: &mut Reader, record: &RecordHeader) -> Result<(), WireError> {
+        let end = reader.position + record.data_len;
+        for field in layout(record) {
+            let len = match field {
+                Field::Bytes(len) => *len,
+                Field::Text => 1 + usize::from(*reader.rest().first().ok_or(WireError::BadRecord)?),
+                Field::Rest => end.saturating_sub(reader.position),
+                Field::CompressedName => {
+                    self.compress(&reader.name()?);
+                    continue;
+                }
+                Field::PlainName => {
+                    let name = reader.name()?;
+                    self.write_labels(&name, name.len() - 1);
+                    self.answer.body.push(0);
+                    continue;
+                }
+            };
+            self.answer.body.extend_from_slice(reader.take(len)?);
+        }
+        if reader.position == end {
+            Ok(())
+        } else {
+            Err(WireError::BadRecord)
+        }
+    }
+
+    fn compress(&mut self, name: &[u8]) {
+        let known = suffixes(name).find_map(|suffix| Some((suffix.len(), self.find(suffix)?)));
+        match known {
+            Some((len, offset)) => {
+                self.write_labels(name, name.len() - len);
+                put_words(&mut self.answer.body, &[u16::from(POINTER) << 8 | offset]);
+            }
+            None => {
+                self.write_labels(name, name.len() - 1);
+                self.answer.body.push(0);
+            }
+        }
+    }
+
+    fn find(&self, suffix: &[u8]) -> Option<u16> {
+        self.targets
+            .iter()
+            .filter(|target| usize::from(target.len) == suffix.len())
+            .find(|target| self.names[target.start as usize..].starts_with(suffix))
+            .map(|target| target.offset)
+    }
+
+    fn write_labels(&mut self, name: &[u8], len: usize) {
+        self.remember(name, len, self.body_offset + self.answer.body.len());
+        self.answer.body.extend_from_slice(&name[..len]);
+    }
+
+    /// Notes that the first `len` bytes of `name` stand at `offset` in the message.
+    fn remember(&mut self, name: &[u8], len: usize, offset: usize) {
+        if len == 0 || offset + len > MAX_POINTER_TARGET || self.targets.len() >= MAX_TARGETS {
+            return;
+        }
+        let start = self.names.len();
+        self.names.extend_from_slice(name);
+        for suffix in suffixes(name) {
+            let skipped = name.len() - suffix.len();
+            if skipped >= len {
+                break;
+            }
+            if self.find(suffix).is_none() {
+                self.targets.push(Target {
+                    start: (start + skipped) as u32,
+                    len: suffix.len() as u8,
+                    offset: (offset + skipped) as u16,
+                });
+            }
+        }
+    }
+}
