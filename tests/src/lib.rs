@@ -1,1 +1,52 @@
-//! A sealed Kubernetes node for tests, the demo and benchmarks.
+//! A sealed Kubernetes node, and what tests need to drive the `dnsebpf` binary in it.
+//!
+//! ```no_run
+//! use dnsebpf_tests::*;
+//!
+//! let node = Node::new();
+//! let cluster_dns = node.cluster_dns();
+//! let pod = node.pod();
+//! let daemon = node.daemon(&["run", "--cluster-dns", &CLUSTER_IP.to_string()]);
+//!
+//! let name = "web.default.svc.cluster.local";
+//! assert_eq!(addresses(&pod.ask(LOCAL_IP, name)), [mock_address(name)]);
+//! pod.ask(LOCAL_IP, name);
+//! assert_eq!(cluster_dns.count(name), 1);
+//! assert_eq!(daemon.kernel_hits(), 1);
+//! ```
+//!
+//! Every node has its own namespaces, so tests can run in parallel. The namespaces have no names,
+//! scratch files live in their private `/run`, and child processes die with the test process:
+//! nothing outlives a test, however it ends. Helpers panic on failure, and need root.
+
+mod addresses;
+mod client;
+mod daemon;
+mod load;
+mod message;
+mod metrics;
+mod mock;
+mod namespace;
+mod node;
+mod paths;
+mod pod;
+mod process;
+mod wait;
+
+pub use hickory_proto::op::{Message, ResponseCode};
+pub use hickory_proto::rr::{Name, RData, Record, RecordType};
+pub use nix::sys::signal::Signal;
+
+pub use addresses::*;
+pub use client::{Client, HttpResponse, Transport};
+pub use daemon::{Daemon, Memory};
+pub use load::{Load, LoadReport};
+pub use message::*;
+pub use metrics::{Metrics, Sample};
+pub use mock::{Action, MockDns, Request, mock_address, mock_address_v6};
+pub use namespace::Namespace;
+pub use node::{Node, NodeBuilder};
+pub use paths::{binary, tool, tools_dir, workspace_dir};
+pub use pod::{Pod, PodOptions};
+pub use process::Process;
+pub use wait::{PATIENCE, wait_for, wait_until, wait_within};

@@ -1,0 +1,164 @@
+//! DNS and HTTP clients, usable from any namespace.
+
+use std::io::{self, Read, Write};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpStream, UdpSocket};
+use std::time::Duration;
+
+use hickory_proto::op::Message;
+use hickory_proto::rr::RecordType;
+
+use crate::addresses::Endpoint;
+use crate::message::{encode, query};
+use crate::namespace::Namespace;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Transport {
+    Udp,
+    Tcp,
+}
+
+/// One connected socket. It never retries, and sees only replies from the address that it asked.
+pub enum Client {
+    Udp(UdpSocket),
+    Tcp(TcpStream),
+}
+
+#[derive(Debug)]
+pub struct HttpResponse {
+    pub status: u16,
+    pub body: String,
+}
+
+impl Client {
+    /// Changes how long to wait for a reply, from 10 s.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        match &self {
+            Self::Udp(socket) => socket.set_read_timeout(Some(timeout)),
+            Self::Tcp(stream) => stream.set_read_timeout(Some(timeout)),
+        }
+        .expect("a timeout above zero");
+        self
+    }
+
+    pub fn send_bytes(&self, message: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Udp(socket) => socket.send(message).map(drop),
+            Self::Tcp(stream) => write_frame(stream, message),
+        }
+    }
+
+    pub fn receive_bytes(&self) -> io::Result<Vec<u8>> {
+        match self {
+            Self::Udp(socket) => {
+                let mut buffer = vec![0; 65536];
+                let length = socket.recv(&mut buffer)?;
+                Ok(buffer[..length].to_vec())
+            }
+            Self::Tcp(stream) => read_frame(stream),
+        }
+    }
+
+    pub fn send(&self, query: &Message) -> io::Result<()> {
+        self.send_bytes(&encode(query))
+    }
+
+    pub fn receive(&self) -> io::Result<Message> {
+        Message::from_vec(&self.receive_bytes()?).map_err(io::Error::other)
+    }
+
+    /// Sends `query` and returns the next message, which must carry its ID.
+    pub fn exchange(&self, query: &Message) -> io::Result<Message> {
+        self.send(query)?;
+        let reply = self.receive()?;
+        if reply.id != query.id {
+            return Err(io::Error::other(format!(
+                "a reply with another ID: {reply}"
+            )));
+        }
+        Ok(reply)
+    }
+}
+
+impl Namespace {
+    /// Asks for the A records of `name` over UDP. Panics if there is no reply.
+    #[track_caller]
+    pub fn ask(&self, server: impl Endpoint, name: &str) -> Message {
+        self.exchange(Transport::Udp, server, &query(name, RecordType::A))
+    }
+
+    /// Sends one query from a new socket. Panics if there is no reply.
+    #[track_caller]
+    pub fn exchange(
+        &self,
+        transport: Transport,
+        server: impl Endpoint,
+        query: &Message,
+    ) -> Message {
+        let server = server.socket_addr();
+        match self
+            .connect(transport, server)
+            .and_then(|client| client.exchange(query))
+        {
+            Ok(reply) => reply,
+            Err(error) => panic!("no reply from {server} over {transport:?}: {error}\n{query}"),
+        }
+    }
+
+    pub fn connect(&self, transport: Transport, server: impl Endpoint) -> io::Result<Client> {
+        let client = match transport {
+            Transport::Udp => Client::Udp(self.udp_socket(server)?),
+            Transport::Tcp => Client::Tcp(self.tcp_stream(server)?),
+        };
+        Ok(client.timeout(TIMEOUT))
+    }
+
+    /// A UDP socket connected to `server`.
+    pub fn udp_socket(&self, server: impl Endpoint) -> io::Result<UdpSocket> {
+        let server = server.socket_addr();
+        let any: IpAddr = match server.ip() {
+            IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+            IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+        };
+        let socket = self.run(|| UdpSocket::bind((any, 0)))?;
+        socket.connect(server)?;
+        Ok(socket)
+    }
+
+    pub fn tcp_stream(&self, server: impl Endpoint) -> io::Result<TcpStream> {
+        let server = server.socket_addr();
+        let stream = self.run(|| TcpStream::connect_timeout(&server, TIMEOUT))?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
+        Ok(stream)
+    }
+
+    pub fn http_get(&self, server: impl Endpoint, path: &str) -> io::Result<HttpResponse> {
+        let host = server.socket_addr();
+        let mut stream = self.tcp_stream(host)?;
+        stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {host}\r\n\r\n").as_bytes())?;
+        let mut text = String::new();
+        stream.read_to_string(&mut text)?;
+        let parse = || {
+            let (head, body) = text.split_once("\r\n\r\n")?;
+            Some(HttpResponse {
+                status: head.split(' ').nth(1)?.parse().ok()?,
+                body: body.to_owned(),
+            })
+        };
+        parse().ok_or_else(|| io::Error::other(format!("not an HTTP response: {text:?}")))
+    }
+}
+
+pub(crate) fn write_frame(mut stream: &TcpStream, message: &[u8]) -> io::Result<()> {
+    stream.write_all(&[&(message.len() as u16).to_be_bytes(), message].concat())
+}
+
+pub(crate) fn read_frame(mut stream: &TcpStream) -> io::Result<Vec<u8>> {
+    let mut length = [0; 2];
+    stream.read_exact(&mut length)?;
+    let mut message = vec![0; u16::from_be_bytes(length).into()];
+    stream.read_exact(&mut message)?;
+    Ok(message)
+}

@@ -1,0 +1,138 @@
+//! A handle on a running `dnsebpf`.
+
+use std::collections::HashMap;
+use std::fs;
+use std::ops::Deref;
+use std::process::Command;
+
+use crate::addresses::Endpoint;
+use crate::metrics::Metrics;
+use crate::namespace::Namespace;
+use crate::paths::binary;
+use crate::process::Process;
+use crate::wait::wait_for;
+
+/// Dereferences to its [`Process`], for signals and the log.
+pub struct Daemon {
+    process: Process,
+    namespace: Namespace,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Memory {
+    /// Resident memory, without the mapped parts of BPF maps.
+    pub resident: u64,
+    /// Every BPF map that the process holds open.
+    pub maps: u64,
+}
+
+impl Namespace {
+    /// The binary under test, to run inside: `node.dnsebpf(&["uninstall"]).output()`.
+    pub fn dnsebpf(&self, args: &[&str]) -> Command {
+        let mut command = self.command(binary());
+        command.args(args);
+        command
+    }
+
+    /// Starts the binary with `args`, and waits until it is ready.
+    #[track_caller]
+    pub fn daemon(&self, args: &[&str]) -> Daemon {
+        Daemon::spawn(self, self.dnsebpf(args)).ready()
+    }
+
+    /// Writes `/run/Corefile`, starts `dnsebpf run --corefile /run/Corefile ARGS`, and waits until it is ready.
+    #[track_caller]
+    pub fn daemon_with_corefile(&self, corefile: &str, args: &[&str]) -> Daemon {
+        let path = self.write("/run/Corefile", corefile);
+        self.daemon(&[&["run", "--corefile", path], args].concat())
+    }
+}
+
+impl Daemon {
+    /// Starts a command from [`Namespace::dnsebpf`] without waiting.
+    pub fn spawn(namespace: &Namespace, command: Command) -> Self {
+        Self {
+            process: Process::spawn(command),
+            namespace: namespace.clone(),
+        }
+    }
+
+    /// Waits until it answers and steers.
+    #[track_caller]
+    pub fn ready(self) -> Self {
+        self.wait_for_log("ready to serve");
+        self
+    }
+
+    /// The page on the host's port 9253.
+    #[track_caller]
+    pub fn metrics(&self) -> Metrics {
+        self.metrics_at("127.0.0.1:9253")
+    }
+
+    #[track_caller]
+    pub fn metrics_at(&self, address: impl Endpoint) -> Metrics {
+        let address = address.socket_addr();
+        let page = wait_for("the metrics listener", || {
+            self.namespace.http_get(address, "/metrics").ok()
+        });
+        assert_eq!(page.status, 200, "{}", page.body);
+        Metrics::parse(page.body)
+    }
+
+    /// How many packets the kernel programs have counted under `outcome`.
+    #[track_caller]
+    pub fn packets(&self, outcome: &str) -> u64 {
+        self.metrics()
+            .count("dnsebpf_packets_total", &[("outcome", outcome)])
+    }
+
+    #[track_caller]
+    pub fn kernel_hits(&self) -> u64 {
+        self.packets("hit")
+    }
+}
+
+impl Deref for Daemon {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
+
+impl Memory {
+    pub fn total(&self) -> u64 {
+        self.resident + self.maps
+    }
+}
+
+impl Process {
+    pub fn memory(&self) -> Memory {
+        let proc = format!("/proc/{}", self.pid());
+        let smaps = fs::read_to_string(format!("{proc}/smaps")).expect("a running process");
+        let (mut resident, mut in_bpf_map) = (0, false);
+        for line in smaps.lines() {
+            in_bpf_map |= line.ends_with("bpf-map");
+            if let Some(kibibytes) = number_after("Rss:", line) {
+                resident += if in_bpf_map { 0 } else { kibibytes * 1024 };
+                in_bpf_map = false;
+            }
+        }
+        let maps: HashMap<u64, u64> = fs::read_dir(format!("{proc}/fdinfo"))
+            .expect("a running process")
+            .filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok())
+            .filter_map(|info| number_after("map_id:", &info).zip(number_after("memlock:", &info)))
+            .collect();
+        Memory {
+            resident,
+            maps: maps.values().sum(),
+        }
+    }
+}
+
+fn number_after(label: &str, text: &str) -> Option<u64> {
+    let rest = text.lines().find_map(|line| line.strip_prefix(label))?;
+    rest.split_whitespace().next()?.parse().ok()
+}

@@ -1,0 +1,203 @@
+//! A node: a host with pods, an uplink, and a stand-in for kube-proxy.
+//!
+//! ```text
+//! routed pod ── podN ──────────┐
+//!                              ├─ host ── eth0 ── outside: cluster DNS, upstreams
+//! bridged pod ── podN ── cni0 ─┘
+//! ```
+
+use std::ops::Deref;
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use crate::addresses::*;
+use crate::mock::MockDns;
+use crate::namespace::{Namespace, mount_new};
+use crate::pod::{BRIDGE, Pod, PodOptions};
+
+/// Dereferences to the host's [`Namespace`]: `node.sh(…)`, `node.ask(…)`, `node.daemon(…)`.
+pub struct Node {
+    host: Namespace,
+    outside: Namespace,
+    pods_made: AtomicU16,
+}
+
+#[derive(Default)]
+pub struct NodeBuilder {
+    masquerade: bool,
+    strict_rp_filter: bool,
+    forward_drop: bool,
+    without_kube_proxy: bool,
+    without_bpffs: bool,
+}
+
+impl Node {
+    #[allow(clippy::new_without_default)]
+    pub fn new() -> Self {
+        Self::builder().build()
+    }
+
+    pub fn builder() -> NodeBuilder {
+        NodeBuilder::default()
+    }
+
+    /// What lies beyond the uplink. It has no further route.
+    pub fn outside(&self) -> &Namespace {
+        &self.outside
+    }
+
+    /// A mock behind the kube-dns and kube-dns-upstream Services, in both families.
+    pub fn cluster_dns(&self) -> MockDns {
+        MockDns::start_on_all(&self.outside, &[CLUSTER_DNS, CLUSTER_DNS_V6])
+    }
+
+    /// A mock at [`UPSTREAM`], the host's resolver, and [`UPSTREAM_V6`].
+    pub fn upstream(&self) -> MockDns {
+        MockDns::start_on_all(&self.outside, &[UPSTREAM, UPSTREAM_V6])
+    }
+
+    /// A routed, dual-stack pod whose resolver is [`CLUSTER_IP`].
+    pub fn pod(&self) -> Pod {
+        self.pod_with(PodOptions::default())
+    }
+
+    pub fn bridged_pod(&self) -> Pod {
+        self.pod_with(PodOptions {
+            bridged: true,
+            ..PodOptions::default()
+        })
+    }
+
+    pub fn pod_with(&self, options: PodOptions) -> Pod {
+        let number = self.pods_made.fetch_add(1, Ordering::Relaxed);
+        Pod::create(&self.host, number, options)
+    }
+
+    /// Translates the kube-dns and kube-dns-upstream ClusterIPs, in the nftables table `kube-proxy`.
+    pub fn start_kube_proxy(&self) {
+        self.nft(&format!(
+            "table inet kube-proxy {{
+                chain services {{
+                    ip daddr {{ {CLUSTER_IP}, {UPSTREAM_SERVICE_IP} }} meta l4proto {{ tcp, udp }} th dport 53 dnat ip to {CLUSTER_DNS}
+                    ip6 daddr {{ {CLUSTER_IP_V6}, {UPSTREAM_SERVICE_IP_V6} }} meta l4proto {{ tcp, udp }} th dport 53 dnat ip6 to {CLUSTER_DNS_V6}
+                }}
+                chain prerouting {{ type nat hook prerouting priority -100; jump services; }}
+                chain output {{ type nat hook output priority -100; jump services; }}
+            }}"
+        ));
+    }
+
+    fn connect_uplink(&self) {
+        let outside = self.outside.netns_path();
+        self.ip(&format!(
+            "link add {BRIDGE} address 02:00:00:00:00:01 type bridge mcast_snooping 0
+             address add 10.244.0.1/24 dev {BRIDGE}
+             address add fd00:10:244::1/64 dev {BRIDGE} nodad
+             link set {BRIDGE} up
+             link add eth0 type veth peer name eth0 netns {outside}
+             address add {NODE_IP}/24 dev eth0
+             address add {NODE_IP_V6}/64 dev eth0 nodad
+             link set eth0 up
+             route add default via {GATEWAY}
+             route add default via {GATEWAY_V6}"
+        ));
+        let servers = [
+            CLUSTER_DNS,
+            CLUSTER_DNS_V6,
+            UPSTREAM,
+            UPSTREAM_2,
+            UPSTREAM_3,
+            UPSTREAM_V6,
+        ]
+        .map(|address| format!("address add {address} dev lo\n"))
+        .concat();
+        self.outside.ip(&format!(
+            "{servers}address add {GATEWAY}/24 dev eth0
+             address add {GATEWAY_V6}/64 dev eth0 nodad
+             link set eth0 up
+             route add 10.244.0.0/16 via {NODE_IP}
+             route add fd00:10:244::/48 via {NODE_IP_V6}"
+        ));
+    }
+}
+
+impl Deref for Node {
+    type Target = Namespace;
+
+    fn deref(&self) -> &Namespace {
+        &self.host
+    }
+}
+
+impl NodeBuilder {
+    /// Masquerades what leaves by the uplink for anywhere but the pod network.
+    pub fn masquerade(mut self) -> Self {
+        self.masquerade = true;
+        self
+    }
+
+    /// Sets `rp_filter=1` on every interface, present and future.
+    pub fn strict_rp_filter(mut self) -> Self {
+        self.strict_rp_filter = true;
+        self
+    }
+
+    /// Drops everything that the host would forward.
+    pub fn forward_drop(mut self) -> Self {
+        self.forward_drop = true;
+        self
+    }
+
+    /// Leaves the ClusterIPs untranslated, until [`Node::start_kube_proxy`].
+    pub fn without_kube_proxy(mut self) -> Self {
+        self.without_kube_proxy = true;
+        self
+    }
+
+    pub fn without_bpffs(mut self) -> Self {
+        self.without_bpffs = true;
+        self
+    }
+
+    pub fn build(self) -> Node {
+        let host = Namespace::sealed();
+        let resolv_conf = format!("nameserver {UPSTREAM}\n");
+        host.write("/etc/resolv.conf", &resolv_conf);
+        let node = Node {
+            outside: host.child(&resolv_conf),
+            host,
+            pods_made: AtomicU16::new(0),
+        };
+        if !self.without_bpffs {
+            node.run(|| mount_new("bpf", "/sys/fs/bpf", ""));
+        }
+        node.sysctl("net.ipv4.ip_forward", "1");
+        node.sysctl("net.ipv6.conf.all.forwarding", "1");
+        if self.strict_rp_filter {
+            node.sysctl("net.ipv4.conf.all.rp_filter", "1");
+            node.sysctl("net.ipv4.conf.default.rp_filter", "1");
+        }
+        node.connect_uplink();
+        if !self.without_kube_proxy {
+            node.start_kube_proxy();
+        }
+        if self.masquerade {
+            node.nft(
+                "table inet masquerading {
+                    chain postrouting {
+                        type nat hook postrouting priority 100
+                        oifname eth0 ip daddr != 10.244.0.0/16 masquerade
+                        oifname eth0 ip6 daddr != fd00:10:244::/48 meta l4proto { tcp, udp } masquerade
+                    }
+                }",
+            );
+        }
+        if self.forward_drop {
+            node.nft(
+                "table inet firewall {
+                    chain forward { type filter hook forward priority 0; policy drop; }
+                }",
+            );
+        }
+        node
+    }
+}
