@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::forward::Forwarder;
 use super::{Context, Handler};
 use crate::config;
 
@@ -21,7 +22,13 @@ pub struct Directives {
 }
 
 impl Directives {
-    pub fn build(_block: &config::Block, _context: &Context) -> anyhow::Result<Self> {
-        Ok(Self::default())
+    pub fn build(block: &config::Block, context: &Context) -> anyhow::Result<Self> {
+        let mut directives = Self::default();
+        for options in &block.forward {
+            directives
+                .remote
+                .push(Forwarder::new(options, block, context)?);
+        }
+        Ok(directives)
     }
 }

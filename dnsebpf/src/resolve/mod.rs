@@ -2,6 +2,7 @@
 
 mod build;
 mod context;
+pub mod forward;
 mod handler;
 mod request;
 mod response;

@@ -29,6 +29,8 @@ pub struct Forward {
     pub max_idle_conns: Option<usize>,
     pub max_concurrent: Option<usize>,
     pub max_connect_attempts: Option<u32>,
+    /// The most packets a second that go to each upstream.
+    pub packet_budget: Option<u32>,
     pub tls: Tls,
     /// Rcodes that pass the query to a following `forward`.
     pub next: Vec<u16>,
@@ -105,6 +107,7 @@ impl Default for Forward {
             max_idle_conns: None,
             max_concurrent: None,
             max_connect_attempts: None,
+            packet_budget: None,
             tls: Tls::default(),
             next: Vec::new(),
             next_on_nodata: false,

@@ -1,0 +1,85 @@
+//! The state of every running `forward`'s upstreams, for the operator.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::Forwarder;
+use super::target::Target;
+
+static RUNNING: Mutex<Vec<Weak<Forwarder>>> = Mutex::new(Vec::new());
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UpstreamStatus {
+    pub address: SocketAddr,
+    pub protocol: String,
+    pub fallback: bool,
+    pub state: UpstreamState,
+    /// Why its last health check failed.
+    pub error: Option<String>,
+    pub replies: u64,
+    pub zones: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum UpstreamState {
+    Healthy,
+    /// It has failed health checks, but not yet `max_fails` of them.
+    Failing,
+    Down,
+    Looping,
+}
+
+pub(super) fn register(forwarder: &Arc<Forwarder>) {
+    let mut running = RUNNING.lock();
+    running.retain(|forwarder| forwarder.strong_count() > 0);
+    running.push(Arc::downgrade(forwarder));
+}
+
+/// One row for each upstream, however many zones use it.
+pub fn upstreams() -> Vec<UpstreamStatus> {
+    let running: Vec<_> = RUNNING.lock().iter().filter_map(Weak::upgrade).collect();
+    let mut rows: Vec<UpstreamStatus> = Vec::new();
+    for forwarder in &running {
+        let proper = forwarder.targets.iter().map(|target| row(target, false));
+        let fallbacks = forwarder.fallbacks.iter().map(|target| row(target, true));
+        for row in proper.chain(fallbacks) {
+            let key =
+                |row: &UpstreamStatus| (row.address, row.protocol.clone(), row.fallback, row.state);
+            let index = rows
+                .iter()
+                .position(|other| key(other) == key(&row))
+                .unwrap_or(rows.len());
+            if index == rows.len() {
+                rows.push(row);
+            }
+            let zones = &mut rows[index].zones;
+            zones.extend(forwarder.zones.iter().map(ToString::to_string));
+            zones.sort();
+            zones.dedup();
+        }
+    }
+    rows
+}
+
+fn row(target: &Target, fallback: bool) -> UpstreamStatus {
+    let health = &target.upstream.health;
+    let state = match health.failed_probes() {
+        _ if target.is_looping() => UpstreamState::Looping,
+        _ if health.is_down() => UpstreamState::Down,
+        0 => UpstreamState::Healthy,
+        _ => UpstreamState::Failing,
+    };
+    UpstreamStatus {
+        address: target.upstream.address,
+        protocol: target.upstream.protocol.to_owned(),
+        fallback,
+        state,
+        error: health.last_failure().map(|failure| failure.to_string()),
+        replies: health.replies(),
+        zones: Vec::new(),
+    }
+}

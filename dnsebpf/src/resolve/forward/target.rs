@@ -1,0 +1,134 @@
+//! An upstream as one `forward` line sees it, and whether it leads back to that line.
+//!
+//! To find out, we ask it for a name that only we know. If that query reaches the same `forward`
+//! again, there is a loop. Reaching another block is no loop, as when cluster DNS asks the host's
+//! resolvers through us.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::health;
+use super::metrics::METRICS;
+use super::transport::Outgoing;
+use super::upstream::Upstream;
+use crate::wire::{Name, Query, RecordType, ResponseCode};
+
+/// The pauses before the checks that `loop` makes at start, while the daemon may not yet listen.
+const FIRST_CHECKS_MS: [u64; 7] = [100, 400, 1000, 2000, 4000, 8000, 16_000];
+/// The least time between checks that trouble sets off, and between those of a looping upstream.
+const RECHECK: Duration = Duration::from_secs(5);
+
+pub struct Target {
+    pub upstream: Arc<Upstream>,
+    /// A zone whose names this `forward` is given.
+    zone: Name,
+    /// The second label of this target's checks. The first is new each time, to pass through caches.
+    token: String,
+    looping: AtomicBool,
+    checking: AtomicBool,
+}
+
+impl Target {
+    pub fn new(upstream: Arc<Upstream>, zone: Name, check_at_start: bool) -> Arc<Self> {
+        let target = Arc::new(Self {
+            upstream,
+            zone,
+            token: random_label(),
+            looping: AtomicBool::new(false),
+            checking: AtomicBool::new(false),
+        });
+        if check_at_start {
+            tokio::spawn(check_until_sure(Arc::downgrade(&target)));
+        }
+        target
+    }
+
+    pub fn is_looping(&self) -> bool {
+        self.looping.load(Relaxed)
+    }
+
+    /// Whether `query` is this target's own check come back, in which case it is now skipped.
+    pub fn catch_check(self: &Arc<Self>, query: &Query) -> bool {
+        let caught = query.name().labels().nth(1) == Some(self.token.as_bytes());
+        if caught && !self.looping.swap(true, Relaxed) {
+            METRICS.loops.inc();
+            tracing::error!(
+                "forwarding loop: upstream {} sends queries for zone {} back to us, so it is skipped",
+                self.upstream.address,
+                self.zone,
+            );
+            self.check_for_loop();
+        }
+        caught
+    }
+
+    /// For a query that failed or is late. `replies` is the server's count from when it was sent.
+    pub fn suspect(self: &Arc<Self>, replies: u64) {
+        if self.upstream.health.replies() == replies {
+            health::check(&self.upstream);
+        }
+        self.check_for_loop();
+    }
+
+    fn check_for_loop(self: &Arc<Self>) {
+        if !self.checking.swap(true, Relaxed) {
+            tokio::spawn(check_while_looping(Arc::downgrade(self)));
+        }
+    }
+
+    /// Returns whether the upstream resolved the check by itself. We refuse one that comes back.
+    async fn check(&self) -> bool {
+        let (first, token) = (random_label(), self.token.as_bytes());
+        let labels = [first.as_bytes(), token].into_iter();
+        let Ok(name) = Name::from_labels(labels.chain(self.zone.labels())) else {
+            return true;
+        };
+        let check = Outgoing::probe(Query::new(name, RecordType::HINFO));
+        let rcode = self.upstream.probe(&check).await;
+        let resolved = matches!(rcode, Ok(ResponseCode::NoError | ResponseCode::NXDomain));
+        if resolved && self.looping.swap(false, Relaxed) {
+            METRICS.loops.dec();
+            tracing::info!("upstream {} no longer loops", self.upstream.address);
+        }
+        resolved
+    }
+}
+
+impl Drop for Target {
+    fn drop(&mut self) {
+        if self.is_looping() {
+            METRICS.loops.dec();
+        }
+    }
+}
+
+fn random_label() -> String {
+    rand::random::<u64>().to_string()
+}
+
+async fn check_until_sure(watched: Weak<Target>) -> Option<()> {
+    for pause in FIRST_CHECKS_MS {
+        sleep(Duration::from_millis(pause)).await;
+        let target = watched.upgrade()?;
+        if target.is_looping() || target.check().await {
+            break;
+        }
+    }
+    Some(())
+}
+
+async fn check_while_looping(watched: Weak<Target>) -> Option<()> {
+    loop {
+        watched.upgrade()?.check().await;
+        sleep(RECHECK).await;
+        let target = watched.upgrade()?;
+        if !target.is_looping() {
+            target.checking.store(false, Relaxed);
+            return Some(());
+        }
+    }
+}

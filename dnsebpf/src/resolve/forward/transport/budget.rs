@@ -1,0 +1,41 @@
+//! Keeps to a resolver's limit on packets, over which cloud networks drop them silently.
+
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep_until};
+
+pub struct PacketBudget {
+    interval: Duration,
+    burst: Duration,
+    /// When the packets sent so far will have been paid for. The lock queues senders in order.
+    paid_up: Mutex<Instant>,
+}
+
+impl PacketBudget {
+    pub const DATAGRAM: u32 = 1;
+    /// The query, and the acknowledgement of its reply.
+    pub const STREAM_QUERY: u32 = 2;
+    /// Two packets to open it, and two to close it.
+    pub const CONNECTION: u32 = 4;
+
+    /// The burst is taken out of the rate, so that no one second holds more than `per_second`.
+    pub fn new(per_second: u32) -> Self {
+        let burst = per_second / 16;
+        let rate = per_second.saturating_sub(burst + Self::CONNECTION).max(1);
+        let interval = Duration::from_secs(1) / rate;
+        Self {
+            interval,
+            burst: interval * burst,
+            paid_up: Mutex::new(Instant::now()),
+        }
+    }
+
+    pub async fn spend(&self, packets: u32) {
+        let mut paid_up = self.paid_up.lock().await;
+        if *paid_up > Instant::now() + self.burst {
+            sleep_until(*paid_up - self.burst).await;
+        }
+        *paid_up = Instant::now().max(*paid_up) + self.interval * packets;
+    }
+}

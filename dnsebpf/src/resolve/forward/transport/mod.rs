@@ -1,0 +1,54 @@
+//! Carries one query to one server and brings back the reply that matches it.
+
+mod budget;
+mod channel;
+mod connection;
+mod outgoing;
+mod pool;
+mod tls;
+mod udp;
+
+use std::io;
+use std::sync::Arc;
+
+use prometheus_client::metrics::counter::Counter;
+
+use crate::wire::{ResponseCode, rcode_name};
+
+pub use budget::PacketBudget;
+pub use connection::Dialer;
+pub use outgoing::Outgoing;
+pub use pool::StreamPool;
+pub use tls::TlsClient;
+pub use udp::UdpPool;
+
+/// Why a server gave no usable reply.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("{0}")]
+    Io(Arc<io::Error>),
+    #[error("i/o timeout")]
+    TimedOut,
+    #[error("the connection was closed")]
+    Closed,
+    /// An error that does not echo the question, and so is neither relayed nor cached.
+    #[error("the query was rejected with {}", rcode_name(*.0))]
+    Rejected(ResponseCode),
+    /// Our own limit, which says nothing about the server's health.
+    #[error("too many queries are waiting for it")]
+    Overloaded,
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Io(Arc::new(error))
+    }
+}
+
+#[derive(Clone)]
+pub struct Counters {
+    pub reused: Counter,
+    pub opened: Counter,
+    /// Replies that were malformed, or matched no query in flight.
+    pub discarded: Counter,
+}
