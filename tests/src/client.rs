@@ -52,7 +52,7 @@ impl Client {
     pub fn receive_bytes(&self) -> io::Result<Vec<u8>> {
         match self {
             Self::Udp(socket) => {
-                let mut buffer = vec![0; 65536];
+                let mut buffer = [0; 65536];
                 let length = socket.recv(&mut buffer)?;
                 Ok(buffer[..length].to_vec())
             }

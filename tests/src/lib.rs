@@ -45,7 +45,7 @@ pub use message::*;
 pub use metrics::{Metrics, Sample};
 pub use mock::{Action, MockDns, Request, mock_address, mock_address_v6};
 pub use namespace::Namespace;
-pub use node::{Node, NodeBuilder};
+pub use node::{Node, NodeBuilder, uses_ipvs};
 pub use paths::{binary, tool, tools_dir, workspace_dir};
 pub use pod::{Pod, PodOptions};
 pub use process::Process;

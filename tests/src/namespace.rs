@@ -145,7 +145,7 @@ impl Namespace {
     }
 
     #[track_caller]
-    fn pipe(&self, program: &str, args: &[&str], input: &str) -> String {
+    pub(crate) fn pipe(&self, program: &str, args: &[&str], input: &str) -> String {
         let mut child = self
             .command(program)
             .args(args)

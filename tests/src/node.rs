@@ -72,8 +72,12 @@ impl Node {
         Pod::create(&self.host, number, options)
     }
 
-    /// Translates the kube-dns and kube-dns-upstream ClusterIPs, in the nftables table `kube-proxy`.
+    /// Translates the kube-dns and kube-dns-upstream ClusterIPs, in the nftables table `kube-proxy`,
+    /// or with IPVS if `$DNSEBPF_IPVS` is set.
     pub fn start_kube_proxy(&self) {
+        if uses_ipvs() {
+            return self.start_ipvs();
+        }
         self.nft(&format!(
             "table inet kube-proxy {{
                 chain services {{
@@ -84,6 +88,43 @@ impl Node {
                 chain output {{ type nat hook output priority -100; jump services; }}
             }}"
         ));
+    }
+
+    /// As kube-proxy's IPVS mode does it: the ClusterIPs are the host's own addresses.
+    fn start_ipvs(&self) {
+        self.sysctl("net.ipv4.vs.conntrack", "1");
+        let mut addresses = String::from("link add kube-ipvs0 type dummy\n");
+        let mut rules = String::new();
+        for service in [
+            CLUSTER_IP,
+            CLUSTER_IP_V6,
+            UPSTREAM_SERVICE_IP,
+            UPSTREAM_SERVICE_IP_V6,
+        ] {
+            addresses += &format!("address add {service} dev kube-ipvs0\n");
+            let backend = if service.is_ipv4() {
+                CLUSTER_DNS
+            } else {
+                CLUSTER_DNS_V6
+            };
+            let (service, backend) = (service.socket_addr(), backend.socket_addr());
+            for protocol in ["-u", "-t"] {
+                rules += &format!("-A {protocol} {service} -s rr\n");
+                rules += &format!("-a {protocol} {service} -r {backend} -m\n");
+            }
+        }
+        self.ip(&addresses);
+        self.pipe("ipvsadm", &["--restore"], &rules);
+        // The host's own queries would otherwise leave with a ClusterIP as their source.
+        self.nft(
+            "table inet kube-proxy {
+                chain postrouting {
+                    type nat hook postrouting priority 100
+                    oifname eth0 ip saddr 10.96.0.0/16 masquerade
+                    oifname eth0 ip6 saddr fd00:10:96::/64 masquerade
+                }
+            }",
+        );
     }
 
     fn connect_uplink(&self) {
@@ -118,6 +159,11 @@ impl Node {
              route add fd00:10:244::/48 via {NODE_IP_V6}"
         ));
     }
+}
+
+/// Whether IPVS owns the ClusterIPs, as in one of the guests.
+pub fn uses_ipvs() -> bool {
+    std::env::var_os("DNSEBPF_IPVS").is_some()
 }
 
 impl Deref for Node {

@@ -1,1 +1,42 @@
-fn main() {}
+//! The project's chores: `cargo xtask --help`.
+
+mod cargo;
+mod demo;
+mod setup;
+mod shell;
+mod test;
+mod vm;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Install what the tests and benchmarks need, on Debian or Ubuntu
+    Setup,
+    /// Show a miss and a kernel hit in a sealed node
+    Demo(demo::Args),
+    /// Run the lints and every test
+    Test(test::Args),
+    /// Run a command on another kernel, in QEMU
+    Vm(vm::Args),
+}
+
+fn main() -> ExitCode {
+    if let Err(error) = run(Task::parse()) {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+fn run(task: Task) -> anyhow::Result<()> {
+    match task {
+        Task::Setup => setup::run(),
+        Task::Demo(args) => demo::run(&args),
+        Task::Test(args) => test::run(&args),
+        Task::Vm(args) => vm::run(&args),
+    }
+}

@@ -1,0 +1,60 @@
+//! `cargo xtask setup`. Clients are installed; servers and kernels are only unpacked into the tools
+//! directory, so that no service starts. Whatever is already there is left alone.
+
+mod apt;
+mod conda;
+pub mod kernels;
+mod servers;
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use dnsebpf_tests::tools_dir;
+
+/// What a sealed node is made with.
+const NODE_PACKAGES: &[&str] = &["iproute2", "nftables"];
+
+const TEST_PACKAGES: &[&str] = &[
+    "bind9-dnsutils",
+    "build-essential",
+    "busybox-static",
+    "conntrack",
+    "cpio",
+    "dnsperf",
+    "ethtool",
+    "iptables",
+    "libseccomp2",
+    "openssl",
+    "qemu-system-x86",
+    "util-linux",
+    "xz-utils",
+];
+
+pub fn run() -> Result<()> {
+    fs::create_dir_all(tools_dir().join("bin"))?;
+    apt::install(&[NODE_PACKAGES, TEST_PACKAGES].concat())?;
+    servers::unpack()?;
+    kernels::unpack()?;
+    conda::install_tools()?;
+    eprintln!("The tools are in {}", tools_dir().display());
+    Ok(())
+}
+
+pub fn for_sealed_node() -> Result<()> {
+    apt::install(NODE_PACKAGES)
+}
+
+fn is_tool_present(name: &str) -> bool {
+    tools_dir().join("bin").join(name).exists()
+}
+
+/// Links `bin/NAME` to a program given relative to the tools directory.
+fn link_tool(name: &str, program: &Path) -> Result<()> {
+    let link = tools_dir().join("bin").join(name);
+    let _ = fs::remove_file(&link);
+    symlink(Path::new("..").join(program), &link)?;
+    fs::metadata(&link).with_context(|| format!("{} is missing", program.display()))?;
+    Ok(())
+}

@@ -1,0 +1,122 @@
+//! A guest's whole file system: busybox, and copies of this machine's programs with their libraries.
+
+use std::env;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use dnsebpf_tests::{tool, tools_dir};
+use tempfile::TempDir;
+
+use crate::shell::Run;
+
+/// What the harness and the tests run. busybox's shell would prefer its own `ip` and `tc`.
+const PROGRAMS: [&str; 9] = [
+    "busybox",
+    "conntrack",
+    "dig",
+    "ethtool",
+    "getent",
+    "ip",
+    "nft",
+    "setpriv",
+    "tc",
+];
+
+const BOOT: &str = "#!/bin/sh
+export PATH=/usr/bin:/bin HOME=/run
+/usr/bin/busybox --install -s /bin
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs devtmpfs /dev
+mount -t bpf bpf /sys/fs/bpf
+ip link set lo up
+echo > /proc/sys/kernel/modprobe
+";
+
+pub struct Initramfs(TempDir);
+
+impl Initramfs {
+    pub fn new() -> Result<Self> {
+        let initramfs = Self(tempfile::tempdir()?);
+        for dir in ["dev", "proc", "run", "sys", "tmp", "var/lib"] {
+            fs::create_dir_all(initramfs.path(dir))?;
+        }
+        for name in PROGRAMS {
+            initramfs.add_program(&tool(name), name)?;
+        }
+        initramfs.add_program(&tool("dash"), "sh")?;
+        initramfs.copy(&tool("dash"), "bin/sh")?;
+        initramfs.write("etc/protocols", b"tcp 6 TCP\nudp 17 UDP\n")?;
+        Ok(initramfs)
+    }
+
+    pub fn add_program(&self, program: &Path, name: &str) -> Result<()> {
+        self.copy(program, &format!("usr/bin/{name}"))?;
+        let unpacked = tools_dir().join("root");
+        let search =
+            ["usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu"].map(|dir| unpacked.join(dir));
+        // ldd fails on a static program, which needs nothing.
+        let needed = Command::new("ldd")
+            .arg(program)
+            .env("LD_LIBRARY_PATH", env::join_paths(search)?)
+            .output()?;
+        for word in String::from_utf8_lossy(&needed.stdout).split_whitespace() {
+            let library = Path::new(word);
+            if let Ok(inside) = library
+                .strip_prefix(&unpacked)
+                .or(library.strip_prefix("/"))
+            {
+                self.copy(library, &inside.to_string_lossy())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a program that set-up unpacked instead of installing.
+    pub fn add_unpacked_tool(&self, name: &str) -> Result<()> {
+        let program = ["root/sbin", "root/usr/sbin"]
+            .into_iter()
+            .map(|dir| tools_dir().join(dir).join(name))
+            .find(|path| path.exists())
+            .with_context(|| format!("{name} is missing: run `cargo xtask setup`"))?;
+        self.add_program(&program, name)
+    }
+
+    pub fn write(&self, path: &str, contents: &[u8]) -> Result<()> {
+        let path = self.path(path);
+        fs::create_dir_all(path.parent().context("a file has a directory")?)?;
+        fs::write(&path, contents)?;
+        Ok(fs::set_permissions(
+            path,
+            fs::Permissions::from_mode(0o755),
+        )?)
+    }
+
+    /// Returns an archive that runs `script` and then stops the guest.
+    pub fn pack(&self, script: &str) -> Result<PathBuf> {
+        self.write(
+            "init",
+            format!("{BOOT}{script}echo 0 > /proc/sys/kernel/printk\nreboot -f\n").as_bytes(),
+        )?;
+        Command::new("sh")
+            .args([
+                "-ec",
+                "find . | cpio --quiet -o -H newc -R 0:0 > ../initramfs",
+            ])
+            .current_dir(self.path(""))
+            .run()?;
+        Ok(self.0.path().join("initramfs"))
+    }
+
+    fn copy(&self, source: &Path, path: &str) -> Result<()> {
+        let contents = fs::read(source).with_context(|| format!("read {}", source.display()))?;
+        self.write(path, &contents)
+    }
+
+    fn path(&self, path: &str) -> PathBuf {
+        self.0.path().join("root").join(path)
+    }
+}

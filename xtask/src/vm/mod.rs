@@ -1,0 +1,134 @@
+//! Running a command on another kernel, in a QEMU guest that has no network device and no disk.
+
+mod initramfs;
+mod modules;
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::cargo::binary_under_test;
+use crate::setup::kernels;
+use initramfs::Initramfs;
+
+const TIME_LIMIT: &str = "20m";
+const EXIT_MARKER: &str = "guest command exited with ";
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cargo xtask vm -- uname -r
+  cargo xtask vm --kernel 6.1 -- target/debug/deps/steering-HASH fragmented")]
+pub struct Args {
+    /// The kernel series to boot [default: each in turn]
+    #[arg(long)]
+    kernel: Option<String>,
+    /// Have IPVS, not nftables, translate the ClusterIPs of sealed nodes
+    #[arg(long)]
+    ipvs: bool,
+    /// A program and its arguments. A program given as a path is copied into the guest
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<String>,
+}
+
+pub struct Guest<'a> {
+    pub kernel: &'a str,
+    pub ipvs: bool,
+    /// Becomes `dnsebpf` on the guest's `PATH`, and its `$DNSEBPF_BIN`.
+    pub binary: &'a Path,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let binary = binary_under_test("dev")?;
+    let versions = match &args.kernel {
+        Some(version) => vec![version.as_str()],
+        None => kernels::VERSIONS.to_vec(),
+    };
+    let mut failed = Vec::new();
+    for kernel in versions {
+        let guest = Guest {
+            kernel,
+            ipvs: args.ipvs,
+            binary: &binary,
+        };
+        if let Err(error) = guest.run(std::slice::from_ref(&args.command)) {
+            failed.push(format!("Linux {kernel}: {error:#}"));
+        }
+    }
+    ensure!(failed.is_empty(), "{}", failed.join("\n"));
+    Ok(())
+}
+
+impl Guest<'_> {
+    /// Boots, runs every command, and fails if any of them does.
+    pub fn run(&self, commands: &[Vec<String>]) -> Result<()> {
+        let kernel =
+            kernels::find(self.kernel).with_context(|| kernels::how_to_get(self.kernel))?;
+        let initramfs = Initramfs::new()?;
+        initramfs.add_program(self.binary, "dnsebpf")?;
+        let mut script = modules::add(&initramfs, &kernel.modules, self.ipvs)?;
+        script += "export DNSEBPF_BIN=/usr/bin/dnsebpf DNSEBPF_EMULATED=1\n";
+        if self.ipvs {
+            initramfs.add_unpacked_tool("ipvsadm")?;
+            script += "export DNSEBPF_IPVS=1\n";
+        }
+        script += "echo \"Linux $(uname -r)\"\nstatus=0\n";
+        for command in commands {
+            script += &format!("{} || status=$?\n", guest_command(&initramfs, command)?);
+        }
+        script += &format!("echo \"{EXIT_MARKER}$status\"\n");
+        boot(&kernel.image, &initramfs.pack(&script)?)
+    }
+}
+
+fn guest_command(initramfs: &Initramfs, command: &[String]) -> Result<String> {
+    let mut words = command.to_vec();
+    if let Some((_, name)) = command[0].rsplit_once('/') {
+        initramfs.add_program(&PathBuf::from(&command[0]), name)?;
+        words[0] = name.to_owned();
+    }
+    let quote = |word: &String| format!("'{}'", word.replace('\'', r"'\''"));
+    Ok(words.iter().map(quote).collect::<Vec<_>>().join(" "))
+}
+
+fn boot(kernel: &Path, initramfs: &Path) -> Result<()> {
+    let mut qemu = Command::new("timeout")
+        .args(["--foreground", TIME_LIMIT, "qemu-system-x86_64"])
+        .args([
+            "-nodefaults",
+            "-nic",
+            "none",
+            "-display",
+            "none",
+            "-no-reboot",
+        ])
+        .args([
+            "-accel", "tcg", "-smp", "2", "-m", "2048", "-serial", "stdio",
+        ])
+        .args([
+            "-append",
+            "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests",
+        ])
+        .arg("-kernel")
+        .arg(kernel)
+        .arg("-initrd")
+        .arg(initramfs)
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .spawn()?;
+    let mut status = None;
+    for line in BufReader::new(qemu.stdout.take().context("no console")?).split(b'\n') {
+        let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
+        match line.split_once(EXIT_MARKER) {
+            Some((_, code)) => status = Some(code.to_owned()),
+            None => println!("{line}"),
+        }
+    }
+    let qemu_status = qemu.wait()?;
+    match status.as_deref() {
+        Some("0") => Ok(()),
+        Some(code) => bail!("{EXIT_MARKER}{code}"),
+        None => bail!("the guest crashed or ran for over {TIME_LIMIT} ({qemu_status})"),
+    }
+}
