@@ -140,9 +140,15 @@ impl Namespace {
         stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {host}\r\n\r\n").as_bytes())?;
         let mut text = String::new();
         stream.read_to_string(&mut text)?;
+        HttpResponse::parse(&text)
+    }
+}
+
+impl HttpResponse {
+    pub(crate) fn parse(text: &str) -> io::Result<Self> {
         let parse = || {
             let (head, body) = text.split_once("\r\n\r\n")?;
-            Some(HttpResponse {
+            Some(Self {
                 status: head.split(' ').nth(1)?.parse().ok()?,
                 body: body.to_owned(),
             })

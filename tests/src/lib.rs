@@ -20,6 +20,7 @@
 //! nothing outlives a test, however it ends. Helpers panic on failure, and need root.
 
 mod addresses;
+mod apiserver;
 mod client;
 mod daemon;
 mod load;
@@ -38,6 +39,7 @@ pub use hickory_proto::rr::{Name, RData, Record, RecordType};
 pub use nix::sys::signal::Signal;
 
 pub use addresses::*;
+pub use apiserver::ApiServer;
 pub use client::{Client, HttpResponse, Transport};
 pub use daemon::{Daemon, Memory};
 pub use load::{Load, LoadReport};
