@@ -1,6 +1,7 @@
 //! A node-local DNS dataplane for Kubernetes.
 
 pub mod config;
+pub mod host;
 pub mod metrics;
 pub mod resolve;
 pub mod wire;

@@ -1,0 +1,105 @@
+//! Reads and replaces the host's resolv.conf, whatever kind of file it is.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::state;
+
+const MAX_LEN: u64 = 64 << 10;
+const MAX_LINKS: usize = 16;
+
+/// What stands at a path, with links not followed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Entry {
+    Missing,
+    File(Vec<u8>),
+    Symlink(PathBuf),
+}
+
+pub struct HostFile {
+    pub path: PathBuf,
+    /// Where the host's `/` is: `/host` for `/host/etc/resolv.conf`.
+    root: PathBuf,
+}
+
+impl HostFile {
+    pub fn new(path: &Path) -> Self {
+        let root = path.ancestors().nth(2);
+        let root = root.filter(|_| path.ends_with("etc/resolv.conf"));
+        Self {
+            path: path.to_owned(),
+            root: root.unwrap_or(Path::new("/")).to_owned(),
+        }
+    }
+
+    pub fn entry(&self) -> io::Result<Entry> {
+        read_entry(&self.path)
+    }
+
+    /// What a host process would read if `entry` stood at our path. A dangling link reads as empty.
+    pub fn content(&self, entry: &Entry) -> io::Result<Vec<u8>> {
+        let (mut at, mut entry) = (self.path.clone(), entry.clone());
+        for _ in 0..MAX_LINKS {
+            at = match entry {
+                Entry::Missing => return Ok(Vec::new()),
+                Entry::File(content) => return Ok(content),
+                Entry::Symlink(target) => match target.strip_prefix("/") {
+                    Ok(below_root) => self.root.join(below_root),
+                    Err(_) => at.with_file_name(target),
+                },
+            };
+            entry = read_entry(&at)?;
+        }
+        Err(nix::Error::ELOOP.into())
+    }
+
+    /// Never writes through a link: its target belongs to another program.
+    pub fn put(&self, entry: &Entry) -> io::Result<()> {
+        match entry {
+            Entry::Missing => fs::remove_file(&self.path),
+            Entry::Symlink(target) => state::replace(&self.path, |beside| symlink(target, beside)),
+            Entry::File(content) => match state::write(&self.path, content, 0o644) {
+                Err(error) if cannot_rename(&error) && !self.path.is_symlink() => {
+                    self.overwrite(content)
+                }
+                result => result,
+            },
+        }
+    }
+
+    /// Truncates last, so that no reader finds the file empty.
+    fn overwrite(&self, content: &[u8]) -> io::Result<()> {
+        let mut file = OpenOptions::new().write(true).open(&self.path)?;
+        file.write_all(content)?;
+        file.set_len(content.len() as u64)?;
+        file.sync_all()
+    }
+}
+
+/// The file is a bind mount, or its directory is closed to us.
+fn cannot_rename(error: &io::Error) -> bool {
+    use ErrorKind::{PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
+    [ResourceBusy, ReadOnlyFilesystem, PermissionDenied].contains(&error.kind())
+}
+
+fn read_entry(path: &Path) -> io::Result<Entry> {
+    let metadata = match path.symlink_metadata() {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Entry::Missing),
+        metadata => metadata?,
+    };
+    if metadata.is_symlink() {
+        return fs::read_link(path).map(Entry::Symlink);
+    }
+    if !metadata.is_file() || metadata.len() > MAX_LEN {
+        let cause = format!("not a regular file of at most {MAX_LEN} bytes");
+        return Err(io::Error::other(cause));
+    }
+    let mut content = Vec::new();
+    File::open(path)?.take(MAX_LEN).read_to_end(&mut content)?;
+    Ok(Entry::File(content))
+}

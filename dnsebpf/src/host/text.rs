@@ -1,0 +1,163 @@
+//! The text of a managed resolv.conf. [`original_of`] undoes [`render`] exactly, so the file
+//! itself is a second backup.
+
+use std::net::IpAddr;
+
+const BEGIN: &[u8] = b"# BEGIN dnsebpf: these lines go when it stops\n";
+const END: &[u8] = b"# END dnsebpf\n";
+/// Marks an original line that ours supersede.
+const SUSPENDED: &[u8] = b"#dnsebpf# ";
+
+/// What the managed file gains.
+#[derive(Clone, Debug)]
+pub struct Additions {
+    pub cache: IpAddr,
+    /// Searched after the host's own, so that no short name changes its meaning.
+    pub search: Vec<String>,
+}
+
+/// `behind_stub` are the resolvers that systemd-resolved uses. They replace its stub, which
+/// would otherwise read this file and ask us in turn, and which no pod can reach.
+pub fn render(original: &[u8], additions: &Additions, behind_stub: &[IpAddr]) -> Vec<u8> {
+    let mut ours = format!("nameserver {}\n", additions.cache);
+    let replaces_stub = uses_stub(original) && !behind_stub.is_empty();
+    if replaces_stub {
+        ours.extend(behind_stub.iter().map(|ip| format!("nameserver {ip}\n")));
+    }
+    if !additions.search.is_empty() {
+        let mut search = lines(original).rev().find_map(search).unwrap_or_default();
+        search.retain(|domain| domain != "." && !additions.search.contains(domain));
+        search.extend(additions.search.iter().cloned());
+        ours += &format!("search {}\n", search.join(" "));
+    }
+    let mut managed = [BEGIN, ours.as_bytes(), END].concat();
+    for line in lines(original) {
+        let superseded = match nameserver(line) {
+            Some(ip) => ip == additions.cache || (replaces_stub && is_stub(ip)),
+            None => !additions.search.is_empty() && search(line).is_some(),
+        };
+        if superseded || line.starts_with(SUSPENDED) {
+            managed.extend(SUSPENDED);
+        }
+        managed.extend(line);
+    }
+    managed
+}
+
+/// The text without our changes, or `None` if it is not a managed file.
+pub fn original_of(text: &[u8]) -> Option<Vec<u8>> {
+    let lines: Vec<_> = lines(text).collect();
+    let begin = lines.iter().position(|line| *line == BEGIN)?;
+    let end = begin + lines[begin..].iter().position(|line| *line == END)?;
+    let kept = lines[..begin].iter().chain(&lines[end + 1..]);
+    let restored = kept.flat_map(|line| line.strip_prefix(SUSPENDED).unwrap_or(line));
+    Some(restored.copied().collect())
+}
+
+pub fn nameservers(text: &[u8]) -> impl Iterator<Item = IpAddr> {
+    lines(text).filter_map(nameserver)
+}
+
+pub fn uses_stub(text: &[u8]) -> bool {
+    nameservers(text).any(is_stub)
+}
+
+/// With `options rotate` libc does not ask the first nameserver first.
+pub fn rotates(text: &[u8]) -> bool {
+    let mut options = lines(text).filter_map(|line| arguments(line, "options"));
+    options.any(|options| options.iter().any(|option| option == "rotate"))
+}
+
+pub fn is_stub(ip: IpAddr) -> bool {
+    matches!(ip, IpAddr::V4(ip) if matches!(ip.octets(), [127, 0, 0, 53 | 54]))
+}
+
+fn lines(text: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+    text.split_inclusive(|byte| *byte == b'\n')
+}
+
+fn nameserver(line: &[u8]) -> Option<IpAddr> {
+    let words = arguments(line, "nameserver")?;
+    words.first()?.split('%').next()?.parse().ok()
+}
+
+fn search(line: &[u8]) -> Option<Vec<String>> {
+    arguments(line, "search").or_else(|| arguments(line, "domain"))
+}
+
+fn arguments(line: &[u8], keyword: &str) -> Option<Vec<String>> {
+    let line = String::from_utf8_lossy(line);
+    let content = line.trim_start_matches('\u{feff}').split(['#', ';']);
+    let mut words = content.take(1).flat_map(str::split_whitespace);
+    let matches = words.next()?.eq_ignore_ascii_case(keyword);
+    matches.then(|| words.map(str::to_owned).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn additions(search: &[&str]) -> Additions {
+        Additions {
+            cache: [169, 254, 20, 10].into(),
+            search: search.iter().map(|domain| domain.to_string()).collect(),
+        }
+    }
+
+    fn active_lines(managed: Vec<u8>) -> Vec<String> {
+        let text = String::from_utf8(managed).unwrap();
+        let active = text.lines().filter(|line| !line.starts_with('#'));
+        active.map(str::to_owned).collect()
+    }
+
+    #[test]
+    fn the_cache_comes_first_and_once() {
+        let original = b"nameserver 192.0.2.1\nnameserver 169.254.20.10\noptions ndots:2";
+        assert_eq!(
+            active_lines(render(original, &additions(&[]), &[])),
+            [
+                "nameserver 169.254.20.10",
+                "nameserver 192.0.2.1",
+                "options ndots:2"
+            ]
+        );
+    }
+
+    #[test]
+    fn cluster_domains_follow_the_search_list_in_force() {
+        let original = b"domain old.test\r\nSEARCH a.test b.test # office\r\n";
+        assert_eq!(
+            active_lines(render(original, &additions(&["svc.c.test"]), &[]))[1..],
+            ["search a.test b.test svc.c.test"]
+        );
+    }
+
+    #[test]
+    fn the_stub_stays_unless_its_resolvers_are_known() {
+        let second = |behind_stub: &[IpAddr]| {
+            let managed = render(b"nameserver 127.0.0.53\n", &additions(&[]), behind_stub);
+            active_lines(managed).split_off(1)
+        };
+        assert_eq!(second(&[]), ["nameserver 127.0.0.53"]);
+        assert_eq!(second(&[[192, 0, 2, 1].into()]), ["nameserver 192.0.2.1"]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), ..Default::default() })]
+
+        #[test]
+        fn rendering_is_undone_exactly(pieces in prop::collection::vec(prop_oneof![
+            prop::sample::select(vec![
+                BEGIN, END, SUSPENDED, b"\n", b"search a.test", b"nameserver 127.0.0.53\n",
+            ]).prop_map(<[u8]>::to_vec),
+            prop::collection::vec(any::<u8>(), 0..8),
+        ], 0..12)) {
+            let original = pieces.concat();
+            let managed = render(&original, &additions(&["c.test"]), &[[192, 0, 2, 1].into()]);
+            prop_assert_eq!(original_of(&managed), Some(original));
+        }
+    }
+}
