@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::forward::Forwarder;
+use super::kubernetes::Kubernetes;
 use super::{Context, Handler};
 use crate::config;
 
@@ -24,6 +25,10 @@ pub struct Directives {
 impl Directives {
     pub fn build(block: &config::Block, context: &Context) -> anyhow::Result<Self> {
         let mut directives = Self::default();
+        if let Some(settings) = &block.kubernetes {
+            let kubernetes = Kubernetes::new(settings, context)?;
+            directives.local.push(Arc::new(kubernetes));
+        }
         for options in &block.forward {
             directives
                 .remote

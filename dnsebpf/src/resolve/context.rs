@@ -13,6 +13,7 @@ use crate::wire::Name;
 pub struct Context {
     pub invalidator: Invalidator,
     pub shared: SharedState,
+    pub kubernetes: Option<Arc<super::kubernetes::Feed>>,
 }
 
 type Invalidate = dyn Fn(&dyn Fn(&Name) -> bool) + Send + Sync;

@@ -4,6 +4,7 @@ mod build;
 mod context;
 pub mod forward;
 mod handler;
+pub mod kubernetes;
 mod request;
 mod response;
 mod trail;
