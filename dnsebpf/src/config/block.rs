@@ -5,7 +5,10 @@ use std::net::IpAddr;
 
 use sha2::{Digest, Sha256};
 
-use super::{Cache, Errors, Forward, Kubernetes, Log, Zone};
+use super::{
+    Cache, Chaos, Dns64, Errors, Forward, Hosts, HostsAnswer, Kubernetes, LoadBalance, Log,
+    Rewrite, Template, UpstreamOrigin, Zone,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
@@ -31,12 +34,20 @@ pub struct Block {
     pub log: Vec<Log>,
     /// The most that a query's EDNS size may be.
     pub bufsize: Option<u16>,
+    pub nsid: Option<String>,
+    pub dns64: Option<Dns64>,
+    pub chaos: Option<Chaos>,
+    pub load_balance: Option<LoadBalance>,
     pub cache: Option<Cache>,
+    pub rewrite: Vec<Rewrite>,
+    pub template: Vec<Template>,
+    pub hosts: Vec<Hosts>,
     pub kubernetes: Option<Kubernetes>,
     /// Whether the block names `loop`.
     pub detect_loops: bool,
     /// In written order; the first whose `from` matches applies.
     pub forward: Vec<Forward>,
+    pub whoami: bool,
 }
 
 impl Block {
@@ -50,12 +61,39 @@ impl Block {
     /// wire form: the fingerprint and the name's hosts entries. A cached reply stays good, across
     /// reloads and restarts, for as long as this stays the same.
     pub fn origin(&self, name: &[u8]) -> u64 {
-        digest(&(self.fingerprint, name))
+        match HostsAnswer::find(&self.hosts, name) {
+            HostsAnswer::Fallthrough => self.fingerprint,
+            answer => digest(&(self.fingerprint, answer)),
+        }
+    }
+
+    /// False if the block had it already.
+    pub(super) fn note_directive(&mut self, name: &'static str) -> bool {
+        let place = self.directives.binary_search(&name).err();
+        place
+            .inspect(|&place| self.directives.insert(place, name))
+            .is_some()
+    }
+
+    pub(super) fn with_fingerprint(mut self) -> Self {
+        let mut meaning = Self {
+            fingerprint: 0,
+            directives: Vec::new(),
+            hosts: Vec::new(),
+            ..self.clone()
+        };
+        for forward in &mut meaning.forward {
+            forward
+                .to
+                .retain(|upstream| upstream.origin != UpstreamOrigin::ClusterDns);
+        }
+        self.fingerprint = digest(&meaning);
+        self
     }
 }
 
 /// Unlike the standard hashers, this one has no random seed.
-pub(super) fn digest(value: &impl Hash) -> u64 {
+fn digest(value: &impl Hash) -> u64 {
     struct Stable(Sha256);
 
     impl Hasher for Stable {

@@ -42,6 +42,8 @@ pub struct Settings {
     pub prometheus_endpoint: Endpoint,
     pub log_format: LogFormat,
     pub log_level: tracing::Level,
+    /// Remarks on the command line, which the loader gives with its first warnings.
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,7 +53,7 @@ pub enum CorefileSource {
     /// node-cache's pair: `template` if it exists, or else the finished file at `conf`.
     NodeCache {
         template: PathBuf,
-        conf: Option<PathBuf>,
+        conf: PathBuf,
     },
 }
 
@@ -110,6 +112,7 @@ impl Default for Settings {
             },
             log_format: LogFormat::Text,
             log_level: tracing::Level::INFO,
+            notes: Vec::new(),
         }
     }
 }

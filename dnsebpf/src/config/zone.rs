@@ -1,8 +1,12 @@
 //! Domain names as a Corefile spells them, held in the form that queries are matched against.
 
+use std::borrow::Borrow;
 use std::fmt;
+use std::net::IpAddr;
 use std::str::FromStr;
 use std::sync::Arc;
+
+use ipnet::IpNet;
 
 const MAX_LABEL: usize = 63;
 const MAX_NAME: usize = 255;
@@ -32,6 +36,51 @@ impl Zone {
             rest = rest.get(usize::from(rest[0]) + 1..).unwrap_or_default();
         }
         *rest == *self.0
+    }
+
+    /// A prefix between label boundaries stands for every zone at the next boundary.
+    pub(super) fn reverse_of_network(network: IpNet) -> Vec<Self> {
+        let label_bits = if network.addr().is_ipv4() { 8 } else { 4 };
+        let labels = network.prefix_len().div_ceil(label_bits);
+        let subnets = network.subnets(labels * label_bits).into_iter().flatten();
+        subnets
+            .map(|subnet| Self::reverse_of_prefix(subnet.addr(), labels.into()))
+            .collect()
+    }
+
+    fn reverse_of_prefix(ip: IpAddr, label_count: usize) -> Self {
+        let (labels, suffix): (Vec<String>, &[u8]) = match ip {
+            IpAddr::V4(ip) => (
+                ip.octets().map(|octet| octet.to_string()).into(),
+                b"\x07in-addr\x04arpa\0",
+            ),
+            IpAddr::V6(ip) => (
+                format!("{:032x}", ip.to_bits())
+                    .chars()
+                    .map(String::from)
+                    .collect(),
+                b"\x03ip6\x04arpa\0",
+            ),
+        };
+        let mut wire = Vec::new();
+        for label in labels.iter().take(label_count).rev() {
+            wire.push(label.len() as u8);
+            wire.extend(label.bytes());
+        }
+        wire.extend(suffix);
+        Self(wire.into())
+    }
+
+    /// For `*.example.org`, `example.org`.
+    pub(super) fn under_wildcard(&self) -> Option<Self> {
+        self.0.strip_prefix(b"\x01*").map(|rest| Self(rest.into()))
+    }
+}
+
+/// Lets a map of zones be searched with a query's bytes.
+impl Borrow<[u8]> for Zone {
+    fn borrow(&self) -> &[u8] {
+        &self.0
     }
 }
 

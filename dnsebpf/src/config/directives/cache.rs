@@ -2,7 +2,15 @@
 
 use std::time::Duration;
 
-use crate::config::Zones;
+use super::args::{Args, Table, set};
+use crate::config::report::Parsed;
+use crate::config::values::{choice, duration, duration_in, number, seconds};
+use crate::config::{Block, Zones};
+
+/// CoreDNS raises smaller capacities to this, and Corefiles rely on it.
+const MIN_CAPACITY: usize = 1024;
+/// RFC 2181, section 8.
+pub const MAX_TTL: u32 = i32::MAX as u32;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Cache {
@@ -71,4 +79,105 @@ impl Default for Cache {
             keep_ttl: false,
         }
     }
+}
+
+const OPTIONS: Table<Cache> = &[
+    ("denial", |cache, args| limits(&mut cache.denial, args)),
+    ("disable", disable),
+    ("keepttl", |cache, _| set(&mut cache.keep_ttl, true)),
+    ("prefetch", prefetch),
+    ("serve_stale", serve_stale),
+    ("servfail", |cache, args| {
+        let allowed = Duration::ZERO..=Duration::from_secs(300);
+        set(
+            &mut cache.servfail,
+            args.value("a duration", duration_in(allowed))?,
+        )
+    }),
+    ("success", |cache, args| limits(&mut cache.success, args)),
+];
+
+pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
+    let mut cache = Cache::default();
+    if let Some(ttl) = ttl(args) {
+        (cache.success.max_ttl, cache.denial.max_ttl) = (ttl, ttl);
+    }
+    cache.zones = args.zones();
+    args.options(&mut cache, OPTIONS);
+    set(&mut block.cache, Some(cache))
+}
+
+fn ttl(args: &mut Args) -> Option<u32> {
+    let word = args.words.first()?;
+    if word.text.parse::<f64>().is_ok_and(f64::is_finite) {
+        return args.cx.attempt(args.value("a TTL", seconds(1..=MAX_TTL)));
+    }
+    let ttl = args.next_if(duration)?.as_secs().clamp(1, MAX_TTL.into());
+    args.cx.warn(word.problem(format!(
+        "CoreDNS takes `{}` for a zone and then caches nothing; here it is a TTL. Write `cache {ttl}`",
+        word.text
+    )));
+    Some(ttl as u32)
+}
+
+fn limits(limits: &mut CacheLimits, args: &mut Args) -> Parsed {
+    limits.capacity = args
+        .value("a capacity", number(0..=u32::MAX as usize))?
+        .max(MIN_CAPACITY);
+    limits.max_ttl = args
+        .optional(seconds(1..=MAX_TTL))?
+        .unwrap_or(limits.max_ttl);
+    limits.min_ttl = args
+        .optional(seconds(0..=MAX_TTL))?
+        .unwrap_or(limits.min_ttl);
+    Ok(())
+}
+
+fn disable(cache: &mut Cache, args: &mut Args) -> Parsed {
+    let is_success = args.value(
+        "`success` or `denial`",
+        choice(&[("success", true), ("denial", false)]),
+    )?;
+    let limits = if is_success {
+        &mut cache.success
+    } else {
+        &mut cache.denial
+    };
+    set(&mut limits.disabled, args.zones_or(Zones::all()))
+}
+
+fn prefetch(cache: &mut Cache, args: &mut Args) -> Parsed {
+    let percentage = |word: &str| {
+        let share = word
+            .strip_suffix('%')
+            .and_then(|digits| number(10..=90)(digits).ok());
+        share.ok_or_else(|| format!("`{word}` is not a percentage from 10% to 90%"))
+    };
+    let prefetch = Prefetch {
+        hits: args.value("a number of hits", number(0..=u32::MAX))?,
+        window: args.optional(duration)?.unwrap_or(Duration::from_secs(60)),
+        percentage: args.optional(percentage)?.unwrap_or(10),
+    };
+    set(
+        &mut cache.prefetch,
+        Some(prefetch).filter(|prefetch| prefetch.hits > 0),
+    )
+}
+
+fn serve_stale(cache: &mut Cache, args: &mut Args) -> Parsed {
+    let age = args
+        .optional(duration)?
+        .unwrap_or(Duration::from_secs(3600));
+    let modes = [
+        ("immediate", StaleMode::Immediate),
+        ("verify", StaleMode::Verify { wait: None }),
+    ];
+    let mut mode = args.optional(choice(&modes))?;
+    if let Some(StaleMode::Verify { wait }) = &mut mode {
+        *wait = args.optional(duration)?.filter(|wait| !wait.is_zero());
+    }
+    set(
+        &mut cache.serve_stale,
+        Some(ServeStale { age, mode }).filter(|_| !age.is_zero()),
+    )
 }

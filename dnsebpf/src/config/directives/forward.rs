@@ -4,7 +4,12 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::config::{Zone, Zones};
+use super::args::{Args, Table, set};
+use super::upstreams::Targets;
+use crate::config::report::Parsed;
+use crate::config::syntax::{UPSTREAM_SERVERS, Word};
+use crate::config::values::{self, choice, duration, limit, number};
+use crate::config::{Block, Zone, Zones};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Forward {
@@ -115,4 +120,202 @@ impl Default for Forward {
             failfast_all_unhealthy_upstreams: false,
         }
     }
+}
+
+/// Targets are read last, since options decide what they mean.
+#[derive(Default)]
+struct Draft {
+    forward: Forward,
+    fallback: Vec<Word>,
+    targets: Targets,
+}
+
+const POLICIES: &[(&str, Policy)] = &[
+    ("random", Policy::Random),
+    ("round_robin", Policy::RoundRobin),
+    ("sequential", Policy::Sequential),
+];
+
+const OPTIONS: Table<Draft> = &[
+    ("except", |draft, args| {
+        draft
+            .forward
+            .except
+            .0
+            .extend(args.at_least_one("a name", values::zones)?.concat());
+        Ok(())
+    }),
+    ("expire", |draft, args| {
+        set(
+            &mut draft.forward.expire,
+            args.value("a duration", duration)?,
+        )
+    }),
+    ("failfast_all_unhealthy_upstreams", |draft, _| {
+        set(&mut draft.forward.failfast_all_unhealthy_upstreams, true)
+    }),
+    ("failover", failover),
+    ("fallback", |draft, args| {
+        draft.fallback.push(args.word("an upstream")?.clone());
+        draft
+            .fallback
+            .extend_from_slice(std::mem::take(&mut args.words));
+        Ok(())
+    }),
+    ("force_tcp", |draft, _| {
+        set(&mut draft.forward.force_tcp, true)
+    }),
+    ("health_check", health_check),
+    ("max_age", |draft, args| {
+        let age = args.value("a duration", duration)?;
+        set(
+            &mut draft.forward.max_age,
+            Some(age).filter(|age| !age.is_zero()),
+        )
+    }),
+    ("max_concurrent", |draft, args| {
+        set(
+            &mut draft.forward.max_concurrent,
+            args.value("a number", limit)?,
+        )
+    }),
+    ("max_connect_attempts", |draft, args| {
+        set(
+            &mut draft.forward.max_connect_attempts,
+            args.value("a number", limit)?,
+        )
+    }),
+    ("max_fails", |draft, args| {
+        set(
+            &mut draft.forward.max_fails,
+            args.value("a number", number(0..=u32::MAX))?,
+        )
+    }),
+    ("max_idle_conns", |draft, args| {
+        set(
+            &mut draft.forward.max_idle_conns,
+            args.value("a number", limit)?,
+        )
+    }),
+    ("next", |draft, args| {
+        draft
+            .forward
+            .next
+            .extend(args.at_least_one("an rcode", values::rcode)?);
+        Ok(())
+    }),
+    ("next_on_nodata", |draft, _| {
+        set(&mut draft.forward.next_on_nodata, true)
+    }),
+    ("packet_budget", |draft, args| {
+        let budget = args.value("a number of packets a second", number(10..=u32::MAX))?;
+        set(&mut draft.forward.packet_budget, Some(budget))
+    }),
+    ("policy", |draft, args| {
+        set(
+            &mut draft.forward.policy,
+            args.value("a policy", choice(POLICIES))?,
+        )
+    }),
+    ("prefer_udp", |draft, _| {
+        set(&mut draft.forward.prefer_udp, true)
+    }),
+    ("resolver", |draft, args| {
+        let resolvers = args.at_least_one("an address", |word| values::socket_address(word, 53))?;
+        set(&mut draft.targets.resolvers, resolvers)
+    }),
+    ("tls", |draft, args| set(&mut draft.forward.tls, tls(args)?)),
+    ("tls_servername", |draft, args| {
+        set(
+            &mut draft.targets.server_name,
+            Some(args.value("a name", values::text)?),
+        )
+    }),
+];
+
+pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
+    let words = std::mem::take(&mut args.words);
+    let mut draft = Draft::default();
+    args.options(&mut draft, OPTIONS);
+    let Draft {
+        mut forward,
+        fallback,
+        targets,
+    } = draft;
+    let Some((from, to)) = words.split_first().filter(|(_, to)| !to.is_empty()) else {
+        return Err(args.missing("a zone and at least one upstream, as in `forward . 10.0.0.1`"));
+    };
+    if values::socket_address(&from.text, 53).is_ok() {
+        return Err(from.problem(
+            "`forward` takes a zone before its upstreams: write `forward .` for every name",
+        ));
+    }
+    forward.from = Zones(
+        args.cx
+            .attempt(from.parse(values::zones))
+            .unwrap_or_default(),
+    );
+    forward.to = targets.read(to, args.cx);
+    forward.fallback = targets.read(&fallback, args.cx);
+
+    // As in node-cache: servers named in the kube-dns ConfigMap may not speak TCP.
+    if to.iter().any(|word| word.text == UPSTREAM_SERVERS)
+        && !args.cx.facts.custom_upstreams.is_empty()
+    {
+        forward.force_tcp = false;
+    }
+    let has_tls_options = targets.server_name.is_some() || forward.tls != Tls::default();
+    if has_tls_options
+        && !to
+            .iter()
+            .chain(&fallback)
+            .any(|word| word.text.to_lowercase().starts_with("tls://"))
+    {
+        args.cx.warn(
+            args.name
+                .problem("the TLS options have no effect: no upstream starts with tls://"),
+        );
+    }
+    block.forward.push(forward);
+    Ok(())
+}
+
+fn failover(draft: &mut Draft, args: &mut Args) -> Parsed {
+    let failure = |word: &str| match values::rcode(word)? {
+        0 => Err("NOERROR is not a failure".to_string()),
+        rcode => Ok(rcode),
+    };
+    draft
+        .forward
+        .failover
+        .extend(args.at_least_one("an rcode", failure)?);
+    Ok(())
+}
+
+fn health_check(draft: &mut Draft, args: &mut Args) -> Parsed {
+    let check = &mut draft.forward.health_check;
+    check.interval = args
+        .value("a duration", duration)?
+        .max(Duration::from_millis(1));
+    loop {
+        if args.keyword("no_rec") {
+            check.recursion_desired = false;
+        } else if args.keyword("domain") {
+            check.domain = args.value("a name after `domain`", str::parse)?;
+        } else {
+            return Ok(());
+        }
+    }
+}
+
+/// `tls [CA]` or `tls CERT KEY [CA]`
+pub(super) fn tls(args: &mut Args) -> Parsed<Tls> {
+    let mut tls = Tls::default();
+    if args.words.len() >= 2 {
+        tls.identity = Some((args.path("a certificate")?, args.path("a key")?));
+    }
+    if !args.words.is_empty() {
+        tls.ca = Some(args.path("a CA file")?);
+    }
+    Ok(tls)
 }

@@ -3,7 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::config::{Tls, Zones};
+use super::args::{Args, Table, set};
+use super::forward::tls;
+use crate::config::report::Parsed;
+use crate::config::values::{choice, duration, seconds, text};
+use crate::config::{Block, Tls, Zones};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Kubernetes {
@@ -59,4 +63,101 @@ impl Default for Kubernetes {
             startup_timeout: Duration::from_secs(5),
         }
     }
+}
+
+const POD_MODES: &[(&str, PodMode)] = &[
+    ("disabled", PodMode::Disabled),
+    ("insecure", PodMode::Insecure),
+    ("verified", PodMode::Verified),
+];
+const ONLY_WATCHES: &str = "dnsebpf makes one list and one watch for each kind of object";
+
+const OPTIONS: Table<Kubernetes> = &[
+    ("apiserver_burst", |_, args| args.no_effect(ONLY_WATCHES)),
+    ("apiserver_max_inflight", |_, args| {
+        args.no_effect(ONLY_WATCHES)
+    }),
+    ("apiserver_qps", |_, args| args.no_effect(ONLY_WATCHES)),
+    ("endpoint", |kubernetes, args| {
+        args.require_trust("choose the API server")?;
+        set(&mut kubernetes.endpoint, Some(args.value("a URL", text)?))
+    }),
+    ("endpoint_pod_names", |kubernetes, _| {
+        set(&mut kubernetes.endpoint_pod_names, true)
+    }),
+    ("fallthrough", |kubernetes, args| {
+        set(&mut kubernetes.fallthrough, args.zones_or(Zones::all()))
+    }),
+    ("ignore", |kubernetes, args| {
+        let ignore = args.value("`empty_service`", choice(&[("empty_service", true)]))?;
+        set(&mut kubernetes.ignore_empty_service, ignore)
+    }),
+    ("kubeconfig", |kubernetes, args| {
+        let kubeconfig = Kubeconfig {
+            path: args.path("a file")?,
+            context: args.optional(text)?,
+        };
+        set(&mut kubernetes.kubeconfig, Some(kubeconfig))
+    }),
+    ("labels", |kubernetes, args| {
+        set(&mut kubernetes.labels, selector(args)?)
+    }),
+    ("multicluster", |_, args| {
+        args.unsupported("forward the clusterset zone to CoreDNS")
+    }),
+    ("namespace_labels", |kubernetes, args| {
+        set(&mut kubernetes.namespace_labels, selector(args)?)
+    }),
+    ("namespaces", |kubernetes, args| {
+        kubernetes
+            .namespaces
+            .extend(args.at_least_one("a namespace", |word| Ok(word.to_lowercase()))?);
+        Ok(())
+    }),
+    ("noendpoints", |kubernetes, _| {
+        set(&mut kubernetes.no_endpoints, true)
+    }),
+    ("pods", |kubernetes, args| {
+        set(
+            &mut kubernetes.pods,
+            args.value("a mode", choice(POD_MODES))?,
+        )
+    }),
+    ("startup_timeout", |kubernetes, args| {
+        set(
+            &mut kubernetes.startup_timeout,
+            args.value("a duration", duration)?,
+        )
+    }),
+    ("tls", |kubernetes, args| {
+        set(&mut kubernetes.tls, tls(args)?)
+    }),
+    ("ttl", |kubernetes, args| {
+        set(&mut kubernetes.ttl, args.value("a TTL", seconds(0..=3600))?)
+    }),
+    ("upstream", |_, args| {
+        args.no_effect("CNAME targets are always resolved through this server")
+    }),
+];
+
+pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
+    let mut kubernetes = Kubernetes {
+        zones: args.zones(),
+        ..Kubernetes::default()
+    };
+    args.options(&mut kubernetes, OPTIONS);
+    if !kubernetes.namespaces.is_empty() && kubernetes.namespace_labels.is_some() {
+        return Err(args
+            .name
+            .problem("`namespaces` and `namespace_labels` cannot both be set"));
+    }
+    if kubernetes.endpoint.is_none() && kubernetes.tls != Tls::default() {
+        args.cx
+            .warn(args.name.problem("`tls` has no effect without `endpoint`"));
+    }
+    set(&mut block.kubernetes, Some(kubernetes))
+}
+
+fn selector(args: &mut Args) -> Parsed<Option<String>> {
+    Ok(Some(args.at_least_one("a label selector", text)?.join(" ")))
 }

@@ -2,7 +2,15 @@
 
 use std::time::Duration;
 
-use crate::config::{Pattern, Zones};
+use tracing::Level;
+
+use super::args::{Args, Table, set};
+use crate::config::report::Parsed;
+use crate::config::values::{choice, duration_from};
+use crate::config::{Block, Pattern, Zones};
+
+const COMMON: &str = r#"{remote}:{port} - {>id} "{type} {class} {name} {proto} {size} {>do} {>bufsize}" {rcode} {>rflags} {rsize} {duration}"#;
+const COMBINED: &str = r#"{common} "{>opcode}""#;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Log {
@@ -29,7 +37,121 @@ pub struct Errors {
 pub struct Consolidate {
     pub period: Duration,
     pub pattern: Pattern,
-    pub level: tracing::Level,
+    pub level: Level,
     /// The first error of a period is logged in full.
     pub show_first: bool,
+}
+
+impl LogClasses {
+    const NONE: Self = Self {
+        success: false,
+        denial: false,
+        error: false,
+    };
+    const ALL: Self = Self {
+        success: true,
+        denial: true,
+        error: true,
+    };
+}
+
+const CLASSES: &[(&str, LogClasses)] = &[
+    ("all", LogClasses::ALL),
+    (
+        "denial",
+        LogClasses {
+            denial: true,
+            ..LogClasses::NONE
+        },
+    ),
+    (
+        "error",
+        LogClasses {
+            error: true,
+            ..LogClasses::NONE
+        },
+    ),
+    (
+        "success",
+        LogClasses {
+            success: true,
+            ..LogClasses::NONE
+        },
+    ),
+];
+
+const LOG_OPTIONS: Table<LogClasses> = &[("class", |classes, args| {
+    for class in args.at_least_one("a class", choice(CLASSES))? {
+        classes.success |= class.success;
+        classes.denial |= class.denial;
+        classes.error |= class.error;
+    }
+    Ok(())
+})];
+
+/// `log [NAMES...] [FORMAT]`
+pub(super) fn log(block: &mut Block, args: &mut Args) -> Parsed {
+    let mut format = COMMON.to_string();
+    if let Some((last, names)) = args
+        .words
+        .split_last()
+        .filter(|(last, _)| last.text.contains('{'))
+    {
+        if names.is_empty() {
+            args.cx.warn(last.problem(
+                "CoreDNS takes a lone format for a name and logs nothing; write `log . FORMAT`",
+            ));
+        }
+        if last.text.contains("{/") {
+            args.cx
+                .warn(last.problem("metadata placeholders have no value here"));
+        }
+        format = last
+            .text
+            .replace("{combined}", COMBINED)
+            .replace("{common}", COMMON);
+        args.words = names;
+    }
+    let zones = args.zones_or(Zones::all());
+    let mut classes = LogClasses::NONE;
+    args.options(&mut classes, LOG_OPTIONS);
+    if classes == LogClasses::NONE {
+        classes = LogClasses::ALL;
+    }
+    block.log.push(Log {
+        zones,
+        format,
+        classes,
+    });
+    Ok(())
+}
+
+const LEVELS: &[(&str, Level)] = &[
+    ("debug", Level::DEBUG),
+    ("error", Level::ERROR),
+    ("info", Level::INFO),
+    ("warning", Level::WARN),
+];
+
+const ERRORS_OPTIONS: Table<Errors> = &[
+    ("consolidate", |errors, args| {
+        errors.consolidate.push(Consolidate {
+            period: args.value("a duration", duration_from(Duration::from_millis(1)))?,
+            pattern: args.value("a regular expression", str::parse)?,
+            level: args.next_if(choice(LEVELS)).unwrap_or(Level::ERROR),
+            show_first: args.keyword("show_first"),
+        });
+        Ok(())
+    }),
+    ("stacktrace", |_, args| {
+        args.no_effect("errors here carry their cause, not a stack")
+    }),
+];
+
+pub(super) fn errors(block: &mut Block, args: &mut Args) -> Parsed {
+    // The only destination that there has ever been.
+    args.keyword("stdout");
+    let mut errors = Errors::default();
+    args.options(&mut errors, ERRORS_OPTIONS);
+    set(&mut block.errors, Some(errors))
 }

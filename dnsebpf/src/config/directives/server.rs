@@ -5,6 +5,14 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 use std::time::Duration;
 
+use network_interface::{NetworkInterface, NetworkInterfaceConfig};
+
+use super::args::{Args, Table, set};
+use crate::config::inputs::Reach;
+use crate::config::report::Parsed;
+use crate::config::values::{self, choice, duration, duration_from, duration_in};
+use crate::config::{Block, Config};
+
 /// Where an HTTP listener binds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Endpoint {
@@ -60,4 +68,175 @@ impl Default for Timeouts {
             idle: Duration::from_secs(10),
         }
     }
+}
+
+impl Endpoint {
+    /// Adds it to `listeners`, where a wildcard stands in for the other addresses of its port.
+    pub(in crate::config) fn add_to(self, listeners: &mut Vec<Endpoint>) {
+        let covers = |wide: &Self, narrow: &Self| {
+            wide == narrow || (wide.ip.is_none() && wide.port == narrow.port)
+        };
+        if !listeners.iter().any(|known| covers(known, &self)) {
+            listeners.retain(|known| !covers(&self, known));
+            listeners.push(self);
+        }
+    }
+}
+
+fn listener(args: &mut Args, default: Endpoint) -> Parsed<Endpoint> {
+    args.require_trust("open listeners")?;
+    Ok(args
+        .cx
+        .attempt(args.optional(str::parse))
+        .flatten()
+        .unwrap_or(default))
+}
+
+pub(super) fn health(_: &mut Block, args: &mut Args) -> Parsed {
+    const OPTIONS: Table<Config> = &[("lameduck", |config, args| {
+        let lameduck = config.lameduck.max(args.value("a duration", duration)?);
+        set(&mut config.lameduck, lameduck)
+    })];
+    let mut config = args.cx.process.borrow_mut();
+    listener(
+        args,
+        Endpoint {
+            ip: None,
+            port: 8080,
+        },
+    )?
+    .add_to(&mut config.health);
+    args.options(&mut *config, OPTIONS);
+    Ok(())
+}
+
+pub(super) fn ready(_: &mut Block, args: &mut Args) -> Parsed {
+    const OPTIONS: Table<Config> = &[("monitor", |config, args| {
+        config.ready_continuously |= args.value(
+            "a mode",
+            choice(&[("continuously", true), ("until-ready", false)]),
+        )?;
+        Ok(())
+    })];
+    let mut config = args.cx.process.borrow_mut();
+    listener(
+        args,
+        Endpoint {
+            ip: None,
+            port: 8181,
+        },
+    )?
+    .add_to(&mut config.ready);
+    args.options(&mut *config, OPTIONS);
+    Ok(())
+}
+
+pub(super) fn prometheus(block: &mut Block, args: &mut Args) -> Parsed {
+    const OPTIONS: Table<()> = &[
+        ("runtime_metrics", |_, args| {
+            args.no_effect("there is no Go runtime")
+        }),
+        ("tls", |_, args| {
+            args.unsupported("metrics are served over plain HTTP")
+        }),
+    ];
+    let default = Endpoint {
+        ip: Some(Ipv4Addr::LOCALHOST.into()),
+        port: 9153,
+    };
+    listener(args, default)?.add_to(&mut args.cx.process.borrow_mut().metrics);
+    args.options(&mut (), OPTIONS);
+    set(&mut block.prometheus, true)
+}
+
+/// Files are always followed, and sooner than the shortest interval that `reload` can ask for.
+pub(super) fn reload(_: &mut Block, args: &mut Args) -> Parsed {
+    let interval = args.optional(duration_from(Duration::from_secs(2)))?;
+    args.optional(duration)?;
+    if interval.is_some_and(|interval| interval > Duration::from_secs(2)) {
+        args.cx.warn(
+            args.name
+                .problem("`reload`'s interval has no effect: a change always applies within 2 s"),
+        );
+    }
+    Ok(())
+}
+
+pub(super) fn timeouts(_: &mut Block, args: &mut Args) -> Parsed {
+    fn timeout(args: &mut Args) -> Parsed<Duration> {
+        args.value(
+            "a duration",
+            duration_in(Duration::from_secs(1)..=Duration::from_secs(86_400)),
+        )
+    }
+    const OPTIONS: Table<Timeouts> = &[
+        ("idle", |timeouts, args| {
+            set(&mut timeouts.idle, timeout(args)?)
+        }),
+        ("read", |timeouts, args| {
+            set(&mut timeouts.read, timeout(args)?)
+        }),
+        ("write", |timeouts, args| {
+            set(&mut timeouts.write, timeout(args)?)
+        }),
+    ];
+    args.require_trust("change the listeners' timeouts")?;
+    let mut config = args.cx.process.borrow_mut();
+    let earlier = config.timeouts;
+    args.options(&mut config.timeouts, OPTIONS);
+    if earlier != Timeouts::default() && earlier != config.timeouts {
+        args.cx.warn(
+            args.name
+                .problem("`timeouts` applies to every block, so these replace the earlier ones"),
+        );
+    }
+    Ok(())
+}
+
+pub(super) fn bind(block: &mut Block, args: &mut Args) -> Parsed {
+    const OPTIONS: Table<Vec<IpAddr>> = &[("except", |bound, args| {
+        let excepted = addresses(args)?;
+        bound.retain(|ip| !excepted.contains(ip));
+        if bound.is_empty() && args.cx.facts.inputs.reach == Reach::Node {
+            return Err(args.name.problem("`except` leaves no address to bind"));
+        }
+        Ok(())
+    })];
+    args.require_trust("open listeners")?;
+    let mut bound = addresses(args)?;
+    args.options(&mut bound, OPTIONS);
+    block.bind.extend(bound);
+    Ok(())
+}
+
+fn addresses(args: &mut Args) -> Parsed<Vec<IpAddr>> {
+    let on_node = args.cx.facts.inputs.reach == Reach::Node;
+    let read = |word: &str| match values::ip(word) {
+        Ok(ip) => Ok(vec![ip]),
+        Err(error) if !word.starts_with(char::is_alphabetic) || word.contains(':') => Err(error),
+        Err(_) if on_node => interface_addresses(word),
+        // Only the node knows its interfaces.
+        Err(_) => Ok(Vec::new()),
+    };
+    Ok(args
+        .at_least_one("an address or an interface", read)?
+        .concat())
+}
+
+fn interface_addresses(name: &str) -> Result<Vec<IpAddr>, String> {
+    let interfaces =
+        NetworkInterface::show().map_err(|error| format!("cannot list interfaces: {error}"))?;
+    let addresses: Vec<IpAddr> = interfaces
+        .into_iter()
+        .filter(|interface| interface.name == name)
+        .flat_map(|interface| interface.addr)
+        .map(|address| address.ip())
+        .filter(|ip| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local()))
+        .collect();
+    if addresses.is_empty() {
+        return Err(format!(
+            "`{name}` is neither an IP address nor an interface that has one"
+        ));
+    }
+    Ok(addresses)
 }

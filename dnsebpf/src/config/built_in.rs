@@ -1,0 +1,103 @@
+//! What is served when no Corefile is given.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use super::context::Facts;
+use super::report::Source;
+use super::{
+    Block, Cache, Endpoint, Errors, Forward, Key, Policy, Transport, Upstream, UpstreamChoice,
+    UpstreamOrigin, Zone, Zones,
+};
+
+pub(super) fn corefile(facts: &Facts) -> Arc<Source> {
+    let settings = facts.settings;
+    let local_ip = settings
+        .local_ips
+        .first()
+        .copied()
+        .filter(|_| settings.dataplane);
+    let health = settings.health_address.unwrap_or(Endpoint {
+        ip: local_ip,
+        port: 8080,
+    });
+    let metrics = settings
+        .metrics_address
+        .unwrap_or(settings.prometheus_endpoint);
+    let outside = match settings.upstream {
+        UpstreamChoice::Cluster if facts.custom_upstreams.is_empty() => {
+            "__PILLAR__CLUSTER__DNS__ {\n fallback __PILLAR__UPSTREAM__SERVERS__\n }"
+        }
+        _ => "__PILLAR__UPSTREAM__SERVERS__ {\n policy sequential\n }",
+    };
+    let text = format!(
+        "(common) {{
+            errors
+            loadbalance
+            prometheus {metrics}
+        }}
+        (cluster) {{
+            import common
+            cache {{
+                success 100000 30 0
+                denial 100000 5 0
+                prefetch 10
+            }}
+            forward . __PILLAR__CLUSTER__DNS__
+        }}
+        __PILLAR__DNS__DOMAIN__ {{
+            import cluster
+            health {health}
+        }}
+        in-addr.arpa {{
+            import cluster
+        }}
+        ip6.arpa {{
+            import cluster
+        }}
+        . {{
+            import common
+            cache {{
+                success 100000 30 0
+                denial 100000 30 0
+                prefetch 10
+            }}
+            loop
+            # A rewrite can bring a cluster name here, and it must not leave the cluster.
+            forward __PILLAR__DNS__DOMAIN__ __PILLAR__CLUSTER__DNS__
+            forward . {outside}
+        }}"
+    );
+    Source::new("built-in Corefile", &text, "")
+}
+
+/// Cluster DNS's own queries, which must never come back to it.
+pub(super) fn cluster_dns_pods(facts: &Facts, host_resolvers: Vec<SocketAddr>) -> Block {
+    let upstream = |address| Upstream {
+        address,
+        transport: Transport::Dns,
+        origin: UpstreamOrigin::ResolvConf,
+    };
+    let forward = Forward {
+        except: Zones(vec![facts.settings.cluster_domain.clone()]),
+        to: host_resolvers.into_iter().map(upstream).collect(),
+        policy: Policy::Sequential,
+        ..Forward::default()
+    };
+    let mut cache = Cache::default();
+    for limits in [&mut cache.success, &mut cache.denial] {
+        (limits.min_ttl, limits.max_ttl) = (0, 30);
+    }
+    Block {
+        keys: vec![Key {
+            zone: Zone::root(),
+            port: facts.settings.port,
+        }],
+        directives: vec!["cache", "errors", "forward"],
+        errors: Some(Errors::default()),
+        cache: Some(cache),
+        forward: vec![forward],
+        ..Block::default()
+    }
+    .with_fingerprint()
+}

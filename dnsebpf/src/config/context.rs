@@ -1,0 +1,173 @@
+//! What the parser of one source may know and reach, and where it reports.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::inputs::Inputs;
+use super::report::{Parsed, Problem, Report, Span};
+use super::{Cluster, Config, Settings, resolv_conf};
+
+/// The facts that every source of one load shares.
+pub(super) struct Facts<'a> {
+    pub settings: &'a Settings,
+    pub inputs: &'a Inputs,
+    pub cluster: &'a Cluster,
+    /// kube-dns's `upstreamNameservers`.
+    pub custom_upstreams: Vec<SocketAddr>,
+}
+
+impl Facts<'_> {
+    /// The kube-dns ClusterIPs: from flags, or else from the API.
+    pub fn cluster_ips(&self) -> Vec<IpAddr> {
+        let known = match self.settings.cluster_ips.as_slice() {
+            [] => &self.cluster.service_ips,
+            flagged => flagged,
+        };
+        known
+            .iter()
+            .copied()
+            .filter(|ip| !self.settings.local_ips.contains(ip))
+            .collect()
+    }
+
+    pub fn cluster_dns(&self) -> Vec<SocketAddr> {
+        let on_port_53 = |ips: &[IpAddr]| ips.iter().map(|&ip| SocketAddr::new(ip, 53)).collect();
+        match (
+            self.settings.cluster_dns.as_slice(),
+            self.cluster.endpoints.as_slice(),
+        ) {
+            ([], []) => on_port_53(&self.cluster.service_ips),
+            ([], endpoints) => endpoints.to_vec(),
+            (flagged, _) => on_port_53(flagged),
+        }
+    }
+
+    pub fn is_ourselves(&self, server: &SocketAddr) -> bool {
+        self.settings.dataplane
+            && server.port() == self.settings.port
+            && self.settings.local_ips.contains(&server.ip())
+    }
+
+    /// The servers in a resolv.conf other than ourselves. While it lists none, the last that it did.
+    pub fn resolvers_in(&self, path: &Path) -> Vec<SocketAddr> {
+        let mut servers = resolv_conf::nameservers(&self.inputs.read(path).unwrap_or_default());
+        servers.retain(|server| !self.is_ourselves(server));
+        self.inputs.or_last_known(&path.to_string_lossy(), servers)
+    }
+}
+
+/// A Corefile and all that it imports: enough to load it again when the files are broken or gone.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Snapshot {
+    files: BTreeMap<PathBuf, String>,
+    globs: BTreeMap<String, Vec<PathBuf>>,
+}
+
+impl Snapshot {
+    pub fn holds(&self, path: &Path) -> bool {
+        self.files.contains_key(path)
+    }
+}
+
+pub(super) struct Context<'a> {
+    pub facts: &'a Facts<'a>,
+    /// A restricted source may not read the node's files or environment, or open listeners.
+    pub restricted: bool,
+    /// Collects the directives that concern the whole process.
+    pub process: RefCell<Config>,
+    pub snapshot: RefCell<Snapshot>,
+    replaying: bool,
+    report: RefCell<Report>,
+}
+
+impl<'a> Context<'a> {
+    pub fn trusted(facts: &'a Facts<'a>) -> Self {
+        Self {
+            facts,
+            restricted: false,
+            process: RefCell::default(),
+            snapshot: RefCell::default(),
+            replaying: false,
+            report: RefCell::default(),
+        }
+    }
+
+    pub fn restricted(facts: &'a Facts<'a>) -> Self {
+        Self {
+            restricted: true,
+            ..Self::trusted(facts)
+        }
+    }
+
+    /// Takes Corefile text from `snapshot`. Hosts files and resolv.conf are still read afresh.
+    pub fn replaying(facts: &'a Facts<'a>, snapshot: Snapshot) -> Self {
+        Self {
+            snapshot: snapshot.into(),
+            replaying: true,
+            ..Self::trusted(facts)
+        }
+    }
+
+    pub fn error(&self, problem: Problem) {
+        self.report.borrow_mut().error(problem);
+    }
+
+    pub fn warn(&self, problem: Problem) {
+        self.report.borrow_mut().warn(problem);
+    }
+
+    /// Reports a failure and carries on, so that one pass finds every error.
+    pub fn attempt<T>(&self, result: Parsed<T>) -> Option<T> {
+        result.map_err(|problem| self.error(problem)).ok()
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.report.borrow().error_count() > 0
+    }
+
+    /// `value` and the warnings, unless there were errors.
+    pub fn finish<T>(&self, value: T) -> Result<(T, Report), Report> {
+        let report = self.report.take();
+        if report.error_count() == 0 {
+            Ok((value, report))
+        } else {
+            Err(report)
+        }
+    }
+
+    pub fn require_trust(&self, span: &Span, action: &str) -> Parsed {
+        if self.restricted {
+            return Err(span.problem(format!("an imported fragment cannot {action}")));
+        }
+        Ok(())
+    }
+
+    pub fn read_corefile(&self, path: &Path) -> io::Result<String> {
+        let mut snapshot = self.snapshot.borrow_mut();
+        if self.replaying {
+            return snapshot
+                .files
+                .get(path)
+                .cloned()
+                .ok_or(io::ErrorKind::NotFound.into());
+        }
+        let text = self.facts.inputs.read(path)?;
+        snapshot.files.insert(path.into(), text.clone());
+        Ok(text)
+    }
+
+    pub fn glob_corefiles(&self, pattern: &str) -> Result<Vec<PathBuf>, glob::PatternError> {
+        let mut snapshot = self.snapshot.borrow_mut();
+        if self.replaying {
+            return Ok(snapshot.globs.get(pattern).cloned().unwrap_or_default());
+        }
+        let paths = self.facts.inputs.glob(pattern)?;
+        snapshot.globs.insert(pattern.into(), paths.clone());
+        Ok(paths)
+    }
+}

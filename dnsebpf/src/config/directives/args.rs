@@ -1,0 +1,187 @@
+//! A cursor over one directive's or option's words. Whatever it is not asked for is an error.
+
+use std::path::PathBuf;
+
+use crate::config::context::Context;
+use crate::config::report::{Parsed, Problem, suggestion};
+use crate::config::syntax::{Node, Word};
+use crate::config::{Zones, values};
+
+/// The names that may start a line, and how each changes a `T`.
+pub type Table<T> = &'static [(&'static str, fn(&mut T, &mut Args) -> Parsed)];
+
+pub struct Args<'a> {
+    pub cx: &'a Context<'a>,
+    pub name: &'a Word,
+    pub words: &'a [Word],
+    body: &'a [Node],
+    /// The zones of the enclosing server block.
+    block_zones: &'a Zones,
+}
+
+impl<'a> Args<'a> {
+    /// Runs `read` on a line, and reports its failure or what it left unread.
+    pub fn read(
+        node: &'a Node,
+        block_zones: &'a Zones,
+        cx: &'a Context<'a>,
+        read: impl FnOnce(&mut Args) -> Parsed,
+    ) {
+        let mut args = Self {
+            cx,
+            name: &node.name,
+            words: &node.arguments,
+            body: node.children(),
+            block_zones,
+        };
+        cx.attempt(read(&mut args).and_then(|()| args.finish()));
+    }
+
+    fn finish(&self) -> Parsed {
+        let name = &self.name.text;
+        if let Some(extra) = self.words.first() {
+            return Err(extra.problem(format!("`{name}` takes no argument `{}` here", extra.text)));
+        }
+        match self.body.first() {
+            Some(option) => Err(option.name.problem(format!(
+                "`{name}` takes no options, but is given `{}`",
+                option.name.text
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn word(&mut self, what: &str) -> Parsed<&'a Word> {
+        self.words
+            .split_off_first()
+            .ok_or_else(|| self.missing(what))
+    }
+
+    pub fn missing(&self, what: &str) -> Problem {
+        self.name
+            .problem(format!("`{}` needs {what}", self.name.text))
+    }
+
+    pub fn value<T>(
+        &mut self,
+        what: &str,
+        read: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Parsed<T> {
+        self.word(what)?.parse(read)
+    }
+
+    pub fn optional<T>(
+        &mut self,
+        read: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Parsed<Option<T>> {
+        self.words
+            .split_off_first()
+            .map(|word| word.parse(read))
+            .transpose()
+    }
+
+    /// Takes the next word only if `read` accepts it.
+    pub fn next_if<T>(&mut self, read: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+        let value = read(&self.words.first()?.text).ok()?;
+        self.words = &self.words[1..];
+        Some(value)
+    }
+
+    pub fn keyword(&mut self, keyword: &str) -> bool {
+        self.next_if(values::choice(&[(keyword, ())])).is_some()
+    }
+
+    /// All the remaining words. Bad ones are reported and left out.
+    pub fn rest<T>(&mut self, read: impl Fn(&str) -> Result<T, String>) -> Vec<T> {
+        let words = std::mem::take(&mut self.words).iter();
+        words
+            .filter_map(|word| self.cx.attempt(word.parse(&read)))
+            .collect()
+    }
+
+    pub fn at_least_one<T>(
+        &mut self,
+        what: &str,
+        read: impl Fn(&str) -> Result<T, String>,
+    ) -> Parsed<Vec<T>> {
+        if self.words.is_empty() {
+            Err(self.missing(what))
+        } else {
+            Ok(self.rest(read))
+        }
+    }
+
+    /// The remaining words as zones, or else the server block's.
+    pub fn zones(&mut self) -> Zones {
+        self.zones_or(self.block_zones.clone())
+    }
+
+    pub fn zones_or(&mut self, default: Zones) -> Zones {
+        if self.words.is_empty() {
+            default
+        } else {
+            Zones(self.rest(values::zones).concat())
+        }
+    }
+
+    pub fn path(&mut self, what: &str) -> Parsed<PathBuf> {
+        let word = self.word(what)?;
+        self.cx.require_trust(&word.span, "read the node's files")?;
+        Ok(word.text.as_str().into())
+    }
+
+    pub fn require_trust(&self, action: &str) -> Parsed {
+        self.cx.require_trust(&self.name.span, action)
+    }
+
+    pub fn take_body(&mut self) -> &'a [Node] {
+        std::mem::take(&mut self.body)
+    }
+
+    pub fn options<T>(&mut self, target: &mut T, table: Table<T>) {
+        for node in self.take_body() {
+            if !self.option(node, target, table) {
+                let names: Vec<&str> = table.iter().map(|(name, _)| *name).collect();
+                let hint = suggestion(&node.name.text, names.iter().copied());
+                let hint =
+                    hint.unwrap_or_else(|| format!("; its options are {}", names.join(", ")));
+                self.cx.error(node.name.problem(format!(
+                    "`{}` has no option `{}`{hint}",
+                    self.name.text, node.name.text
+                )));
+            }
+        }
+    }
+
+    /// Applies one line of the body, if it is in `table`.
+    pub fn option<T>(&self, node: &Node, target: &mut T, table: Table<T>) -> bool {
+        let found = table.iter().find(|(name, _)| node.name.is(name));
+        found
+            .inspect(|(_, apply)| {
+                Args::read(node, self.block_zones, self.cx, |args| apply(target, args))
+            })
+            .is_some()
+    }
+
+    /// Accepts a line that changes nothing here, whatever else it holds, and says so.
+    pub fn no_effect(&mut self, why: &str) -> Parsed {
+        (self.words, self.body) = (&[], &[]);
+        self.cx.warn(self.name.problem(format!(
+            "`{}` has no effect: {why}",
+            self.name.text.to_lowercase()
+        )));
+        Ok(())
+    }
+
+    pub fn unsupported(&self, why: &str) -> Parsed {
+        Err(self
+            .name
+            .problem(format!("`{}` is not supported: {why}", self.name.text)))
+    }
+}
+
+/// Lets an entry of a [`Table`] be one expression.
+pub fn set<T>(field: &mut T, value: T) -> Parsed {
+    *field = value;
+    Ok(())
+}

@@ -1,0 +1,188 @@
+//! The small directives that make or arrange answers: `loadbalance`, `dns64`, `nsid` and `chaos`.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv6Addr};
+
+use ipnet::{IpNet, Ipv6Net};
+
+use super::args::{Args, Table, set};
+use crate::config::report::{Parsed, Source};
+use crate::config::values::{self, choice, duration, number, text};
+use crate::config::{Block, Zone};
+
+const MAX_TEXT_BYTES: usize = 255;
+
+pub type Weights = BTreeMap<Zone, BTreeMap<IpAddr, u8>>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct LoadBalance {
+    /// For each name, how likely each address is to come first. None is `round_robin`.
+    pub weights: Option<Weights>,
+    /// An address in the earliest of these networks comes first.
+    pub prefer: Vec<IpNet>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Dns64 {
+    pub prefix: Ipv6Net,
+    /// Translate even for names that have AAAA records.
+    pub translate_all: bool,
+    /// Translate for IPv4 clients too.
+    pub allow_ipv4: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Chaos {
+    pub version: String,
+    pub authors: Vec<String>,
+    pub hostname: String,
+}
+
+/// `loadbalance [round_robin | weighted FILE]`
+pub(super) fn load_balance(block: &mut Block, args: &mut Args) -> Parsed {
+    const OPTIONS: Table<(LoadBalance, bool)> = &[
+        ("prefer", |(balance, _), args| {
+            balance
+                .prefer
+                .extend(args.at_least_one("a CIDR", values::network)?);
+            Ok(())
+        }),
+        ("reload", |(_, follow), args| {
+            set(follow, !args.value("a duration", duration)?.is_zero())
+        }),
+    ];
+    let mut draft = (LoadBalance::default(), true);
+    args.options(&mut draft, OPTIONS);
+    let (mut balance, follow) = draft;
+    if args.optional(choice(&[("round_robin", false), ("weighted", true)]))? == Some(true) {
+        balance.weights = Some(weights(args, follow)?);
+    }
+    set(&mut block.load_balance, Some(balance))
+}
+
+/// The file has a name on one line, and then an `ADDRESS WEIGHT` line for each of its addresses.
+fn weights(args: &mut Args, follow: bool) -> Parsed<Weights> {
+    let path = args.path("a file of weights")?;
+    let inputs = args.cx.facts.inputs;
+    let text = if follow {
+        inputs.read(&path)
+    } else {
+        inputs.read_unwatched(&path)
+    };
+    let text = text.map_err(|error| {
+        args.name
+            .problem(format!("cannot read {}: {error}", path.display()))
+    })?;
+    let source = Source::new(path.display().to_string(), &text, "");
+    let mut weights = Weights::new();
+    let mut current = None;
+    for line in source.text.lines() {
+        let words: Vec<&str> = line
+            .split('#')
+            .next()
+            .unwrap_or_default()
+            .split_whitespace()
+            .collect();
+        let mut read = || -> Result<(), String> {
+            match (words.as_slice(), &current) {
+                ([], _) => {}
+                ([name], _) if values::ip(name).is_err() => current = Some(name.parse::<Zone>()?),
+                ([ip, weight], Some(name)) => {
+                    weights
+                        .entry(name.clone())
+                        .or_default()
+                        .insert(values::ip(ip)?, number(1..=255)(weight)?);
+                }
+                _ => {
+                    return Err(
+                        "expected a name, or under a name, an address and its weight".into(),
+                    );
+                }
+            }
+            Ok(())
+        };
+        args.cx
+            .attempt(read().map_err(|message| source.span_of(line).problem(message)));
+    }
+    Ok(weights)
+}
+
+/// `dns64 [PREFIX]`
+pub(super) fn dns64(block: &mut Block, args: &mut Args) -> Parsed {
+    const WELL_KNOWN: Ipv6Net =
+        Ipv6Net::new_assert(Ipv6Addr::new(0x64, 0xff9b, 0, 0, 0, 0, 0, 0), 96);
+    const OPTIONS: Table<Dns64> = &[
+        ("allow_ipv4", |dns64, _| set(&mut dns64.allow_ipv4, true)),
+        ("prefix", |dns64, args| {
+            set(
+                &mut dns64.prefix,
+                args.value("a prefix", translation_prefix)?,
+            )
+        }),
+        ("translate_all", |dns64, _| {
+            set(&mut dns64.translate_all, true)
+        }),
+    ];
+    let prefix = args.optional(translation_prefix)?.unwrap_or(WELL_KNOWN);
+    let mut dns64 = Dns64 {
+        prefix,
+        translate_all: false,
+        allow_ipv4: false,
+    };
+    args.options(&mut dns64, OPTIONS);
+    set(&mut block.dns64, Some(dns64))
+}
+
+/// RFC 6052, section 2.2.
+fn translation_prefix(word: &str) -> Result<Ipv6Net, String> {
+    match values::network(word) {
+        Ok(IpNet::V6(prefix)) if [32, 40, 48, 56, 64, 96].contains(&prefix.prefix_len()) => {
+            Ok(prefix)
+        }
+        _ => Err(format!(
+            "`{word}` is not an IPv6 prefix of length 32, 40, 48, 56, 64 or 96"
+        )),
+    }
+}
+
+/// `nsid [TEXT...]`
+pub(super) fn nsid(block: &mut Block, args: &mut Args) -> Parsed {
+    let identifier = if args.words.is_empty() {
+        hostname()
+    } else {
+        args.rest(text).join(" ")
+    };
+    let identifier = short_text(&identifier).map_err(|message| args.name.problem(message))?;
+    set(&mut block.nsid, Some(identifier))
+}
+
+/// `chaos [VERSION [AUTHORS...]]`
+pub(super) fn chaos(block: &mut Block, args: &mut Args) -> Parsed {
+    let version = args
+        .optional(short_text)?
+        .unwrap_or_else(|| concat!("dnsebpf-", env!("CARGO_PKG_VERSION")).into());
+    let mut authors = args.rest(short_text);
+    authors.sort();
+    authors.dedup();
+    set(
+        &mut block.chaos,
+        Some(Chaos {
+            version,
+            authors,
+            hostname: hostname(),
+        }),
+    )
+}
+
+fn short_text(word: &str) -> Result<String, String> {
+    if word.len() > MAX_TEXT_BYTES {
+        Err(format!("the text is longer than {MAX_TEXT_BYTES} bytes"))
+    } else {
+        text(word)
+    }
+}
+
+fn hostname() -> String {
+    nix::unistd::gethostname()
+        .map_or_else(|_| "localhost".into(), |name| name.to_string_lossy().into())
+}

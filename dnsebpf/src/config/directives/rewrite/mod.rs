@@ -1,0 +1,215 @@
+//! `rewrite [stop|continue] FIELD ...`
+
+mod edns;
+mod names;
+
+use std::ops::RangeInclusive;
+
+pub use self::edns::{EdnsAction, EdnsData, EdnsRewrite};
+pub use self::names::{NameMatch, Rename};
+use super::args::Args;
+use super::cache::MAX_TTL;
+use crate::config::report::Parsed;
+use crate::config::syntax::{Node, Word};
+use crate::config::values::{self, choice, number};
+use crate::config::{Block, Zone, Zones};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Rewrite {
+    pub rule: RewriteRule,
+    /// Once this rule matches, later ones are skipped.
+    pub stop: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum RewriteRule {
+    Name {
+        rename: Rename,
+        answer: AnswerRenames,
+    },
+    Type {
+        from: u16,
+        to: u16,
+    },
+    Class {
+        from: u16,
+        to: u16,
+    },
+    Ttl {
+        names: NameMatch,
+        allowed: RangeInclusive<u32>,
+    },
+    Rcode {
+        names: NameMatch,
+        from: u16,
+        to: u16,
+    },
+    /// Renames the target of a CNAME in the reply, and resolves the new one.
+    Cname(Rename),
+    Edns(EdnsRewrite),
+}
+
+/// What a `name` rule changes in the reply.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct AnswerRenames {
+    /// Undo the query's rename, in owners and targets alike.
+    pub auto: bool,
+    pub owners: Vec<Rename>,
+    pub targets: Vec<Rename>,
+}
+
+type Read<T> = fn(&mut Args) -> Parsed<T>;
+
+const FIELDS: &[(&str, Read<RewriteRule>)] = &[
+    ("class", |args| {
+        Ok(RewriteRule::Class {
+            from: args.value("a class to match", values::class)?,
+            to: args.value("a new class", values::class)?,
+        })
+    }),
+    ("cname", |args| rename(args).map(RewriteRule::Cname)),
+    ("edns0", |args| edns::parse(args).map(RewriteRule::Edns)),
+    ("name", name),
+    ("rcode", |args| {
+        Ok(RewriteRule::Rcode {
+            names: name_match(args, 3)?,
+            from: args.value("an rcode to match", values::rcode)?,
+            to: args.value("a new rcode", values::rcode)?,
+        })
+    }),
+    ("ttl", |args| {
+        Ok(RewriteRule::Ttl {
+            names: name_match(args, 2)?,
+            allowed: args.value("a TTL or a range", ttl_range)?,
+        })
+    }),
+    ("type", |args| {
+        Ok(RewriteRule::Type {
+            from: args.value("a type to match", values::record_type)?,
+            to: args.value("a new type", values::record_type)?,
+        })
+    }),
+];
+
+pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
+    // The block form is the same words spread over lines.
+    let lines = args.take_body();
+    if let Some(nested) = lines.iter().find(|line| line.body.is_some()) {
+        return Err(nested
+            .name
+            .problem("a line of a `rewrite` block takes no block of its own"));
+    }
+    let words: Vec<Word> = std::mem::take(&mut args.words)
+        .iter()
+        .chain(lines.iter().flat_map(Node::words))
+        .cloned()
+        .collect();
+    let rule = Node {
+        name: args.name.clone(),
+        arguments: words,
+        body: None,
+    };
+    Args::read(&rule, &Zones::default(), args.cx, |args| {
+        let stop = args
+            .next_if(choice(&[("continue", false), ("stop", true)]))
+            .unwrap_or(true);
+        let read = args.value("a field, such as `name`", choice(FIELDS))?;
+        block.rewrite.push(Rewrite {
+            rule: read(args)?,
+            stop,
+        });
+        Ok(())
+    });
+    Ok(())
+}
+
+fn name(args: &mut Args) -> Parsed<RewriteRule> {
+    let rename = rename(args)?;
+    let mut answer = AnswerRenames {
+        auto: matches!(rename.from, NameMatch::Exact(_)),
+        ..AnswerRenames::default()
+    };
+    // Only the first clause has to say `answer`.
+    let mut in_clauses = false;
+    while args.keyword("answer") || (in_clauses && !args.words.is_empty()) {
+        in_clauses = true;
+        let clauses = [("auto", None), ("name", Some(true)), ("value", Some(false))];
+        match args.value("`auto`, `name` or `value` after `answer`", choice(&clauses))? {
+            None => answer.auto = true,
+            Some(is_owner) => {
+                let from = NameMatch::Regex(args.value("a regular expression", str::parse)?);
+                let renames = if is_owner {
+                    &mut answer.owners
+                } else {
+                    &mut answer.targets
+                };
+                renames.push(replacement(from, args)?);
+            }
+        }
+    }
+    if !answer.auto && answer.owners.is_empty() {
+        args.cx.warn(args.name.problem("most clients discard records under a name that they did not ask for: add `answer auto`"));
+    }
+    Ok(RewriteRule::Name { rename, answer })
+}
+
+fn rename(args: &mut Args) -> Parsed<Rename> {
+    let from = name_match(args, 2)?;
+    replacement(from, args)
+}
+
+fn replacement(from: NameMatch, args: &mut Args) -> Parsed<Rename> {
+    args.value("a replacement", |word| {
+        if matches!(from, NameMatch::Exact(_)) {
+            word.parse::<Zone>()?;
+        }
+        let rename = Rename {
+            from,
+            to: normalised(word),
+        };
+        rename.check_groups().map(|()| rename)
+    })
+}
+
+/// `[KIND] NAME`. The kind is left out where only the rule's `least_words` remain.
+fn name_match(args: &mut Args, least_words: usize) -> Parsed<NameMatch> {
+    type Kind = fn(&str) -> Result<NameMatch, String>;
+    const EXACT: Kind = |word| Ok(NameMatch::Exact(word.parse::<Zone>()?.to_string()));
+    const KINDS: &[(&str, Kind)] = &[
+        ("exact", EXACT),
+        ("prefix", |word| Ok(NameMatch::Prefix(normalised(word)))),
+        ("regex", |word| word.parse().map(NameMatch::Regex)),
+        ("substring", |word| {
+            Ok(NameMatch::Substring(normalised(word)))
+        }),
+        ("suffix", |word| Ok(NameMatch::Suffix(normalised(word)))),
+    ];
+    let kind = match args.words.get(least_words) {
+        Some(next) if !next.is("answer") => args.value("a kind of match", choice(KINDS))?,
+        _ => args.next_if(choice(KINDS)).unwrap_or(EXACT),
+    };
+    args.value("a name to match", kind)
+}
+
+fn normalised(word: &str) -> String {
+    format!("{}.", word.strip_suffix('.').unwrap_or(word).to_lowercase())
+}
+
+/// `N`, `MIN-MAX`, `MIN-` or `-MAX`
+fn ttl_range(word: &str) -> Result<RangeInclusive<u32>, String> {
+    let bound = |text: &str, default| {
+        if text.is_empty() {
+            Ok(default)
+        } else {
+            number(0..=MAX_TTL)(text)
+        }
+    };
+    let (least, most) = word.split_once('-').unwrap_or((word, word));
+    let allowed = bound(least, 0)?..=bound(most, MAX_TTL)?;
+    if allowed.is_empty() || (least.is_empty() && most.is_empty()) {
+        return Err(format!(
+            "`{word}` is not a range of TTLs: write N, MIN-MAX, MIN- or -MAX"
+        ));
+    }
+    Ok(allowed)
+}

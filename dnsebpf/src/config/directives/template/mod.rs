@@ -1,0 +1,141 @@
+//! `template CLASS TYPE [ZONES...]`
+
+mod parse;
+mod record;
+mod render;
+
+use hickory_proto::rr::Record;
+
+use self::parse::{Field, Part};
+pub use self::render::TemplateData;
+use super::args::{Args, Table, set};
+use crate::config::report::Parsed;
+use crate::config::values::{self, number, text};
+use crate::config::{Block, Pattern, Zones};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Template {
+    pub class: u16,
+    pub record_type: u16,
+    pub zones: Zones,
+    /// Never empty: with no `match`, one that takes any name.
+    pub patterns: Vec<Pattern>,
+    pub answer: Vec<RecordTemplate>,
+    pub authority: Vec<RecordTemplate>,
+    pub additional: Vec<RecordTemplate>,
+    pub rcode: u16,
+    /// An extended error's code and text (RFC 8914).
+    pub extended_error: Option<(u16, String)>,
+    pub fallthrough: Zones,
+}
+
+/// A Go text template that yields one line of a zone file.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct RecordTemplate {
+    pub text: String,
+    parts: Vec<Part>,
+    /// Whether it reads the client's address or the message ID.
+    pub depends_on_client: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum TemplateError {
+    #[error("cannot expand the template: {0}")]
+    Expansion(String),
+    #[error("the template gave `{line}`, which is not a record: {cause}")]
+    Record { line: String, cause: String },
+}
+
+impl RecordTemplate {
+    fn parse(text: &str) -> Result<Self, String> {
+        let (parts, fields) = parse::parse(text)?;
+        match parts.as_slice() {
+            [Part::Text(line)] => {
+                _ = record::parse(line).map_err(|cause| format!("not a record: {cause}"))?
+            }
+            [] => return Err("the template is empty".into()),
+            _ => {}
+        }
+        let depends_on_client = fields
+            .iter()
+            .any(|field| matches!(field, Field::Remote | Field::MessageId));
+        Ok(Self {
+            text: text.into(),
+            parts,
+            depends_on_client,
+        })
+    }
+
+    /// None where the template yields nothing but blanks.
+    pub fn render(&self, data: &TemplateData) -> Result<Option<Record>, TemplateError> {
+        let mut line = String::new();
+        data.write(&self.parts, &mut line)
+            .map_err(TemplateError::Expansion)?;
+        if line.trim().is_empty() {
+            return Ok(None);
+        }
+        record::parse(&line)
+            .map(Some)
+            .map_err(|cause| TemplateError::Record { line, cause })
+    }
+}
+
+const OPTIONS: Table<Template> = &[
+    ("additional", |template, args| {
+        records(&mut template.additional, args)
+    }),
+    ("answer", |template, args| {
+        records(&mut template.answer, args)
+    }),
+    ("authority", |template, args| {
+        records(&mut template.authority, args)
+    }),
+    ("ederror", |template, args| {
+        let code = args.value("a code", number(0..=u16::MAX))?;
+        set(
+            &mut template.extended_error,
+            Some((code, args.optional(text)?.unwrap_or_default())),
+        )
+    }),
+    ("fallthrough", |template, args| {
+        set(&mut template.fallthrough, args.zones_or(Zones::all()))
+    }),
+    ("match", |template, args| {
+        template
+            .patterns
+            .extend(args.at_least_one("a regular expression", str::parse::<Pattern>)?);
+        Ok(())
+    }),
+    ("rcode", |template, args| {
+        set(&mut template.rcode, args.value("an rcode", values::rcode)?)
+    }),
+    ("upstream", |_, args| {
+        args.no_effect("CNAME targets are always resolved through this server")
+    }),
+];
+
+pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
+    let mut template = Template::default();
+    args.options(&mut template, OPTIONS);
+    template.class = args.value("a class and a type, as in `template IN A`", values::class)?;
+    template.record_type = args.value("a type after its class", values::record_type)?;
+    template.zones = args.zones();
+    if template.patterns.is_empty() {
+        template.patterns.push(".*".parse()?);
+    }
+    block.template.push(template);
+    Ok(())
+}
+
+fn records(section: &mut Vec<RecordTemplate>, args: &mut Args) -> Parsed {
+    if args.words.len() > 1
+        && !args
+            .words
+            .iter()
+            .any(|word| word.text.contains(char::is_whitespace))
+    {
+        return Err(args.name.problem("put the whole record in double quotes"));
+    }
+    section.extend(args.at_least_one("a record", RecordTemplate::parse)?);
+    Ok(())
+}

@@ -1,0 +1,208 @@
+//! The targets of `forward`: addresses, resolv.conf files, variables and host names.
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+use super::forward::{Transport, Upstream, UpstreamOrigin};
+use crate::config::context::Context;
+use crate::config::inputs::Reach;
+use crate::config::report::Parsed;
+use crate::config::syntax::{CLUSTER_DNS, UPSTREAM_SERVERS, Word};
+use crate::config::{Settings, Zone, lookup, resolv_conf, values};
+
+const MAX_TARGETS: usize = 15;
+
+/// The options that bear on what a target means.
+#[derive(Default)]
+pub struct Targets {
+    pub server_name: Option<String>,
+    /// Who is asked for host names, if not the host's resolvers.
+    pub resolvers: Vec<SocketAddr>,
+}
+
+impl Targets {
+    pub fn read(&self, words: &[Word], cx: &Context) -> Vec<Upstream> {
+        if let Some(extra) = words.get(MAX_TARGETS) {
+            cx.error(extra.problem(format!("`forward` takes at most {MAX_TARGETS} upstreams")));
+        }
+        let mut upstreams = Vec::new();
+        for word in words.iter().take(MAX_TARGETS) {
+            for upstream in cx.attempt(self.target(word, cx)).unwrap_or_default() {
+                if !upstreams.contains(&upstream) {
+                    upstreams.push(upstream);
+                }
+            }
+        }
+        upstreams
+    }
+
+    fn target(&self, word: &Word, cx: &Context) -> Parsed<Vec<Upstream>> {
+        let text = word.text.as_str();
+        if let Some(port) = text.strip_prefix(CLUSTER_DNS) {
+            return cluster_dns(word, port, cx);
+        }
+        if text == UPSTREAM_SERVERS && !cx.facts.custom_upstreams.is_empty() {
+            return Ok(plain(
+                cx.facts.custom_upstreams.clone(),
+                UpstreamOrigin::Written,
+            ));
+        }
+        if text == UPSTREAM_SERVERS || text == Settings::RESOLV_CONF {
+            return Ok(host_resolvers(word, cx));
+        }
+        match text.split_once("://") {
+            Some((scheme, server)) if scheme.eq_ignore_ascii_case("dns") => {
+                self.server(word, server, false, cx)
+            }
+            Some((scheme, server)) if scheme.eq_ignore_ascii_case("tls") => {
+                self.server(word, server, true, cx)
+            }
+            Some((scheme, _)) => Err(word.problem(format!(
+                "cannot forward over {scheme}://, only over dns:// and tls://"
+            ))),
+            None if text.contains('/') || text.ends_with(".conf") => file(word, cx),
+            None => self.server(word, text, false, cx),
+        }
+    }
+
+    fn server(&self, word: &Word, text: &str, tls: bool, cx: &Context) -> Parsed<Vec<Upstream>> {
+        let (server, mut server_name) = if tls {
+            split_server_name(text)
+        } else {
+            (text.into(), None)
+        };
+        server_name = server_name.or_else(|| self.server_name.clone());
+        let port = if tls { 853 } else { 53 };
+        let addresses = match values::socket_address(&server, port) {
+            Ok(address) => vec![address],
+            Err(error) => {
+                let (host, port) =
+                    host_and_port(&server, port).ok_or_else(|| word.problem(error))?;
+                server_name.get_or_insert_with(|| host.to_string().trim_end_matches('.').into());
+                self.look_up(word, &host, port, cx)?
+            }
+        };
+        let transport = if tls {
+            Transport::Tls { server_name }
+        } else {
+            Transport::Dns
+        };
+        let upstream = |address| Upstream {
+            address,
+            transport: transport.clone(),
+            origin: UpstreamOrigin::Written,
+        };
+        Ok(addresses.into_iter().map(upstream).collect())
+    }
+
+    fn look_up(
+        &self,
+        word: &Word,
+        host: &Zone,
+        port: u16,
+        cx: &Context,
+    ) -> Parsed<Vec<SocketAddr>> {
+        cx.require_trust(&word.span, "forward to a host name: give an IP address")?;
+        let facts = cx.facts;
+        if facts.inputs.reach < Reach::Node {
+            cx.warn(word.problem(format!(
+                "{host} is a host name: it is not checked here, and the node resolves it at load"
+            )));
+            return Ok(Vec::new());
+        }
+        let resolvers = match self.resolvers.as_slice() {
+            [] => facts.resolvers_in(&facts.settings.resolv_conf),
+            chosen => chosen.to_vec(),
+        };
+        let found = lookup::addresses(host, &resolvers)
+            .into_iter()
+            .map(|ip| SocketAddr::new(ip, port));
+        let addresses = facts
+            .inputs
+            .or_last_known(&format!("{host}:{port}"), found.collect());
+        if addresses.is_empty() {
+            return Err(word.problem(format!("found no address for the upstream {host}: give an IP address, or a `resolver` that knows it")));
+        }
+        Ok(addresses)
+    }
+}
+
+fn plain(addresses: Vec<SocketAddr>, origin: UpstreamOrigin) -> Vec<Upstream> {
+    addresses
+        .into_iter()
+        .map(|address| Upstream {
+            address,
+            transport: Transport::Dns,
+            origin,
+        })
+        .collect()
+}
+
+fn cluster_dns(word: &Word, port: &str, cx: &Context) -> Parsed<Vec<Upstream>> {
+    let mut servers = cx.facts.cluster_dns();
+    if let Some(port) = port.strip_prefix(':') {
+        let port = word.parse(|_| values::number(1..=u16::MAX)(port))?;
+        servers.iter_mut().for_each(|server| server.set_port(port));
+    }
+    if servers.is_empty() && cx.facts.inputs.reach == Reach::Node {
+        cx.warn("cluster DNS is not known yet: cluster names fail until --cluster-dns, -upstreamsvc or the Kubernetes API gives it".to_string().into());
+    }
+    Ok(plain(servers, UpstreamOrigin::ClusterDns))
+}
+
+/// A node may boot before it has resolvers, so having none is not an error.
+fn host_resolvers(word: &Word, cx: &Context) -> Vec<Upstream> {
+    let path = &cx.facts.settings.resolv_conf;
+    let servers = cx.facts.resolvers_in(path);
+    if cx.facts.inputs.reach == Reach::Node {
+        let listed = resolv_conf::nameservers(&cx.facts.inputs.read(path).unwrap_or_default());
+        let path = path.display();
+        if let Some(own) = listed.iter().find(|server| cx.facts.is_ourselves(server)) {
+            cx.warn(word.problem(format!(
+                "skipping {own} in {path}: it is this cache, and would be a forwarding loop"
+            )));
+        }
+        if servers.is_empty() {
+            cx.warn(word.problem(format!("{path} lists no nameserver to forward to yet")));
+        }
+    }
+    plain(servers, UpstreamOrigin::ResolvConf)
+}
+
+fn file(word: &Word, cx: &Context) -> Parsed<Vec<Upstream>> {
+    cx.require_trust(&word.span, "read the node's files")?;
+    let path = Path::new(&word.text);
+    let servers = cx.facts.resolvers_in(path);
+    if servers.is_empty() {
+        let cause = cx.facts.inputs.read(path).map_or_else(
+            |error| error.to_string(),
+            |_| "it lists no nameserver".into(),
+        );
+        return Err(word.problem(format!(
+            "cannot take upstreams from {}: {cause}",
+            path.display()
+        )));
+    }
+    Ok(plain(servers, UpstreamOrigin::ResolvConf))
+}
+
+/// Takes the name out of `IP%NAME`, `IP%NAME:PORT` or `[IP%NAME]:PORT`.
+fn split_server_name(text: &str) -> (String, Option<String>) {
+    let Some((address, rest)) = text.split_once('%') else {
+        return (text.into(), None);
+    };
+    let (name, tail) = rest.split_at(rest.find([':', ']']).unwrap_or(rest.len()));
+    (format!("{address}{tail}"), Some(name.into()))
+}
+
+/// Asks for two labels and a last one of letters, so that a mistyped address or option is no name.
+fn host_and_port(text: &str, default_port: u16) -> Option<(Zone, u16)> {
+    let (host, port) = match text.split_once(':') {
+        Some((host, port)) => (host, values::number(1..=u16::MAX)(port).ok()?),
+        None => (text, default_port),
+    };
+    let (_, last_label) = host.trim_end_matches('.').rsplit_once('.')?;
+    last_label
+        .starts_with(char::is_alphabetic)
+        .then_some((host.parse().ok()?, port))
+}

@@ -1,0 +1,117 @@
+//! The entries of a hosts file, indexed for queries.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::report::{Parsed, Problem, Source};
+use super::syntax::Word;
+use super::{Zone, values};
+
+type Addresses = SmallVec<[IpAddr; 1]>;
+
+/// Every look-up takes a name in lower-case wire form.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct HostTable {
+    exact: BTreeMap<Zone, Addresses>,
+    /// By the name under the `*`.
+    wildcards: BTreeMap<Zone, Addresses>,
+    names: BTreeMap<IpAddr, SmallVec<[Zone; 1]>>,
+}
+
+impl HostTable {
+    /// Adds the lines of a hosts file. Each bad line goes to `complain`, and the rest still count.
+    pub(super) fn add_text(&mut self, source: &Arc<Source>, complain: impl Fn(Problem)) {
+        for line in source.text.lines() {
+            let words = line
+                .split('#')
+                .next()
+                .unwrap_or_default()
+                .split_whitespace();
+            let mut words = words.map(|word| Word {
+                text: word.into(),
+                span: source.span_of(word),
+            });
+            if let Some(address) = words.next() {
+                self.add_line(&address, &words.collect::<Vec<_>>())
+                    .unwrap_or_else(&complain);
+            }
+        }
+    }
+
+    pub(super) fn add_line(&mut self, address: &Word, names: &[Word]) -> Parsed {
+        // An interface, as in `fe80::1%lo0`, means nothing to another machine.
+        let ip = address.parse(|word| values::ip(word.split('%').next().unwrap_or_default()))?;
+        if names.is_empty() {
+            return Err(address.problem(format!("no name follows {ip}")));
+        }
+        let mut outcome = Ok(());
+        for name in names {
+            outcome = outcome.and(name.parse(|word| self.add(ip, word)));
+        }
+        outcome
+    }
+
+    fn add(&mut self, ip: IpAddr, word: &str) -> Result<(), String> {
+        if word.trim_start_matches("*.").contains('*') || word.starts_with("*.*") {
+            return Err(format!(
+                "`{word}` is not a wildcard: `*` must be the whole first label, as in *.example.org"
+            ));
+        }
+        let name: Zone = word.parse()?;
+        let addresses = match name.under_wildcard() {
+            Some(parent) => self.wildcards.entry(parent),
+            None => self.exact.entry(name.clone()),
+        };
+        let addresses = addresses.or_default();
+        if !addresses.contains(&ip) {
+            addresses.push(ip);
+            // Block lists give 0.0.0.0 thousands of names, and nobody asks for those.
+            if !word.starts_with('*') && !ip.is_unspecified() {
+                self.names.entry(ip).or_default().push(name);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn entry_count(&self) -> usize {
+        self.exact
+            .values()
+            .chain(self.wildcards.values())
+            .map(SmallVec::len)
+            .sum()
+    }
+
+    pub(super) fn exact(&self, name: &[u8]) -> Option<&[IpAddr]> {
+        self.exact.get(name).map(SmallVec::as_slice)
+    }
+
+    /// The addresses of `*.parent`.
+    pub(super) fn wildcard(&self, parent: &[u8]) -> Option<&[IpAddr]> {
+        self.wildcards.get(parent).map(SmallVec::as_slice)
+    }
+
+    pub(super) fn names_of(&self, ip: IpAddr) -> Option<&[Zone]> {
+        self.names.get(&ip).map(SmallVec::as_slice)
+    }
+
+    /// A name to which the two tables give different addresses.
+    pub(super) fn disagreement(&self, other: &Self) -> Option<String> {
+        let find = |ours: &BTreeMap<Zone, Addresses>, theirs: &BTreeMap<Zone, Addresses>| {
+            let differs = |a: &Addresses, b: &Addresses| {
+                a.len() != b.len() || a.iter().any(|ip| !b.contains(ip))
+            };
+            let mut entries = ours.iter();
+            let found = entries.find(|(name, ours)| {
+                theirs
+                    .get(*name)
+                    .is_some_and(|theirs| differs(ours, theirs))
+            });
+            found.map(|(name, _)| name.to_string())
+        };
+        find(&self.exact, &other.exact)
+            .or_else(|| find(&self.wildcards, &other.wildcards).map(|name| format!("*.{name}")))
+    }
+}

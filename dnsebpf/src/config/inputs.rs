@@ -1,0 +1,185 @@
+//! Everything outside the process that a load reads, noted so that a change can be noticed.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fs::{self, OpenOptions};
+use std::io::{self, Read};
+use std::net::SocketAddr;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+pub(super) const MAX_FILE_BYTES: u64 = 4 << 20;
+/// A file changed this recently may be half written, or change again within one timestamp.
+const SETTLING_TIME: Duration = Duration::from_millis(30);
+
+/// How far a load may reach outside its text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Reach {
+    #[default]
+    Nothing,
+    /// Files and the environment, which may belong to a workstation and not to the node.
+    Files,
+    Node,
+}
+
+/// Upstream addresses by the resolv.conf path or host name that gave them.
+pub(super) type KnownAddresses = BTreeMap<String, Vec<SocketAddr>>;
+
+#[derive(Debug, Default)]
+pub(super) struct Inputs {
+    pub reach: Reach,
+    files: RefCell<BTreeMap<PathBuf, Stamp>>,
+    globs: RefCell<BTreeMap<String, Vec<PathBuf>>>,
+    earlier_addresses: KnownAddresses,
+    addresses: RefCell<KnownAddresses>,
+}
+
+impl Inputs {
+    pub fn new(reach: Reach, earlier_addresses: KnownAddresses) -> Self {
+        Self {
+            reach,
+            earlier_addresses,
+            ..Self::default()
+        }
+    }
+
+    /// Reads a file, and watches it whether or not it exists.
+    pub fn read(&self, path: &Path) -> io::Result<String> {
+        if self.reach > Reach::Nothing {
+            self.files
+                .borrow_mut()
+                .entry(path.into())
+                .or_insert_with(|| Stamp::of(path));
+        }
+        self.read_unwatched(path)
+    }
+
+    pub fn read_unwatched(&self, path: &Path) -> io::Result<String> {
+        if self.reach == Reach::Nothing {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        // Without O_NONBLOCK, a named pipe would hang the load.
+        read_text(
+            OpenOptions::new()
+                .read(true)
+                .custom_flags(libc::O_NONBLOCK)
+                .open(path)?,
+        )
+    }
+
+    pub fn glob(&self, pattern: &str) -> Result<Vec<PathBuf>, glob::PatternError> {
+        if self.reach == Reach::Nothing {
+            return Ok(Vec::new());
+        }
+        let paths = matching_files(pattern)?;
+        self.globs
+            .borrow_mut()
+            .insert(pattern.into(), paths.clone());
+        Ok(paths)
+    }
+
+    pub fn variable(&self, name: &str) -> Option<String> {
+        (self.reach > Reach::Nothing).then(|| std::env::var(name).ok())?
+    }
+
+    /// `found`, or if that is empty, what `origin` gave last: an old upstream is better than none.
+    pub fn or_last_known(&self, origin: &str, mut found: Vec<SocketAddr>) -> Vec<SocketAddr> {
+        if found.is_empty() {
+            found = self
+                .earlier_addresses
+                .get(origin)
+                .cloned()
+                .unwrap_or_default();
+        }
+        self.addresses
+            .borrow_mut()
+            .insert(origin.into(), found.clone());
+        found
+    }
+
+    pub fn known_addresses(&self) -> KnownAddresses {
+        self.addresses.borrow().clone()
+    }
+
+    /// Costs one `stat` for each file and one directory listing for each glob.
+    pub fn changed(&self) -> bool {
+        let file_changed = |(path, then): (&PathBuf, &Stamp)| {
+            let now = Stamp::of(path);
+            now != Stamp::Settling && now != *then
+        };
+        let glob_changed = |(pattern, then): (&String, &Vec<PathBuf>)| {
+            matching_files(pattern).is_ok_and(|now| now != *then)
+        };
+        self.files.borrow().iter().any(file_changed) || self.globs.borrow().iter().any(glob_changed)
+    }
+}
+
+/// Follows symlinks, so that kubelet's swap of `..data` shows as a new inode.
+#[derive(Debug, PartialEq, Eq)]
+enum Stamp {
+    Missing,
+    Settling,
+    File {
+        device: u64,
+        inode: u64,
+        size: u64,
+        changed: Duration,
+    },
+}
+
+impl Stamp {
+    fn of(path: &Path) -> Self {
+        let Some(file) = fs::metadata(path).ok().filter(fs::Metadata::is_file) else {
+            return Self::Missing;
+        };
+        let changed = Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32);
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        if now.abs_diff(changed) < SETTLING_TIME {
+            return Self::Settling;
+        }
+        Self::File {
+            device: file.dev(),
+            inode: file.ino(),
+            size: file.size(),
+            changed,
+        }
+    }
+}
+
+/// Sorted, and without dot-files, which in a mounted ConfigMap are kubelet's own.
+fn matching_files(pattern: &str) -> Result<Vec<PathBuf>, glob::PatternError> {
+    let options = glob::MatchOptions {
+        require_literal_leading_dot: true,
+        ..glob::MatchOptions::new()
+    };
+    Ok(glob::glob_with(pattern, options)?
+        .flatten()
+        .filter(|path| path.is_file())
+        .collect())
+}
+
+/// Reads UTF-8, or UTF-16 with a byte-order mark. Other bytes, as in a Latin-1 comment, become U+FFFD.
+pub fn read_text(file: impl Read) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other(format!(
+            "it is larger than the limit of {} MiB",
+            MAX_FILE_BYTES >> 20
+        )));
+    }
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16_lossy(&units)
+    };
+    let text = match bytes.as_slice() {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        bytes => String::from_utf8_lossy(bytes).into_owned(),
+    };
+    if text.contains('\0') {
+        return Err(io::Error::other("it is not text: it holds NUL bytes"));
+    }
+    Ok(text)
+}

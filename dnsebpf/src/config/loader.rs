@@ -1,0 +1,154 @@
+//! Loads the configuration, notices when its inputs change, and remembers what last worked.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::inputs::{Inputs, KnownAddresses, Reach};
+use super::load::Load;
+use super::report::{Report, Source};
+use super::saved::Saved;
+use super::{Cluster, Config, Settings};
+
+/// How often to ask [`Loader::changed`].
+pub const POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Debug)]
+pub struct Loaded {
+    pub config: Arc<Config>,
+    /// Those that the previous load did not give.
+    pub warnings: Report,
+    pub sources: Vec<SourceStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SourceStatus {
+    pub name: String,
+    /// Why its present text is set aside. Its last good text, if it has had one, applies instead.
+    pub error: Option<String>,
+}
+
+/// Its methods block on files, so it belongs on a thread of its own.
+pub struct Loader {
+    settings: Settings,
+    inputs: Inputs,
+    state: Saved,
+    /// Whether `state.cluster` is fresher than the saved one.
+    has_cluster: bool,
+    cluster_changed: bool,
+    unsaved: bool,
+    warned: Report,
+}
+
+impl Loader {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            inputs: Inputs::default(),
+            state: Saved::default(),
+            has_cluster: false,
+            cluster_changed: false,
+            unsaved: false,
+            warned: Report::default(),
+        }
+    }
+
+    /// The first load. Whatever is broken or not yet known is taken from the state directory.
+    pub fn start(&mut self) -> Result<Loaded, Report> {
+        match Saved::read(&self.settings.state_dir) {
+            Ok(saved) if self.has_cluster => {
+                self.state = Saved {
+                    cluster: self.state.cluster.clone(),
+                    ..saved
+                }
+            }
+            Ok(saved) => self.state = saved,
+            Err(note) => self.settings.notes.push(note),
+        }
+        self.reload()
+    }
+
+    /// With no Kubernetes API, give the default before [`Loader::start`], to forget a saved one.
+    pub fn set_cluster(&mut self, cluster: Cluster) {
+        self.has_cluster = true;
+        self.cluster_changed |= cluster != self.state.cluster;
+        self.unsaved |= self.cluster_changed;
+        self.state.cluster = cluster;
+    }
+
+    /// Whether anything that the last load read, or looked for, has changed since.
+    pub fn changed(&self) -> bool {
+        self.cluster_changed || self.inputs.changed()
+    }
+
+    /// Fails only if the Corefile is broken and no earlier version of it loads either.
+    pub fn reload(&mut self) -> Result<Loaded, Report> {
+        self.cluster_changed = false;
+        self.inputs = Inputs::new(Reach::Node, self.state.addresses.clone());
+        let mut load = Load::new(&self.state);
+        self.settings
+            .notes
+            .iter()
+            .for_each(|note| load.warnings.warn(note.clone().into()));
+        let config = load.run(&self.settings, &self.inputs, None)?.into();
+        let Load {
+            warnings,
+            sources,
+            corefile,
+            good_fragments,
+            ..
+        } = load;
+
+        let state = Saved {
+            corefile,
+            good_fragments,
+            addresses: self.inputs.known_addresses(),
+            cluster: self.state.cluster.clone(),
+        };
+        self.unsaved |= state != self.state;
+        self.state = state;
+        let earlier = std::mem::replace(&mut self.warned, warnings.clone());
+        Ok(Loaded {
+            config,
+            warnings: warnings.without_warnings_of(&earlier),
+            sources,
+        })
+    }
+
+    /// Writes the last good sources to the state directory, if they have changed.
+    pub fn save(&mut self) -> io::Result<()> {
+        if self.unsaved {
+            self.state.write(&self.settings.state_dir)?;
+            self.unsaved = false;
+        }
+        Ok(())
+    }
+}
+
+/// Validates a Corefile and the files that it names, with no privileges and no network.
+pub fn check(name: &str, text: &str, import_directory: &Path) -> Result<Loaded, Report> {
+    check_source(Source::new(name, text, import_directory), Reach::Files)
+}
+
+/// Validates a Corefile as if no file and no environment variable existed.
+pub fn check_text(text: &str) -> Result<Loaded, Report> {
+    check_source(Source::new("Corefile", text, ""), Reach::Nothing)
+}
+
+fn check_source(source: Arc<Source>, reach: Reach) -> Result<Loaded, Report> {
+    let nothing = Saved::default();
+    let mut load = Load::new(&nothing);
+    let config = load
+        .run(
+            &Settings::default(),
+            &Inputs::new(reach, KnownAddresses::new()),
+            Some(source),
+        )?
+        .into();
+    Ok(Loaded {
+        config,
+        warnings: load.warnings,
+        sources: load.sources,
+    })
+}

@@ -1,0 +1,66 @@
+//! The Corefile's grammar: from text to a tree of words, with imports and variables expanded.
+
+mod imports;
+mod lexer;
+mod tree;
+mod variables;
+
+use std::sync::Arc;
+
+use super::context::Context;
+use super::report::{Problem, Source, Span};
+
+pub(super) use variables::{CLUSTER_DNS, UPSTREAM_SERVERS};
+
+#[derive(Clone, Debug)]
+pub(super) struct Word {
+    pub text: String,
+    pub span: Span,
+}
+
+impl Word {
+    pub fn is(&self, keyword: &str) -> bool {
+        self.text.eq_ignore_ascii_case(keyword)
+    }
+
+    pub fn problem(&self, message: impl Into<String>) -> Problem {
+        self.span.problem(message)
+    }
+
+    pub fn parse<T>(&self, read: impl FnOnce(&str) -> Result<T, String>) -> Result<T, Problem> {
+        read(&self.text).map_err(|message| self.problem(message))
+    }
+}
+
+/// A line of words, and the lines between its braces: a server block, a directive or an option.
+#[derive(Clone, Debug)]
+pub(super) struct Node {
+    pub name: Word,
+    pub arguments: Vec<Word>,
+    pub body: Option<Vec<Node>>,
+}
+
+impl Node {
+    pub fn words(&self) -> impl Iterator<Item = &Word> {
+        std::iter::once(&self.name).chain(&self.arguments)
+    }
+
+    pub fn children(&self) -> &[Node] {
+        self.body.as_deref().unwrap_or_default()
+    }
+}
+
+/// Reads a whole Corefile. Each node's words are a block's keys.
+pub(super) fn server_blocks(source: &Arc<Source>, cx: &Context) -> Vec<Node> {
+    let mut nodes = imports::expand(source, 0, cx);
+    // A lone server block may omit its braces.
+    if nodes.len() > 1 && nodes[0].body.is_none() {
+        nodes[0].body = Some(nodes.split_off(1));
+    }
+    nodes
+}
+
+/// Reads the inside of a server block.
+pub(super) fn directives(source: &Arc<Source>, cx: &Context) -> Vec<Node> {
+    imports::expand(source, 1, cx)
+}

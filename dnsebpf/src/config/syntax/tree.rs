@@ -1,0 +1,120 @@
+//! Groups one file's words into lines and nests them by their braces.
+
+use std::sync::Arc;
+
+use super::lexer::{Lexer, Token};
+use super::{Node, Word};
+use crate::config::context::Context;
+use crate::config::report::{Parsed, Problem, Source, Span};
+
+/// Real files nest two deep: a server block, and a directive's options.
+const MAX_NESTING: usize = 8;
+/// In all files together, imports expanded.
+pub const MAX_WORDS: usize = 200_000;
+
+/// `depth` is how many braces are open where the file is imported.
+pub fn parse(source: &Arc<Source>, depth: usize, cx: &Context) -> Parsed<Vec<Node>> {
+    let mut parser = Parser {
+        lexer: Lexer::new(source, cx),
+        cx,
+        word_count: 0,
+        last_closed: None,
+    };
+    parser.nodes(depth, None)
+}
+
+pub fn too_many_words(word: &Word) -> Problem {
+    word.problem(format!(
+        "the configuration has more than the limit of {MAX_WORDS} words"
+    ))
+}
+
+struct Parser<'a> {
+    lexer: Lexer<'a>,
+    cx: &'a Context<'a>,
+    word_count: usize,
+    last_closed: Option<Span>,
+}
+
+impl Parser<'_> {
+    /// Reads up to the brace that closes `opening`, or to the end. Only a limit stops it early.
+    fn nodes(&mut self, depth: usize, opening: Option<&Span>) -> Parsed<Vec<Node>> {
+        let mut nodes: Vec<Node> = Vec::new();
+        let mut in_line = false;
+        while let Some(token) = self.lexer.next() {
+            let current = nodes.last_mut().filter(|node| node.body.is_none());
+            match token {
+                Token::Word(word) => {
+                    self.word_count += 1;
+                    if self.word_count > MAX_WORDS {
+                        return Err(too_many_words(&word));
+                    }
+                    match current.filter(|_| in_line) {
+                        Some(node) => node.arguments.push(word),
+                        None => nodes.push(Node {
+                            name: word,
+                            arguments: Vec::new(),
+                            body: None,
+                        }),
+                    }
+                    in_line = true;
+                }
+                Token::LineEnd => {
+                    in_line &= depth == 0 && current.is_some_and(|node| has_more_keys(node))
+                }
+                Token::Open(brace) => {
+                    if depth >= MAX_NESTING {
+                        return Err(brace.problem(format!(
+                            "braces nest deeper than the limit of {MAX_NESTING}"
+                        )));
+                    }
+                    if current.is_none() {
+                        self.cx
+                            .error(brace.problem("this `{` follows no zone or directive"));
+                    } else if !in_line && depth > 0 {
+                        self.cx.error(
+                            brace.problem("this `{` belongs at the end of its directive's line"),
+                        );
+                    }
+                    let body = self.nodes(depth + 1, Some(&brace))?;
+                    if let Some(node) = current {
+                        node.body = Some(body);
+                    }
+                    in_line = false;
+                }
+                Token::Close(brace) if opening.is_some() => {
+                    if in_line {
+                        self.cx
+                            .error(brace.problem("a closing `}` belongs on a line of its own"));
+                    }
+                    self.last_closed = Some(brace);
+                    return Ok(nodes);
+                }
+                Token::Close(brace) => self.stray(&brace),
+            }
+        }
+        if let Some(brace) = opening {
+            self.cx.error(brace.problem("this `{` is never closed"));
+        }
+        Ok(nodes)
+    }
+
+    fn stray(&mut self, brace: &Span) {
+        let earlier = self.last_closed.take();
+        let hint = earlier
+            .map(|closed| format!(": the last block already ended on line {}", closed.line()));
+        self.cx.error(brace.problem(format!(
+            "stray `}}` closes nothing{}",
+            hint.unwrap_or_default()
+        )));
+    }
+}
+
+/// A trailing comma carries a block's keys onto the next line.
+fn has_more_keys(node: &Node) -> bool {
+    node.arguments
+        .last()
+        .unwrap_or(&node.name)
+        .text
+        .ends_with(',')
+}

@@ -1,0 +1,196 @@
+//! Readers of single words. Each error says what was expected.
+
+use std::fmt::Display;
+use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::time::Duration;
+
+use hickory_proto::rr::{DNSClass, RecordType};
+use ipnet::IpNet;
+
+use super::Zone;
+use super::report::suggestion;
+
+/// Keeps sums of instants and durations far from overflow.
+const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 86_400);
+
+const RCODES: &[(&str, u16)] = &[
+    ("noerror", 0),
+    ("formerr", 1),
+    ("servfail", 2),
+    ("nxdomain", 3),
+    ("notimp", 4),
+    ("notimpl", 4),
+    ("refused", 5),
+    ("yxdomain", 6),
+    ("yxrrset", 7),
+    ("nxrrset", 8),
+    ("notauth", 9),
+    ("notzone", 10),
+];
+
+pub fn text(word: &str) -> Result<String, String> {
+    Ok(word.into())
+}
+
+pub fn number<T>(range: RangeInclusive<T>) -> impl Fn(&str) -> Result<T, String>
+where
+    T: FromStr + PartialOrd + Display,
+{
+    move |word| {
+        let number = word.parse().ok().filter(|number| range.contains(number));
+        number.ok_or_else(|| {
+            format!(
+                "`{word}` is not a whole number from {} to {}",
+                range.start(),
+                range.end()
+            )
+        })
+    }
+}
+
+/// Zero stands for no limit.
+pub fn limit<T: TryFrom<u32>>(word: &str) -> Result<Option<T>, String> {
+    let limit = number(0..=u32::MAX)(word)?;
+    Ok(T::try_from(limit).ok().filter(|_| limit > 0))
+}
+
+pub fn seconds(range: RangeInclusive<u32>) -> impl Fn(&str) -> Result<u32, String> {
+    move |word| {
+        number(range.clone())(word).map_err(|error| match duration(word) {
+            Ok(time) if word.ends_with(char::is_alphabetic) => {
+                format!(
+                    "`{word}` has a unit, but this is a number of seconds: write {}",
+                    time.as_secs()
+                )
+            }
+            _ => error,
+        })
+    }
+}
+
+/// Go's syntax: `500ms`, `1h30m`, `1.5s` or `0`.
+pub fn duration(word: &str) -> Result<Duration, String> {
+    if word == "0" {
+        return Ok(Duration::ZERO);
+    }
+    let invalid = || {
+        format!("`{word}` is not a duration: write a number and a unit, as in 500ms, 30s or 1h30m")
+    };
+    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
+    let lower = word.to_lowercase();
+    let mut rest = lower.as_str();
+    let mut nanoseconds = 0.0;
+    loop {
+        let (amount, tail) = rest.split_at(rest.find(|c| !is_numeric(c)).ok_or_else(invalid)?);
+        let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
+        let scale = match unit {
+            "ns" => 1.0,
+            "us" | "µs" | "μs" => 1e3,
+            "ms" => 1e6,
+            "s" => 1e9,
+            "m" => 60e9,
+            "h" => 3600e9,
+            _ => return Err(invalid()),
+        };
+        nanoseconds += amount.parse::<f64>().map_err(|_| invalid())? * scale;
+        rest = tail;
+        if rest.is_empty() {
+            break;
+        }
+    }
+    let total = Duration::from_nanos(nanoseconds.round() as u64);
+    if total > MAX_DURATION {
+        Err(format!("`{word}` is longer than ten years"))
+    } else {
+        Ok(total)
+    }
+}
+
+pub fn duration_in(range: RangeInclusive<Duration>) -> impl Fn(&str) -> Result<Duration, String> {
+    move |word| match duration(word)? {
+        time if time < *range.start() => Err(format!("`{word}` is less than {:?}", range.start())),
+        time if time > *range.end() => Err(format!("`{word}` is more than {:?}", range.end())),
+        time => Ok(time),
+    }
+}
+
+pub fn duration_from(least: Duration) -> impl Fn(&str) -> Result<Duration, String> {
+    duration_in(least..=MAX_DURATION)
+}
+
+/// One of a few lower-case words, in any case.
+pub fn choice<'a, T: Clone>(choices: &'a [(&str, T)]) -> impl Fn(&str) -> Result<T, String> + 'a {
+    move |word| {
+        let found = choices
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(word));
+        found.map(|(_, value)| value.clone()).ok_or_else(|| {
+            let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
+            let hint = suggestion(word, names.iter().copied()).unwrap_or_default();
+            format!("`{word}` is not one of {}{hint}", names.join(", "))
+        })
+    }
+}
+
+pub fn ip(word: &str) -> Result<IpAddr, String> {
+    let bare = word
+        .strip_prefix('[')
+        .and_then(|word| word.strip_suffix(']'));
+    let ip: IpAddr = bare
+        .unwrap_or(word)
+        .parse()
+        .map_err(|_| format!("`{word}` is not an IP address"))?;
+    Ok(ip.to_canonical())
+}
+
+pub fn socket_address(word: &str, default_port: u16) -> Result<SocketAddr, String> {
+    let address = word
+        .parse()
+        .ok()
+        .or_else(|| Some(SocketAddr::new(ip(word).ok()?, default_port)));
+    address
+        .filter(|address| address.port() != 0)
+        .ok_or_else(|| format!("`{word}` is not an IP address with an optional port"))
+}
+
+pub fn network(word: &str) -> Result<IpNet, String> {
+    let network: IpNet = word
+        .parse()
+        .map_err(|_| format!("`{word}` is not a CIDR such as 10.0.0.0/8"))?;
+    Ok(network.trunc())
+}
+
+/// A domain name, or a CIDR that stands for its reverse zones.
+pub fn zones(word: &str) -> Result<Vec<Zone>, String> {
+    match word.split_once('/') {
+        Some((address, _)) if ip(address).is_ok() => Ok(Zone::reverse_of_network(network(word)?)),
+        _ => Ok(vec![word.parse()?]),
+    }
+}
+
+pub fn rcode(word: &str) -> Result<u16, String> {
+    number(0..=15)(word).or_else(|_| choice(RCODES)(word))
+}
+
+pub fn record_type(word: &str) -> Result<u16, String> {
+    mnemonic::<RecordType>(word, "TYPE").ok_or_else(|| format!("`{word}` is not a record type"))
+}
+
+pub fn class(word: &str) -> Result<u16, String> {
+    mnemonic::<DNSClass>(word, "CLASS")
+        .ok_or_else(|| format!("`{word}` is not a class such as IN, CH or ANY"))
+}
+
+/// A registered name, or RFC 3597's `TYPE65` form.
+fn mnemonic<T: FromStr + Into<u16>>(word: &str, prefix: &str) -> Option<u16> {
+    let upper = word.to_ascii_uppercase();
+    match upper.strip_prefix(prefix) {
+        Some(number) => number.parse().ok(),
+        None if upper.bytes().all(|byte| byte.is_ascii_alphanumeric()) => {
+            upper.parse().ok().map(T::into)
+        }
+        None => None,
+    }
+}
