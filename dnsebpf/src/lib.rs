@@ -2,6 +2,7 @@
 
 pub mod config;
 pub mod host;
+pub mod kube;
 pub mod metrics;
 pub mod resolve;
 pub mod wire;

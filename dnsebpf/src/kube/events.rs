@@ -1,0 +1,95 @@
+//! A Kubernetes Event for each source that is set aside.
+//!
+//! Every node derives the same name for it, so the first creates it and the rest are told that it
+//! exists.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ::kube::Client;
+use ::kube::api::{ObjectMeta, PostParams};
+use ::kube::core::Request;
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tokio::sync::watch;
+use tracing::warn;
+
+use super::sources::SourcesWatch;
+use crate::config::SourceStatus;
+
+/// The API server forgets an Event after an hour.
+const REPEAT_INTERVAL: Duration = Duration::from_secs(3700);
+const RETRY_INTERVAL: Duration = Duration::from_secs(10);
+const MAX_MESSAGE_LEN: usize = 1024;
+
+pub async fn report_errors(
+    client: Client,
+    node: String,
+    sources: Arc<SourcesWatch>,
+    mut statuses: watch::Receiver<Vec<SourceStatus>>,
+) {
+    let mut posted: HashMap<SourceError, Instant> = HashMap::new();
+    loop {
+        let errors: Vec<_> = (statuses.borrow_and_update().iter())
+            .filter_map(|status| Some((status.name.clone(), status.error.clone()?)))
+            .collect();
+        posted.retain(|error, at| at.elapsed() < REPEAT_INTERVAL && errors.contains(error));
+        for error in errors {
+            let origin = sources.origin(&error.0);
+            let Some(map) = origin.filter(|_| !posted.contains_key(&error)) else {
+                continue;
+            };
+            match create(&client, &map, &event(&map, &error, &node)).await {
+                Ok(()) => {}
+                Err(::kube::Error::Api(status)) if status.code == 409 => {}
+                Err(::kube::Error::Api(status)) if status.code == 403 => {
+                    warn!("cannot create an Event for {}: {}", error.0, status.message);
+                }
+                Err(_outage) => break,
+            }
+            posted.insert(error, Instant::now());
+        }
+        if let Ok(Err(_ended)) = tokio::time::timeout(RETRY_INTERVAL, statuses.changed()).await {
+            return;
+        }
+    }
+}
+
+/// A fragment's name, and what is wrong with it.
+type SourceError = (String, String);
+
+fn event(map: &ObjectMeta, (fragment, error): &SourceError, node: &str) -> Value {
+    let identity = json!([map.uid, fragment, error]).to_string();
+    let digest = Sha256::digest(identity);
+    let suffix: String = digest[..8].iter().map(|b| format!("{b:02x}")).collect();
+    let mut message = format!("{fragment} is set aside: {error}");
+    message.truncate(message.floor_char_boundary(MAX_MESSAGE_LEN));
+    let now = Timestamp::now().to_string();
+    json!({
+        "metadata": { "name": format!("dnsebpf.{suffix}") },
+        "involvedObject": {
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "namespace": map.namespace,
+            "name": map.name,
+            "uid": map.uid,
+        },
+        "type": "Warning",
+        "reason": "SourceSetAside",
+        "message": message,
+        "source": { "component": "dnsebpf", "host": node },
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    })
+}
+
+async fn create(client: &Client, map: &ObjectMeta, event: &Value) -> ::kube::Result<()> {
+    let namespace = map.namespace.as_deref().unwrap_or_default();
+    let events = Request::new(format!("/api/v1/namespaces/{namespace}/events"));
+    let request = events.create(&PostParams::default(), event.to_string().into());
+    let request = request.map_err(::kube::Error::BuildRequest)?;
+    client.request_text(request).await.map(drop)
+}

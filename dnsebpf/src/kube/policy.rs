@@ -1,0 +1,232 @@
+//! Whether NetworkPolicies let a pod ask DNS. Where in doubt the answer is no, which only leaves
+//! the decision to the CNI.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::Deserialize;
+
+use super::object::Object;
+use super::selector::{Labels, Selector};
+
+pub const DNS_PORT: u16 = 53;
+
+/// A NetworkPolicy that restricts egress.
+#[derive(Clone, Debug, PartialEq)]
+pub struct EgressPolicy {
+    pods: Selector,
+    rules: Vec<EgressRule>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct EgressRule {
+    to: Vec<Peer>,
+    ports: Vec<PortRule>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Peer {
+    pod_selector: Option<Selector>,
+    namespace_selector: Option<Selector>,
+    ip_block: Option<IpBlock>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct IpBlock {
+    cidr: String,
+    except: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PortRule {
+    protocol: Option<String>,
+    port: Option<PortRef>,
+    end_port: Option<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(untagged)]
+pub enum PortRef {
+    Number(u16),
+    Name(String),
+}
+
+/// The ways in which a policy can name DNS.
+#[derive(Debug, Default)]
+pub struct DnsTarget {
+    /// The local IPs and the Service's ClusterIPs.
+    pub service_ips: Vec<IpAddr>,
+    pub pod_ips: Vec<IpAddr>,
+    /// Where the Service sends port 53, by number and by name.
+    pub pod_ports: Vec<PortRef>,
+    /// Labels that every cluster DNS pod is known to have.
+    pub pod_labels: Labels,
+    pub namespace: String,
+    pub namespace_labels: Labels,
+}
+
+impl EgressPolicy {
+    pub fn of(object: Object) -> Option<Self> {
+        let spec = object.spec;
+        let restricts_egress = spec.policy_types.iter().any(|kind| kind == "Egress");
+        restricts_egress.then_some(Self {
+            pods: spec.pod_selector,
+            rules: spec.egress,
+        })
+    }
+}
+
+/// `policies` are those of the pod's own namespace.
+pub fn allows_dns<'a>(
+    policies: impl Iterator<Item = &'a EgressPolicy>,
+    namespace: &str,
+    labels: &Labels,
+    dns: &DnsTarget,
+) -> bool {
+    let mut selecting = policies.filter(|p| p.pods.matches(labels)).peekable();
+    selecting.peek().is_none()
+        || selecting
+            .flat_map(|policy| &policy.rules)
+            .any(|rule| rule.reaches(namespace, dns))
+}
+
+impl EgressRule {
+    fn reaches(&self, namespace: &str, dns: &DnsTarget) -> bool {
+        let opens = |port: &PortRef| all_or_any(&self.ports, |rule| rule.opens(port));
+        let to_service = all_or_any(&self.to, |peer| peer.covers_any(&dns.service_ips));
+        let to_pods = all_or_any(&self.to, |peer| {
+            peer.covers_any(&dns.pod_ips) || peer.selects_dns_pods(namespace, dns)
+        });
+        ((to_service || to_pods) && opens(&PortRef::Number(DNS_PORT)))
+            || (to_pods && dns.pod_ports.iter().any(opens))
+    }
+}
+
+impl Peer {
+    fn covers_any(&self, ips: &[IpAddr]) -> bool {
+        let Some(block) = &self.ip_block else {
+            return false;
+        };
+        ips.iter().any(|ip| {
+            let within = |cidr: &String| cidr.parse::<IpNet>().map(|net| net.contains(ip)).ok();
+            within(&block.cidr) == Some(true)
+                && block.except.iter().all(|cidr| within(cidr) == Some(false))
+        })
+    }
+
+    fn selects_dns_pods(&self, own_namespace: &str, dns: &DnsTarget) -> bool {
+        let in_namespace = match &self.namespace_selector {
+            Some(selector) => selector.surely_matches(&dns.namespace_labels),
+            None => self.pod_selector.is_some() && own_namespace == dns.namespace,
+        };
+        let pods = self.pod_selector.as_ref();
+        in_namespace && pods.is_none_or(|selector| selector.surely_matches(&dns.pod_labels))
+    }
+}
+
+impl PortRule {
+    /// For UDP, which every resolver tries first. A rule's protocol is TCP unless it names one.
+    fn opens(&self, port: &PortRef) -> bool {
+        self.protocol.as_deref() == Some("UDP")
+            && match (&self.port, port) {
+                (None, _) => true,
+                (Some(PortRef::Number(first)), PortRef::Number(port)) => {
+                    (*first..=self.end_port.unwrap_or(*first)).contains(port)
+                }
+                (Some(named), port) => named == port,
+            }
+    }
+}
+
+/// In a rule, an empty list stands for everything.
+fn all_or_any<T>(list: &[T], test: impl FnMut(&T) -> bool) -> bool {
+    list.is_empty() || list.iter().any(test)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn labels(key: &str, value: &str) -> Labels {
+        [(key.to_owned(), value.to_owned())].into()
+    }
+
+    fn allowed(namespace: &str, specs: &[Value]) -> bool {
+        let dns = DnsTarget {
+            service_ips: vec![[169, 254, 20, 10].into(), [10, 96, 0, 10].into()],
+            pod_ips: vec![[10, 244, 0, 2].into()],
+            pod_ports: vec![PortRef::Number(8053), PortRef::Name("dns".into())],
+            pod_labels: labels("k8s-app", "kube-dns"),
+            namespace: "kube-system".into(),
+            namespace_labels: labels("role", "system"),
+        };
+        let objects = specs.iter().map(|spec| json!({ "spec": spec }));
+        let objects = objects.map(|object| serde_json::from_value(object).unwrap());
+        let policies: Vec<_> = objects.filter_map(EgressPolicy::of).collect();
+        allows_dns(policies.iter(), namespace, &labels("app", "web"), &dns)
+    }
+
+    fn egress(rules: Value) -> Value {
+        json!({ "policyTypes": ["Egress"], "egress": rules })
+    }
+
+    #[test]
+    fn only_egress_policies_that_select_the_pod_count_and_they_add_up() {
+        let deny = egress(json!([]));
+        let mut deny_others = deny.clone();
+        deny_others["podSelector"] = json!({ "matchLabels": { "app": "db" } });
+        assert!(allowed("shop", &[]));
+        assert!(allowed("shop", &[json!({ "policyTypes": ["Ingress"] })]));
+        assert!(allowed("shop", &[deny_others]));
+        assert!(!allowed("shop", std::slice::from_ref(&deny)));
+        assert!(allowed("shop", &[deny, egress(json!([{}]))]));
+    }
+
+    #[test]
+    fn a_rule_needs_both_the_peer_and_the_port() {
+        let dns_pods = json!({ "matchLabels": { "k8s-app": "kube-dns" } });
+        let system = json!({ "matchLabels": { "role": "system" } });
+        let pods = json!({ "namespaceSelector": system, "podSelector": dns_pods });
+        let block =
+            |cidr, except: &[&str]| json!({ "ipBlock": { "cidr": cidr, "except": except } });
+        let except_pods = |key| {
+            let requirement = json!({ "key": key, "operator": "NotIn", "values": ["x"] });
+            json!({ "namespaceSelector": {}, "podSelector": { "matchExpressions": [requirement] } })
+        };
+        let udp = |port: Value| json!({ "protocol": "UDP", "port": port });
+        let range = |end| json!({ "protocol": "UDP", "port": 50, "endPort": end });
+        let dns = udp(json!(53));
+        for (peer, port, expected) in [
+            (&pods, &dns, true),
+            (&pods, &udp(json!(8053)), true),
+            (&pods, &udp(json!("dns")), true),
+            (&pods, &udp(json!("metrics")), false),
+            (&pods, &udp(Value::Null), true),
+            (&pods, &json!({ "port": 53 }), false),
+            (&pods, &range(53), true),
+            (&pods, &range(52), false),
+            (&json!({ "namespaceSelector": {} }), &dns, true),
+            (&json!({ "namespaceSelector": dns_pods }), &dns, false),
+            (&json!({ "podSelector": dns_pods }), &dns, false),
+            (&except_pods("k8s-app"), &dns, true),
+            (&except_pods("unseen"), &dns, false),
+            (&block("169.254.20.10/32", &[]), &dns, true),
+            (&block("169.254.20.10/32", &[]), &udp(json!(8053)), false),
+            (&block("10.244.0.0/16", &[]), &udp(json!(8053)), true),
+            (&block("192.0.2.0/24", &[]), &dns, false),
+            (&block("10.0.0.0/8", &["10.96.0.0/12"]), &dns, true),
+            (&block("10.96.0.0/12", &["10.96.0.0/24"]), &dns, false),
+        ] {
+            let policy = egress(json!([{ "to": [peer], "ports": [port] }]));
+            assert_eq!(allowed("shop", &[policy]), expected, "{peer} {port}");
+        }
+        let same_namespace = egress(json!([{ "to": [{ "podSelector": dns_pods }] }]));
+        assert!(allowed("kube-system", &[same_namespace]));
+    }
+}

@@ -1,0 +1,100 @@
+//! The present contents of one watch.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ::kube::Client;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
+
+use super::object::Object;
+use super::watch::{Change, Query, follow};
+
+/// Starts watches that all wake one reader. It is used on the Kubernetes runtime.
+pub struct Watches {
+    pub client: Client,
+    pub changed: Arc<Notify>,
+}
+
+pub struct Table<T>(Arc<Mutex<Rows<T>>>);
+
+pub struct Rows<T> {
+    by_namespace_and_name: BTreeMap<(String, String), T>,
+    pub standing: Standing,
+}
+
+/// Worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    /// Not yet listed, as during an outage.
+    Unknown,
+    Refused,
+    /// Listed at least once. Later failures leave the rows as they were.
+    Listed,
+}
+
+impl Watches {
+    /// Keeps what `slim` makes of each object.
+    pub fn table<T: Send + 'static>(
+        &self,
+        query: Query,
+        slim: fn(Object) -> Option<T>,
+    ) -> Table<T> {
+        let rows = Arc::new(Mutex::new(Rows {
+            by_namespace_and_name: BTreeMap::new(),
+            standing: Standing::Unknown,
+        }));
+        let (shared, changed) = (rows.clone(), self.changed.clone());
+        let apply = move |change| {
+            shared.lock().apply(change, slim);
+            changed.notify_one();
+        };
+        tokio::spawn(follow(self.client.clone(), query, Box::new(apply)));
+        Table(rows)
+    }
+}
+
+impl<T> Table<T> {
+    pub fn rows(&self) -> MutexGuard<'_, Rows<T>> {
+        self.0.lock()
+    }
+
+    pub fn standing(&self) -> Standing {
+        self.rows().standing
+    }
+}
+
+impl<T> Rows<T> {
+    pub fn all(&self) -> impl Iterator<Item = &T> {
+        self.by_namespace_and_name.values()
+    }
+
+    pub fn within(&self, namespace: &str) -> impl Iterator<Item = &T> {
+        let first = (namespace.to_owned(), String::new());
+        let from_here = self.by_namespace_and_name.range(first..);
+        from_here.map_while(move |(key, row)| (key.0 == namespace).then_some(row))
+    }
+
+    fn apply(&mut self, change: Change, slim: fn(Object) -> Option<T>) {
+        let rows = &mut self.by_namespace_and_name;
+        let key_of = |object: &Object| (object.namespace().to_owned(), object.name().to_owned());
+        match change {
+            Change::Put(object) => {
+                let key = key_of(&object);
+                match slim(*object) {
+                    Some(row) => rows.insert(key, row),
+                    None => rows.remove(&key),
+                };
+            }
+            Change::Remove(object) => drop(rows.remove(&key_of(&object))),
+            Change::Listed(listing) => {
+                rows.retain(|(namespace, name), _| listing.contains(namespace, name));
+                self.standing = Standing::Listed;
+            }
+            Change::Failed(failure) if failure.refused => {
+                self.standing = self.standing.max(Standing::Refused);
+            }
+            Change::Failed(_) => {}
+        }
+    }
+}

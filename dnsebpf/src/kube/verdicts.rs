@@ -1,0 +1,117 @@
+//! Which of this node's pods may be served ahead of the CNI.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::cni::Cni;
+use crate::host::state;
+
+const FILE: &str = "pods.json";
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verdicts {
+    pub policy: Policy,
+    /// A CNI with policies that we do not read. Every pod but cluster DNS is left to it.
+    pub cni: Option<Cni>,
+    pub pods: Vec<PodVerdict>,
+}
+
+/// What becomes of NetworkPolicy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Policy {
+    Respected,
+    /// By `--network-policy ignore`.
+    Ignored,
+    /// We may not read Pods or NetworkPolicies.
+    Bypassed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PodVerdict {
+    /// `namespace/name`
+    pub name: String,
+    pub ips: Vec<IpAddr>,
+    pub verdict: Verdict,
+}
+
+/// Most cautious last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Served,
+    /// Served from the host's resolvers, so that its queries never come back to it.
+    ClusterDns,
+    UnknownPod,
+    OtherPolicies(Cni),
+    DeniedByPolicy,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Served => write!(f, "served"),
+            Self::ClusterDns => write!(f, "cluster DNS, served from the host's resolvers"),
+            Self::UnknownPod => write!(f, "left to the CNI: its Pod is not known yet"),
+            Self::OtherPolicies(cni) => write!(f, "left to {cni}, whose policies are not read"),
+            Self::DeniedByPolicy => write!(f, "left to the CNI: no NetworkPolicy lets it ask DNS"),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    boot: String,
+    verdicts: Verdicts,
+}
+
+impl Verdicts {
+    pub fn for_unknown_pod(&self) -> Verdict {
+        match (self.cni, self.policy) {
+            (Some(cni), _) => Verdict::OtherPolicies(cni),
+            (None, Policy::Respected) => Verdict::UnknownPod,
+            (None, Policy::Ignored | Policy::Bypassed) => Verdict::Served,
+        }
+    }
+
+    /// An address may be listed twice while it passes from one pod to another.
+    pub fn pod_at(&self, ip: IpAddr) -> Option<&PodVerdict> {
+        let holders = self.pods.iter().filter(|pod| pod.ips.contains(&ip));
+        holders.max_by_key(|pod| pod.verdict)
+    }
+
+    pub fn for_address(&self, ip: IpAddr) -> Verdict {
+        match (self.pod_at(ip).map(|pod| pod.verdict), self.cni) {
+            (None, _) | (Some(Verdict::Served), Some(_)) => self.for_unknown_pod(),
+            (Some(verdict), _) => verdict,
+        }
+    }
+
+    pub(super) fn load(state_dir: &Path) -> anyhow::Result<Option<Self>> {
+        let saved: Option<Saved> = state::load(&state_dir.join(FILE), VERSION)?;
+        Ok(saved.map(|Saved { boot, mut verdicts }| {
+            // After a reboot the same addresses belong to other pods.
+            if boot != boot_id() {
+                verdicts.pods.clear();
+            }
+            verdicts
+        }))
+    }
+
+    pub(super) fn save(self, state_dir: &Path) -> anyhow::Result<()> {
+        let saved = Saved {
+            boot: boot_id(),
+            verdicts: self,
+        };
+        state::save(&state_dir.join(FILE), VERSION, &saved)
+    }
+}
+
+fn boot_id() -> String {
+    let id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
+    id.unwrap_or_default().trim().to_owned()
+}
