@@ -29,6 +29,7 @@ mod metrics;
 mod mock;
 mod namespace;
 mod node;
+pub mod objects;
 mod paths;
 mod pod;
 mod process;
