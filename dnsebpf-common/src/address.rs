@@ -1,0 +1,144 @@
+//! Addresses of both families in one form, and the ones that the dataplane keeps for itself.
+
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use bytemuck::{Pod, Zeroable};
+
+/// Of the host's end of the front device.
+pub const FRONT_MAC: [u8; 6] = [0x02, 0x64, 0x6e, 0x73, 0, 1];
+/// Of the device inside an instance's private namespace.
+pub const CACHE_MAC: [u8; 6] = [0x02, 0x64, 0x6e, 0x73, 0, 2];
+
+const MAPPED: u64 = 0xffff_0000;
+
+/// The bytes of an IPv6 or IPv4-mapped address, as little-endian words.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Eq, Pod, Zeroable)]
+pub struct Address(pub [u64; 2]);
+
+impl PartialEq for Address {
+    // The derived comparison may call `memcmp`, which BPF lacks.
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        (self.0[0] ^ other.0[0]) | (self.0[1] ^ other.0[1]) == 0
+    }
+}
+
+impl Address {
+    pub const NONE: Self = Self([0; 2]);
+
+    #[inline(always)]
+    pub const fn v4(octets: [u8; 4]) -> Self {
+        Self([0, MAPPED | (u32::from_le_bytes(octets) as u64) << 32])
+    }
+
+    /// From fd64:6e73:6562::/48, a unique local prefix that never leaves the node.
+    #[inline(always)]
+    const fn private_v6(subnet: u8, last: [u8; 4]) -> Self {
+        let prefix = u64::from_le_bytes([0xfd, 0x64, 0x6e, 0x73, 0x65, 0x62, 0, subnet]);
+        Self([prefix, (u32::from_le_bytes(last) as u64) << 32])
+    }
+
+    #[inline(always)]
+    const fn on_front_device(ipv6: bool, host: u8) -> Self {
+        if ipv6 {
+            Self::private_v6(0, [0, 0, 0, host])
+        } else {
+            Self::v4([169, 254, 53, host])
+        }
+    }
+
+    /// The source of host processes' queries.
+    pub const fn front(ipv6: bool) -> Self {
+        Self::on_front_device(ipv6, 1)
+    }
+
+    /// The source under which unhooked pods' queries go to cluster DNS while no daemon runs.
+    #[inline(always)]
+    pub const fn transit(ipv6: bool) -> Self {
+        Self::on_front_device(ipv6, 2)
+    }
+
+    #[inline(always)]
+    pub const fn is_ipv6(self) -> bool {
+        self.0[0] != 0 || self.0[1] & 0xffff_ffff != MAPPED
+    }
+
+    /// The whole of an IPv4 address.
+    #[inline(always)]
+    pub const fn last_octets(self) -> [u8; 4] {
+        ((self.0[1] >> 32) as u32).to_le_bytes()
+    }
+}
+
+impl From<IpAddr> for Address {
+    fn from(ip: IpAddr) -> Self {
+        match ip {
+            IpAddr::V4(ip) => Self::v4(ip.octets()),
+            IpAddr::V6(ip) => bytemuck::cast(ip.octets()),
+        }
+    }
+}
+
+impl From<Address> for IpAddr {
+    fn from(address: Address) -> Self {
+        if address.is_ipv6() {
+            Ipv6Addr::from(bytemuck::cast::<_, [u8; 16]>(address)).into()
+        } else {
+            Ipv4Addr::from(address.last_octets()).into()
+        }
+    }
+}
+
+/// The destination of a steered packet inside the private namespace.
+///
+/// The reply comes from it, and so names its own way back: a client that forges another's source
+/// address can neither divert that client's replies nor pass for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tag {
+    /// The place in [`crate::Control::addresses`] of the address that was asked.
+    pub address: u8,
+    /// The [`crate::Interface`] that the packet came by.
+    pub slot: u16,
+}
+
+impl Tag {
+    const FIRST_OCTET: u8 = 240;
+
+    /// The prefix that holds every tag, and its length.
+    pub const fn prefix(ipv6: bool) -> (Address, u8) {
+        (
+            Self {
+                address: 0,
+                slot: 0,
+            }
+            .encode(ipv6),
+            if ipv6 { 104 } else { 8 },
+        )
+    }
+
+    #[inline(always)]
+    pub const fn encode(self, ipv6: bool) -> Address {
+        let octets = [
+            Self::FIRST_OCTET,
+            self.address,
+            (self.slot >> 8) as u8,
+            self.slot as u8,
+        ];
+        if ipv6 {
+            Address::private_v6(1, octets)
+        } else {
+            Address::v4(octets)
+        }
+    }
+
+    #[inline(always)]
+    pub fn decode(encoded: Address) -> Option<Self> {
+        let [_, address, high, low] = encoded.last_octets();
+        let tag = Self {
+            address,
+            slot: u16::from_be_bytes([high, low]),
+        };
+        (tag.encode(encoded.is_ipv6()) == encoded).then_some(tag)
+    }
+}

@@ -1,0 +1,190 @@
+//! Turning a reply into a table entry, and back.
+
+use crate::bounded::get_be16;
+use crate::query::{MAX_NAME_LEN, MIN_UDP_SIZE, QUESTION_TAIL_LEN, TYPE_OPT};
+use crate::table::{
+    HEADER_LEN, Hasher, Header, KEEP_TTLS, LOG, MAX_RECORDS, RECORD_PREFIX_LEN, ROTATE, selector,
+};
+use crate::workspace::DNS_HEADER_LEN;
+use crate::{Key, MAX_REPLY_LEN, Reply};
+
+const TYPE_A: u16 = 1;
+const TYPE_AAAA: u16 = 28;
+/// A record's type, class, TTL and data length.
+const RECORD_FIXED_LEN: usize = 10;
+
+impl Key<'_> {
+    fn selector(&self) -> u64 {
+        selector(
+            self.name.len(),
+            self.qtype,
+            self.dnssec_ok,
+            self.checking_disabled,
+            self.scope,
+        )
+    }
+
+    /// The same as the hash of a query for this key.
+    pub(crate) fn hash(&self, seed: u64) -> u64 {
+        let mut hasher = Hasher::new(seed, self.selector());
+        for chunk in self.name.chunks(8) {
+            let mut word = [0; 8];
+            word[..chunk.len()].copy_from_slice(chunk);
+            hasher.add(u64::from_le_bytes(word));
+        }
+        hasher.finish()
+    }
+}
+
+/// A reply that has been checked and measured.
+pub(crate) struct Encoded<'a> {
+    header: Header,
+    name: &'a [u8],
+    ttl_offsets: [u16; MAX_RECORDS],
+    body: &'a [u8],
+}
+
+impl<'a> Encoded<'a> {
+    /// `None` if the reply is too large, or its body is not the records that it counts.
+    pub fn new(key: &Key<'a>, reply: &Reply<'a>) -> Option<Self> {
+        let reply_len = DNS_HEADER_LEN + key.name.len() + QUESTION_TAIL_LEN + reply.body.len();
+        if !(1..=MAX_NAME_LEN).contains(&key.name.len()) || reply_len > MAX_REPLY_LEN {
+            return None;
+        }
+        let [answers, authorities, additionals] = reply.counts;
+        let records = usize::from(answers) + usize::from(authorities) + usize::from(additionals);
+        let mut ttl_offsets = [0; MAX_RECORDS];
+        let mut run = Run::default();
+        let mut at = 0;
+        for (index, ttl_offset) in ttl_offsets.get_mut(..records)?.iter_mut().enumerate() {
+            let fixed_at = skip_name(reply.body, at)?;
+            let fixed = reply.body.get(fixed_at..fixed_at + RECORD_FIXED_LEN)?;
+            let end = fixed_at + RECORD_FIXED_LEN + usize::from(get_be16(fixed, 8));
+            if get_be16(fixed, 0) == TYPE_OPT || end > reply.body.len() {
+                return None;
+            }
+            if reply.rotate && index < usize::from(answers) {
+                run.offer(reply.body, at, end);
+            }
+            *ttl_offset = fixed_at as u16 + 4;
+            at = end;
+        }
+        let option = |wanted: bool, bit: u8| if wanted { bit } else { 0 };
+        let header = Header {
+            selector: key.selector(),
+            expires_ns: reply.expires_ns,
+            origin: reply.origin,
+            counts: bytemuck::cast([1, answers, authorities, additionals].map(u16::to_be)),
+            label: reply.label,
+            flags: reply.flags,
+            udp_size_cap: reply.udp_size_cap.max(MIN_UDP_SIZE),
+            body_len: reply.body.len() as u16,
+            run_at: run.at as u16,
+            run_count: run.count as u8,
+            run_stride: run.stride as u8,
+            records: records as u8,
+            options: option(reply.keep_ttls, KEEP_TTLS)
+                | option(reply.log, LOG)
+                | option(reply.rotate, ROTATE),
+        };
+        (at == reply.body.len()).then_some(Self {
+            header,
+            name: key.name,
+            ttl_offsets,
+            body: reply.body,
+        })
+    }
+
+    pub fn len(&self) -> usize {
+        self.header.entry_len()
+    }
+
+    pub fn write(&self, entry: &mut [u8]) {
+        let ttl_offsets = bytemuck::cast_slice(&self.ttl_offsets[..self.header.records.into()]);
+        entry[..self.len()].fill(0);
+        for (at, part) in [
+            (0, bytemuck::bytes_of(&self.header)),
+            (HEADER_LEN, self.name),
+            (self.header.ttl_offsets_at(), ttl_offsets),
+            (self.header.body_at(), self.body),
+        ] {
+            entry[at..at + part.len()].copy_from_slice(part);
+        }
+    }
+}
+
+/// Reads the entry at the start of `bytes`, and gives its length too.
+pub(crate) fn decode(bytes: &[u8]) -> Option<(Key<'_>, Reply<'_>, usize)> {
+    let header: Header = bytemuck::pod_read_unaligned(bytes.get(..HEADER_LEN)?);
+    if header.name_len() == 0 {
+        return None;
+    }
+    let key = Key {
+        name: bytes.get(HEADER_LEN..HEADER_LEN + header.name_len())?,
+        qtype: (header.selector >> 16) as u16,
+        dnssec_ok: header.selector >> 32 & 1 != 0,
+        checking_disabled: header.selector >> 33 & 1 != 0,
+        scope: (header.selector >> 8) as u8,
+    };
+    let [_, counts @ ..] = bytemuck::cast::<_, [u16; 4]>(header.counts).map(u16::from_be);
+    let reply = Reply {
+        flags: header.flags,
+        counts,
+        body: bytes
+            .get(header.body_at()..)?
+            .get(..header.body_len.into())?,
+        expires_ns: header.expires_ns,
+        keep_ttls: header.options & KEEP_TTLS != 0,
+        udp_size_cap: header.udp_size_cap,
+        rotate: header.options & ROTATE != 0,
+        log: header.options & LOG != 0,
+        label: header.label,
+        origin: header.origin,
+    };
+    Some((key, reply, header.entry_len()))
+}
+
+fn skip_name(body: &[u8], mut at: usize) -> Option<usize> {
+    loop {
+        match *body.get(at)? {
+            0 => return Some(at + 1),
+            len @ 1..=63 => at += usize::from(len) + 1,
+            0xc0.. => return Some(at + 2),
+            _ => return None,
+        }
+    }
+}
+
+/// The last run of address records of one set. Rotating it only has to move their data.
+#[derive(Default)]
+struct Run {
+    at: usize,
+    count: usize,
+    stride: usize,
+}
+
+impl Run {
+    fn offer(&mut self, body: &[u8], at: usize, end: usize) {
+        let stride = end - at;
+        let is_address = body[at] >= 0xc0
+            && matches!(
+                (get_be16(body, at + 2), stride - RECORD_PREFIX_LEN),
+                (TYPE_A, 4) | (TYPE_AAAA, 16)
+            );
+        if !is_address {
+            return;
+        }
+        // The same owner, type and class.
+        let continues =
+            at == self.at + self.count * self.stride && body[self.at..][..6] == body[at..][..6];
+        if self.count > 0 && continues {
+            self.count += 1;
+        } else {
+            *self = Self {
+                at,
+                count: 1,
+                stride,
+            };
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! The memory in which one packet is read and its reply is built.
+//!
+//! The packet itself is not touched until the reply is known to be whole.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Packet, Query};
+
+/// How much of a frame is read. The longest query that the kernel answers is shorter.
+pub const MAX_LOADED_LEN: usize = 448;
+
+pub(crate) const ETHERNET_LEN: usize = 14;
+pub(crate) const IPV4_LEN: usize = 20;
+pub(crate) const IPV6_LEN: usize = 40;
+pub(crate) const UDP_LEN: usize = 8;
+pub(crate) const DNS_HEADER_LEN: usize = 12;
+pub(crate) const OPT_LEN: usize = 11;
+
+// Frames of both families are placed so that a plain transport header starts here.
+pub(crate) const TRANSPORT_AT: usize = 56;
+pub(crate) const MESSAGE_AT: usize = TRANSPORT_AT + UDP_LEN;
+pub(crate) const IPV4_AT: usize = TRANSPORT_AT - IPV4_LEN;
+pub(crate) const IPV6_AT: usize = TRANSPORT_AT - IPV6_LEN;
+
+/// A query and how it was answered. The programs report a hit by sending this, cut after the name.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Exchange {
+    pub packet: Packet,
+    /// The interface that the query came by, and its slot.
+    pub ifindex: u32,
+    pub slot: u16,
+    /// The place among the steered addresses of the one that was asked.
+    pub address: u16,
+    pub label: u32,
+    pub reply_flags: u16,
+    pub reply_len: u16,
+    pub query: Query,
+}
+
+impl Exchange {
+    pub const NAME_AT: usize = size_of::<Self>() - size_of::<[u64; 32]>();
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Workspace {
+    pub exchange: Exchange,
+    /// The table slot that the reply was read from, and its place in its bucket.
+    pub(crate) slot: u64,
+    pub(crate) way: u32,
+    /// Not zero: the entry asks for its hits to be reported.
+    pub log: u32,
+    pub(crate) sum: u64,
+    /// Large enough for any masked offset into it.
+    pub bytes: [u8; MESSAGE_AT + 2048 + 32],
+}
+
+impl Workspace {
+    /// Where in `bytes` a frame starts.
+    #[inline(always)]
+    pub const fn frame_at(ipv6: bool) -> usize {
+        (if ipv6 { IPV6_AT } else { IPV4_AT }) - ETHERNET_LEN
+    }
+
+    /// Copies a frame in and parses its headers, as the programs do with the kernel's helpers.
+    pub fn load(&mut self, frame: &[u8]) -> bool {
+        let ipv6 = match frame.get(12..14) {
+            Some([0x08, 0x00]) => false,
+            Some([0x86, 0xdd]) => true,
+            _ => return false,
+        };
+        let len = frame.len().min(MAX_LOADED_LEN);
+        self.bytes[Self::frame_at(ipv6)..][..len].copy_from_slice(&frame[..len]);
+        self.parse_headers(ipv6, len)
+    }
+}

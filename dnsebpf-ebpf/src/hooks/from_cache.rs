@@ -1,0 +1,65 @@
+//! tc ingress of an instance's cache device: everything that the daemon sends to its clients.
+
+use aya_ebpf::macros::classifier;
+use aya_ebpf::programs::TcContext;
+use dnsebpf_common::bounded::masked;
+use dnsebpf_common::{
+    Address, FORWARDED_SLOT, FRONT_MAC, MAX_ADDRESSES, NeighbourKey, Outcome, Packet, Tag, protocol,
+};
+
+use crate::maps::{self, NEIGHBOURS};
+use crate::skb::{self, End};
+use crate::verdict::Verdict;
+
+const ECHO_REPLY: u16 = 0;
+const ECHO_REPLY_V6: u16 = 129 << 8;
+
+#[classifier]
+pub fn dnsebpf_from_cache(context: TcContext) -> i32 {
+    handle(&context)
+        .unwrap_or(Verdict::UNROUTABLE)
+        .count(&context)
+}
+
+#[inline(always)]
+fn handle(context: &TcContext) -> Option<Verdict> {
+    let control = maps::control()?;
+    let workspace = maps::workspace()?;
+    if !skb::load(context, workspace) {
+        return None;
+    }
+    let packet = &workspace.exchange.packet;
+    let tag = Tag::decode(packet.source).filter(|_| !is_icmp_error(packet))?;
+    let asked = control.addresses[masked::<{ MAX_ADDRESSES - 1 }>(tag.address.into())].ip;
+    if asked == Address::NONE || asked.is_ipv6() != packet.is_ipv6() {
+        return None;
+    }
+    if skb::readdress(context, packet, End::Source, asked).is_none() {
+        return Some(Verdict::ERROR);
+    }
+    if tag.slot <= FORWARDED_SLOT {
+        context.store(0, &FRONT_MAC, 0).ok()?;
+        return Some(skb::receive(control.front_ifindex, Outcome::Reply));
+    }
+    let interface = maps::interface(tag.slot.into()).filter(|interface| interface.ifindex != 0)?;
+    let mut macs = interface.reply_macs;
+    if interface.shared != 0 {
+        let key = NeighbourKey {
+            client: packet.destination,
+            slot: tag.slot.into(),
+        };
+        macs = maps::value(NEIGHBOURS.get_ptr_mut(key)).map_or(macs, |macs| *macs);
+    }
+    context.store(0, &macs, 0).ok()?;
+    Some(skb::to_client(context, interface, Outcome::Reply))
+}
+
+/// Such an error quotes the tag, which means nothing to the client.
+#[inline(always)]
+fn is_icmp_error(packet: &Packet) -> bool {
+    match packet.protocol {
+        protocol::ICMP => packet.source_port != ECHO_REPLY,
+        protocol::ICMPV6 => packet.source_port != ECHO_REPLY_V6,
+        _ => false,
+    }
+}

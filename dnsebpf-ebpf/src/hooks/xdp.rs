@@ -1,0 +1,110 @@
+//! XDP on a named interface: answers hits, and leaves everything else to tc.
+
+use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS, XDP_TX};
+use aya_ebpf::helpers::bpf_xdp_adjust_tail;
+use aya_ebpf::macros::xdp;
+use aya_ebpf::programs::XdpContext;
+use dnsebpf_common::bounded::{masked, reload};
+use dnsebpf_common::{MAX_LOADED_LEN, MAX_REPLY_LEN, Outcome, Workspace, protocol};
+
+use crate::skb::linear;
+use crate::verdict::Verdict;
+use crate::{hit, maps};
+
+const PASSED: Verdict = Verdict::new(Outcome::XdpPassed, XDP_PASS as i32);
+const MAX_HEADERS_LEN: usize = 64;
+
+#[xdp]
+pub fn dnsebpf_xdp(context: XdpContext) -> u32 {
+    handle(&context).unwrap_or(PASSED).count(&context) as u32
+}
+
+#[inline(always)]
+fn handle(context: &XdpContext) -> Option<Verdict> {
+    let control = maps::control()?;
+    // Even the shortest query is this long.
+    let frame = linear::<58>(context.data(), context.data_end())?;
+    let (ipv6, protocol, port) = match [frame[12], frame[13]] {
+        [0x08, 0x00] => (false, frame[23], [frame[36], frame[37]]),
+        [0x86, 0xdd] => (true, frame[20], [frame[56], frame[57]]),
+        _ => return None,
+    };
+    if protocol != protocol::UDP || u32::from(u16::from_be_bytes(port)) != control.port {
+        return None;
+    }
+    let workspace = maps::workspace()?;
+    let len = frame_len(context);
+    if len > MAX_LOADED_LEN {
+        return None;
+    }
+    copy::<MAX_LOADED_LEN>(
+        context,
+        &mut workspace.bytes[masked::<31>(Workspace::frame_at(ipv6))..],
+        Copy::In,
+    )?;
+    if !workspace.parse_headers(ipv6, len) {
+        return None;
+    }
+    workspace.exchange.ifindex = context.ingress_ifindex() as u32;
+    let steered = hit::find_address(control, workspace)?;
+    let interface = hit::admit(workspace, steered)?;
+    hit::answer(control, workspace, hit::scope(steered, interface)).ok()?;
+
+    let departure = workspace.turn_around();
+    let checksum_at = Workspace::frame_at(true) + MAX_HEADERS_LEN - 4;
+    workspace.bytes[checksum_at..][..2].copy_from_slice(&departure.checksum());
+    let growth = departure.len as i32 - i32::from(workspace.exchange.packet.loaded_len);
+    // SAFETY: no pointer into the packet is live. On failure the packet is unchanged.
+    if unsafe { bpf_xdp_adjust_tail(context.ctx, growth) } != 0 {
+        return None;
+    }
+    let frame_at = masked::<31>(Workspace::frame_at(workspace.exchange.packet.is_ipv6()));
+    if copy::<{ MAX_HEADERS_LEN + MAX_REPLY_LEN }>(
+        context,
+        &mut workspace.bytes[frame_at..],
+        Copy::Out,
+    )
+    .is_none()
+    {
+        return Some(Verdict::new(Outcome::DroppedError, XDP_DROP as i32));
+    }
+    interface.packets += 1;
+    hit::record(workspace);
+    Some(Verdict::new(Outcome::XdpHit, XDP_TX as i32))
+}
+
+#[inline(always)]
+fn frame_len(context: &XdpContext) -> usize {
+    context.data_end() - context.data()
+}
+
+enum Copy {
+    In,
+    Out,
+}
+
+/// Copies the whole frame by words. The helpers for this came only with Linux 5.18.
+#[inline(always)]
+fn copy<const MAX_LEN: usize>(
+    context: &XdpContext,
+    buffer: &mut [u8],
+    direction: Copy,
+) -> Option<()> {
+    let mut copy_word = |at: usize| {
+        let in_packet = linear::<8>(context.data() + at, context.data_end())?;
+        let in_buffer = buffer.get_mut(at..)?.first_chunk_mut::<8>()?;
+        match direction {
+            Copy::In => *in_buffer = *in_packet,
+            Copy::Out => *in_packet = *in_buffer,
+        }
+        Some(())
+    };
+    for index in 0..MAX_LEN / 8 {
+        if copy_word(masked::<2047>(index * 8)).is_none() {
+            break;
+        }
+    }
+    reload(context);
+    // The last word overlaps the one before it.
+    copy_word(masked::<2047>(frame_len(context).wrapping_sub(8)))
+}

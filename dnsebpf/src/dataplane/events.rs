@@ -1,0 +1,77 @@
+//! Kernel hits, as the programs report them for the query log and the operator's tools.
+
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsRawFd, RawFd};
+
+use anyhow::Result;
+use aya::maps::{MapData, RingBuf};
+use bytemuck::Zeroable;
+use dnsebpf_common::{Exchange, FORWARDED_SLOT};
+
+use super::programs::Loaded;
+
+#[derive(Clone, Debug)]
+pub struct HitEvent {
+    pub label: u32,
+    /// The address that was asked.
+    pub address: IpAddr,
+    pub client: SocketAddr,
+    /// As in [`super::Arrival`].
+    pub interface: u32,
+    pub hooked: bool,
+    pub id: u16,
+    /// In wire form and lower case.
+    pub name: Vec<u8>,
+    pub qtype: u16,
+    pub query_flags: u16,
+    pub dnssec_ok: bool,
+    pub edns_size: Option<u16>,
+    pub query_len: u16,
+    pub reply_flags: u16,
+    pub reply_len: u16,
+}
+
+/// Yields `None` when it is empty for now; its descriptor is readable when there is more.
+pub struct HitEvents {
+    ring: RingBuf<MapData>,
+}
+
+impl HitEvents {
+    pub(super) fn new(loaded: &mut Loaded) -> Result<Self> {
+        Ok(Self { ring: loaded.take_map("HIT_EVENTS")?.try_into()? })
+    }
+}
+
+impl Iterator for HitEvents {
+    type Item = HitEvent;
+
+    fn next(&mut self) -> Option<HitEvent> {
+        let record = self.ring.next()?;
+        let mut exchange = Exchange::zeroed();
+        let len = record.len().min(size_of::<Exchange>());
+        bytemuck::bytes_of_mut(&mut exchange)[..len].copy_from_slice(&record[..len]);
+        let Exchange { packet, query, .. } = &exchange;
+        Some(HitEvent {
+            label: exchange.label,
+            address: packet.destination.into(),
+            client: SocketAddr::new(packet.source.into(), packet.source_port),
+            interface: exchange.ifindex,
+            hooked: exchange.slot > FORWARDED_SLOT,
+            id: packet.dns_id,
+            name: query.name().to_vec(),
+            qtype: query.qtype,
+            query_flags: query.flags,
+            dnssec_ok: query.dnssec_ok(),
+            edns_size: (query.edns_size != 0).then_some(query.edns_size),
+            query_len: query.len,
+            reply_flags: exchange.reply_flags,
+            reply_len: exchange.reply_len,
+        })
+    }
+}
+
+impl AsRawFd for HitEvents {
+    fn as_raw_fd(&self) -> RawFd {
+        self.ring.as_raw_fd()
+    }
+}

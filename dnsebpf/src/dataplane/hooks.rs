@@ -1,0 +1,165 @@
+//! Putting programs on interfaces: by tcx links, or by clsact filters where there is no tcx.
+//!
+//! Attaching is repeatable. A hook that is there already, ours or a predecessor's, has its program
+//! replaced in place.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use aya::programs::links::FdLink;
+use aya::programs::tc::TcAttachOptions;
+use aya::programs::{LinkOrder, ProgramError, SchedClassifier, TcAttachType, Xdp, XdpMode};
+
+use super::netlink::{Direction, Link, Netlink};
+use super::pinned_link;
+use super::pins::Pins;
+use super::programs::{FROM_CACHE, FROM_HOST, FROM_POD, Loaded, TO_POD, XDP};
+
+const XDP_HOOK: &str = "xdp";
+
+pub struct Hooks {
+    loaded: Loaded,
+    pins: Option<Arc<Pins>>,
+    /// Without a bpffs, links last only as long as these.
+    unpinned: HashMap<(u32, &'static str), FdLink>,
+    /// Found by trying, since kernels with backports make version numbers useless.
+    has_tcx: bool,
+}
+
+impl Hooks {
+    pub fn new(loaded: Loaded, pins: Option<Arc<Pins>>) -> Self {
+        Self { loaded, pins, unpinned: HashMap::new(), has_tcx: true }
+    }
+
+    pub fn uses_clsact(&self) -> bool {
+        !self.has_tcx
+    }
+
+    /// This is the first hook to be made, and so the one that tells whether there is tcx.
+    pub fn attach_cache(&mut self, link: &Link) -> Result<()> {
+        let Err(error) = self.attach_tcx(link, Direction::Ingress, FROM_CACHE) else { return Ok(()) };
+        let cause = match error.downcast_ref() {
+            Some(ProgramError::SyscallError(call)) => call.io_error.raw_os_error(),
+            _ => None,
+        };
+        if !matches!(cause, Some(libc::EINVAL | libc::EOPNOTSUPP)) {
+            return Err(error);
+        }
+        tracing::info!("this kernel has no tcx; hooking by clsact");
+        self.has_tcx = false;
+        self.attach(link, Direction::Ingress, FROM_CACHE)
+            .context("this kernel has neither tcx nor clsact; load the modules sch_ingress and cls_bpf")
+    }
+
+    pub fn attach_front(&mut self, link: &Link) -> Result<()> {
+        // A filter needs no pin to outlive us, and the front device must never be without a program.
+        if self.pins.is_none() && self.attach_clsact(link, Direction::Egress, FROM_HOST).is_ok() {
+            return Ok(());
+        }
+        self.attach(link, Direction::Egress, FROM_HOST)
+    }
+
+    /// The way back comes first: no query may be translated before its reply can be.
+    pub fn attach_pod(&mut self, link: &Link) -> Result<()> {
+        self.attach(link, Direction::Egress, TO_POD)?;
+        self.attach(link, Direction::Ingress, FROM_POD)
+    }
+
+    pub fn attach_xdp(&mut self, link: &Link, mode: XdpMode) -> Result<()> {
+        if self.update(link.index, XDP_HOOK, XDP)? {
+            return Ok(());
+        }
+        let program: &mut Xdp = self.loaded.program(XDP)?.try_into()?;
+        let id = match program.attach_to_if_index(link.index, mode) {
+            // A driver may refuse, as for a large MTU.
+            Err(_) if matches!(mode, XdpMode::Default) => program.attach_to_if_index(link.index, XdpMode::Skb),
+            attached => attached,
+        };
+        let made = program.take_link(id.context("cannot attach at XDP")?)?.try_into()?;
+        self.keep(link.index, XDP_HOOK, made)
+    }
+
+    pub fn detach_xdp(&mut self, ifindex: u32) {
+        self.remove_link(ifindex, XDP_HOOK);
+    }
+
+    /// Also for an interface that is gone, whose pins are not.
+    pub fn detach(&mut self, ifindex: u32) {
+        for hook in [XDP_HOOK, Direction::Ingress.name(), Direction::Egress.name()] {
+            self.remove_link(ifindex, hook);
+        }
+        if !self.has_tcx {
+            let _ = Netlink::open().and_then(|mut netlink| netlink.remove_filters(ifindex));
+        }
+    }
+
+    /// The interfaces that have a pinned link, whoever made it.
+    pub fn pinned_interfaces(&self) -> Vec<u32> {
+        let entries = self.pins.iter().flat_map(|pins| fs::read_dir(pins.links())).flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.split_once('-')?.0.parse().ok()).collect()
+    }
+
+    fn attach(&mut self, link: &Link, direction: Direction, name: &str) -> Result<()> {
+        if self.has_tcx { self.attach_tcx(link, direction, name) } else { self.attach_clsact(link, direction, name) }
+    }
+
+    fn attach_tcx(&mut self, link: &Link, direction: Direction, name: &str) -> Result<()> {
+        if self.update(link.index, direction.name(), name)? {
+            return Ok(());
+        }
+        // aya attaches by name, and CNIs rename interfaces as they make them.
+        if nix::net::if_::if_nametoindex(link.name.as_str()) != Ok(link.index) {
+            bail!("it was renamed or removed");
+        }
+        let hook = match direction {
+            Direction::Ingress => TcAttachType::Ingress,
+            Direction::Egress => TcAttachType::Egress,
+        };
+        let program: &mut SchedClassifier = self.loaded.program(name)?.try_into()?;
+        let id = program.attach_with_options(&link.name, hook, TcAttachOptions::TcxOrder(LinkOrder::first()))?;
+        let made = program.take_link(id)?.try_into()?;
+        self.keep(link.index, direction.name(), made)
+    }
+
+    fn attach_clsact(&mut self, link: &Link, direction: Direction, name: &str) -> Result<()> {
+        let mut netlink = Netlink::open()?;
+        netlink.add_clsact(link.index).context("cannot add a clsact qdisc, as when there is an ingress qdisc")?;
+        let program = self.loaded.program(name)?.fd()?.as_fd();
+        netlink
+            .set_filter(link.index, direction, program, name)
+            .context("cannot add a filter at priority 1, as when one of another kind is there")
+    }
+
+    /// Whether the hook was there, and now runs our program.
+    fn update(&mut self, ifindex: u32, hook: &'static str, name: &str) -> Result<bool> {
+        let Some(pins) = &self.pins else { return Ok(self.unpinned.contains_key(&(ifindex, hook))) };
+        let pin = pins.links().join(pin_name(ifindex, hook));
+        let updated = pinned_link::update(&pin, self.loaded.program(name)?.fd()?.as_fd()).is_ok();
+        if !updated {
+            pinned_link::remove(&pin);
+        }
+        Ok(updated)
+    }
+
+    fn keep(&mut self, ifindex: u32, hook: &'static str, link: FdLink) -> Result<()> {
+        match &self.pins {
+            Some(pins) => drop(link.pin(pins.links().join(pin_name(ifindex, hook)))?),
+            None => drop(self.unpinned.insert((ifindex, hook), link)),
+        }
+        Ok(())
+    }
+
+    fn remove_link(&mut self, ifindex: u32, hook: &'static str) {
+        self.unpinned.remove(&(ifindex, hook));
+        if let Some(pins) = &self.pins {
+            pinned_link::remove(&pins.links().join(pin_name(ifindex, hook)));
+        }
+    }
+}
+
+fn pin_name(ifindex: u32, hook: &str) -> String {
+    format!("{ifindex}-{hook}")
+}

@@ -1,0 +1,237 @@
+//! The kernel side, as the daemon sees it. docs/architecture.md describes the design.
+
+mod control;
+mod events;
+mod front;
+mod hooks;
+mod kernel_cache;
+mod liveness;
+mod namespace;
+pub mod netlink;
+mod pinned_link;
+mod pins;
+mod programs;
+mod reconcile;
+mod settings;
+mod shared_memory;
+mod slots;
+mod statistics;
+mod topology;
+mod uninstall;
+mod watcher;
+
+use std::io;
+use std::net::{IpAddr, TcpListener, UdpSocket};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+pub use dnsebpf_common::{AddressKind, Audience, Outcome, PodRole};
+use dnsebpf_common::{CLUSTER_DNS_SCOPE, FORWARDED_SLOT, HOST_SLOT, MAX_REPLY_LEN, Tag};
+use parking_lot::Mutex;
+
+use self::control::ControlBlock;
+pub use self::events::{HitEvent, HitEvents};
+use self::hooks::Hooks;
+pub use self::kernel_cache::{Inherited, KernelCache};
+use self::namespace::PrivateNamespace;
+use self::pins::Pins;
+use self::programs::Loaded;
+pub use self::reconcile::InterfaceStatus;
+use self::reconcile::Reconciler;
+pub use self::settings::{Options, PodRules, SteeredAddress, Steering};
+use self::slots::InterfaceTable;
+pub use self::statistics::HitCounts;
+use self::statistics::Statistics;
+pub use self::uninstall::{InUse, uninstall};
+use self::watcher::Watcher;
+
+/// How often [`Dataplane::heartbeat`] must be called.
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Who sent a steered packet, and to which address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Arrival {
+    pub address: IpAddr,
+    pub scope: u8,
+    /// The index of the interface that it came by, which a client cannot forge.
+    pub interface: u32,
+    /// False for host processes and unhooked pods, which all come by the front device.
+    pub hooked: bool,
+    /// From one of cluster DNS's own pods.
+    pub cluster_dns: bool,
+    /// A larger UDP reply would not reach the client.
+    pub max_udp_size: u16,
+}
+
+/// One instance's programs, maps and private namespace.
+pub struct Dataplane {
+    control: Arc<ControlBlock>,
+    interfaces: Arc<InterfaceTable>,
+    cache: Arc<KernelCache>,
+    statistics: Statistics,
+    events: Mutex<Option<HitEvents>>,
+    namespace: PrivateNamespace,
+    pins: Option<Arc<Pins>>,
+    watcher: Watcher,
+}
+
+impl Dataplane {
+    /// Loads the programs and opens the listeners. Nothing is steered until [`Self::take_over`].
+    pub fn start(options: Options) -> Result<Self> {
+        programs::check_capabilities()?;
+        let instance = format!("{:06x}", rand::random::<u32>() >> 8);
+        let pins = Pins::open(&options.pin_dir, &instance)?.map(Arc::new);
+        let mut loaded = Loaded::new(&options, pins.as_deref())?;
+        let namespace = PrivateNamespace::new(&instance, options.port)?;
+
+        let cache = Arc::new(KernelCache::new(&mut loaded)?);
+        let control = ControlBlock::new(&mut loaded, &cache, options.port, namespace.link().index)?;
+        liveness::claim(Arc::clone(&control))?;
+        let interfaces = Arc::new(InterfaceTable::new(&mut loaded)?);
+        let statistics = Statistics::new(&mut loaded)?;
+        let events = HitEvents::new(&mut loaded)?;
+        let debug_log = options.debug.then(|| loaded.debug_log()).transpose()?;
+
+        let mut hooks = Hooks::new(loaded, pins.clone());
+        hooks.attach_cache(namespace.link()).context("cannot hook the cache's own device")?;
+        let reconciler = Reconciler::new(options, hooks, Arc::clone(&control), Arc::clone(&interfaces))?;
+        let watcher = Watcher::spawn(reconciler, pins.clone(), Arc::clone(&control), debug_log)?;
+        let events = Mutex::new(Some(events));
+        Ok(Self { control, interfaces, cache, statistics, events, namespace, pins, watcher })
+    }
+
+    /// One of each for each family, bound and non-blocking. A packet's local address goes to
+    /// [`Self::arrival`], and its reply must come from that same address.
+    pub fn dns_sockets(&self) -> io::Result<(Vec<UdpSocket>, Vec<TcpListener>)> {
+        self.namespace.dns_sockets()
+    }
+
+    /// A non-blocking listener that the host reaches at `port` of every local address.
+    pub fn listen_tcp(&self, port: u16) -> io::Result<TcpListener> {
+        self.namespace.listen_tcp(port)
+    }
+
+    /// `None` if the address is no longer steered, or the interface is gone.
+    pub fn arrival(&self, local: IpAddr) -> Option<Arrival> {
+        let tag = Tag::decode(local.into())?;
+        let (address, scope) = self.control.steered(tag.address.into())?;
+        let limit = |carries_any_size| if carries_any_size { u16::MAX } else { MAX_REPLY_LEN as u16 };
+        if tag.slot <= FORWARDED_SLOT {
+            return Some(Arrival {
+                address,
+                scope,
+                interface: self.control.front_ifindex(),
+                hooked: false,
+                cluster_dns: false,
+                max_udp_size: limit(tag.slot == HOST_SLOT),
+            });
+        }
+        let interface = self.interfaces.get(tag.slot)?;
+        let cluster_dns = interface.role == PodRole::ClusterDns as u32;
+        Some(Arrival {
+            address,
+            scope: if cluster_dns { CLUSTER_DNS_SCOPE } else { scope },
+            interface: interface.ifindex,
+            hooked: true,
+            cluster_dns,
+            max_udp_size: limit(interface.shared == 0),
+        })
+    }
+
+    /// Applies to hooked pods at once. The host's routes follow within moments.
+    pub fn steer(&self, steering: &Steering) -> Result<()> {
+        self.control.steer(steering)?;
+        self.watcher.refresh_front();
+        Ok(())
+    }
+
+    /// The unexpired kernel entries of the instance that holds the hooks, alive or not.
+    pub fn inherited(&self) -> Vec<Inherited> {
+        let Some(predecessor) = self.pins.as_ref().and_then(|pins| pins.predecessor()) else {
+            return Vec::new();
+        };
+        kernel_cache::inherit(&predecessor)
+            .inspect_err(|error| tracing::warn!("starting with an empty cache: {error:#}"))
+            .unwrap_or_default()
+    }
+
+    /// Hooks every pod, or replaces a predecessor's hooks in place, and from then on follows the
+    /// node's interfaces. A new hook takes the kernel tens of milliseconds, so this can block for
+    /// seconds: keep it off the thread that answers queries.
+    pub fn take_over(&self) -> Result<()> {
+        self.watcher.take_over()
+    }
+
+    /// Sets whose misses come to this instance. The others' go to the fallback.
+    pub fn serve(&self, audience: Audience) {
+        self.control.set_audience(audience);
+    }
+
+    /// Call this from the thread that answers queries, so that misses bypass it when it hangs.
+    pub fn heartbeat(&self) {
+        self.control.heartbeat();
+    }
+
+    /// False before [`Self::take_over`], and while a newer instance holds the hooks.
+    pub fn is_owner(&self) -> bool {
+        self.watcher.has_taken_over() && self.pins.as_ref().is_none_or(|pins| pins.is_owner())
+    }
+
+    pub fn set_pod_rules(&self, rules: PodRules) {
+        self.watcher.set_pod_rules(rules);
+    }
+
+    pub fn interfaces(&self) -> Vec<InterfaceStatus> {
+        let mut interfaces = self.watcher.interfaces();
+        for status in &mut interfaces {
+            if let Some(interface) = self.interfaces.find(status.index) {
+                status.packets = interface.packets;
+                status.unsteered = interface.unsteered;
+                status.unsteered_to = (interface.unsteered > 0).then(|| interface.unsteered_to.into());
+            }
+        }
+        interfaces
+    }
+
+    pub fn cache(&self) -> Arc<KernelCache> {
+        Arc::clone(&self.cache)
+    }
+
+    pub fn outcomes(&self) -> Vec<(Outcome, u64)> {
+        self.statistics.outcomes()
+    }
+
+    pub fn hit_counts(&self) -> Vec<HitCounts> {
+        self.statistics.hit_counts(&self.control)
+    }
+
+    /// The hits of entries that ask to be logged, and all hits while tracing. There is one reader.
+    pub fn take_events(&self) -> Option<HitEvents> {
+        self.events.lock().take()
+    }
+
+    /// How many hits were not reported because their reader was behind.
+    pub fn events_lost(&self) -> u32 {
+        self.control.events_lost()
+    }
+
+    pub fn trace_hits(&self, on: bool) {
+        self.control.set_tracing(on);
+    }
+
+    /// Call after draining. The hooks, the fallback and the kernel's cache stay in place.
+    pub fn close(&self) {
+        self.serve(Audience::Nobody);
+        self.watcher.stop();
+        if let Err(error) = self.namespace.remove_link() {
+            tracing::warn!("cannot remove {}: {error}", self.namespace.link().name);
+        }
+    }
+}
+
+/// `CLOCK_MONOTONIC`, which the programs read too.
+fn now_ns() -> u64 {
+    let now = nix::time::ClockId::CLOCK_MONOTONIC.now();
+    now.map_or(0, |now| Duration::from(now).as_nanos() as u64)
+}

@@ -1,0 +1,210 @@
+//! The private network namespace in which an instance's steered listeners live.
+//!
+//! It has no netfilter rules and no conntrack. No thread stays inside: a short-lived child opens
+//! every socket that will be needed, and the namespace lasts as long as they do.
+
+#![allow(unsafe_code)]
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+
+use anyhow::{Context, Result, anyhow};
+use dnsebpf_common::{CACHE_MAC, Tag};
+use nix::errno::Errno;
+use nix::sched::{CloneFlags, clone};
+use nix::sys::socket::{setsockopt, sockopt};
+use parking_lot::Mutex;
+use socket2::{Domain, Protocol, Socket, Type};
+
+use super::netlink::{Link, Netlink, Route, VethEnd};
+
+/// The host's end of each instance's veth is named by this and the instance.
+pub const LINK_PREFIX: &str = "dnsebpf-";
+const INNER_NAME: &str = "cache";
+const LOOPBACK_INDEX: u32 = 1;
+/// How many ports an instance can listen on besides DNS, in all its life.
+const SPARE_LISTENERS: usize = 12;
+const BACKLOG: i32 = 1024;
+
+pub struct PrivateNamespace {
+    link: Link,
+    udp: Vec<Socket>,
+    tcp: Vec<Socket>,
+    others: Mutex<OtherListeners>,
+}
+
+struct OtherListeners {
+    spare: Vec<Socket>,
+    by_port: HashMap<u16, Socket>,
+}
+
+impl PrivateNamespace {
+    pub fn new(instance: &str, port: u16) -> Result<Self> {
+        // Owning a new user namespace gives us every capability over a network namespace in it.
+        let sockets = Sockets::open(CloneFlags::empty(), port).or_else(|plain| {
+            Sockets::open(CloneFlags::CLONE_NEWUSER, port).map_err(|nested| {
+                anyhow!(
+                    "cannot make a private network namespace ({plain}), nor one in a user namespace ({nested}): \
+                     add CAP_SYS_ADMIN and CAP_NET_BIND_SERVICE, or allow user namespaces"
+                )
+            })
+        })?;
+        let Sockets { netlink, udp, tcp, spare } = sockets;
+        let name = format!("{LINK_PREFIX}{instance}");
+        let namespace = namespace_of(&netlink)?;
+        let inner = VethEnd::named(INNER_NAME).with_mac(CACHE_MAC).in_namespace(namespace.as_fd());
+        let mut host = Netlink::open()?;
+        host.add_veth(VethEnd::named(&name), inner).context("cannot create a veth; load the module veth")?;
+        let link = host.bring_up(&name)?;
+        compute_checksums(&udp[0]).context("cannot turn off checksum offload in the private namespace")?;
+        route(&mut Netlink::over(netlink)?).context("cannot set up the private namespace")?;
+        let others = Mutex::new(OtherListeners { spare, by_port: HashMap::new() });
+        Ok(Self { link, udp, tcp, others })
+    }
+
+    /// The host's end of the veth.
+    pub fn link(&self) -> &Link {
+        &self.link
+    }
+
+    pub fn dns_sockets(&self) -> io::Result<(Vec<UdpSocket>, Vec<TcpListener>)> {
+        Ok((duplicate(&self.udp)?, duplicate(&self.tcp)?))
+    }
+
+    pub fn listen_tcp(&self, port: u16) -> io::Result<TcpListener> {
+        let mut others = self.others.lock();
+        if !others.by_port.contains_key(&port) {
+            let socket = others.spare.last().ok_or_else(|| {
+                io::Error::other(format!("{SPARE_LISTENERS} ports of the steered addresses were used; restart to use another"))
+            })?;
+            bind(socket, port, false)?;
+            socket.listen(BACKLOG)?;
+            let socket = others.spare.pop();
+            others.by_port.extend(socket.map(|socket| (port, socket)));
+        }
+        others.by_port[&port].try_clone().map(Into::into)
+    }
+
+    /// The kernel would take its time to do this after we exit.
+    pub fn remove_link(&self) -> io::Result<()> {
+        Netlink::open()?.remove_link(self.link.index)
+    }
+}
+
+fn duplicate<T: From<Socket>>(sockets: &[Socket]) -> io::Result<Vec<T>> {
+    sockets.iter().map(|socket| socket.try_clone().map(Into::into)).collect()
+}
+
+/// Every tag is a local address, and every client is behind the veth.
+fn route(netlink: &mut Netlink) -> io::Result<()> {
+    netlink.bring_up("lo")?;
+    let inner = netlink.bring_up(INNER_NAME)?;
+    let mut route_family = |ipv6| {
+        let (prefix, len) = Tag::prefix(ipv6);
+        netlink.set_route(&Route::local(prefix.into(), len, LOOPBACK_INDEX))?;
+        netlink.set_route(&Route::default_by(any_address(ipv6), inner.index))
+    };
+    if let Err(error) = route_family(true) {
+        tracing::info!("serving IPv4 only, since this kernel has IPv6 turned off: {error}");
+    }
+    route_family(false)
+}
+
+fn any_address(ipv6: bool) -> IpAddr {
+    if ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() }
+}
+
+struct Sockets {
+    netlink: Socket,
+    /// IPv4 first.
+    udp: Vec<Socket>,
+    tcp: Vec<Socket>,
+    spare: Vec<Socket>,
+}
+
+impl Sockets {
+    fn open(flags: CloneFlags, port: u16) -> io::Result<Self> {
+        let (netlink, udp, tcp, spare) = in_new_namespace(flags, || {
+            let open = |domain, kind: Type| Socket::new(domain, kind.nonblocking(), None);
+            let both = |kind| [Domain::IPV4, Domain::IPV6].map(|domain| open(domain, kind));
+            let spare: [_; SPARE_LISTENERS] =
+                std::array::from_fn(|_| open(Domain::IPV6, Type::STREAM).or_else(|_| open(Domain::IPV4, Type::STREAM)));
+            let netlink = Socket::new(libc::AF_NETLINK.into(), Type::DGRAM, Some(Protocol::from(libc::NETLINK_ROUTE)));
+            (netlink, both(Type::DGRAM), both(Type::STREAM), spare)
+        })?;
+        let with_ipv6_if_any = |[ipv4, ipv6]: [io::Result<Socket>; 2]| io::Result::Ok([ipv4?].into_iter().chain(ipv6).collect());
+        let sockets = Self {
+            netlink: netlink?,
+            udp: with_ipv6_if_any(udp)?,
+            tcp: with_ipv6_if_any(tcp)?,
+            spare: spare.into_iter().collect::<io::Result<_>>()?,
+        };
+        for socket in &sockets.udp {
+            if bind(socket, port, true)?.is_ipv6() {
+                setsockopt(socket, sockopt::Ipv6RecvPacketInfo, &true)?;
+            } else {
+                setsockopt(socket, sockopt::Ipv4PacketInfo, &true)?;
+            }
+        }
+        for socket in &sockets.tcp {
+            bind(socket, port, true)?;
+            socket.listen(BACKLOG)?;
+        }
+        Ok(sockets)
+    }
+}
+
+/// Binds to every address of the socket's family, and returns the one that stands for them.
+fn bind(socket: &Socket, port: u16, only_v6: bool) -> io::Result<IpAddr> {
+    let address = any_address(socket.domain()? == Domain::IPV6);
+    if address.is_ipv6() {
+        socket.set_only_v6(only_v6)?;
+        // IPv6 does not count an address as ours merely because a local route covers it.
+        socket.set_freebind_v6(true)?;
+    }
+    socket.bind(&SocketAddr::new(address, port).into())?;
+    Ok(address)
+}
+
+/// Runs `work` in a child that has a new network namespace, and our memory and descriptors.
+/// `work` must only make system calls.
+fn in_new_namespace<T>(flags: CloneFlags, work: impl Fn() -> T) -> io::Result<T> {
+    let shared = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK | CloneFlags::CLONE_FILES;
+    let mut stack = vec![0; 256 << 10];
+    let mut result = None;
+    let child = Box::new(|| {
+        result = Some(work());
+        0
+    });
+    // SAFETY: this thread is suspended until the child exits, so the child has our thread-local
+    // state and `result` to itself. It takes no lock, and its stack is ample.
+    let pid = unsafe { clone(child, &mut stack, flags | shared | CloneFlags::CLONE_NEWNET, Some(libc::SIGCHLD)) }?;
+    let _ = nix::sys::wait::waitpid(pid, None);
+    result.ok_or_else(|| io::Error::other("the child that makes it was killed"))
+}
+
+fn namespace_of(socket: &Socket) -> io::Result<OwnedFd> {
+    const SIOCGSKNS: libc::Ioctl = 0x894c;
+    // SAFETY: the request takes no argument.
+    let fd = Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), SIOCGSKNS) })?;
+    // SAFETY: it returned a new descriptor, which nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// Replies skip the pod's veth, which would finish an offloaded checksum for a pod that needs it.
+fn compute_checksums(socket: &Socket) -> io::Result<()> {
+    const ETHTOOL_STXCSUM: u32 = 0x17;
+    let mut turn_off = [ETHTOOL_STXCSUM, 0];
+    let mut request = libc::ifreq {
+        ifr_name: [0; libc::IFNAMSIZ],
+        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: turn_off.as_mut_ptr().cast() },
+    };
+    for (to, from) in request.ifr_name.iter_mut().zip(INNER_NAME.bytes()) {
+        *to = from as libc::c_char;
+    }
+    // SAFETY: the request points at an `ethtool_value`, and both outlive the call.
+    Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as libc::Ioctl, &raw mut request) })?;
+    Ok(())
+}

@@ -1,0 +1,59 @@
+//! Addresses of interfaces, ours and pods'.
+
+use std::io;
+use std::net::IpAddr;
+
+use netlink_packet_core::{NLM_F_CREATE, NLM_F_REPLACE};
+use netlink_packet_route::RouteNetlinkMessage::{GetAddress, NewAddress};
+use netlink_packet_route::address::{
+    AddressAttribute, AddressFlags, AddressMessage, AddressScope, CacheInfo,
+};
+
+use super::{Link, Netlink, attribute, family_of, host_prefix_len, ip_address, number};
+
+const ADDRESS_HEADER_LEN: usize = 8;
+/// More than any pod has. It can give itself as many as it likes.
+const MAX_PEER_ADDRESSES: usize = 16;
+
+/// The interface that an address message is about, and the address.
+pub(super) fn read(payload: &[u8]) -> Option<(u32, IpAddr)> {
+    let (header, attributes) = payload.split_at_checked(ADDRESS_HEADER_LEN)?;
+    let address = attribute(attributes, libc::IFA_LOCAL).or_else(|| attribute(attributes, libc::IFA_ADDRESS));
+    Some((number(&header[4..])?, ip_address(address?)?))
+}
+
+impl Netlink {
+    /// Every address in this namespace, with its interface's index.
+    pub fn addresses(&mut self) -> io::Result<Vec<(u32, IpAddr)>> {
+        self.dump(GetAddress(AddressMessage::default()), read)
+    }
+
+    /// The addresses at the other end of a veth, but for IPv6 link-local ones.
+    pub fn peer_addresses(&mut self, link: &Link) -> io::Result<Vec<IpAddr>> {
+        let mut request = AddressMessage::default();
+        request.attributes.extend(link.peer_namespace.map(AddressAttribute::TargetNetNsId));
+        let mut addresses = self.dump(GetAddress(request), |payload| match read(payload)? {
+            (_, IpAddr::V6(address)) if address.is_unicast_link_local() => None,
+            (index, address) => (index == link.peer_index.unwrap_or(link.index)).then_some(address),
+        })?;
+        addresses.truncate(MAX_PEER_ADDRESSES);
+        Ok(addresses)
+    }
+
+    /// Adds an address that the host picks as a source only where a route names it.
+    pub fn add_private_address(&mut self, index: u32, address: IpAddr) -> io::Result<()> {
+        let mut message = AddressMessage::default();
+        message.header.family = family_of(address);
+        message.header.prefix_len = host_prefix_len(address);
+        message.header.scope = AddressScope::Link;
+        message.header.index = index;
+        message.attributes.push(AddressAttribute::Local(address));
+        if address.is_ipv6() {
+            let mut deprecated = CacheInfo::default();
+            deprecated.ifa_valid = u32::MAX;
+            message.attributes.push(AddressAttribute::CacheInfo(deprecated));
+            message.attributes.push(AddressAttribute::Flags(AddressFlags::Nodad | AddressFlags::Noprefixroute));
+        }
+        self.change(NewAddress(message), NLM_F_CREATE | NLM_F_REPLACE)
+    }
+}

@@ -1,0 +1,155 @@
+//! A blocking rtnetlink client.
+//!
+//! Requests are typed messages. Replies are read attribute by attribute, so that one which a newer
+//! kernel has added cannot make an interface or a route unreadable.
+
+mod addresses;
+mod filters;
+mod links;
+mod monitor;
+mod routes;
+
+use std::io::{self, Read};
+use std::os::fd::AsRawFd;
+
+use netlink_packet_core::{
+    NLM_F_ACK, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkMessage,
+};
+use netlink_packet_route::RouteNetlinkMessage;
+use socket2::{Domain, Socket, Type};
+
+pub use self::filters::Direction;
+pub use self::links::{Link, VethEnd};
+pub use self::monitor::{Change, Monitor};
+pub use self::routes::Route;
+
+const HEADER_LEN: usize = 16;
+/// The kernel fills dumps up to 32 KiB.
+const BUFFER_LEN: usize = 64 << 10;
+const DUMP_ATTEMPTS: usize = 8;
+
+pub struct Netlink {
+    socket: Socket,
+    sequence: u32,
+    buffer: Vec<u8>,
+}
+
+impl Netlink {
+    /// In the calling thread's network namespace.
+    pub fn open() -> io::Result<Self> {
+        Self::over(route_socket()?)
+    }
+
+    pub(super) fn over(socket: Socket) -> io::Result<Self> {
+        // Without this the kernel ignores a dump's filters.
+        set_option(&socket, libc::NETLINK_GET_STRICT_CHK, 1)?;
+        Ok(Self { socket, sequence: 0, buffer: vec![0; BUFFER_LEN] })
+    }
+
+    fn change(&mut self, request: RouteNetlinkMessage, flags: u16) -> io::Result<()> {
+        self.exchange(request, flags | NLM_F_ACK, |_| {}).map(drop)
+    }
+
+    /// Tries again when a change cuts across the dump, since an item may then be left out.
+    fn dump<T>(&mut self, request: RouteNetlinkMessage, read: impl Fn(&[u8]) -> Option<T>) -> io::Result<Vec<T>> {
+        for _ in 0..DUMP_ATTEMPTS {
+            let mut items = Vec::new();
+            if self.exchange(request.clone(), NLM_F_DUMP, |payload| items.extend(read(payload)))? {
+                return Ok(items);
+            }
+        }
+        Err(io::Error::other("the kernel's list kept changing"))
+    }
+
+    /// False if the answer was interrupted.
+    fn exchange(&mut self, request: RouteNetlinkMessage, flags: u16, mut each: impl FnMut(&[u8])) -> io::Result<bool> {
+        self.sequence = self.sequence.wrapping_add(1);
+        let mut request = NetlinkMessage::from(request);
+        request.header.flags = flags | NLM_F_REQUEST;
+        request.header.sequence_number = self.sequence;
+        request.finalize();
+        let mut bytes = vec![0; request.buffer_len()];
+        request.serialize(&mut bytes);
+        self.socket.send(&bytes)?;
+
+        let mut is_whole = true;
+        loop {
+            let len = match self.socket.read(&mut self.buffer) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                other => other?,
+            };
+            for message in messages(&self.buffer[..len]).filter(|message| message.sequence == self.sequence) {
+                is_whole &= message.flags & NLM_F_DUMP_INTR == 0;
+                if ![NLMSG_DONE, NLMSG_ERROR].contains(&message.kind) {
+                    each(message.payload);
+                    continue;
+                }
+                return match number(message.payload).unwrap_or(0) as i32 {
+                    code @ ..0 => Err(io::Error::from_raw_os_error(-code)),
+                    _ => Ok(is_whole),
+                };
+            }
+        }
+    }
+}
+
+fn route_socket() -> io::Result<Socket> {
+    Socket::new(Domain::from(libc::AF_NETLINK), Type::DGRAM, Some(libc::NETLINK_ROUTE.into()))
+}
+
+#[allow(unsafe_code)]
+fn set_option(socket: &Socket, option: libc::c_int, value: u32) -> io::Result<()> {
+    // SAFETY: the value outlives the call, and its size is given.
+    let result = unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_NETLINK, option, (&raw const value).cast(), 4) };
+    Ok(nix::errno::Errno::result(result).map(drop)?)
+}
+
+struct Message<'a> {
+    kind: u16,
+    flags: u16,
+    sequence: u32,
+    payload: &'a [u8],
+}
+
+fn messages(mut bytes: &[u8]) -> impl Iterator<Item = Message<'_>> {
+    std::iter::from_fn(move || {
+        let len = number(bytes)? as usize;
+        let payload = bytes.get(HEADER_LEN..len)?;
+        let message = Message { kind: short(&bytes[4..])?, flags: short(&bytes[6..])?, sequence: number(&bytes[8..])?, payload };
+        bytes = bytes.get(len.next_multiple_of(4)..).unwrap_or_default();
+        Some(message)
+    })
+}
+
+/// The value of the first attribute of this kind.
+fn attribute(mut bytes: &[u8], kind: u16) -> Option<&[u8]> {
+    loop {
+        let len = usize::from(short(bytes)?);
+        let value = bytes.get(4..len)?;
+        if short(&bytes[2..])? & netlink_packet_core::NLA_TYPE_MASK == kind {
+            return Some(value);
+        }
+        bytes = bytes.get(len.next_multiple_of(4)..)?;
+    }
+}
+
+fn short(bytes: &[u8]) -> Option<u16> {
+    bytes.first_chunk().copied().map(u16::from_ne_bytes)
+}
+
+fn number(bytes: &[u8]) -> Option<u32> {
+    bytes.first_chunk().copied().map(u32::from_ne_bytes)
+}
+
+fn ip_address(bytes: &[u8]) -> Option<std::net::IpAddr> {
+    (<[u8; 4]>::try_from(bytes).map(Into::into)).or_else(|_| <[u8; 16]>::try_from(bytes).map(Into::into)).ok()
+}
+
+fn family_of(address: std::net::IpAddr) -> netlink_packet_route::AddressFamily {
+    use netlink_packet_route::AddressFamily::{Inet, Inet6};
+    if address.is_ipv6() { Inet6 } else { Inet }
+}
+
+fn host_prefix_len(address: std::net::IpAddr) -> u8 {
+    if address.is_ipv6() { 128 } else { 32 }
+}

@@ -1,0 +1,143 @@
+//! The pin directory, through which instances find each other and hand over.
+//!
+//! ```text
+//! links/IFINDEX-HOOK   one link for each hook, whichever program it runs
+//! vLAYOUT-INSTANCE/    an instance's maps; locked while the instance lives
+//! owner                a symbolic link to the instance whose programs the links run
+//! ```
+//!
+//! Only the maps depend on the layout version. The rest is what every release agrees on.
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use dnsebpf_common::LAYOUT_VERSION;
+use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
+
+pub const LINKS: &str = "links";
+pub const OWNER: &str = "owner";
+const NEXT_OWNER: &str = "owner-next";
+/// A frozen instance may hold the directory's lock, and must not keep its successor out.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Pins {
+    root: PathBuf,
+    own_name: String,
+    _alive: File,
+}
+
+impl Pins {
+    /// `None`, with a warning, if `root` is not on a bpffs that we can write to.
+    pub fn open(root: &Path, instance: &str) -> Result<Option<Self>> {
+        let nearest = root.ancestors().find(|path| path.exists());
+        let on_bpffs = nearest.and_then(|path| statfs(path).ok()).is_some_and(|fs| fs.filesystem_type() == BPF_FS_MAGIC);
+        let made = if on_bpffs { make_directory(&root.join(LINKS)) } else { Err(io::Error::other("it is not on a bpffs")) };
+        if let Err(error) = made {
+            tracing::warn!(
+                "cannot pin in {}: {error}. Without a bpffs, pods' hooks may end with this process, a restart \
+                 starts cold and may lose queries, and pods that ask the local address meanwhile depend on the \
+                 node's masquerading. Mount the host's /sys/fs/bpf, or set --pin-dir",
+                root.display()
+            );
+            return Ok(None);
+        }
+
+        let _exclusive = lock(root);
+        let own_name = format!("v{LAYOUT_VERSION}-{instance}");
+        let directory = root.join(&own_name);
+        let alive = make_directory(&directory).and_then(|()| File::open(&directory));
+        let alive = alive.and_then(|file| file.lock().map(|()| file));
+        let alive = alive.with_context(|| format!("cannot create {}", directory.display()))?;
+        let pins = Self { root: root.into(), own_name, _alive: alive };
+        // Or a daemon that keeps failing at start would pile up its maps.
+        pins.remove_dead_instances();
+        Ok(Some(pins))
+    }
+
+    pub fn own_directory(&self) -> PathBuf {
+        self.root.join(&self.own_name)
+    }
+
+    pub fn links(&self) -> PathBuf {
+        self.root.join(LINKS)
+    }
+
+    fn owner(&self) -> Option<String> {
+        fs::read_link(self.root.join(OWNER)).ok()?.into_os_string().into_string().ok()
+    }
+
+    pub fn is_owner(&self) -> bool {
+        self.owner().is_some_and(|owner| owner == self.own_name)
+    }
+
+    pub fn owner_is_alive(&self) -> bool {
+        self.owner().is_some_and(|owner| is_alive(&self.root.join(owner)))
+    }
+
+    /// The maps of the instance that holds the hooks, if they have our layout.
+    pub fn predecessor(&self) -> Option<PathBuf> {
+        let owner = self.owner().filter(|owner| *owner != self.own_name)?;
+        owner.starts_with(&format!("v{LAYOUT_VERSION}-")).then(|| self.root.join(owner))
+    }
+
+    /// Held while changing hooks, so that an instance does not undo its successor's work.
+    pub fn lock(&self) -> Option<File> {
+        lock(&self.root)
+    }
+
+    pub fn become_owner(&self) -> io::Result<()> {
+        make_directory(&self.links())?;
+        let next = self.root.join(NEXT_OWNER);
+        let _ = fs::remove_file(&next);
+        symlink(&self.own_name, &next)?;
+        fs::rename(next, self.root.join(OWNER))
+    }
+
+    /// The owner's maps stay even when it is dead: its successor inherits them.
+    pub fn remove_dead_instances(&self) {
+        let owner = self.owner().map(|owner| self.root.join(owner));
+        for (directory, _) in instances(&self.root) {
+            if Some(&directory) != owner.as_ref() && !is_alive(&directory) {
+                let _ = fs::remove_dir_all(directory);
+            }
+        }
+    }
+
+    pub fn live_instances(&self) -> Vec<String> {
+        live_instances(&self.root)
+    }
+}
+
+/// Each instance's directory and name, of any layout.
+pub fn instances(root: &Path) -> impl Iterator<Item = (PathBuf, String)> {
+    fs::read_dir(root).into_iter().flatten().flatten().filter_map(|entry| {
+        let name = entry.file_name().into_string().ok()?;
+        let (layout, instance) = name.strip_prefix('v')?.split_once('-')?;
+        layout.parse::<u32>().is_ok().then(|| (entry.path(), instance.to_owned()))
+    })
+}
+
+pub fn live_instances(root: &Path) -> Vec<String> {
+    instances(root).filter(|(directory, _)| is_alive(directory)).map(|(_, name)| name).collect()
+}
+
+fn is_alive(directory: &Path) -> bool {
+    File::open(directory).is_ok_and(|file| file.try_lock_shared().is_err())
+}
+
+fn make_directory(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+fn lock(root: &Path) -> Option<File> {
+    let file = File::open(root).ok()?;
+    let deadline = Instant::now() + LOCK_PATIENCE;
+    while file.try_lock().is_err() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    Some(file)
+}

@@ -1,0 +1,154 @@
+//! Loading the embedded object.
+
+use std::io;
+
+use anyhow::{Context, Result, anyhow, bail};
+use aya::maps::{Map, MapData, MapInfo};
+use aya::programs::{Program, ProgramError};
+use aya::{Ebpf, EbpfLoader};
+use dnsebpf_common::{MAX_PAGES, MIN_PAGES, Page};
+
+use super::Options;
+use super::pins::Pins;
+use super::watcher::DebugLog;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/dnsebpf.o");
+
+pub const FROM_POD: &str = "dnsebpf_from_pod";
+pub const TO_POD: &str = "dnsebpf_to_pod";
+pub const FROM_HOST: &str = "dnsebpf_from_host";
+pub const FROM_CACHE: &str = "dnsebpf_from_cache";
+pub const XDP: &str = "dnsebpf_xdp";
+
+pub const BUCKETS: &str = "BUCKETS";
+pub const PAGES: &str = "PAGES";
+/// Shared with the predecessor, so that flows outlive the change of hooks.
+const FLOW_TABLES: [&str; 2] = ["CONNECTIONS", "TRANSLATIONS"];
+/// With entries of about 128 bytes this leaves buckets a third full, and hardly any overflows.
+const CACHE_BYTES_PER_BUCKET: usize = 256;
+
+pub struct Loaded(Ebpf);
+
+impl Loaded {
+    pub fn new(options: &Options, pins: Option<&Pins>) -> Result<Self> {
+        let pages = (options.cache_bytes / size_of::<Page>()).clamp(MIN_PAGES, MAX_PAGES);
+        let buckets = (pages * size_of::<Page>() / CACHE_BYTES_PER_BUCKET).next_power_of_two();
+        let log_level = if options.debug { u8::MAX } else { 0 };
+
+        let mut loader = EbpfLoader::new();
+        loader
+            .btf(None)
+            .override_global(aya_log::LEVEL, &log_level, true)
+            .map_max_entries(PAGES, pages as u32)
+            .map_max_entries(BUCKETS, buckets as u32);
+        if !options.debug {
+            loader.map_max_entries("AYA_LOGS", 1);
+        }
+        let predecessor = pins.and_then(Pins::predecessor);
+        for name in FLOW_TABLES {
+            loader.map_max_entries(name, options.flows);
+            let Some(path) = predecessor.as_ref().map(|directory| directory.join(name)) else { continue };
+            if MapInfo::from_pin(&path).is_ok_and(|map| map.max_entries() == options.flows) {
+                loader.map_pin_path(name, path);
+            }
+        }
+        let mut loaded = Self(loader.load(OBJECT).map_err(|error| unsupported("create the eBPF maps", &error))?);
+        drop(loader);
+
+        for name in [FROM_POD, TO_POD, FROM_HOST, FROM_CACHE] {
+            loaded.load(name)?;
+        }
+        if !options.xdp.is_empty() {
+            loaded.load(XDP)?;
+        }
+        if let Some(pins) = pins {
+            for name in [BUCKETS, PAGES].into_iter().chain(FLOW_TABLES) {
+                let map = loaded.0.map(name).with_context(|| format!("no map {name}"))?;
+                map.pin(pins.own_directory().join(name)).with_context(|| format!("cannot pin {name}"))?;
+            }
+        }
+        release_freed_memory();
+        Ok(loaded)
+    }
+
+    fn load(&mut self, name: &str) -> Result<()> {
+        let loaded = match self.program(name)? {
+            Program::SchedClassifier(program) => program.load(),
+            Program::Xdp(program) => program.load(),
+            _ => Err(ProgramError::UnexpectedProgramType),
+        };
+        loaded.map_err(|error| match error {
+            ProgramError::LoadError { io_error, verifier_log } => {
+                let log = verifier_log.to_string();
+                tracing::debug!("the verifier's log for {name}:\n{log}");
+                let is_summary = |line: &&str| ["processed ", "verification time", "stack depth"].iter().any(|start| line.starts_with(start));
+                let reason = log.lines().rev().find(|line| !line.is_empty() && !is_summary(line));
+                unsupported(&format!("load {name}"), &io::Error::other(format!("{io_error}: {}", reason.unwrap_or("no reason given"))))
+            }
+            other => unsupported(&format!("load {name}"), &other),
+        })
+    }
+
+    pub fn program(&mut self, name: &str) -> Result<&mut Program> {
+        self.0.program_mut(name).with_context(|| format!("no program {name}"))
+    }
+
+    pub fn take_map(&mut self, name: &str) -> Result<Map> {
+        self.0.take_map(name).with_context(|| format!("no map {name}"))
+    }
+
+    pub fn take_array(&mut self, name: &str) -> Result<MapData> {
+        match self.take_map(name)? {
+            Map::Array(data) => Ok(data),
+            _ => bail!("{name} is not an array"),
+        }
+    }
+
+    pub fn debug_log(&mut self) -> Result<DebugLog> {
+        let mut logger = aya_log::EbpfLogger::init(&mut self.0).context("cannot read the programs' log")?;
+        let fd = std::os::fd::AsFd::as_fd(&logger).try_clone_to_owned()?;
+        Ok(DebugLog { fd, flush: Box::new(move || logger.flush()) })
+    }
+}
+
+fn unsupported(action: &str, error: &dyn std::error::Error) -> anyhow::Error {
+    let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+    anyhow!(
+        "cannot {action}: {cause}; dnsebpf needs Linux 5.15 or later with CONFIG_BPF_SYSCALL and \
+         CONFIG_NET_CLS_ACT, and leave to call bpf(2); --dataplane off runs without eBPF"
+    )
+}
+
+/// The loader reads all of the kernel's BTF, and glibc would keep those megabytes for good.
+#[allow(unsafe_code)]
+fn release_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call has no preconditions.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+/// Without this, the kernel's word for a missing capability would be a verifier error.
+pub fn check_capabilities() -> Result<()> {
+    const NET_ADMIN: u64 = 1 << 12;
+    const SYS_ADMIN: u64 = 1 << 21;
+    const PERFMON: u64 = 1 << 38;
+    const BPF: u64 = 1 << 39;
+
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
+    let Some(held) = effective.and_then(|hex| u64::from_str_radix(hex.trim(), 16).ok()) else {
+        return Ok(());
+    };
+    let needed = [("CAP_NET_ADMIN", NET_ADMIN), ("CAP_BPF", BPF | SYS_ADMIN), ("CAP_PERFMON", PERFMON | SYS_ADMIN)];
+    let missing: Vec<_> = needed.iter().filter(|(_, any)| held & any == 0).map(|(name, _)| *name).collect();
+    if !missing.is_empty() {
+        bail!(
+            "missing {}: run as root, or add NET_ADMIN, BPF and PERFMON to the container's \
+             securityContext.capabilities; --dataplane off runs without them",
+            missing.join(" and ")
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,280 @@
+//! Bringing hooks, slots and routes in line with the node's interfaces.
+
+use std::collections::{BTreeMap, HashSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use dnsebpf_common::PodRole;
+
+use super::control::ControlBlock;
+use super::hooks::Hooks;
+use super::netlink::{Change, Link, Netlink};
+use super::slots::InterfaceTable;
+use super::topology::{self, Selection, Topology, Treatment};
+use super::{Options, PodRules, front, namespace};
+
+/// A pod gets its addresses after its veth, and no event tells us.
+const ADDRESS_PATIENCE: Duration = Duration::from_secs(5);
+const ADDRESS_POLL: Duration = Duration::from_millis(250);
+const RETRY: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct InterfaceStatus {
+    pub name: String,
+    pub index: u32,
+    /// Whether a pod is at the other end.
+    pub is_pod: bool,
+    pub addresses: Vec<IpAddr>,
+    /// Why it is not hooked. `None` if it is.
+    pub not_hooked: Option<String>,
+    pub role: PodRole,
+    pub xdp: bool,
+    /// Packets to a steered address that this instance's programs took.
+    pub packets: u64,
+    /// DNS flows to any other address, and the latest such address.
+    pub unsteered: u64,
+    pub unsteered_to: Option<IpAddr>,
+}
+
+struct Tracked {
+    status: InterfaceStatus,
+    /// What has been done for it. `None` at first, and when it must be done again.
+    applied: Option<Treatment>,
+    not_before: Instant,
+    poll_addresses_until: Instant,
+}
+
+pub struct Reconciler {
+    netlink: Netlink,
+    hooks: Hooks,
+    control: Arc<ControlBlock>,
+    table: Arc<InterfaceTable>,
+    selection: Selection,
+    hook_delay: Duration,
+    rules: PodRules,
+    topology: Topology,
+    tracked: BTreeMap<u32, Tracked>,
+    topology_is_stale: bool,
+    front_is_stale: bool,
+    front_error: Option<String>,
+}
+
+impl Reconciler {
+    pub fn new(options: Options, hooks: Hooks, control: Arc<ControlBlock>, table: Arc<InterfaceTable>) -> Result<Self> {
+        Ok(Self {
+            netlink: Netlink::open()?,
+            hooks,
+            control,
+            table,
+            selection: Selection::new(&options)?,
+            hook_delay: options.hook_delay,
+            rules: PodRules::default(),
+            topology: Topology::default(),
+            tracked: BTreeMap::new(),
+            topology_is_stale: true,
+            front_is_stale: true,
+            front_error: None,
+        })
+    }
+
+    /// Whether the change calls for a pass.
+    pub fn note(&mut self, change: Change) -> bool {
+        let front = self.control.front_ifindex();
+        match change {
+            Change::Link(link) => {
+                self.front_is_stale |= topology::is_own(&link) && !link.is_up;
+                self.topology.links.insert(link.index, link);
+            }
+            Change::LinkGone(index) => {
+                self.front_is_stale |= index == front;
+                self.topology.links.remove(&index);
+            }
+            Change::DefaultRoute => self.topology_is_stale = true,
+            Change::RouteOrAddressGone(index) if index == front => self.front_is_stale = true,
+            Change::FilterGone(index) if index == front => self.front_is_stale = true,
+            Change::FilterGone(index) if self.hooks.uses_clsact() => {
+                let hooked = self.tracked.get_mut(&index).filter(|tracked| tracked.status.not_hooked.is_none());
+                if let Some(tracked) = hooked {
+                    tracked.applied = None;
+                }
+            }
+            Change::RouteOrAddressGone(_) | Change::FilterGone(_) => return false,
+            Change::Missed => (self.topology_is_stale, self.front_is_stale) = (true, true),
+        }
+        true
+    }
+
+    pub fn refresh_front(&mut self) {
+        self.front_is_stale = true;
+    }
+
+    pub fn set_rules(&mut self, rules: PodRules) {
+        self.rules = rules;
+        let soon = Instant::now() + ADDRESS_POLL;
+        for tracked in self.tracked.values_mut() {
+            tracked.poll_addresses_until = tracked.poll_addresses_until.max(soon);
+        }
+    }
+
+    pub fn statuses(&self) -> Vec<InterfaceStatus> {
+        let foreign = self.tracked.values().filter(|tracked| tracked.applied != Some(Treatment::Own));
+        foreign.map(|tracked| tracked.status.clone()).collect()
+    }
+
+    /// Makes every hook ours, whatever was there, and removes what dead instances left.
+    pub fn take_over(&mut self, live_instances: Option<&[String]>) -> Result<()> {
+        self.read_topology()?;
+        let now = Instant::now();
+        self.tracked = (self.topology.links.keys()).map(|&index| (index, Tracked::new(now))).collect();
+        self.front_is_stale = true;
+        self.pass();
+
+        let links = &self.topology.links;
+        for name in self.selection.xdp_interfaces().filter(|name| links.values().all(|link| link.name != *name)) {
+            tracing::warn!("--xdp {name}: there is no such interface; it will be hooked if it appears");
+        }
+        let mut present: HashSet<u32> = links.keys().copied().collect();
+        present.insert(self.control.front_ifindex());
+        for link in links.values().filter(|link| topology::is_own(link)) {
+            let instance = link.name.strip_prefix(namespace::LINK_PREFIX);
+            if instance.zip(live_instances).is_some_and(|(instance, live)| live.iter().all(|name| name != instance)) {
+                let _ = self.netlink.remove_link(link.index);
+                present.remove(&link.index);
+            }
+        }
+        for index in self.hooks.pinned_interfaces() {
+            // A successor may have made its device since we looked.
+            if !present.contains(&index) && nix::net::if_::if_indextoname(index).is_err() {
+                self.hooks.detach(index);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns how soon another pass is due, if one is.
+    pub fn pass(&mut self) -> Option<Duration> {
+        if self.topology_is_stale
+            && let Err(error) = self.read_topology()
+        {
+            tracing::warn!("cannot list the node's interfaces: {error:#}");
+            return Some(RETRY);
+        }
+        let gone: Vec<u32> = self.tracked.keys().copied().filter(|index| !self.topology.links.contains_key(index)).collect();
+        for index in gone {
+            self.tracked.remove(&index);
+            self.table.forget(index);
+            self.hooks.detach(index);
+        }
+        let plan = self.topology.links.values().map(|link| (link.clone(), self.selection.treatment(&self.topology, link)));
+        let (uplinks, others): (Vec<_>, Vec<_>) = plan.partition(|(_, treatment)| matches!(treatment, Treatment::Uplink(_)));
+        // Uplinks are marked before the front device's program can see their packets.
+        let mut due: Vec<_> = uplinks.iter().map(|(link, treatment)| self.visit(link, *treatment)).collect();
+        due.push(self.visit_front());
+        due.extend(others.iter().map(|(link, treatment)| self.visit(link, *treatment)));
+        due.into_iter().flatten().min()
+    }
+
+    fn read_topology(&mut self) -> Result<()> {
+        let Topology { links, default_routes } = &mut self.topology;
+        *links = self.netlink.links()?.into_iter().map(|link| (link.index, link)).collect();
+        default_routes.extend(self.netlink.default_routes()?);
+        default_routes.retain(|index| links.contains_key(index));
+        self.topology_is_stale = false;
+        Ok(())
+    }
+
+    fn visit_front(&mut self) -> Option<Duration> {
+        if !self.front_is_stale {
+            return None;
+        }
+        let ensured = front::ensure_device(&mut self.netlink).and_then(|device| {
+            self.control.set_front_ifindex(device.index);
+            self.hooks.attach_front(&device)?;
+            front::ensure_routes(&mut self.netlink, &device, &self.control.local_addresses())
+        });
+        let error = ensured.err().map(|error| format!("{error:#}"));
+        if let Some(error) = error.as_ref().filter(|_| error != self.front_error) {
+            tracing::warn!("host processes may not reach the local address: {error}");
+        }
+        self.front_is_stale = error.is_some();
+        self.front_error = error;
+        self.front_is_stale.then_some(RETRY)
+    }
+
+    fn visit(&mut self, link: &Link, treatment: Treatment) -> Option<Duration> {
+        let now = Instant::now();
+        let mut tracked = self.tracked.remove(&link.index).unwrap_or_else(|| Tracked::new(now + self.hook_delay));
+        let is_new = tracked.applied != Some(treatment);
+        tracked.status.index = link.index;
+        tracked.status.name.clone_from(&link.name);
+        tracked.status.is_pod = link.peer_namespace.is_some() && !matches!(treatment, Treatment::Uplink(_) | Treatment::Shared | Treatment::Own);
+        if is_new {
+            tracked.poll_addresses_until = now + ADDRESS_PATIENCE;
+        }
+        let polling = tracked.status.is_pod && now <= tracked.poll_addresses_until;
+        if polling && let Ok(addresses) = self.netlink.peer_addresses(link) {
+            tracked.status.addresses = addresses;
+        }
+        let role = if treatment == Treatment::Pod { self.rules.role(&tracked.status.addresses) } else { PodRole::Served };
+
+        let must_wait = matches!(treatment, Treatment::Pod | Treatment::Shared) && now < tracked.not_before;
+        if (is_new || role != tracked.status.role) && !must_wait {
+            self.apply(link, treatment, role, &mut tracked);
+        }
+        let waiting = (tracked.applied != Some(treatment)).then(|| tracked.not_before.saturating_duration_since(now));
+        self.tracked.insert(link.index, tracked);
+        waiting.into_iter().chain(polling.then_some(ADDRESS_POLL)).min()
+    }
+
+    fn apply(&mut self, link: &Link, treatment: Treatment, role: PodRole, tracked: &mut Tracked) {
+        let status = &mut tracked.status;
+        status.role = role;
+        status.xdp = false;
+        let result = match treatment {
+            Treatment::Own => Ok(None),
+            Treatment::Pod | Treatment::Shared => self.hook(link, treatment, status).map(|()| None),
+            Treatment::Unhooked(reason) => {
+                self.hooks.detach(link.index);
+                self.table.forget(link.index);
+                Ok(Some(reason))
+            }
+            Treatment::Uplink(reason) => {
+                self.hooks.detach(link.index);
+                self.table.mark_uplink(link.index).map(|()| Some(reason))
+            }
+        };
+        tracked.applied = result.is_ok().then_some(treatment);
+        match result {
+            Ok(reason) => status.not_hooked = reason.map(Into::into),
+            Err(error) => {
+                let reason = Some(format!("{error:#}"));
+                if status.not_hooked != reason {
+                    tracing::warn!("cannot hook {}: {error:#}", link.name);
+                }
+                status.not_hooked = reason;
+                tracked.not_before = Instant::now() + RETRY;
+            }
+        }
+    }
+
+    fn hook(&mut self, link: &Link, treatment: Treatment, status: &mut InterfaceStatus) -> Result<()> {
+        self.table.admit(link.index, status.role, treatment == Treatment::Shared)?;
+        self.hooks.attach_pod(link)?;
+        match self.selection.xdp_mode(link).map(|mode| self.hooks.attach_xdp(link, mode)) {
+            Some(Ok(())) => status.xdp = true,
+            Some(Err(error)) => tracing::warn!("{} is served at tc only: {error:#}", link.name),
+            None => self.hooks.detach_xdp(link.index),
+        }
+        tracing::debug!("hooked {}", link.name);
+        Ok(())
+    }
+}
+
+impl Tracked {
+    fn new(not_before: Instant) -> Self {
+        let status = InterfaceStatus { not_hooked: Some("it has just appeared".into()), ..Default::default() };
+        Self { status, applied: None, not_before, poll_addresses_until: not_before }
+    }
+}
