@@ -59,6 +59,12 @@ impl Address {
         Self::on_front_device(ipv6, 2)
     }
 
+    /// A copy made word by word. From one map value to another, a plain one becomes `memmove`.
+    #[inline(always)]
+    pub fn copied(&self) -> Self {
+        Self(self.0.each_ref().map(|word| core::hint::black_box(*word)))
+    }
+
     #[inline(always)]
     pub const fn is_ipv6(self) -> bool {
         self.0[0] != 0 || self.0[1] & 0xffff_ffff != MAPPED

@@ -3,7 +3,7 @@
 //! The daemon may reuse the entry's memory at any moment, so nothing read from it is trusted:
 //! every offset is masked, and the result counts only if the slot is unchanged at the end.
 
-use crate::bounded::{get, get_word, masked, put, put_be16, put_word, reload, window, window_mut};
+use crate::bounded::{get, get_word, masked, put, put_be16, put_word, reload, up_to, window, window_mut};
 use crate::query::{
     FLAG_AUTHENTIC_DATA, FLAG_CHECKING_DISABLED, FLAG_RECURSION_DESIRED, FLAG_RESPONSE,
     MIN_UDP_SIZE, QUESTION_TAIL_LEN, TYPE_OPT,
@@ -109,9 +109,8 @@ impl Workspace {
     #[inline(always)]
     fn is_asked_for(&self, entry: Entry) -> bool {
         let query = &self.exchange.query;
-        let last = masked::<31>(usize::from(query.name_len).wrapping_sub(1) / 8);
-        let mut differences = entry.header().selector ^ query.selector;
-        for index in 0..last + 1 {
+                let mut differences = entry.header().selector ^ query.selector;
+        for index in up_to::<32>(usize::from(query.name_len).div_ceil(8)) {
             differences |= entry.0[HEADER_LEN / 8 + index] ^ query.name[index];
         }
         reload(self);
@@ -144,11 +143,7 @@ impl Workspace {
         let len = usize::from(entry.header().body_len);
         let from = window::<1023, MAX_REPLY_LEN>(entry.bytes(), entry.header().body_at());
         let to = window_mut::<511, MAX_REPLY_LEN>(&mut self.bytes[MESSAGE_AT..], question_end);
-        for index in 0..MAX_REPLY_LEN / 8 {
-            // Comparing a masked value also keeps this from becoming a byte-wise `memcpy`.
-            if index * 8 >= masked::<2047>(len) {
-                break;
-            }
+        for index in up_to::<{ MAX_REPLY_LEN / 8 }>(len.div_ceil(8)) {
             put_word(to, index * 8, get_word(from, index * 8));
         }
         reload(self);
@@ -159,7 +154,7 @@ impl Workspace {
         let question_end = self.question_end();
         let offsets =
             window::<511, { MAX_RECORDS * 2 }>(entry.bytes(), entry.header().ttl_offsets_at());
-        for index in 0..usize::from(entry.header().records).min(MAX_RECORDS) {
+        for index in up_to::<MAX_RECORDS>(entry.header().records.into()) {
             let at = question_end + usize::from(u16::from_le_bytes(get(offsets, index * 2)));
             put(
                 window_mut::<2047, 4>(&mut self.bytes[MESSAGE_AT..], at),
@@ -181,12 +176,12 @@ impl Workspace {
         // The clock's low bits and the client's own random ID are random enough to spread load.
         let shift =
             (now_ns ^ u64::from(self.exchange.packet.dns_id)).wrapping_mul(0x9e37_79b9) >> 32;
-        for index in 0..count.min(MAX_REPLY_LEN as u64 / 16) {
-            let source = ((index + shift) % count) as usize;
+        for index in up_to::<{ MAX_REPLY_LEN / 16 }>(count as usize) {
+            let source = ((index as u64 + shift) % count) as usize;
             let from = window::<2047, 16>(entry.bytes(), from_at + source * stride);
             let to = window_mut::<2047, 16>(
                 &mut self.bytes[MESSAGE_AT..],
-                to_at + index as usize * stride,
+                to_at + index * stride,
             );
             put::<4>(to, 0, get(from, 0));
             if stride > RECORD_PREFIX_LEN + 4 {

@@ -11,6 +11,13 @@ pub fn masked<const MASK: usize>(value: usize) -> usize {
     black_box(value) & MASK
 }
 
+/// `0..count`, but at most `MAX` steps. A plain range compiles to a test for inequality, from which
+/// older verifiers cannot tell that the loop ends. This also never becomes a byte-wise `memcpy`.
+#[inline(always)]
+pub(crate) fn up_to<const MAX: usize>(count: usize) -> impl Iterator<Item = usize> {
+    (0..MAX).take_while(move |&index| index < black_box(count))
+}
+
 /// Makes the code after it read memory anew. The verifier knows nothing about what it reads from
 /// a map, so the many paths out of a loop become one again.
 #[inline(always)]

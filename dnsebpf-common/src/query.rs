@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::bounded::{get_be16, get_word, masked, reload, window};
+use crate::bounded::{get_be16, get_word, masked, reload, up_to, window};
 use crate::table::{Hasher, selector};
 use crate::workspace::{DNS_HEADER_LEN, MESSAGE_AT, OPT_LEN, TRANSPORT_AT, UDP_LEN};
 use crate::{Workspace, protocol};
@@ -153,9 +153,9 @@ impl Workspace {
     fn hash_name(&mut self, seed: u64) {
         let query = &mut self.exchange.query;
         // The final zero byte is the padding's first.
-        let len = masked::<255>(usize::from(query.name_len).wrapping_sub(1));
+        let len = usize::from(query.name_len).wrapping_sub(1);
         let mut hasher = Hasher::new(seed, query.selector);
-        for index in 0..len / 8 {
+        for index in up_to::<31>(len / 8) {
             let word = lower_case(get_word(&self.bytes, NAME_AT + index * 8));
             query.name[index] = word;
             hasher.add(word);

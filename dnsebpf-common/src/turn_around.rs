@@ -1,7 +1,7 @@
 //! Turning the loaded frame into one that goes back to its sender.
 
 use crate::bounded::{
-    get, get_be16, get_word, masked, put, put_be16, put_word, reload, window_mut,
+    get, get_be16, get_word, put, put_be16, put_word, reload, up_to, window_mut,
 };
 use crate::checksum::{fold, of_word};
 use crate::headers::{TCP_ACK, TCP_FIN, TCP_LEN, TCP_RST, TCP_SYN};
@@ -130,7 +130,7 @@ impl Workspace {
             0,
         );
         let mut sum = 0;
-        for index in 0..masked::<255>(len.div_ceil(8)).min((UDP_LEN + MAX_REPLY_LEN) / 8) {
+        for index in up_to::<{ (UDP_LEN + MAX_REPLY_LEN) / 8 }>(len.div_ceil(8)) {
             sum += of_word(get_word(&self.bytes, TRANSPORT_AT + index * 8));
         }
         self.sum = sum;

@@ -39,8 +39,8 @@ pub fn owner(
         return owner;
     }
     let key = ConnectionKey {
-        client: packet.source,
-        asked: packet.destination,
+        client: packet.source.copied(),
+        asked: packet.destination.copied(),
         ifindex: exchange.ifindex,
         client_port: packet.source_port,
         asked_port: packet.destination_port,

@@ -105,7 +105,7 @@ fn note_unsteered(exchange: &Exchange) {
         && let Some(interface) = maps::slot_of(exchange.ifindex).and_then(maps::interface)
     {
         interface.unsteered += 1;
-        interface.unsteered_to = exchange.packet.destination;
+        interface.unsteered_to = exchange.packet.destination.copied();
     }
 }
 
