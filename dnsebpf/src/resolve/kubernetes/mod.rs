@@ -16,6 +16,7 @@ use hickory_proto::rr;
 
 use super::{BoxFuture, Context, Handler, Next, Request, Response};
 use crate::config::{self, PodMode, Zone};
+use crate::resolve::records::zone_name;
 use crate::wire::{Answer, DNSClass, Flags, Name, RecordType, ResponseCode, Sections};
 use find::{Finder, Found};
 use records::Records;
@@ -177,8 +178,4 @@ fn store_key(settings: &config::Kubernetes) -> String {
     let endpoints = (settings.no_endpoints, settings.endpoint_pod_names);
     let pods = settings.pods == PodMode::Verified;
     format!("{:?}", (server, selectors, endpoints, pods))
-}
-
-fn zone_name(zone: &Zone) -> rr::Name {
-    Name::from_wire(zone.wire()).map_or_else(|_| rr::Name::root(), |name| name.to_hickory())
 }

@@ -1,0 +1,34 @@
+//! `bufsize`: lowers the size of UDP reply that a client says it can take.
+
+use super::{BoxFuture, Handler, Next, ReplyShape, Request, Response};
+
+pub struct Bufsize(pub u16);
+
+impl Handler for Bufsize {
+    fn name(&self) -> &'static str {
+        "bufsize"
+    }
+
+    fn handle<'a>(&'a self, request: &'a Request, next: Next<'a>) -> BoxFuture<'a, Response> {
+        Box::pin(async move {
+            if request
+                .query()
+                .edns
+                .as_ref()
+                .is_none_or(|edns| edns.udp_size <= self.0)
+            {
+                return next.run(request).await;
+            }
+            let mut query = request.query().clone();
+            query
+                .edns
+                .iter_mut()
+                .for_each(|edns| edns.udp_size = self.0);
+            next.run(&request.with_query(query)).await
+        })
+    }
+
+    fn shape_replies(&self, shape: &mut ReplyShape) {
+        shape.udp_size_cap = self.0;
+    }
+}

@@ -1,0 +1,93 @@
+//! `rewrite`: changes a query on its way in, and its answer on the way out.
+
+mod edns;
+mod reply;
+
+use anyhow::Context;
+
+use self::reply::Effect;
+use super::{BoxFuture, Handler, Next, Request, Response};
+use crate::config::{self, RewriteRule};
+use crate::wire::Query;
+
+/// A block's rules, in written order.
+pub struct Rewrites(pub Vec<config::Rewrite>);
+
+impl Rewrites {
+    /// Edits `query`, and gives what is then to be done to the answer.
+    fn apply(&self, query: &mut Query, request: &Request) -> anyhow::Result<Vec<Effect<'_>>> {
+        let mut name = query.name().to_string();
+        let mut effects = Vec::new();
+        for config::Rewrite { rule, stop } in &self.0 {
+            match rule {
+                RewriteRule::Name { rename, answer } => {
+                    let Some(renamed) = rename.apply(&name) else {
+                        continue;
+                    };
+                    query.set_name(
+                        renamed
+                            .parse()
+                            .with_context(|| format!("rewritten to {renamed:?}"))?,
+                    );
+                    let asked = std::mem::replace(&mut name, query.name().to_string());
+                    effects.push(Effect::Rename {
+                        asked,
+                        renamed: name.clone(),
+                        rule: rename,
+                        answer,
+                    });
+                }
+                &RewriteRule::Type { from, to } if from == u16::from(query.qtype) => {
+                    query.qtype = to.into()
+                }
+                &RewriteRule::Class { from, to } if from == u16::from(query.qclass) => {
+                    query.qclass = to.into()
+                }
+                RewriteRule::Ttl { names, allowed } if names.matches(&name) => {
+                    effects.push(Effect::Ttl(allowed))
+                }
+                RewriteRule::Rcode { names, from, to } if names.matches(&name) => {
+                    effects.push(Effect::Rcode {
+                        from: (*from).into(),
+                        to: (*to).into(),
+                    });
+                }
+                RewriteRule::Cname(rename) => effects.push(Effect::Cname(rename)),
+                RewriteRule::Edns(rule) => {
+                    if !edns::apply(rule, query, request) {
+                        continue;
+                    }
+                    effects.extend(rule.revert.then_some(Effect::RevertOption(rule.code)));
+                }
+                _ => continue,
+            }
+            if *stop {
+                break;
+            }
+        }
+        Ok(effects)
+    }
+
+    async fn resolve(&self, request: &Request, next: Next<'_>) -> anyhow::Result<Response> {
+        let mut query = request.query().clone();
+        let effects = self.apply(&mut query, request)?;
+        let rewritten = request.with_query(query);
+        let mut response = next.run(&rewritten).await;
+        reply::apply(&effects, &mut response, request.query(), &rewritten).await?;
+        Ok(response)
+    }
+}
+
+impl Handler for Rewrites {
+    fn name(&self) -> &'static str {
+        "rewrite"
+    }
+
+    fn handle<'a>(&'a self, request: &'a Request, next: Next<'a>) -> BoxFuture<'a, Response> {
+        Box::pin(async move {
+            self.resolve(request, next)
+                .await
+                .unwrap_or_else(|error| Response::failure(format_args!("{error:#}")))
+        })
+    }
+}

@@ -1,0 +1,182 @@
+//! `template`: answers made from the query's own name.
+
+use std::sync::LazyLock;
+
+use hickory_proto::rr::{RData, Record};
+use prometheus_client::metrics::counter::Counter;
+
+use super::records::follow_alias;
+use super::{BoxFuture, Handler, Next, Request, Response};
+use crate::config::{self, RecordTemplate, TemplateData, TemplateError};
+use crate::metrics::{Labelled, register};
+use crate::wire::{
+    Answer, DNSClass, EdnsOptions, Flags, Query, RecordType, Sections, class_name, type_name,
+};
+
+static MATCHES: LazyLock<Labelled<5, Counter>> = LazyLock::new(|| {
+    register(
+        "coredns_template_matches",
+        "Queries that a template matched",
+        Labelled::default(),
+    )
+});
+static EXPANSION_FAILURES: LazyLock<Labelled<7, Counter>> = LazyLock::new(|| {
+    register(
+        "coredns_template_template_failures",
+        "Templates that could not be expanded",
+        Labelled::default(),
+    )
+});
+static RECORD_FAILURES: LazyLock<Labelled<7, Counter>> = LazyLock::new(|| {
+    register(
+        "coredns_template_rr_failures",
+        "Templates that gave no valid record",
+        Labelled::default(),
+    )
+});
+
+/// As a class and as a type.
+const ANY: u16 = 255;
+
+/// A block's templates, in written order.
+pub struct Templates(pub Vec<config::Template>);
+
+impl Templates {
+    async fn answer(&self, request: &Request) -> Option<Response> {
+        let query = request.query();
+        let (class, record_type) = (query.qclass.into(), query.qtype.into());
+        let agrees = |rule: u16, asked: u16| rule == asked || rule == ANY || asked == ANY;
+        for template in &self.0 {
+            let zone = template.zones.longest_match(query.name().as_wire());
+            let Some(zone) = zone.filter(|_| {
+                agrees(template.class, class) && agrees(template.record_type, record_type)
+            }) else {
+                continue;
+            };
+            let name = &query.name().to_string();
+            let Some((pattern, groups)) = template
+                .patterns
+                .iter()
+                .find_map(|pattern| Some((pattern, pattern.groups(name)?)))
+            else {
+                if template.fallthrough.contains(query.name().as_wire()) {
+                    continue;
+                }
+                return Some(Response::failure(
+                    "no `match` of the template fits, and it has no `fallthrough`",
+                ));
+            };
+            let remote = request.client.address.ip().to_canonical();
+            let data = TemplateData {
+                name,
+                zone,
+                class,
+                record_type,
+                message_id: query.id,
+                remote,
+                pattern,
+                groups: &groups,
+            };
+            MATCHES.get_or_create(&labels(request, &data)).inc();
+            return Some(
+                expand(template, &data, request)
+                    .await
+                    .map_or_else(Response::failure, Response::from),
+            );
+        }
+        None
+    }
+}
+
+impl Handler for Templates {
+    fn name(&self) -> &'static str {
+        "template"
+    }
+
+    fn handle<'a>(&'a self, request: &'a Request, next: Next<'a>) -> BoxFuture<'a, Response> {
+        Box::pin(async move {
+            match self.answer(request).await {
+                Some(response) => response,
+                None => next.run(request).await,
+            }
+        })
+    }
+}
+
+async fn expand(
+    template: &config::Template,
+    data: &TemplateData<'_>,
+    request: &Request,
+) -> anyhow::Result<Answer> {
+    let query = request.query();
+    let mut sections = Sections {
+        answers: render("answer", &template.answer, data, request)?,
+        authorities: render("authority", &template.authority, data, request)?,
+        additionals: render("additional", &template.additional, data, request)?,
+    };
+    if let Some(RData::CNAME(target)) = sections.answers.last().map(|record| &record.data)
+        && query.qtype.is_ip_addr()
+    {
+        let (_, found) = follow_alias(request, &target.0).await?;
+        sections.answers.extend(found.answers);
+    }
+    let mut answer = Answer::from_sections(query, Flags::AA, template.rcode.into(), sections)?;
+    if let Some((code, text)) = &template.extended_error {
+        answer.options.push(
+            EdnsOptions::EXTENDED_ERROR,
+            &[&code.to_be_bytes(), text.as_bytes()].concat(),
+        );
+    }
+    Ok(answer)
+}
+
+fn render(
+    section: &str,
+    templates: &[RecordTemplate],
+    data: &TemplateData,
+    request: &Request,
+) -> Result<Vec<Record>, TemplateError> {
+    let mut records = Vec::new();
+    for template in templates {
+        if template.depends_on_client {
+            request.mark_client_dependent();
+        }
+        records.extend(template.render(data).inspect_err(|error| {
+            let failures = match error {
+                TemplateError::Expansion(_) => &EXPANSION_FAILURES,
+                TemplateError::Record { .. } => &RECORD_FAILURES,
+            };
+            let [server, zone, view, class, record_type] = labels(request, data);
+            let (section, text) = (
+                ("section", section.into()),
+                ("template", template.text.clone()),
+            );
+            failures
+                .get_or_create(&[server, zone, view, class, record_type, section, text])
+                .inc();
+        })?);
+    }
+    Ok(records)
+}
+
+/// Unassigned classes and types share a label, so that clients cannot make series at will.
+fn labels(request: &Request, data: &TemplateData) -> [(&'static str, String); 5] {
+    let &Query { qclass, qtype, .. } = request.query();
+    let class = if matches!(qclass, DNSClass::Unknown(_)) {
+        "other".into()
+    } else {
+        class_name(qclass)
+    };
+    let record_type = if matches!(qtype, RecordType::Unknown(_)) {
+        "other".into()
+    } else {
+        type_name(qtype)
+    };
+    [
+        ("server", request.server().into()),
+        ("zone", data.zone.to_string()),
+        ("view", String::new()),
+        ("class", class.into()),
+        ("type", record_type.into()),
+    ]
+}
