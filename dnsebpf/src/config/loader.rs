@@ -1,6 +1,5 @@
 //! Loads the configuration, notices when its inputs change, and remembers what last worked.
 
-use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -64,7 +63,10 @@ impl Loader {
                 }
             }
             Ok(saved) => self.state = saved,
-            Err(note) => self.settings.notes.push(note),
+            Err(error) => self
+                .settings
+                .notes
+                .push(format!("ignoring the saved configuration: {error:#}")),
         }
         self.reload()
     }
@@ -117,7 +119,7 @@ impl Loader {
     }
 
     /// Writes the last good sources to the state directory, if they have changed.
-    pub fn save(&mut self) -> io::Result<()> {
+    pub fn save(&mut self) -> anyhow::Result<()> {
         if self.unsaved {
             self.state.write(&self.settings.state_dir)?;
             self.unsaved = false;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::state;
+use crate::state;
 
 const MAX_LEN: u64 = 64 << 10;
 const MAX_LINKS: usize = 16;

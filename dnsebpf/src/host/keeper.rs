@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
 use super::file::{Entry, HostFile};
-use super::state;
 use super::text::{self, Additions};
+use crate::state;
 
 const BACKUP_FILE: &str = "resolv-conf.json";
 const BACKUP_VERSION: u32 = 1;

@@ -2,7 +2,6 @@
 
 mod file;
 mod keeper;
-pub mod state;
 mod text;
 
 use std::io;

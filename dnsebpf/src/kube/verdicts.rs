@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::cni::Cni;
-use crate::host::state;
+use crate::state;
 
 const FILE: &str = "pods.json";
 const VERSION: u32 = 1;

@@ -40,7 +40,7 @@ pub fn save(path: &Path, version: u32, state: &impl Serialize) -> anyhow::Result
 }
 
 /// A file that is already there keeps its mode and owner.
-pub(super) fn write(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+pub fn write(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     let old = path.symlink_metadata().ok().filter(fs::Metadata::is_file);
     replace(path, |beside| {
         let mut file = File::create_new(beside)?;
@@ -55,7 +55,7 @@ pub(super) fn write(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
 }
 
 /// Has `make` create the new file beside `path`, then renames it into place.
-pub(super) fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+pub fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
     let beside = path.with_added_extension("dnsebpf-new");
     let _ = fs::remove_file(&beside);
     let result = make(&beside).and_then(|()| fs::rename(&beside, path));

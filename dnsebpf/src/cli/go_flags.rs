@@ -1,0 +1,91 @@
+//! The syntax of Go's `flag` package.
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// `-x` or `-x=BOOL`. It never takes the next word.
+    Switch,
+    /// `-x v` or `-x=v`
+    Value,
+}
+
+/// Each flag's name and value, in order. A switch's value is `true` or `false`.
+pub fn parse(
+    arguments: &[String],
+    kind_of: impl Fn(&str) -> Option<Kind>,
+) -> Result<Vec<(&str, &str)>, String> {
+    let mut flags = Vec::new();
+    let mut words = arguments.iter().map(String::as_str).peekable();
+    while let Some(word) = words.next_if(|word| word.len() > 1 && word.starts_with('-')) {
+        if word == "--" {
+            break;
+        }
+        let flag = word.strip_prefix("--").unwrap_or(&word[1..]);
+        let (name, value) = flag
+            .split_once('=')
+            .map_or((flag, None), |(name, value)| (name, Some(value)));
+        let value = match kind_of(name)
+            .ok_or_else(|| format!("flag provided but not defined: -{name}"))?
+        {
+            Kind::Value => value
+                .or_else(|| words.next())
+                .ok_or_else(|| format!("flag needs an argument: -{name}"))?,
+            Kind::Switch => match value {
+                None | Some("1" | "t" | "T" | "true" | "TRUE" | "True") => "true",
+                Some("0" | "f" | "F" | "false" | "FALSE" | "False") => "false",
+                Some(other) => return Err(format!("invalid boolean value {other:?} for -{name}")),
+            },
+        };
+        flags.push((name, value));
+    }
+    match (words.next(), flags.last()) {
+        (None, _) => Ok(flags),
+        (Some(word), Some((name, _))) if kind_of(name) == Some(Kind::Switch) => Err(format!(
+            "unexpected argument {word:?}: a boolean flag is written -{name}={word}"
+        )),
+        (Some(word), _) => Err(format!("unexpected argument {word:?}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(line: &str) -> Result<String, String> {
+        let arguments: Vec<String> = line.split(' ').map(String::from).collect();
+        let kind_of = |name: &str| match name {
+            "on" => Some(Kind::Switch),
+            "ip" => Some(Kind::Value),
+            _ => None,
+        };
+        let flags: Vec<String> = parse(&arguments, kind_of)?
+            .iter()
+            .map(|(name, value)| format!("{name}:{value}"))
+            .collect();
+        Ok(flags.join(" "))
+    }
+
+    #[test]
+    fn one_dash_or_two_and_a_space_or_equals_mean_the_same() {
+        assert_eq!(
+            read("-ip a --ip b -ip=c --ip=d=e -ip -on --").unwrap(),
+            "ip:a ip:b ip:c ip:d=e ip:-on"
+        );
+        assert_eq!(
+            read("-on --on=F -on=1").unwrap(),
+            "on:true on:false on:true"
+        );
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (line, cause) in [
+            ("-on false", "-on=false"),
+            ("-on=yes", "invalid boolean"),
+            ("-ip", "needs an argument"),
+            ("-ip a -- -on", "unexpected argument \"-on\""),
+            ("---ip a", "not defined"),
+        ] {
+            assert!(read(line).unwrap_err().contains(cause), "{line}");
+        }
+    }
+}

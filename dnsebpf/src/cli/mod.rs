@@ -1,0 +1,54 @@
+//! The command line: one file for each subcommand, and node-cache's flags.
+
+mod check;
+mod go_flags;
+mod node_cache;
+mod run;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+const EXAMPLES: &str = "\
+Examples:
+  dnsebpf run --cluster-dns 10.96.0.10    Cache for this node's pods
+  dnsebpf check Corefile                  Validate a Corefile
+
+In place of node-cache, with its flags (see `dnsebpf -help`):
+  dnsebpf -localip 169.254.20.10,10.96.0.10 -conf /etc/Corefile -upstreamsvc kube-dns-upstream";
+
+#[derive(Parser)]
+#[command(name = "dnsebpf", version, about, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve DNS on this node
+    Run(Box<run::Args>),
+    /// Validate a Corefile, with no privileges and no network
+    Check(check::Args),
+}
+
+pub fn main() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
+    let outcome = if node_cache::is_its_command_line(&arguments) {
+        node_cache::run(&arguments)
+    } else {
+        dispatch(Cli::parse().command)
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Run(args) => run::run(*args),
+        Command::Check(args) => check::run(&args),
+    }
+}
