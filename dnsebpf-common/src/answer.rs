@@ -3,7 +3,9 @@
 //! The daemon may reuse the entry's memory at any moment, so nothing read from it is trusted:
 //! every offset is masked, and the result counts only if the slot is unchanged at the end.
 
-use crate::bounded::{get, get_word, masked, put, put_be16, put_word, reload, up_to, window, window_mut};
+use crate::bounded::{
+    get, get_word, masked, put, put_be16, put_word, reload, up_to, window, window_mut,
+};
 use crate::query::{
     FLAG_AUTHENTIC_DATA, FLAG_CHECKING_DISABLED, FLAG_RECURSION_DESIRED, FLAG_RESPONSE,
     MIN_UDP_SIZE, QUESTION_TAIL_LEN, TYPE_OPT,
@@ -109,7 +111,7 @@ impl Workspace {
     #[inline(always)]
     fn is_asked_for(&self, entry: Entry) -> bool {
         let query = &self.exchange.query;
-                let mut differences = entry.header().selector ^ query.selector;
+        let mut differences = entry.header().selector ^ query.selector;
         for index in up_to::<32>(usize::from(query.name_len).div_ceil(8)) {
             differences |= entry.0[HEADER_LEN / 8 + index] ^ query.name[index];
         }
@@ -179,10 +181,7 @@ impl Workspace {
         for index in up_to::<{ MAX_REPLY_LEN / 16 }>(count as usize) {
             let source = ((index as u64 + shift) % count) as usize;
             let from = window::<2047, 16>(entry.bytes(), from_at + source * stride);
-            let to = window_mut::<2047, 16>(
-                &mut self.bytes[MESSAGE_AT..],
-                to_at + index * stride,
-            );
+            let to = window_mut::<2047, 16>(&mut self.bytes[MESSAGE_AT..], to_at + index * stride);
             put::<4>(to, 0, get(from, 0));
             if stride > RECORD_PREFIX_LEN + 4 {
                 put::<4>(to, 4, get(from, 4));

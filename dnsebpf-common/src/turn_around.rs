@@ -1,8 +1,6 @@
 //! Turning the loaded frame into one that goes back to its sender.
 
-use crate::bounded::{
-    get, get_be16, get_word, put, put_be16, put_word, reload, up_to, window_mut,
-};
+use crate::bounded::{get, get_be16, get_word, put, put_be16, put_word, reload, up_to, window_mut};
 use crate::checksum::{fold, of_word};
 use crate::headers::{TCP_ACK, TCP_FIN, TCP_LEN, TCP_RST, TCP_SYN};
 use crate::query::FLAG_RESPONSE;

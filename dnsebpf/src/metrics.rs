@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use parking_lot::Mutex;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::prometheus_text;
+use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
@@ -30,6 +31,11 @@ static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(Mutex::default);
 pub fn register<M: Metric + Clone>(name: &str, help: &str, metric: M) -> M {
     REGISTRY.lock().register(name, help, metric.clone());
     metric
+}
+
+/// Registers a family of counters.
+pub fn counters<const N: usize>(name: &str, help: &str) -> Labelled<N, Counter> {
+    register(name, help, Labelled::default())
 }
 
 /// Adds metrics that are worked out at each scrape. The collector must not register any itself.

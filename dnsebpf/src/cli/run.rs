@@ -145,7 +145,7 @@ impl Args {
 
     /// Runs the daemon until it is told to stop.
     pub(super) fn serve(self, settings: Settings) -> anyhow::Result<ExitCode> {
-        anyhow::bail!("no daemon is linked in to serve {:?}", settings.corefile)
+        crate::daemon::run(settings).map(|()| ExitCode::SUCCESS)
     }
 }
 

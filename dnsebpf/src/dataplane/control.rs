@@ -25,13 +25,21 @@ struct State {
 }
 
 impl ControlBlock {
-    pub(super) fn new(loaded: &mut Loaded, cache: &KernelCache, port: u16, cache_ifindex: u32) -> Result<Arc<Self>> {
+    pub(super) fn new(
+        loaded: &mut Loaded,
+        cache: &KernelCache,
+        port: u16,
+        cache_ifindex: u32,
+    ) -> Result<Arc<Self>> {
         let mut memory = SharedMemory::<Control>::map(loaded.take_array("CONTROL")?)?;
         let control = &mut memory[0];
         (control.hash_seed, control.bucket_mask) = cache.addressing();
         control.port = port.into();
         control.cache_ifindex = cache_ifindex;
-        Ok(Arc::new(Self(Mutex::new(State { memory, places: [None; MAX_ADDRESSES] }))))
+        Ok(Arc::new(Self(Mutex::new(State {
+            memory,
+            places: [None; MAX_ADDRESSES],
+        }))))
     }
 
     fn with<T>(&self, access: impl FnOnce(&mut Control) -> T) -> T {
@@ -88,14 +96,19 @@ impl ControlBlock {
 
     pub fn local_addresses(&self) -> Vec<IpAddr> {
         let addresses = self.with(|control| control.addresses);
-        let local = addresses.iter().filter(|steered| steered.ip != Address::NONE && steered.is_local());
+        let local = addresses
+            .iter()
+            .filter(|steered| steered.ip != Address::NONE && steered.is_local());
         local.map(|steered| steered.ip.into()).collect()
     }
 
     /// An address that stays keeps its place, and is steered throughout.
     pub fn steer(&self, steering: &Steering) -> Result<()> {
         let count = steering.addresses.len();
-        ensure!(count <= MAX_ADDRESSES, "cannot steer {count} addresses: the limit is {MAX_ADDRESSES}");
+        ensure!(
+            count <= MAX_ADDRESSES,
+            "cannot steer {count} addresses: the limit is {MAX_ADDRESSES}"
+        );
         let is_wanted = |ip: IpAddr| steering.addresses.iter().any(|wanted| wanted.ip == ip);
         let State { memory, places } = &mut *self.0.lock();
         let control = &mut memory[0];
@@ -107,12 +120,18 @@ impl ControlBlock {
         for wanted in &steering.addresses {
             let Some(place) = (places.iter().position(|&place| place == Some(wanted.ip)))
                 .or_else(|| places.iter().position(Option::is_none))
-                .or_else(|| places.iter().position(|place| !place.is_some_and(is_wanted)))
+                .or_else(|| {
+                    places
+                        .iter()
+                        .position(|place| !place.is_some_and(is_wanted))
+                })
             else {
                 continue;
             };
             places[place] = Some(wanted.ip);
-            let fallback = wanted.fallback.filter(|&ip| ip != wanted.ip && ip.is_ipv6() == wanted.ip.is_ipv6());
+            let fallback = wanted
+                .fallback
+                .filter(|&ip| ip != wanted.ip && ip.is_ipv6() == wanted.ip.is_ipv6());
             let steered = &mut control.addresses[place];
             steered.fallback = fallback.map_or(Address::NONE, Address::from);
             steered.kind = wanted.kind as u32;
@@ -121,8 +140,13 @@ impl ControlBlock {
             steered.ip = wanted.ip.into();
         }
         control.host_resolvers = [false, true].map(|ipv6| {
-            let usable = |ip: &&IpAddr| ip.is_ipv6() == ipv6 && !ip.is_loopback() && !is_wanted(**ip);
-            steering.host_resolvers.iter().find(usable).map_or(Address::NONE, |&ip| ip.into())
+            let usable =
+                |ip: &&IpAddr| ip.is_ipv6() == ipv6 && !ip.is_loopback() && !is_wanted(**ip);
+            steering
+                .host_resolvers
+                .iter()
+                .find(usable)
+                .map_or(Address::NONE, |&ip| ip.into())
         });
         Ok(())
     }

@@ -8,6 +8,9 @@ use aya::maps::{MapData, RingBuf};
 use bytemuck::Zeroable;
 use dnsebpf_common::{Exchange, FORWARDED_SLOT};
 
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
 use super::programs::Loaded;
 
 #[derive(Clone, Debug)]
@@ -37,8 +40,17 @@ pub struct HitEvents {
 }
 
 impl HitEvents {
+    /// Call this on a tokio runtime.
+    #[allow(unsafe_code)]
+    pub fn into_async(self) -> std::io::Result<AsyncFd<Self>> {
+        // SAFETY: the ring owns its descriptor, and neither changes nor closes it until it is dropped.
+        Ok(unsafe { AsyncFd::register_with_interest(self, Interest::READABLE) }?)
+    }
+
     pub(super) fn new(loaded: &mut Loaded) -> Result<Self> {
-        Ok(Self { ring: loaded.take_map("HIT_EVENTS")?.try_into()? })
+        Ok(Self {
+            ring: loaded.take_map("HIT_EVENTS")?.try_into()?,
+        })
     }
 }
 

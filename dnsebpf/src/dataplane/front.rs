@@ -14,8 +14,13 @@ pub const PEER_NAME: &str = "dnsebpf0p";
 /// Makes the device unless it is there, and brings it up.
 pub fn ensure_device(netlink: &mut Netlink) -> Result<Link> {
     if netlink.link_named(NAME)?.is_none() {
-        let ends = (VethEnd::named(NAME).with_mac(FRONT_MAC), VethEnd::named(PEER_NAME));
-        netlink.add_veth(ends.0, ends.1).with_context(|| format!("cannot create {NAME}"))?;
+        let ends = (
+            VethEnd::named(NAME).with_mac(FRONT_MAC),
+            VethEnd::named(PEER_NAME),
+        );
+        netlink
+            .add_veth(ends.0, ends.1)
+            .with_context(|| format!("cannot create {NAME}"))?;
     }
     netlink.bring_up(PEER_NAME)?;
     Ok(netlink.bring_up(NAME)?)
@@ -33,9 +38,13 @@ pub fn ensure_routes(netlink: &mut Netlink, device: &Link, local: &[IpAddr]) -> 
         let source = Address::front(ipv6).into();
         wanted.push(Address::transit(ipv6).into());
         let mut family = wanted.iter().filter(|address| address.is_ipv6() == ipv6);
-        let routed = netlink.add_private_address(device.index, source).and_then(|()| {
-            family.try_for_each(|&address| netlink.set_route(&Route::to_host(address, device.index).with_source(source)))
-        });
+        let routed = netlink
+            .add_private_address(device.index, source)
+            .and_then(|()| {
+                family.try_for_each(|&address| {
+                    netlink.set_route(&Route::to_host(address, device.index).with_source(source))
+                })
+            });
         // One family may be turned off on the node, and the other must still work.
         let family = if ipv6 { "IPv6" } else { "IPv4" };
         outcome = outcome.and(routed.with_context(|| format!("cannot route {family} to {NAME}")));

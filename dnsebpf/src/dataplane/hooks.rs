@@ -31,7 +31,12 @@ pub struct Hooks {
 
 impl Hooks {
     pub fn new(loaded: Loaded, pins: Option<Arc<Pins>>) -> Self {
-        Self { loaded, pins, unpinned: HashMap::new(), has_tcx: true }
+        Self {
+            loaded,
+            pins,
+            unpinned: HashMap::new(),
+            has_tcx: true,
+        }
     }
 
     pub fn uses_clsact(&self) -> bool {
@@ -40,7 +45,9 @@ impl Hooks {
 
     /// This is the first hook to be made, and so the one that tells whether there is tcx.
     pub fn attach_cache(&mut self, link: &Link) -> Result<()> {
-        let Err(error) = self.attach_tcx(link, Direction::Ingress, FROM_CACHE) else { return Ok(()) };
+        let Err(error) = self.attach_tcx(link, Direction::Ingress, FROM_CACHE) else {
+            return Ok(());
+        };
         let cause = match error.downcast_ref() {
             Some(ProgramError::SyscallError(call)) => call.io_error.raw_os_error(),
             _ => None,
@@ -50,13 +57,18 @@ impl Hooks {
         }
         tracing::info!("this kernel has no tcx; hooking by clsact");
         self.has_tcx = false;
-        self.attach(link, Direction::Ingress, FROM_CACHE)
-            .context("this kernel has neither tcx nor clsact; load the modules sch_ingress and cls_bpf")
+        self.attach(link, Direction::Ingress, FROM_CACHE).context(
+            "this kernel has neither tcx nor clsact; load the modules sch_ingress and cls_bpf",
+        )
     }
 
     pub fn attach_front(&mut self, link: &Link) -> Result<()> {
         // A filter needs no pin to outlive us, and the front device must never be without a program.
-        if self.pins.is_none() && self.attach_clsact(link, Direction::Egress, FROM_HOST).is_ok() {
+        if self.pins.is_none()
+            && self
+                .attach_clsact(link, Direction::Egress, FROM_HOST)
+                .is_ok()
+        {
             return Ok(());
         }
         self.attach(link, Direction::Egress, FROM_HOST)
@@ -75,10 +87,14 @@ impl Hooks {
         let program: &mut Xdp = self.loaded.program(XDP)?.try_into()?;
         let id = match program.attach_to_if_index(link.index, mode) {
             // A driver may refuse, as for a large MTU.
-            Err(_) if matches!(mode, XdpMode::Default) => program.attach_to_if_index(link.index, XdpMode::Skb),
+            Err(_) if matches!(mode, XdpMode::Default) => {
+                program.attach_to_if_index(link.index, XdpMode::Skb)
+            }
             attached => attached,
         };
-        let made = program.take_link(id.context("cannot attach at XDP")?)?.try_into()?;
+        let made = program
+            .take_link(id.context("cannot attach at XDP")?)?
+            .try_into()?;
         self.keep(link.index, XDP_HOOK, made)
     }
 
@@ -88,7 +104,11 @@ impl Hooks {
 
     /// Also for an interface that is gone, whose pins are not.
     pub fn detach(&mut self, ifindex: u32) {
-        for hook in [XDP_HOOK, Direction::Ingress.name(), Direction::Egress.name()] {
+        for hook in [
+            XDP_HOOK,
+            Direction::Ingress.name(),
+            Direction::Egress.name(),
+        ] {
             self.remove_link(ifindex, hook);
         }
         if !self.has_tcx {
@@ -98,12 +118,23 @@ impl Hooks {
 
     /// The interfaces that have a pinned link, whoever made it.
     pub fn pinned_interfaces(&self) -> Vec<u32> {
-        let entries = self.pins.iter().flat_map(|pins| fs::read_dir(pins.links())).flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().to_str()?.split_once('-')?.0.parse().ok()).collect()
+        let entries = self
+            .pins
+            .iter()
+            .flat_map(|pins| fs::read_dir(pins.links()))
+            .flatten()
+            .flatten();
+        entries
+            .filter_map(|entry| entry.file_name().to_str()?.split_once('-')?.0.parse().ok())
+            .collect()
     }
 
     fn attach(&mut self, link: &Link, direction: Direction, name: &str) -> Result<()> {
-        if self.has_tcx { self.attach_tcx(link, direction, name) } else { self.attach_clsact(link, direction, name) }
+        if self.has_tcx {
+            self.attach_tcx(link, direction, name)
+        } else {
+            self.attach_clsact(link, direction, name)
+        }
     }
 
     fn attach_tcx(&mut self, link: &Link, direction: Direction, name: &str) -> Result<()> {
@@ -119,14 +150,20 @@ impl Hooks {
             Direction::Egress => TcAttachType::Egress,
         };
         let program: &mut SchedClassifier = self.loaded.program(name)?.try_into()?;
-        let id = program.attach_with_options(&link.name, hook, TcAttachOptions::TcxOrder(LinkOrder::first()))?;
+        let id = program.attach_with_options(
+            &link.name,
+            hook,
+            TcAttachOptions::TcxOrder(LinkOrder::first()),
+        )?;
         let made = program.take_link(id)?.try_into()?;
         self.keep(link.index, direction.name(), made)
     }
 
     fn attach_clsact(&mut self, link: &Link, direction: Direction, name: &str) -> Result<()> {
         let mut netlink = Netlink::open()?;
-        netlink.add_clsact(link.index).context("cannot add a clsact qdisc, as when there is an ingress qdisc")?;
+        netlink
+            .add_clsact(link.index)
+            .context("cannot add a clsact qdisc, as when there is an ingress qdisc")?;
         let program = self.loaded.program(name)?.fd()?.as_fd();
         netlink
             .set_filter(link.index, direction, program, name)
@@ -135,7 +172,9 @@ impl Hooks {
 
     /// Whether the hook was there, and now runs our program.
     fn update(&mut self, ifindex: u32, hook: &'static str, name: &str) -> Result<bool> {
-        let Some(pins) = &self.pins else { return Ok(self.unpinned.contains_key(&(ifindex, hook))) };
+        let Some(pins) = &self.pins else {
+            return Ok(self.unpinned.contains_key(&(ifindex, hook)));
+        };
         let pin = pins.links().join(pin_name(ifindex, hook));
         let updated = pinned_link::update(&pin, self.loaded.program(name)?.fd()?.as_fd()).is_ok();
         if !updated {

@@ -30,7 +30,10 @@ impl KernelCache {
             pages: SharedMemory::map(loaded.take_array(PAGES)?)?,
             cursor: Cursor::default(),
         };
-        Ok(Self { table: Mutex::new(table), seed: rand::random() })
+        Ok(Self {
+            table: Mutex::new(table),
+            seed: rand::random(),
+        })
     }
 
     /// The hash's seed and the bucket mask.
@@ -39,8 +42,17 @@ impl KernelCache {
     }
 
     fn with<T>(&self, access: impl FnOnce(&mut Store) -> T) -> T {
-        let Table { buckets, pages, cursor } = &mut *self.table.lock();
-        access(&mut Store { buckets, pages, cursor, seed: self.seed })
+        let Table {
+            buckets,
+            pages,
+            cursor,
+        } = &mut *self.table.lock();
+        access(&mut Store {
+            buckets,
+            pages,
+            cursor,
+            seed: self.seed,
+        })
     }
 
     /// False, with any older entry withdrawn, if the reply is too large or malformed.
@@ -72,11 +84,17 @@ pub struct Inherited {
 
 impl Inherited {
     pub fn key(&self) -> Key<'_> {
-        Key { name: &self.name, ..self.key }
+        Key {
+            name: &self.name,
+            ..self.key
+        }
     }
 
     pub fn reply(&self) -> Reply<'_> {
-        Reply { body: &self.body, ..self.reply }
+        Reply {
+            body: &self.body,
+            ..self.reply
+        }
     }
 }
 

@@ -24,13 +24,18 @@ struct RobustList {
 
 pub fn claim(control: Arc<ControlBlock>) -> Result<()> {
     let (report, registered) = mpsc::sync_channel(1);
-    thread::Builder::new().name("liveness".into()).stack_size(64 << 10).spawn(move || {
-        let _ = report.send(hold(&control));
-        loop {
-            thread::park();
-        }
-    })?;
-    registered.recv()?.context("cannot register a robust futex; allow set_robust_list(2)")
+    thread::Builder::new()
+        .name("liveness".into())
+        .stack_size(64 << 10)
+        .spawn(move || {
+            let _ = report.send(hold(&control));
+            loop {
+                thread::park();
+            }
+        })?;
+    registered
+        .recv()?
+        .context("cannot register a robust futex; allow set_robust_list(2)")
 }
 
 /// Replaces libc's list for this thread, which never takes a robust mutex of libc's.
@@ -43,5 +48,7 @@ fn hold(control: &ControlBlock) -> io::Result<()> {
     let head_len = std::mem::offset_of!(RobustList, entry);
     // SAFETY: the list is never freed, and the thread keeps the control block mapped.
     let result = unsafe { libc::syscall(libc::SYS_set_robust_list, &raw mut *list, head_len) };
-    nix::errno::Errno::result(result).map(drop).map_err(Into::into)
+    nix::errno::Errno::result(result)
+        .map(drop)
+        .map_err(Into::into)
 }

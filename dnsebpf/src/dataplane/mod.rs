@@ -94,11 +94,27 @@ impl Dataplane {
         let debug_log = options.debug.then(|| loaded.debug_log()).transpose()?;
 
         let mut hooks = Hooks::new(loaded, pins.clone());
-        hooks.attach_cache(namespace.link()).context("cannot hook the cache's own device")?;
-        let reconciler = Reconciler::new(options, hooks, Arc::clone(&control), Arc::clone(&interfaces))?;
+        hooks
+            .attach_cache(namespace.link())
+            .context("cannot hook the cache's own device")?;
+        let reconciler = Reconciler::new(
+            options,
+            hooks,
+            Arc::clone(&control),
+            Arc::clone(&interfaces),
+        )?;
         let watcher = Watcher::spawn(reconciler, pins.clone(), Arc::clone(&control), debug_log)?;
         let events = Mutex::new(Some(events));
-        Ok(Self { control, interfaces, cache, statistics, events, namespace, pins, watcher })
+        Ok(Self {
+            control,
+            interfaces,
+            cache,
+            statistics,
+            events,
+            namespace,
+            pins,
+            watcher,
+        })
     }
 
     /// One of each for each family, bound and non-blocking. A packet's local address goes to
@@ -116,7 +132,13 @@ impl Dataplane {
     pub fn arrival(&self, local: IpAddr) -> Option<Arrival> {
         let tag = Tag::decode(local.into())?;
         let (address, scope) = self.control.steered(tag.address.into())?;
-        let limit = |carries_any_size| if carries_any_size { u16::MAX } else { MAX_REPLY_LEN as u16 };
+        let limit = |carries_any_size| {
+            if carries_any_size {
+                u16::MAX
+            } else {
+                MAX_REPLY_LEN as u16
+            }
+        };
         if tag.slot <= FORWARDED_SLOT {
             return Some(Arrival {
                 address,
@@ -131,7 +153,11 @@ impl Dataplane {
         let cluster_dns = interface.role == PodRole::ClusterDns as u32;
         Some(Arrival {
             address,
-            scope: if cluster_dns { CLUSTER_DNS_SCOPE } else { scope },
+            scope: if cluster_dns {
+                CLUSTER_DNS_SCOPE
+            } else {
+                scope
+            },
             interface: interface.ifindex,
             hooked: true,
             cluster_dns,
@@ -188,7 +214,8 @@ impl Dataplane {
             if let Some(interface) = self.interfaces.find(status.index) {
                 status.packets = interface.packets;
                 status.unsteered = interface.unsteered;
-                status.unsteered_to = (interface.unsteered > 0).then(|| interface.unsteered_to.into());
+                status.unsteered_to =
+                    (interface.unsteered > 0).then(|| interface.unsteered_to.into());
             }
         }
         interfaces

@@ -51,17 +51,34 @@ impl PrivateNamespace {
                 )
             })
         })?;
-        let Sockets { netlink, udp, tcp, spare } = sockets;
+        let Sockets {
+            netlink,
+            udp,
+            tcp,
+            spare,
+        } = sockets;
         let name = format!("{LINK_PREFIX}{instance}");
         let namespace = namespace_of(&netlink)?;
-        let inner = VethEnd::named(INNER_NAME).with_mac(CACHE_MAC).in_namespace(namespace.as_fd());
+        let inner = VethEnd::named(INNER_NAME)
+            .with_mac(CACHE_MAC)
+            .in_namespace(namespace.as_fd());
         let mut host = Netlink::open()?;
-        host.add_veth(VethEnd::named(&name), inner).context("cannot create a veth; load the module veth")?;
+        host.add_veth(VethEnd::named(&name), inner)
+            .context("cannot create a veth; load the module veth")?;
         let link = host.bring_up(&name)?;
-        compute_checksums(&udp[0]).context("cannot turn off checksum offload in the private namespace")?;
+        compute_checksums(&udp[0])
+            .context("cannot turn off checksum offload in the private namespace")?;
         route(&mut Netlink::over(netlink)?).context("cannot set up the private namespace")?;
-        let others = Mutex::new(OtherListeners { spare, by_port: HashMap::new() });
-        Ok(Self { link, udp, tcp, others })
+        let others = Mutex::new(OtherListeners {
+            spare,
+            by_port: HashMap::new(),
+        });
+        Ok(Self {
+            link,
+            udp,
+            tcp,
+            others,
+        })
     }
 
     /// The host's end of the veth.
@@ -94,7 +111,10 @@ impl PrivateNamespace {
 }
 
 fn duplicate<T: From<Socket>>(sockets: &[Socket]) -> io::Result<Vec<T>> {
-    sockets.iter().map(|socket| socket.try_clone().map(Into::into)).collect()
+    sockets
+        .iter()
+        .map(|socket| socket.try_clone().map(Into::into))
+        .collect()
 }
 
 /// Every tag is a local address, and every client is behind the veth.
@@ -113,7 +133,11 @@ fn route(netlink: &mut Netlink) -> io::Result<()> {
 }
 
 fn any_address(ipv6: bool) -> IpAddr {
-    if ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() }
+    if ipv6 {
+        Ipv6Addr::UNSPECIFIED.into()
+    } else {
+        Ipv4Addr::UNSPECIFIED.into()
+    }
 }
 
 struct Sockets {
@@ -129,12 +153,19 @@ impl Sockets {
         let (netlink, udp, tcp, spare) = in_new_namespace(flags, || {
             let open = |domain, kind: Type| Socket::new(domain, kind.nonblocking(), None);
             let both = |kind| [Domain::IPV4, Domain::IPV6].map(|domain| open(domain, kind));
-            let spare: [_; SPARE_LISTENERS] =
-                std::array::from_fn(|_| open(Domain::IPV6, Type::STREAM).or_else(|_| open(Domain::IPV4, Type::STREAM)));
-            let netlink = Socket::new(libc::AF_NETLINK.into(), Type::DGRAM, Some(Protocol::from(libc::NETLINK_ROUTE)));
+            let spare: [_; SPARE_LISTENERS] = std::array::from_fn(|_| {
+                open(Domain::IPV6, Type::STREAM).or_else(|_| open(Domain::IPV4, Type::STREAM))
+            });
+            let netlink = Socket::new(
+                libc::AF_NETLINK.into(),
+                Type::DGRAM,
+                Some(Protocol::from(libc::NETLINK_ROUTE)),
+            );
             (netlink, both(Type::DGRAM), both(Type::STREAM), spare)
         })?;
-        let with_ipv6_if_any = |[ipv4, ipv6]: [io::Result<Socket>; 2]| io::Result::Ok([ipv4?].into_iter().chain(ipv6).collect());
+        let with_ipv6_if_any = |[ipv4, ipv6]: [io::Result<Socket>; 2]| {
+            io::Result::Ok([ipv4?].into_iter().chain(ipv6).collect())
+        };
         let sockets = Self {
             netlink: netlink?,
             udp: with_ipv6_if_any(udp)?,
@@ -180,7 +211,14 @@ fn in_new_namespace<T>(flags: CloneFlags, work: impl Fn() -> T) -> io::Result<T>
     });
     // SAFETY: this thread is suspended until the child exits, so the child has our thread-local
     // state and `result` to itself. It takes no lock, and its stack is ample.
-    let pid = unsafe { clone(child, &mut stack, flags | shared | CloneFlags::CLONE_NEWNET, Some(libc::SIGCHLD)) }?;
+    let pid = unsafe {
+        clone(
+            child,
+            &mut stack,
+            flags | shared | CloneFlags::CLONE_NEWNET,
+            Some(libc::SIGCHLD),
+        )
+    }?;
     let _ = nix::sys::wait::waitpid(pid, None);
     result.ok_or_else(|| io::Error::other("the child that makes it was killed"))
 }
@@ -199,12 +237,20 @@ fn compute_checksums(socket: &Socket) -> io::Result<()> {
     let mut turn_off = [ETHTOOL_STXCSUM, 0];
     let mut request = libc::ifreq {
         ifr_name: [0; libc::IFNAMSIZ],
-        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: turn_off.as_mut_ptr().cast() },
+        ifr_ifru: libc::__c_anonymous_ifr_ifru {
+            ifru_data: turn_off.as_mut_ptr().cast(),
+        },
     };
     for (to, from) in request.ifr_name.iter_mut().zip(INNER_NAME.bytes()) {
         *to = from as libc::c_char;
     }
     // SAFETY: the request points at an `ethtool_value`, and both outlive the call.
-    Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as libc::Ioctl, &raw mut request) })?;
+    Errno::result(unsafe {
+        libc::ioctl(
+            socket.as_raw_fd(),
+            libc::SIOCETHTOOL as libc::Ioctl,
+            &raw mut request,
+        )
+    })?;
     Ok(())
 }

@@ -17,7 +17,11 @@ const BPF_LINK_DETACH: libc::c_int = 34;
 
 /// Swaps the link's program with no gap. Fails if there is no such pin, or its interface is gone.
 pub fn update(pin: &Path, program: BorrowedFd) -> io::Result<()> {
-    bpf(BPF_LINK_UPDATE, &[open(pin)?.as_raw_fd(), program.as_raw_fd()]).map(drop)
+    bpf(
+        BPF_LINK_UPDATE,
+        &[open(pin)?.as_raw_fd(), program.as_raw_fd()],
+    )
+    .map(drop)
 }
 
 /// Detaches the link and unpins it. False if there was none.
@@ -38,6 +42,13 @@ fn open(pin: &Path) -> io::Result<OwnedFd> {
 /// `attributes` are the leading fields of the command's `bpf_attr`; the kernel zeroes the rest.
 fn bpf<T>(command: libc::c_int, attributes: &T) -> io::Result<i32> {
     // SAFETY: these commands only read the attributes, and the path that one of them points to.
-    let result = unsafe { libc::syscall(libc::SYS_bpf, command, std::ptr::from_ref(attributes), size_of::<T>()) };
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_bpf,
+            command,
+            std::ptr::from_ref(attributes),
+            size_of::<T>(),
+        )
+    };
     Ok(Errno::result(result)? as i32)
 }

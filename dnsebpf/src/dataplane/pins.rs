@@ -34,8 +34,14 @@ impl Pins {
     /// `None`, with a warning, if `root` is not on a bpffs that we can write to.
     pub fn open(root: &Path, instance: &str) -> Result<Option<Self>> {
         let nearest = root.ancestors().find(|path| path.exists());
-        let on_bpffs = nearest.and_then(|path| statfs(path).ok()).is_some_and(|fs| fs.filesystem_type() == BPF_FS_MAGIC);
-        let made = if on_bpffs { make_directory(&root.join(LINKS)) } else { Err(io::Error::other("it is not on a bpffs")) };
+        let on_bpffs = nearest
+            .and_then(|path| statfs(path).ok())
+            .is_some_and(|fs| fs.filesystem_type() == BPF_FS_MAGIC);
+        let made = if on_bpffs {
+            make_directory(&root.join(LINKS))
+        } else {
+            Err(io::Error::other("it is not on a bpffs"))
+        };
         if let Err(error) = made {
             tracing::warn!(
                 "cannot pin in {}: {error}. Without a bpffs, pods' hooks may end with this process, a restart \
@@ -52,7 +58,11 @@ impl Pins {
         let alive = make_directory(&directory).and_then(|()| File::open(&directory));
         let alive = alive.and_then(|file| file.lock().map(|()| file));
         let alive = alive.with_context(|| format!("cannot create {}", directory.display()))?;
-        let pins = Self { root: root.into(), own_name, _alive: alive };
+        let pins = Self {
+            root: root.into(),
+            own_name,
+            _alive: alive,
+        };
         // Or a daemon that keeps failing at start would pile up its maps.
         pins.remove_dead_instances();
         Ok(Some(pins))
@@ -67,7 +77,11 @@ impl Pins {
     }
 
     fn owner(&self) -> Option<String> {
-        fs::read_link(self.root.join(OWNER)).ok()?.into_os_string().into_string().ok()
+        fs::read_link(self.root.join(OWNER))
+            .ok()?
+            .into_os_string()
+            .into_string()
+            .ok()
     }
 
     pub fn is_owner(&self) -> bool {
@@ -75,13 +89,16 @@ impl Pins {
     }
 
     pub fn owner_is_alive(&self) -> bool {
-        self.owner().is_some_and(|owner| is_alive(&self.root.join(owner)))
+        self.owner()
+            .is_some_and(|owner| is_alive(&self.root.join(owner)))
     }
 
     /// The maps of the instance that holds the hooks, if they have our layout.
     pub fn predecessor(&self) -> Option<PathBuf> {
         let owner = self.owner().filter(|owner| *owner != self.own_name)?;
-        owner.starts_with(&format!("v{LAYOUT_VERSION}-")).then(|| self.root.join(owner))
+        owner
+            .starts_with(&format!("v{LAYOUT_VERSION}-"))
+            .then(|| self.root.join(owner))
     }
 
     /// Held while changing hooks, so that an instance does not undo its successor's work.
@@ -114,15 +131,25 @@ impl Pins {
 
 /// Each instance's directory and name, of any layout.
 pub fn instances(root: &Path) -> impl Iterator<Item = (PathBuf, String)> {
-    fs::read_dir(root).into_iter().flatten().flatten().filter_map(|entry| {
-        let name = entry.file_name().into_string().ok()?;
-        let (layout, instance) = name.strip_prefix('v')?.split_once('-')?;
-        layout.parse::<u32>().is_ok().then(|| (entry.path(), instance.to_owned()))
-    })
+    fs::read_dir(root)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| {
+            let name = entry.file_name().into_string().ok()?;
+            let (layout, instance) = name.strip_prefix('v')?.split_once('-')?;
+            layout
+                .parse::<u32>()
+                .is_ok()
+                .then(|| (entry.path(), instance.to_owned()))
+        })
 }
 
 pub fn live_instances(root: &Path) -> Vec<String> {
-    instances(root).filter(|(directory, _)| is_alive(directory)).map(|(_, name)| name).collect()
+    instances(root)
+        .filter(|(directory, _)| is_alive(directory))
+        .map(|(_, name)| name)
+        .collect()
 }
 
 fn is_alive(directory: &Path) -> bool {

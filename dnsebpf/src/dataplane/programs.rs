@@ -47,12 +47,18 @@ impl Loaded {
         let predecessor = pins.and_then(Pins::predecessor);
         for name in FLOW_TABLES {
             loader.map_max_entries(name, options.flows);
-            let Some(path) = predecessor.as_ref().map(|directory| directory.join(name)) else { continue };
+            let Some(path) = predecessor.as_ref().map(|directory| directory.join(name)) else {
+                continue;
+            };
             if MapInfo::from_pin(&path).is_ok_and(|map| map.max_entries() == options.flows) {
                 loader.map_pin_path(name, path);
             }
         }
-        let mut loaded = Self(loader.load(OBJECT).map_err(|error| unsupported("create the eBPF maps", &error))?);
+        let mut loaded = Self(
+            loader
+                .load(OBJECT)
+                .map_err(|error| unsupported("create the eBPF maps", &error))?,
+        );
         drop(loader);
 
         for name in [FROM_POD, TO_POD, FROM_HOST, FROM_CACHE] {
@@ -63,8 +69,12 @@ impl Loaded {
         }
         if let Some(pins) = pins {
             for name in [BUCKETS, PAGES].into_iter().chain(FLOW_TABLES) {
-                let map = loaded.0.map(name).with_context(|| format!("no map {name}"))?;
-                map.pin(pins.own_directory().join(name)).with_context(|| format!("cannot pin {name}"))?;
+                let map = loaded
+                    .0
+                    .map(name)
+                    .with_context(|| format!("no map {name}"))?;
+                map.pin(pins.own_directory().join(name))
+                    .with_context(|| format!("cannot pin {name}"))?;
             }
         }
         release_freed_memory();
@@ -78,23 +88,43 @@ impl Loaded {
             _ => Err(ProgramError::UnexpectedProgramType),
         };
         loaded.map_err(|error| match error {
-            ProgramError::LoadError { io_error, verifier_log } => {
+            ProgramError::LoadError {
+                io_error,
+                verifier_log,
+            } => {
                 let log = verifier_log.to_string();
                 tracing::debug!("the verifier's log for {name}:\n{log}");
-                let is_summary = |line: &&str| ["processed ", "verification time", "stack depth"].iter().any(|start| line.starts_with(start));
-                let reason = log.lines().rev().find(|line| !line.is_empty() && !is_summary(line));
-                unsupported(&format!("load {name}"), &io::Error::other(format!("{io_error}: {}", reason.unwrap_or("no reason given"))))
+                let is_summary = |line: &&str| {
+                    ["processed ", "verification time", "stack depth"]
+                        .iter()
+                        .any(|start| line.starts_with(start))
+                };
+                let reason = log
+                    .lines()
+                    .rev()
+                    .find(|line| !line.is_empty() && !is_summary(line));
+                unsupported(
+                    &format!("load {name}"),
+                    &io::Error::other(format!(
+                        "{io_error}: {}",
+                        reason.unwrap_or("no reason given")
+                    )),
+                )
             }
             other => unsupported(&format!("load {name}"), &other),
         })
     }
 
     pub fn program(&mut self, name: &str) -> Result<&mut Program> {
-        self.0.program_mut(name).with_context(|| format!("no program {name}"))
+        self.0
+            .program_mut(name)
+            .with_context(|| format!("no program {name}"))
     }
 
     pub fn take_map(&mut self, name: &str) -> Result<Map> {
-        self.0.take_map(name).with_context(|| format!("no map {name}"))
+        self.0
+            .take_map(name)
+            .with_context(|| format!("no map {name}"))
     }
 
     pub fn take_array(&mut self, name: &str) -> Result<MapData> {
@@ -105,14 +135,20 @@ impl Loaded {
     }
 
     pub fn debug_log(&mut self) -> Result<DebugLog> {
-        let mut logger = aya_log::EbpfLogger::init(&mut self.0).context("cannot read the programs' log")?;
+        let mut logger =
+            aya_log::EbpfLogger::init(&mut self.0).context("cannot read the programs' log")?;
         let fd = std::os::fd::AsFd::as_fd(&logger).try_clone_to_owned()?;
-        Ok(DebugLog { fd, flush: Box::new(move || logger.flush()) })
+        Ok(DebugLog {
+            fd,
+            flush: Box::new(move || logger.flush()),
+        })
     }
 }
 
 fn unsupported(action: &str, error: &dyn std::error::Error) -> anyhow::Error {
-    let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+    let cause = std::iter::successors(Some(error), |error| error.source())
+        .last()
+        .unwrap_or(error);
     anyhow!(
         "cannot {action}: {cause}; dnsebpf needs Linux 5.15 or later with CONFIG_BPF_SYSCALL and \
          CONFIG_NET_CLS_ACT, and leave to call bpf(2); --dataplane off runs without eBPF"
@@ -141,8 +177,16 @@ pub fn check_capabilities() -> Result<()> {
     let Some(held) = effective.and_then(|hex| u64::from_str_radix(hex.trim(), 16).ok()) else {
         return Ok(());
     };
-    let needed = [("CAP_NET_ADMIN", NET_ADMIN), ("CAP_BPF", BPF | SYS_ADMIN), ("CAP_PERFMON", PERFMON | SYS_ADMIN)];
-    let missing: Vec<_> = needed.iter().filter(|(_, any)| held & any == 0).map(|(name, _)| *name).collect();
+    let needed = [
+        ("CAP_NET_ADMIN", NET_ADMIN),
+        ("CAP_BPF", BPF | SYS_ADMIN),
+        ("CAP_PERFMON", PERFMON | SYS_ADMIN),
+    ];
+    let missing: Vec<_> = needed
+        .iter()
+        .filter(|(_, any)| held & any == 0)
+        .map(|(name, _)| *name)
+        .collect();
     if !missing.is_empty() {
         bail!(
             "missing {}: run as root, or add NET_ADMIN, BPF and PERFMON to the container's \

@@ -62,7 +62,12 @@ pub struct Reconciler {
 }
 
 impl Reconciler {
-    pub fn new(options: Options, hooks: Hooks, control: Arc<ControlBlock>, table: Arc<InterfaceTable>) -> Result<Self> {
+    pub fn new(
+        options: Options,
+        hooks: Hooks,
+        control: Arc<ControlBlock>,
+        table: Arc<InterfaceTable>,
+    ) -> Result<Self> {
         Ok(Self {
             netlink: Netlink::open()?,
             hooks,
@@ -95,7 +100,10 @@ impl Reconciler {
             Change::RouteOrAddressGone(index) if index == front => self.front_is_stale = true,
             Change::FilterGone(index) if index == front => self.front_is_stale = true,
             Change::FilterGone(index) if self.hooks.uses_clsact() => {
-                let hooked = self.tracked.get_mut(&index).filter(|tracked| tracked.status.not_hooked.is_none());
+                let hooked = self
+                    .tracked
+                    .get_mut(&index)
+                    .filter(|tracked| tracked.status.not_hooked.is_none());
                 if let Some(tracked) = hooked {
                     tracked.applied = None;
                 }
@@ -119,7 +127,10 @@ impl Reconciler {
     }
 
     pub fn statuses(&self) -> Vec<InterfaceStatus> {
-        let foreign = self.tracked.values().filter(|tracked| tracked.applied != Some(Treatment::Own));
+        let foreign = self
+            .tracked
+            .values()
+            .filter(|tracked| tracked.applied != Some(Treatment::Own));
         foreign.map(|tracked| tracked.status.clone()).collect()
     }
 
@@ -127,19 +138,30 @@ impl Reconciler {
     pub fn take_over(&mut self, live_instances: Option<&[String]>) -> Result<()> {
         self.read_topology()?;
         let now = Instant::now();
-        self.tracked = (self.topology.links.keys()).map(|&index| (index, Tracked::new(now))).collect();
+        self.tracked = (self.topology.links.keys())
+            .map(|&index| (index, Tracked::new(now)))
+            .collect();
         self.front_is_stale = true;
         self.pass();
 
         let links = &self.topology.links;
-        for name in self.selection.xdp_interfaces().filter(|name| links.values().all(|link| link.name != *name)) {
-            tracing::warn!("--xdp {name}: there is no such interface; it will be hooked if it appears");
+        for name in self
+            .selection
+            .xdp_interfaces()
+            .filter(|name| links.values().all(|link| link.name != *name))
+        {
+            tracing::warn!(
+                "--xdp {name}: there is no such interface; it will be hooked if it appears"
+            );
         }
         let mut present: HashSet<u32> = links.keys().copied().collect();
         present.insert(self.control.front_ifindex());
         for link in links.values().filter(|link| topology::is_own(link)) {
             let instance = link.name.strip_prefix(namespace::LINK_PREFIX);
-            if instance.zip(live_instances).is_some_and(|(instance, live)| live.iter().all(|name| name != instance)) {
+            if instance
+                .zip(live_instances)
+                .is_some_and(|(instance, live)| live.iter().all(|name| name != instance))
+            {
                 let _ = self.netlink.remove_link(link.index);
                 present.remove(&link.index);
             }
@@ -161,24 +183,49 @@ impl Reconciler {
             tracing::warn!("cannot list the node's interfaces: {error:#}");
             return Some(RETRY);
         }
-        let gone: Vec<u32> = self.tracked.keys().copied().filter(|index| !self.topology.links.contains_key(index)).collect();
+        let gone: Vec<u32> = self
+            .tracked
+            .keys()
+            .copied()
+            .filter(|index| !self.topology.links.contains_key(index))
+            .collect();
         for index in gone {
             self.tracked.remove(&index);
             self.table.forget(index);
             self.hooks.detach(index);
         }
-        let plan = self.topology.links.values().map(|link| (link.clone(), self.selection.treatment(&self.topology, link)));
-        let (uplinks, others): (Vec<_>, Vec<_>) = plan.partition(|(_, treatment)| matches!(treatment, Treatment::Uplink(_)));
+        let plan = self
+            .topology
+            .links
+            .values()
+            .map(|link| (link.clone(), self.selection.treatment(&self.topology, link)));
+        let (uplinks, others): (Vec<_>, Vec<_>) =
+            plan.partition(|(_, treatment)| matches!(treatment, Treatment::Uplink(_)));
         // Uplinks are marked before the front device's program can see their packets.
-        let mut due: Vec<_> = uplinks.iter().map(|(link, treatment)| self.visit(link, *treatment)).collect();
+        let mut due: Vec<_> = uplinks
+            .iter()
+            .map(|(link, treatment)| self.visit(link, *treatment))
+            .collect();
         due.push(self.visit_front());
-        due.extend(others.iter().map(|(link, treatment)| self.visit(link, *treatment)));
+        due.extend(
+            others
+                .iter()
+                .map(|(link, treatment)| self.visit(link, *treatment)),
+        );
         due.into_iter().flatten().min()
     }
 
     fn read_topology(&mut self) -> Result<()> {
-        let Topology { links, default_routes } = &mut self.topology;
-        *links = self.netlink.links()?.into_iter().map(|link| (link.index, link)).collect();
+        let Topology {
+            links,
+            default_routes,
+        } = &mut self.topology;
+        *links = self
+            .netlink
+            .links()?
+            .into_iter()
+            .map(|link| (link.index, link))
+            .collect();
         default_routes.extend(self.netlink.default_routes()?);
         default_routes.retain(|index| links.contains_key(index));
         self.topology_is_stale = false;
@@ -205,11 +252,18 @@ impl Reconciler {
 
     fn visit(&mut self, link: &Link, treatment: Treatment) -> Option<Duration> {
         let now = Instant::now();
-        let mut tracked = self.tracked.remove(&link.index).unwrap_or_else(|| Tracked::new(now + self.hook_delay));
+        let mut tracked = self
+            .tracked
+            .remove(&link.index)
+            .unwrap_or_else(|| Tracked::new(now + self.hook_delay));
         let is_new = tracked.applied != Some(treatment);
         tracked.status.index = link.index;
         tracked.status.name.clone_from(&link.name);
-        tracked.status.is_pod = link.peer_namespace.is_some() && !matches!(treatment, Treatment::Uplink(_) | Treatment::Shared | Treatment::Own);
+        tracked.status.is_pod = link.peer_namespace.is_some()
+            && !matches!(
+                treatment,
+                Treatment::Uplink(_) | Treatment::Shared | Treatment::Own
+            );
         if is_new {
             tracked.poll_addresses_until = now + ADDRESS_PATIENCE;
         }
@@ -217,15 +271,24 @@ impl Reconciler {
         if polling && let Ok(addresses) = self.netlink.peer_addresses(link) {
             tracked.status.addresses = addresses;
         }
-        let role = if treatment == Treatment::Pod { self.rules.role(&tracked.status.addresses) } else { PodRole::Served };
+        let role = if treatment == Treatment::Pod {
+            self.rules.role(&tracked.status.addresses)
+        } else {
+            PodRole::Served
+        };
 
-        let must_wait = matches!(treatment, Treatment::Pod | Treatment::Shared) && now < tracked.not_before;
+        let must_wait =
+            matches!(treatment, Treatment::Pod | Treatment::Shared) && now < tracked.not_before;
         if (is_new || role != tracked.status.role) && !must_wait {
             self.apply(link, treatment, role, &mut tracked);
         }
-        let waiting = (tracked.applied != Some(treatment)).then(|| tracked.not_before.saturating_duration_since(now));
+        let waiting = (tracked.applied != Some(treatment))
+            .then(|| tracked.not_before.saturating_duration_since(now));
         self.tracked.insert(link.index, tracked);
-        waiting.into_iter().chain(polling.then_some(ADDRESS_POLL)).min()
+        waiting
+            .into_iter()
+            .chain(polling.then_some(ADDRESS_POLL))
+            .min()
     }
 
     fn apply(&mut self, link: &Link, treatment: Treatment, role: PodRole, tracked: &mut Tracked) {
@@ -259,10 +322,20 @@ impl Reconciler {
         }
     }
 
-    fn hook(&mut self, link: &Link, treatment: Treatment, status: &mut InterfaceStatus) -> Result<()> {
-        self.table.admit(link.index, status.role, treatment == Treatment::Shared)?;
+    fn hook(
+        &mut self,
+        link: &Link,
+        treatment: Treatment,
+        status: &mut InterfaceStatus,
+    ) -> Result<()> {
+        self.table
+            .admit(link.index, status.role, treatment == Treatment::Shared)?;
         self.hooks.attach_pod(link)?;
-        match self.selection.xdp_mode(link).map(|mode| self.hooks.attach_xdp(link, mode)) {
+        match self
+            .selection
+            .xdp_mode(link)
+            .map(|mode| self.hooks.attach_xdp(link, mode))
+        {
             Some(Ok(())) => status.xdp = true,
             Some(Err(error)) => tracing::warn!("{} is served at tc only: {error:#}", link.name),
             None => self.hooks.detach_xdp(link.index),
@@ -274,7 +347,15 @@ impl Reconciler {
 
 impl Tracked {
     fn new(not_before: Instant) -> Self {
-        let status = InterfaceStatus { not_hooked: Some("it has just appeared".into()), ..Default::default() };
-        Self { status, applied: None, not_before, poll_addresses_until: not_before }
+        let status = InterfaceStatus {
+            not_hooked: Some("it has just appeared".into()),
+            ..Default::default()
+        };
+        Self {
+            status,
+            applied: None,
+            not_before,
+            poll_addresses_until: not_before,
+        }
     }
 }

@@ -72,7 +72,9 @@ pub struct PodRules {
 impl PodRules {
     /// A pod that gives itself another's address gains nothing: the most careful role wins.
     pub(super) fn role(&self, addresses: &[IpAddr]) -> PodRole {
-        let listed = addresses.iter().filter_map(|address| self.by_address.get(address));
+        let listed = addresses
+            .iter()
+            .filter_map(|address| self.by_address.get(address));
         listed.max().copied().unwrap_or(self.unknown)
     }
 }

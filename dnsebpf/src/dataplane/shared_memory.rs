@@ -25,13 +25,20 @@ unsafe impl<T: Pod> Send for SharedMemory<T> {}
 impl<T: Pod> SharedMemory<T> {
     pub fn map(map: MapData) -> Result<Self> {
         let info = map.info()?;
-        ensure!(info.value_size() as usize == size_of::<T>(), "a map's values have an unknown layout");
+        ensure!(
+            info.value_size() as usize == size_of::<T>(),
+            "a map's values have an unknown layout"
+        );
         let len = info.max_entries() as usize;
         let bytes = NonZeroUsize::new(len * size_of::<T>()).context("a map is empty")?;
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: this makes a new mapping, at an address that the kernel chooses.
         let start = unsafe { mmap(None, bytes, access, MapFlags::MAP_SHARED, map.fd(), 0) };
-        Ok(Self { start: start.context("cannot map a BPF array")?.cast(), len, _map: map })
+        Ok(Self {
+            start: start.context("cannot map a BPF array")?.cast(),
+            len,
+            _map: map,
+        })
     }
 }
 

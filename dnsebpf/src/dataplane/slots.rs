@@ -40,16 +40,26 @@ impl InterfaceTable {
 
     pub fn find(&self, ifindex: u32) -> Option<Interface> {
         let table = self.0.lock();
-        table.interfaces.get(*table.slots.get(&ifindex)? as usize).copied()
+        table
+            .interfaces
+            .get(*table.slots.get(&ifindex)? as usize)
+            .copied()
     }
 
     /// Gives the interface a slot, or updates the one that it has.
     pub fn admit(&self, ifindex: u32, role: PodRole, shared: bool) -> Result<()> {
         let mut table = self.0.lock();
-        let known = table.slots.get(&ifindex).copied().filter(|&slot| slot != UPLINK_MARK);
-        let slot = known.or_else(|| table.take_free_slot()).context("too many interfaces are hooked")?;
+        let known = table
+            .slots
+            .get(&ifindex)
+            .copied()
+            .filter(|&slot| slot != UPLINK_MARK);
+        let slot = known
+            .or_else(|| table.take_free_slot())
+            .context("too many interfaces are hooked")?;
         let interface = &mut table.interfaces[slot as usize];
-        (interface.ifindex, interface.role, interface.shared) = (ifindex, role as u32, shared.into());
+        (interface.ifindex, interface.role, interface.shared) =
+            (ifindex, role as u32, shared.into());
         table.point(ifindex, slot)
     }
 
@@ -77,14 +87,20 @@ impl Table {
     }
 
     fn free_slot_of(&mut self, ifindex: u32) {
-        if let Some(interface) = self.slots.get(&ifindex).and_then(|&slot| self.interfaces.get_mut(slot as usize)) {
+        if let Some(interface) = self
+            .slots
+            .get(&ifindex)
+            .and_then(|&slot| self.interfaces.get_mut(slot as usize))
+        {
             interface.ifindex = 0;
         }
     }
 
     fn point(&mut self, ifindex: u32, slot: u32) -> Result<()> {
         if self.slots.get(&ifindex) != Some(&slot) {
-            self.kernel_slots.insert(ifindex, slot, 0).context("the interface table is full")?;
+            self.kernel_slots
+                .insert(ifindex, slot, 0)
+                .context("the interface table is full")?;
             self.slots.insert(ifindex, slot);
         }
         Ok(())

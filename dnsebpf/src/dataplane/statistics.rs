@@ -39,14 +39,18 @@ impl Statistics {
 
     pub fn outcomes(&self) -> Vec<(Outcome, u64)> {
         let total = |outcome| Some(self.outcomes.get(&(outcome as u32), 0).ok()?.iter().sum());
-        Outcome::ALL.iter().filter_map(|&outcome| Some((outcome, total(outcome)?))).collect()
+        Outcome::ALL
+            .iter()
+            .filter_map(|&outcome| Some((outcome, total(outcome)?)))
+            .collect()
     }
 
     pub fn hit_counts(&self, control: &ControlBlock) -> Vec<HitCounts> {
         let entries = self.hit_totals.iter().map_while(Result::ok);
         let counts = entries.filter_map(|(key, per_cpu)| {
             let key: HitKey = bytemuck::cast(key);
-            let sums: [u64; 16] = std::array::from_fn(|index| per_cpu.iter().map(|cpu| cpu[index]).sum());
+            let sums: [u64; 16] =
+                std::array::from_fn(|index| per_cpu.iter().map(|cpu| cpu[index]).sum());
             let HitTotals {
                 requests: [request_buckets @ .., request_bytes],
                 responses: [response_buckets @ .., response_bytes],

@@ -43,9 +43,15 @@ impl Selection {
             None => Ok((given.clone(), XdpMode::Default)),
             Some((name, "native")) => Ok((name.to_owned(), XdpMode::Driver)),
             Some((name, "generic")) => Ok((name.to_owned(), XdpMode::Skb)),
-            Some((_, mode)) => bail!("--xdp {given}: the mode is `native` or `generic`, not `{mode}`"),
+            Some((_, mode)) => {
+                bail!("--xdp {given}: the mode is `native` or `generic`, not `{mode}`")
+            }
         });
-        Ok(Self { include: options.include.clone(), exclude: options.exclude.clone(), xdp: xdp.collect::<Result<_>>()? })
+        Ok(Self {
+            include: options.include.clone(),
+            exclude: options.exclude.clone(),
+            xdp: xdp.collect::<Result<_>>()?,
+        })
     }
 
     pub fn xdp_interfaces(&self) -> impl Iterator<Item = &str> {
@@ -53,25 +59,38 @@ impl Selection {
     }
 
     pub fn xdp_mode(&self, link: &Link) -> Option<XdpMode> {
-        self.xdp.iter().find(|(name, _)| *name == link.name).map(|&(_, mode)| mode)
+        self.xdp
+            .iter()
+            .find(|(name, _)| *name == link.name)
+            .map(|&(_, mode)| mode)
     }
 
     pub fn treatment(&self, topology: &Topology, link: &Link) -> Treatment {
         if is_own(link) {
             return Treatment::Own;
         }
-        let matches = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(&link.name));
+        let matches =
+            |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(&link.name));
         let natural = topology.treatment(link);
         if matches(&self.exclude) {
-            return if natural == Treatment::Pod { Treatment::Unhooked("excluded") } else { natural };
+            return if natural == Treatment::Pod {
+                Treatment::Unhooked("excluded")
+            } else {
+                natural
+            };
         }
         let is_named = matches(&self.include) || self.xdp_mode(link).is_some();
-        if is_named && link.is_ethernet && natural != Treatment::Pod { Treatment::Shared } else { natural }
+        if is_named && link.is_ethernet && natural != Treatment::Pod {
+            Treatment::Shared
+        } else {
+            natural
+        }
     }
 }
 
 pub fn is_own(link: &Link) -> bool {
-    let is_named_so = [front::NAME, front::PEER_NAME].contains(&link.name.as_str()) || link.name.starts_with(namespace::LINK_PREFIX);
+    let is_named_so = [front::NAME, front::PEER_NAME].contains(&link.name.as_str())
+        || link.name.starts_with(namespace::LINK_PREFIX);
     is_named_so && link.kind == "veth"
 }
 
@@ -80,7 +99,10 @@ impl Topology {
         if self.default_routes.contains(&link.index) {
             return Treatment::Uplink("it carries a default route");
         }
-        if link.controller.is_some_and(|controller| self.default_routes.contains(&controller)) {
+        if link
+            .controller
+            .is_some_and(|controller| self.default_routes.contains(&controller))
+        {
             return Treatment::Uplink("its bridge carries a default route");
         }
         match link.kind.as_str() {
@@ -89,13 +111,17 @@ impl Topology {
             "veth" => Treatment::Uplink("its peer is in the host's namespace"),
             "netkit" => Treatment::Unhooked("netkit devices are left to the CNI"),
             "openvswitch" => Treatment::Unhooked("a switch"),
-            "bridge" if self.ports(link).all(|port| port.kind == "veth") => Treatment::Unhooked("a bridge"),
+            "bridge" if self.ports(link).all(|port| port.kind == "veth") => {
+                Treatment::Unhooked("a bridge")
+            }
             _ => Treatment::Uplink("not a pod's veth"),
         }
     }
 
     fn ports(&self, bridge: &Link) -> impl Iterator<Item = &Link> {
-        self.links.values().filter(move |link| link.controller == Some(bridge.index))
+        self.links
+            .values()
+            .filter(move |link| link.controller == Some(bridge.index))
     }
 }
 
@@ -106,40 +132,79 @@ mod tests {
     fn link(index: u32, kind: &str, controller: Option<u32>) -> Link {
         let peer_namespace = (kind == "veth").then_some(0);
         let (name, kind) = (format!("{kind}{index}"), kind.to_owned());
-        Link { index, name, kind, controller, peer_namespace, peer_index: None, is_up: true, is_ethernet: true }
+        Link {
+            index,
+            name,
+            kind,
+            controller,
+            peer_namespace,
+            peer_index: None,
+            is_up: true,
+            is_ethernet: true,
+        }
     }
 
     fn treatments(links: &[Link], default_route: u32, options: &Options) -> Vec<Treatment> {
         let topology = Topology {
-            links: links.iter().map(|link| (link.index, link.clone())).collect(),
+            links: links
+                .iter()
+                .map(|link| (link.index, link.clone()))
+                .collect(),
             default_routes: [default_route].into(),
         };
         let selection = Selection::new(options).unwrap();
-        links.iter().map(|link| selection.treatment(&topology, link)).collect()
+        links
+            .iter()
+            .map(|link| selection.treatment(&topology, link))
+            .collect()
     }
 
     #[test]
     fn a_veth_is_an_uplink_when_it_or_its_bridge_has_the_default_route() {
-        let links = [link(1, "veth", None), link(2, "bridge", None), link(3, "veth", Some(2))];
+        let links = [
+            link(1, "veth", None),
+            link(2, "bridge", None),
+            link(3, "veth", Some(2)),
+        ];
         let options = Options::default();
-        assert!(matches!(treatments(&links, 1, &options)[..], [Treatment::Uplink(_), Treatment::Unhooked(_), Treatment::Pod]));
-        assert!(matches!(treatments(&links, 2, &options)[..], [Treatment::Pod, Treatment::Uplink(_), Treatment::Uplink(_)]));
+        assert!(matches!(
+            treatments(&links, 1, &options)[..],
+            [Treatment::Uplink(_), Treatment::Unhooked(_), Treatment::Pod]
+        ));
+        assert!(matches!(
+            treatments(&links, 2, &options)[..],
+            [Treatment::Pod, Treatment::Uplink(_), Treatment::Uplink(_)]
+        ));
     }
 
     #[test]
     fn a_bridge_with_a_nic_is_an_uplink() {
         let links = [link(2, "bridge", None), link(3, "", Some(2))];
-        assert!(matches!(treatments(&links, 9, &Options::default())[..], [Treatment::Uplink(_), Treatment::Uplink(_)]));
+        assert!(matches!(
+            treatments(&links, 9, &Options::default())[..],
+            [Treatment::Uplink(_), Treatment::Uplink(_)]
+        ));
     }
 
     #[test]
     fn exclusion_beats_inclusion() {
-        let links = [link(1, "tun", None), link(2, "tun", None), link(3, "veth", None)];
+        let links = [
+            link(1, "tun", None),
+            link(2, "tun", None),
+            link(3, "veth", None),
+        ];
         let options = Options {
             include: vec![Pattern::new("*").unwrap()],
             exclude: vec![Pattern::new("*[23]").unwrap()],
             ..Options::default()
         };
-        assert!(matches!(treatments(&links, 9, &options)[..], [Treatment::Shared, Treatment::Uplink(_), Treatment::Unhooked("excluded")]));
+        assert!(matches!(
+            treatments(&links, 9, &options)[..],
+            [
+                Treatment::Shared,
+                Treatment::Uplink(_),
+                Treatment::Unhooked("excluded")
+            ]
+        ));
     }
 }

@@ -23,7 +23,10 @@ pub fn uninstall(pin_dir: &Path) -> Result<Vec<String>> {
     let mut netlink = Netlink::open()?;
 
     // Ingress first, so that translated queries in flight still get their replies.
-    let links = fs::read_dir(pin_dir.join(LINKS)).into_iter().flatten().flatten();
+    let links = fs::read_dir(pin_dir.join(LINKS))
+        .into_iter()
+        .flatten()
+        .flatten();
     let mut links: Vec<_> = links.map(|entry| entry.path()).collect();
     links.sort_by_key(|pin| pin.to_string_lossy().ends_with("egress"));
     let hooks = links.iter().filter(|pin| pinned_link::remove(pin)).count();
@@ -37,16 +40,24 @@ pub fn uninstall(pin_dir: &Path) -> Result<Vec<String>> {
             match netlink.remove_link(link.index) {
                 Ok(()) => removed.push(format!("the interface {}", link.name)),
                 Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {}
-                Err(error) => return Err(error).with_context(|| format!("cannot remove {}; it takes CAP_NET_ADMIN", link.name)),
+                Err(error) => {
+                    return Err(error).with_context(|| {
+                        format!("cannot remove {}; it takes CAP_NET_ADMIN", link.name)
+                    });
+                }
             }
-        } else if netlink.remove_filters(link.index).with_context(|| format!("cannot unhook {}; it takes CAP_NET_ADMIN", link.name))? {
+        } else if netlink
+            .remove_filters(link.index)
+            .with_context(|| format!("cannot unhook {}; it takes CAP_NET_ADMIN", link.name))?
+        {
             removed.push(format!("the filters on {}", link.name));
         }
     }
 
     // Only what is ours by name: the directory may be the root of a bpffs that others use.
     for (directory, _) in pins::instances(pin_dir) {
-        fs::remove_dir_all(&directory).with_context(|| format!("cannot remove {}", directory.display()))?;
+        fs::remove_dir_all(&directory)
+            .with_context(|| format!("cannot remove {}", directory.display()))?;
         removed.push(format!("the maps in {}", directory.display()));
     }
     let _ = fs::remove_file(pin_dir.join(OWNER));

@@ -49,12 +49,28 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub fn spawn(reconciler: Reconciler, pins: Option<Arc<Pins>>, control: Arc<ControlBlock>, debug_log: Option<DebugLog>) -> Result<Self> {
+    pub fn spawn(
+        reconciler: Reconciler,
+        pins: Option<Arc<Pins>>,
+        control: Arc<ControlBlock>,
+        debug_log: Option<DebugLog>,
+    ) -> Result<Self> {
         let mailbox = Arc::<Mutex<Mailbox>>::default();
         let (ringing, bell) = std::io::pipe()?;
         let monitor = Monitor::open().context("cannot follow the node's interfaces")?;
-        let worker = Worker { reconciler, pins, control, debug_log, monitor, ringing, mailbox: Arc::clone(&mailbox), due: None };
-        thread::Builder::new().name("interfaces".into()).spawn(move || worker.run())?;
+        let worker = Worker {
+            reconciler,
+            pins,
+            control,
+            debug_log,
+            monitor,
+            ringing,
+            mailbox: Arc::clone(&mailbox),
+            due: None,
+        };
+        thread::Builder::new()
+            .name("interfaces".into())
+            .spawn(move || worker.run())?;
         Ok(Self { mailbox, bell })
     }
 
@@ -135,10 +151,17 @@ impl Worker {
     }
 
     fn wait(&mut self) -> Requests {
-        let until_due = self.due.map(|due| due.saturating_duration_since(Instant::now()) + Duration::from_millis(1));
-        let timeout = PollTimeout::try_from(until_due.map_or(OWNER_CHECK, |left| left.min(OWNER_CHECK)));
-        let sources = [self.ringing.as_fd(), self.monitor.as_fd()].into_iter().chain(self.debug_log.iter().map(|log| log.fd.as_fd()));
-        let mut sources: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let until_due = self
+            .due
+            .map(|due| due.saturating_duration_since(Instant::now()) + Duration::from_millis(1));
+        let timeout =
+            PollTimeout::try_from(until_due.map_or(OWNER_CHECK, |left| left.min(OWNER_CHECK)));
+        let sources = [self.ringing.as_fd(), self.monitor.as_fd()]
+            .into_iter()
+            .chain(self.debug_log.iter().map(|log| log.fd.as_fd()));
+        let mut sources: Vec<_> = sources
+            .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
+            .collect();
         let _ = poll(&mut sources, timeout.unwrap_or(PollTimeout::ZERO));
         let rang = sources[0].any().unwrap_or(false);
         let hung_up = rang && matches!(self.ringing.read(&mut [0]), Ok(0));

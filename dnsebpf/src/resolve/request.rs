@@ -3,9 +3,9 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use super::trail::Trail;
-use super::{BoxFuture, Response, View};
-use crate::wire::{Name, Query, RecordType, ResponseCode};
+use super::trail::{Dependencies, Trail};
+use super::{BoxFuture, Response, Route, View};
+use crate::wire::{Answer, Flags, Name, Query, RecordType, ResponseCode};
 
 /// How many look-ups may nest, which ends a CNAME loop.
 const MAX_DEPTH: u8 = 8;
@@ -35,6 +35,12 @@ pub enum ClientId {
     Daemon,
 }
 
+impl ClientId {
+    pub fn of(hooked_interface: Option<u32>, source: IpAddr) -> Self {
+        hooked_interface.map_or(Self::Address(source), Self::Interface)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Client {
     pub id: ClientId,
@@ -60,6 +66,7 @@ pub struct Request {
     query: Query,
     pub(super) view: Arc<View>,
     pub(super) trail: Option<Arc<Trail>>,
+    route: Option<usize>,
     depth: u8,
 }
 
@@ -67,6 +74,7 @@ impl Request {
     pub fn new(query: Query, client: Client, view: Arc<View>) -> Self {
         Self {
             client,
+            route: view.route_index(&query),
             query,
             view,
             trail: None,
@@ -78,6 +86,39 @@ impl Request {
         &self.query
     }
 
+    /// The zone and block that the query was sent to, if any takes it.
+    pub fn route(&self) -> Option<&Route> {
+        self.view.routes().get(self.route?)
+    }
+
+    pub(super) fn is_nested(&self) -> bool {
+        self.depth > 0
+    }
+
+    /// Runs the chain of the query's block.
+    pub async fn resolve(&self) -> Response {
+        match self.route() {
+            Some(route) => route.block.chain().run(self).await,
+            None => Answer::empty(ResponseCode::Refused).into(),
+        }
+    }
+
+    /// The same request with a trail of its own, as the cache sends it on after a miss.
+    ///
+    /// It asks for recursion and AD whatever the client did, so that the answer suits every client.
+    pub(super) fn for_miss(&self, trail: Option<Arc<Trail>>) -> Self {
+        let mut request = self.clone();
+        request.query.flags = request.query.flags | Flags::RD | Flags::AD;
+        request.trail = trail.or(request.trail);
+        request
+    }
+
+    pub(super) fn note(&self, change: impl Fn(&mut Dependencies)) {
+        if let Some(trail) = &self.trail {
+            trail.note(change);
+        }
+    }
+
     /// The `server` label of metrics, such as `dns://169.254.20.10:53`.
     pub fn server(&self) -> &str {
         self.view.server()
@@ -87,16 +128,15 @@ impl Request {
     ///
     /// The cache learns that the answer depends on the new name.
     pub fn with_query(&self, query: Query) -> Self {
-        if let Some(trail) = &self.trail
-            && query.name() != self.query.name()
-        {
-            trail.0.lock().aliases.push(query.name().clone());
+        if query.name() != self.query.name() {
+            self.note(|needs| needs.aliases.push(query.name().clone()));
         }
         Self {
             client: self.client,
             query,
             view: self.view.clone(),
             trail: self.trail.clone(),
+            route: self.route,
             depth: self.depth,
         }
     }
@@ -104,9 +144,7 @@ impl Request {
     /// Says that the answer depends on more than the name, type, DO and CD: on the client's address,
     /// say. It is then never cached, shared with a waiting query, or given to the kernel.
     pub fn mark_client_dependent(&self) {
-        if let Some(trail) = &self.trail {
-            trail.0.lock().client = true;
-        }
+        self.note(|needs| needs.client = true);
     }
 
     /// Asks the whole server another question, as when following a CNAME.
@@ -118,11 +156,11 @@ impl Request {
         query.qtype = qtype;
         let mut request = self.with_query(query);
         request.depth += 1;
+        request.route = request.view.route_index(&request.query);
         Box::pin(async move {
-            let response = match request.view.route(&request.query) {
-                _ if request.depth > MAX_DEPTH => Response::failure("too many nested look-ups"),
-                Some(block) => block.resolve(&request).await,
-                None => Response::error(ResponseCode::Refused, "no server block has this zone"),
+            let response = match request.depth {
+                ..=MAX_DEPTH => request.resolve().await,
+                _ => Response::failure("too many nested look-ups"),
             };
             (request.query, response)
         })

@@ -18,7 +18,8 @@ const MAX_PEER_ADDRESSES: usize = 16;
 /// The interface that an address message is about, and the address.
 pub(super) fn read(payload: &[u8]) -> Option<(u32, IpAddr)> {
     let (header, attributes) = payload.split_at_checked(ADDRESS_HEADER_LEN)?;
-    let address = attribute(attributes, libc::IFA_LOCAL).or_else(|| attribute(attributes, libc::IFA_ADDRESS));
+    let address =
+        attribute(attributes, libc::IFA_LOCAL).or_else(|| attribute(attributes, libc::IFA_ADDRESS));
     Some((number(&header[4..])?, ip_address(address?)?))
 }
 
@@ -31,7 +32,9 @@ impl Netlink {
     /// The addresses at the other end of a veth, but for IPv6 link-local ones.
     pub fn peer_addresses(&mut self, link: &Link) -> io::Result<Vec<IpAddr>> {
         let mut request = AddressMessage::default();
-        request.attributes.extend(link.peer_namespace.map(AddressAttribute::TargetNetNsId));
+        request
+            .attributes
+            .extend(link.peer_namespace.map(AddressAttribute::TargetNetNsId));
         let mut addresses = self.dump(GetAddress(request), |payload| match read(payload)? {
             (_, IpAddr::V6(address)) if address.is_unicast_link_local() => None,
             (index, address) => (index == link.peer_index.unwrap_or(link.index)).then_some(address),
@@ -51,8 +54,12 @@ impl Netlink {
         if address.is_ipv6() {
             let mut deprecated = CacheInfo::default();
             deprecated.ifa_valid = u32::MAX;
-            message.attributes.push(AddressAttribute::CacheInfo(deprecated));
-            message.attributes.push(AddressAttribute::Flags(AddressFlags::Nodad | AddressFlags::Noprefixroute));
+            message
+                .attributes
+                .push(AddressAttribute::CacheInfo(deprecated));
+            message.attributes.push(AddressAttribute::Flags(
+                AddressFlags::Nodad | AddressFlags::Noprefixroute,
+            ));
         }
         self.change(NewAddress(message), NLM_F_CREATE | NLM_F_REPLACE)
     }

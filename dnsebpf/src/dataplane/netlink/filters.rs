@@ -7,7 +7,9 @@ use netlink_packet_core::NLM_F_CREATE;
 use netlink_packet_route::RouteNetlinkMessage::{
     DelQueueDiscipline, DelTrafficFilter, GetTrafficFilter, NewQueueDiscipline, NewTrafficFilter,
 };
-use netlink_packet_route::tc::{TcAttribute, TcBpfFlags, TcFilterBpfOption, TcHandle, TcMessage, TcOption};
+use netlink_packet_route::tc::{
+    TcAttribute, TcBpfFlags, TcFilterBpfOption, TcHandle, TcMessage, TcOption,
+};
 
 use super::{Netlink, number};
 
@@ -33,8 +35,15 @@ impl Direction {
 
     fn message(self, index: u32) -> TcMessage {
         let mut message = TcMessage::with_index(index as i32);
-        let minor = if self == Self::Ingress { 0xfff2 } else { 0xfff3 };
-        message.header.parent = TcHandle { major: CLSACT, minor };
+        let minor = if self == Self::Ingress {
+            0xfff2
+        } else {
+            0xfff3
+        };
+        message.header.parent = TcHandle {
+            major: CLSACT,
+            minor,
+        };
         message
     }
 
@@ -54,8 +63,14 @@ pub(super) fn read(payload: &[u8]) -> Option<(u32, u32)> {
 
 fn clsact(index: u32) -> TcMessage {
     let mut message = TcMessage::with_index(index as i32);
-    message.header.handle = TcHandle { major: CLSACT, minor: 0 };
-    message.header.parent = TcHandle { major: CLSACT, minor: 0xfff1 };
+    message.header.handle = TcHandle {
+        major: CLSACT,
+        minor: 0,
+    };
+    message.header.parent = TcHandle {
+        major: CLSACT,
+        minor: 0xfff1,
+    };
     message.attributes.push(TcAttribute::Kind("clsact".into()));
     message
 }
@@ -67,14 +82,22 @@ impl Netlink {
     }
 
     /// Adds our filter, or replaces its program with no gap.
-    pub fn set_filter(&mut self, index: u32, direction: Direction, program: BorrowedFd, name: &str) -> io::Result<()> {
+    pub fn set_filter(
+        &mut self,
+        index: u32,
+        direction: Direction,
+        program: BorrowedFd,
+        name: &str,
+    ) -> io::Result<()> {
         let options = [
             TcFilterBpfOption::ProgFd(program.as_raw_fd() as u32),
             TcFilterBpfOption::ProgName(name.to_owned()),
             TcFilterBpfOption::Flags(TcBpfFlags::DirectAction),
         ];
         let mut message = direction.own_filter(index);
-        message.attributes.push(TcAttribute::Options(options.map(TcOption::Bpf).into()));
+        message
+            .attributes
+            .push(TcAttribute::Options(options.map(TcOption::Bpf).into()));
         self.change(NewTrafficFilter(message), NLM_F_CREATE)
     }
 
@@ -82,7 +105,11 @@ impl Netlink {
     pub fn remove_filters(&mut self, index: u32) -> io::Result<bool> {
         let (mut removed, mut others_remain) = (false, false);
         for direction in [Direction::Ingress, Direction::Egress] {
-            let handles = |netlink: &mut Self| netlink.dump(GetTrafficFilter(direction.message(index)), |payload| Some(read(payload)?.1));
+            let handles = |netlink: &mut Self| {
+                netlink.dump(GetTrafficFilter(direction.message(index)), |payload| {
+                    Some(read(payload)?.1)
+                })
+            };
             if handles(self)?.contains(&HANDLE) {
                 self.change(DelTrafficFilter(direction.own_filter(index)), 0)?;
                 removed = true;

@@ -38,9 +38,14 @@ impl Link {
         if i32::from(header[0]) != libc::AF_UNSPEC {
             return None;
         }
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned();
+        let text = |bytes: &[u8]| {
+            String::from_utf8_lossy(bytes)
+                .trim_end_matches('\0')
+                .to_owned()
+        };
         let numbered = |kind| attribute(attributes, kind).and_then(number);
-        let kind = attribute(attributes, libc::IFLA_LINKINFO).and_then(|info| attribute(info, libc::IFLA_INFO_KIND));
+        let kind = attribute(attributes, libc::IFLA_LINKINFO)
+            .and_then(|info| attribute(info, libc::IFLA_INFO_KIND));
         Some(Self {
             index: number(&header[4..])?,
             name: text(attribute(attributes, libc::IFLA_IFNAME)?),
@@ -73,7 +78,9 @@ impl VethEnd {
 
     /// The descriptor must stay open until the veth is made.
     pub fn in_namespace(mut self, namespace: BorrowedFd) -> Self {
-        self.0.attributes.push(LinkAttribute::NetNsFd(namespace.as_raw_fd()));
+        self.0
+            .attributes
+            .push(LinkAttribute::NetNsFd(namespace.as_raw_fd()));
         self
     }
 }
@@ -85,34 +92,50 @@ impl Netlink {
 
     pub fn link_named(&mut self, name: &str) -> io::Result<Option<Link>> {
         let mut link = None;
-        match self.exchange(GetLink(named(name)), NLM_F_ACK, |payload| link = Link::read(payload)) {
+        match self.exchange(GetLink(named(name)), NLM_F_ACK, |payload| {
+            link = Link::read(payload)
+        }) {
             Err(error) if error.raw_os_error() != Some(libc::ENODEV) => Err(error),
             _ => Ok(link),
         }
     }
 
-    pub fn add_veth(&mut self, VethEnd(mut end): VethEnd, VethEnd(peer): VethEnd) -> io::Result<()> {
-        let info = vec![LinkInfo::Kind(InfoKind::Veth), LinkInfo::Data(InfoData::Veth(InfoVeth::Peer(peer)))];
+    pub fn add_veth(
+        &mut self,
+        VethEnd(mut end): VethEnd,
+        VethEnd(peer): VethEnd,
+    ) -> io::Result<()> {
+        let info = vec![
+            LinkInfo::Kind(InfoKind::Veth),
+            LinkInfo::Data(InfoData::Veth(InfoVeth::Peer(peer))),
+        ];
         end.attributes.push(LinkAttribute::LinkInfo(info));
         self.change(NewLink(end), NLM_F_CREATE | NLM_F_EXCL)
     }
 
     /// With no IPv6 link-local address, so that the interface sends nothing of its own accord.
     pub fn bring_up(&mut self, name: &str) -> io::Result<Link> {
-        let link = self.link_named(name)?.ok_or_else(|| io::Error::other(format!("{name} is gone")))?;
+        let link = self
+            .link_named(name)?
+            .ok_or_else(|| io::Error::other(format!("{name} is gone")))?;
         if link.is_up {
             return Ok(link);
         }
         let mut quiet = numbered(link.index);
         let no_address = AfSpecUnspec::Inet6(vec![AfSpecInet6::AddrGenMode(In6AddrGenMode::None)]);
-        quiet.attributes.push(LinkAttribute::AfSpecUnspec(vec![no_address]));
+        quiet
+            .attributes
+            .push(LinkAttribute::AfSpecUnspec(vec![no_address]));
         // This fails where there is no IPv6, and is not needed there.
         let _ = self.change(SetLink(quiet), 0);
 
         let mut up = numbered(link.index);
         (up.header.flags, up.header.change_mask) = (LinkFlags::Up, LinkFlags::Up);
         self.change(SetLink(up), 0)?;
-        Ok(Link { is_up: true, ..link })
+        Ok(Link {
+            is_up: true,
+            ..link
+        })
     }
 
     pub fn remove_link(&mut self, index: u32) -> io::Result<()> {
@@ -122,7 +145,9 @@ impl Netlink {
 
 fn named(name: &str) -> LinkMessage {
     let mut message = LinkMessage::default();
-    message.attributes.push(LinkAttribute::IfName(name.to_owned()));
+    message
+        .attributes
+        .push(LinkAttribute::IfName(name.to_owned()));
     message
 }
 

@@ -43,7 +43,11 @@ impl Netlink {
     pub(super) fn over(socket: Socket) -> io::Result<Self> {
         // Without this the kernel ignores a dump's filters.
         set_option(&socket, libc::NETLINK_GET_STRICT_CHK, 1)?;
-        Ok(Self { socket, sequence: 0, buffer: vec![0; BUFFER_LEN] })
+        Ok(Self {
+            socket,
+            sequence: 0,
+            buffer: vec![0; BUFFER_LEN],
+        })
     }
 
     fn change(&mut self, request: RouteNetlinkMessage, flags: u16) -> io::Result<()> {
@@ -51,10 +55,16 @@ impl Netlink {
     }
 
     /// Tries again when a change cuts across the dump, since an item may then be left out.
-    fn dump<T>(&mut self, request: RouteNetlinkMessage, read: impl Fn(&[u8]) -> Option<T>) -> io::Result<Vec<T>> {
+    fn dump<T>(
+        &mut self,
+        request: RouteNetlinkMessage,
+        read: impl Fn(&[u8]) -> Option<T>,
+    ) -> io::Result<Vec<T>> {
         for _ in 0..DUMP_ATTEMPTS {
             let mut items = Vec::new();
-            if self.exchange(request.clone(), NLM_F_DUMP, |payload| items.extend(read(payload)))? {
+            if self.exchange(request.clone(), NLM_F_DUMP, |payload| {
+                items.extend(read(payload))
+            })? {
                 return Ok(items);
             }
         }
@@ -62,7 +72,12 @@ impl Netlink {
     }
 
     /// False if the answer was interrupted.
-    fn exchange(&mut self, request: RouteNetlinkMessage, flags: u16, mut each: impl FnMut(&[u8])) -> io::Result<bool> {
+    fn exchange(
+        &mut self,
+        request: RouteNetlinkMessage,
+        flags: u16,
+        mut each: impl FnMut(&[u8]),
+    ) -> io::Result<bool> {
         self.sequence = self.sequence.wrapping_add(1);
         let mut request = NetlinkMessage::from(request);
         request.header.flags = flags | NLM_F_REQUEST;
@@ -78,7 +93,9 @@ impl Netlink {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 other => other?,
             };
-            for message in messages(&self.buffer[..len]).filter(|message| message.sequence == self.sequence) {
+            for message in
+                messages(&self.buffer[..len]).filter(|message| message.sequence == self.sequence)
+            {
                 is_whole &= message.flags & NLM_F_DUMP_INTR == 0;
                 if ![NLMSG_DONE, NLMSG_ERROR].contains(&message.kind) {
                     each(message.payload);
@@ -94,13 +111,25 @@ impl Netlink {
 }
 
 fn route_socket() -> io::Result<Socket> {
-    Socket::new(Domain::from(libc::AF_NETLINK), Type::DGRAM, Some(libc::NETLINK_ROUTE.into()))
+    Socket::new(
+        Domain::from(libc::AF_NETLINK),
+        Type::DGRAM,
+        Some(libc::NETLINK_ROUTE.into()),
+    )
 }
 
 #[allow(unsafe_code)]
 fn set_option(socket: &Socket, option: libc::c_int, value: u32) -> io::Result<()> {
     // SAFETY: the value outlives the call, and its size is given.
-    let result = unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_NETLINK, option, (&raw const value).cast(), 4) };
+    let result = unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_NETLINK,
+            option,
+            (&raw const value).cast(),
+            4,
+        )
+    };
     Ok(nix::errno::Errno::result(result).map(drop)?)
 }
 
@@ -115,7 +144,12 @@ fn messages(mut bytes: &[u8]) -> impl Iterator<Item = Message<'_>> {
     std::iter::from_fn(move || {
         let len = number(bytes)? as usize;
         let payload = bytes.get(HEADER_LEN..len)?;
-        let message = Message { kind: short(&bytes[4..])?, flags: short(&bytes[6..])?, sequence: number(&bytes[8..])?, payload };
+        let message = Message {
+            kind: short(&bytes[4..])?,
+            flags: short(&bytes[6..])?,
+            sequence: number(&bytes[8..])?,
+            payload,
+        };
         bytes = bytes.get(len.next_multiple_of(4)..).unwrap_or_default();
         Some(message)
     })
@@ -142,7 +176,9 @@ fn number(bytes: &[u8]) -> Option<u32> {
 }
 
 fn ip_address(bytes: &[u8]) -> Option<std::net::IpAddr> {
-    (<[u8; 4]>::try_from(bytes).map(Into::into)).or_else(|_| <[u8; 16]>::try_from(bytes).map(Into::into)).ok()
+    (<[u8; 4]>::try_from(bytes).map(Into::into))
+        .or_else(|_| <[u8; 16]>::try_from(bytes).map(Into::into))
+        .ok()
 }
 
 fn family_of(address: std::net::IpAddr) -> netlink_packet_route::AddressFamily {

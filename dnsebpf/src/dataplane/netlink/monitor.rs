@@ -41,7 +41,10 @@ impl Monitor {
         let socket = route_socket()?;
         socket.set_nonblocking(true)?;
         bind(socket.as_raw_fd(), &NetlinkAddr::new(0, GROUPS as u32))?;
-        Ok(Self { socket, buffer: vec![0; BUFFER_LEN] })
+        Ok(Self {
+            socket,
+            buffer: vec![0; BUFFER_LEN],
+        })
     }
 
     /// What has been announced since the last call.
@@ -50,7 +53,9 @@ impl Monitor {
         for _ in 0..MAX_READS {
             match self.socket.read(&mut self.buffer) {
                 Ok(len) => changes.extend(messages(&self.buffer[..len]).filter_map(read)),
-                Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => changes.push(Change::Missed),
+                Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => {
+                    changes.push(Change::Missed)
+                }
                 Err(_) => break,
             }
         }
@@ -68,10 +73,19 @@ fn read(Message { kind, payload, .. }: Message) -> Option<Change> {
     match kind {
         libc::RTM_NEWLINK => Link::read(payload).map(Change::Link),
         libc::RTM_DELLINK => Link::read(payload).map(|link| Change::LinkGone(link.index)),
-        libc::RTM_NEWROUTE | libc::RTM_DELROUTE if Reported::read(payload)?.is_default() => Some(Change::DefaultRoute),
-        libc::RTM_DELROUTE => Reported::read(payload)?.interfaces().pop().map(Change::RouteOrAddressGone),
-        libc::RTM_DELADDR => addresses::read(payload).map(|(index, _)| Change::RouteOrAddressGone(index)),
-        libc::RTM_DELQDISC | libc::RTM_DELTFILTER => filters::read(payload).map(|(index, _)| Change::FilterGone(index)),
+        libc::RTM_NEWROUTE | libc::RTM_DELROUTE if Reported::read(payload)?.is_default() => {
+            Some(Change::DefaultRoute)
+        }
+        libc::RTM_DELROUTE => Reported::read(payload)?
+            .interfaces()
+            .pop()
+            .map(Change::RouteOrAddressGone),
+        libc::RTM_DELADDR => {
+            addresses::read(payload).map(|(index, _)| Change::RouteOrAddressGone(index))
+        }
+        libc::RTM_DELQDISC | libc::RTM_DELTFILTER => {
+            filters::read(payload).map(|(index, _)| Change::FilterGone(index))
+        }
         _ => None,
     }
 }

@@ -7,7 +7,9 @@ use std::net::IpAddr;
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_REPLACE};
 use netlink_packet_route::AddressFamily;
 use netlink_packet_route::RouteNetlinkMessage::{DelRoute, GetRoute, NewRoute};
-use netlink_packet_route::route::{RouteAttribute, RouteMessage, RouteProtocol, RouteScope, RouteType};
+use netlink_packet_route::route::{
+    RouteAttribute, RouteMessage, RouteProtocol, RouteScope, RouteType,
+};
 
 use super::{Netlink, attribute, family_of, host_prefix_len, ip_address, number, short};
 
@@ -25,7 +27,10 @@ impl Route {
         message.header.protocol = RouteProtocol::Static;
         message.header.scope = RouteScope::Link;
         message.header.kind = RouteType::Unicast;
-        message.attributes = vec![RouteAttribute::Destination(destination.into()), RouteAttribute::Oif(index)];
+        message.attributes = vec![
+            RouteAttribute::Destination(destination.into()),
+            RouteAttribute::Oif(index),
+        ];
         Self(message)
     }
 
@@ -47,7 +52,9 @@ impl Route {
     }
 
     pub fn with_source(mut self, source: IpAddr) -> Self {
-        self.0.attributes.push(RouteAttribute::PrefSource(source.into()));
+        self.0
+            .attributes
+            .push(RouteAttribute::PrefSource(source.into()));
         self
     }
 }
@@ -62,7 +69,11 @@ pub(super) struct Reported<'a> {
 impl<'a> Reported<'a> {
     pub fn read(payload: &'a [u8]) -> Option<Self> {
         let (header, attributes) = payload.split_at_checked(ROUTE_HEADER_LEN)?;
-        (header[7] == libc::RTN_UNICAST).then_some(Self { prefix_len: header[1], protocol: header[5], attributes })
+        (header[7] == libc::RTN_UNICAST).then_some(Self {
+            prefix_len: header[1],
+            protocol: header[5],
+            attributes,
+        })
     }
 
     /// VPNs split the default route in two halves, to outrank the one that is there.
@@ -71,11 +82,16 @@ impl<'a> Reported<'a> {
     }
 
     pub fn interfaces(&self) -> Vec<u32> {
-        let mut interfaces: Vec<u32> = attribute(self.attributes, libc::RTA_OIF).and_then(number).into_iter().collect();
+        let mut interfaces: Vec<u32> = attribute(self.attributes, libc::RTA_OIF)
+            .and_then(number)
+            .into_iter()
+            .collect();
         let mut hops = attribute(self.attributes, libc::RTA_MULTIPATH).unwrap_or_default();
         while let (Some(len @ 8..), Some(index)) = (short(hops), hops.get(4..).and_then(number)) {
             interfaces.push(index);
-            hops = hops.get(usize::from(len).next_multiple_of(4)..).unwrap_or_default();
+            hops = hops
+                .get(usize::from(len).next_multiple_of(4)..)
+                .unwrap_or_default();
         }
         interfaces
     }
@@ -100,7 +116,9 @@ impl Netlink {
     pub fn own_routes(&mut self, index: u32) -> io::Result<Vec<IpAddr>> {
         self.routes(|route| {
             let is_own = route.protocol == libc::RTPROT_STATIC && route.interfaces() == [index];
-            attribute(route.attributes, libc::RTA_DST).and_then(ip_address).filter(|_| is_own)
+            attribute(route.attributes, libc::RTA_DST)
+                .and_then(ip_address)
+                .filter(|_| is_own)
         })
     }
 
@@ -109,7 +127,9 @@ impl Netlink {
         for family in [AddressFamily::Inet, AddressFamily::Inet6] {
             let mut request = RouteMessage::default();
             request.header.address_family = family;
-            selected.extend(self.dump(GetRoute(request), |payload| select(Reported::read(payload)?))?);
+            selected.extend(self.dump(GetRoute(request), |payload| {
+                select(Reported::read(payload)?)
+            })?);
         }
         Ok(selected)
     }

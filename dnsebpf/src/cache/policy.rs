@@ -1,0 +1,64 @@
+//! Whether an answer is cached, and for how long.
+
+use super::{Kind, SECOND, nanos};
+use crate::config;
+use crate::wire::{Answer, Query, RecordType, ResponseCode, Section};
+
+/// The TTL of an answer that gives no TTL to go by.
+pub const FALLBACK_TTL: u32 = 5;
+
+/// Where the expiration time lies in an RRSIG's data (RFC 4034, section 3.1).
+const RRSIG_EXPIRATION: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub kind: Kind,
+    /// What every record leaves with, whether or not the answer is stored.
+    pub ttl: u32,
+    /// Zero if the answer is not stored.
+    pub lifetime_ns: u64,
+}
+
+/// `unix_time` is in seconds, and only serves to notice expired signatures.
+pub fn judge(settings: &config::Cache, query: &Query, answer: &Answer, unix_time: u32) -> Verdict {
+    let kind = Kind::of(query, answer);
+    let has_soa = || answer.has_record(Section::Authority, RecordType::SOA);
+    let (ttl, storable) = match answer.rcode {
+        ResponseCode::NoError if answer.counts()[0] > 0 => (answer.min_ttl(), true),
+        ResponseCode::NoError | ResponseCode::NXDomain if has_soa() => (answer.min_ttl(), true),
+        ResponseCode::NoError | ResponseCode::ServFail | ResponseCode::NotImp => (None, true),
+        _ => (None, false),
+    };
+    let ttl = ttl.unwrap_or(FALLBACK_TTL);
+    let limits = match kind {
+        Kind::Success => &settings.success,
+        Kind::Denial => &settings.denial,
+    };
+    let ttl = ttl.max(limits.min_ttl).min(limits.max_ttl);
+    let is_flawed =
+        answer.is_truncated() || query.dnssec_ok() && has_expired_signature(answer, unix_time);
+    let storable = storable && !is_flawed && !limits.disabled.contains(query.name().as_wire());
+    let lifetime_ns = match answer.rcode {
+        _ if !storable => 0,
+        ResponseCode::ServFail | ResponseCode::NotImp => nanos(settings.servfail),
+        _ => u64::from(ttl) * SECOND,
+    };
+    Verdict {
+        kind,
+        ttl,
+        lifetime_ns,
+    }
+}
+
+fn has_expired_signature(answer: &Answer, unix_time: u32) -> bool {
+    answer
+        .records()
+        .filter(|record| record.rtype == RecordType::RRSIG)
+        .filter_map(|record| {
+            answer.body()[record.data]
+                .get(RRSIG_EXPIRATION..)?
+                .first_chunk()
+        })
+        // Serial arithmetic, since the field wraps in 2106.
+        .any(|&expiration| (u32::from_be_bytes(expiration).wrapping_sub(unix_time) as i32) < 0)
+}

@@ -1,0 +1,125 @@
+//! The kernel's copies of an entry.
+
+use dnsebpf_common::{CLUSTER_DNS_SCOPE, Key, MAX_REPLY_LEN, Reply};
+
+use super::{Entry, Question};
+use crate::config::Prefetch;
+
+/// The kernel stops counting an entry's hits somewhere above this.
+const SATURATED_HITS: u32 = 900;
+
+/// The kernel's cache. It may drop any entry at any time.
+pub trait Projection: Send + Sync {
+    /// False if the reply was not taken, in which case any older one is gone too.
+    fn publish(&self, key: &Key, reply: &Reply) -> bool;
+    fn withdraw(&self, key: &Key);
+    /// Hits since it was published, or `None` if it is not there.
+    fn hits(&self, key: &Key) -> Option<u32>;
+}
+
+/// The parts of a kernel [`Reply`] that the server block decides.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Presentation {
+    pub udp_size_cap: u16,
+    pub rotate: bool,
+    pub log: bool,
+    pub label: u32,
+    pub origin: u64,
+}
+
+/// A set of kernel scopes: those below 15, and that of cluster DNS's pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scopes(u16);
+
+impl Scopes {
+    pub const NONE: Self = Self(0);
+    const CLUSTER_DNS_BIT: u8 = 15;
+
+    fn bit(scope: u8) -> u16 {
+        1 << scope.min(Self::CLUSTER_DNS_BIT)
+    }
+
+    pub fn with(self, scope: Option<u8>) -> Self {
+        Self(self.0 | scope.map_or(0, Self::bit))
+    }
+
+    pub(super) fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = u8> {
+        (0..Self::CLUSTER_DNS_BIT)
+            .chain([CLUSTER_DNS_SCOPE])
+            .filter(move |&scope| self.0 & Self::bit(scope) != 0)
+    }
+}
+
+/// An entry in its place in the store.
+pub struct Slot<'a> {
+    pub question: &'a Question,
+    pub entry: &'a mut Entry,
+    pub(super) kernel: Option<&'a dyn Projection>,
+    pub(super) prefetch: Option<&'a Prefetch>,
+}
+
+impl Slot<'_> {
+    pub fn note_hit(&mut self, now: u64) {
+        self.entry.note_hits(1, now, self.prefetch);
+    }
+
+    /// Whether the kernel could answer from this entry in `scope`, but does not have it.
+    pub fn is_missing_from(&self, scope: u8) -> bool {
+        self.entry.body.len() <= MAX_REPLY_LEN
+            && (self.kernel).is_some_and(|kernel| kernel.hits(&self.question.key(scope)).is_none())
+    }
+
+    pub fn publish(&mut self, scope: u8, presentation: &Presentation) {
+        let Some(kernel) = self.kernel else { return };
+        let entry = &mut *self.entry;
+        let reply = Reply {
+            flags: entry.header_word,
+            counts: entry.counts,
+            body: &entry.body,
+            expires_ns: entry.expires_ns,
+            keep_ttls: entry.keep_ttls,
+            udp_size_cap: presentation.udp_size_cap,
+            rotate: presentation.rotate,
+            log: presentation.log,
+            label: presentation.label,
+            origin: presentation.origin,
+        };
+        if kernel.publish(&self.question.key(scope), &reply) {
+            entry.scopes = entry.scopes.with(Some(scope));
+        }
+    }
+
+    /// Takes the entry out of the kernel in each scope that `unwanted` picks.
+    pub fn withdraw(&mut self, unwanted: impl Fn(u8) -> bool) {
+        let Some(kernel) = self.kernel else { return };
+        for scope in self.entry.scopes.iter().filter(|&scope| unwanted(scope)) {
+            kernel.withdraw(&self.question.key(scope));
+            self.entry.scopes.0 &= !Scopes::bit(scope);
+        }
+    }
+
+    /// Hits in the kernel since the entry was published.
+    pub fn kernel_hits(&self) -> u32 {
+        let hits = |scope| self.kernel?.hits(&self.question.key(scope));
+        self.entry.scopes.iter().filter_map(hits).sum()
+    }
+
+    /// Counts the kernel's new hits as the entry's own.
+    pub(super) fn absorb_kernel_hits(&mut self, now: u64) {
+        let total = self.kernel_hits();
+        let seen = std::mem::replace(&mut self.entry.kernel_hits_seen, total);
+        let new = match total.checked_sub(seen) {
+            Some(0) if total >= SATURATED_HITS => 1,
+            Some(new) => new,
+            // The kernel dropped its copy and was given another.
+            None => total,
+        };
+        if new > 0 {
+            self.entry.note_hits(new, now, self.prefetch);
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! How `--memory-limit` is divided.
+
+use crate::serve;
+
+/// The program itself, its threads, and the maps whose size is fixed.
+const FIXED_BYTES: usize = 16 << 20;
+const MIN_SPARE_BYTES: usize = 4 << 20;
+
+/// The figures in the comments are for the default limit of 48 MiB.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Budget {
+    /// 8 MiB.
+    pub cache_bytes: usize,
+    /// 2 MiB.
+    pub kernel_cache_bytes: usize,
+    /// 4,096.
+    pub flows: u32,
+    /// 4,096 units of 2 KiB.
+    pub waiting_room: usize,
+    /// 512 connections, and 2 MiB for each UDP socket.
+    pub serving: serve::Limits,
+}
+
+impl Budget {
+    pub fn new(memory_limit: usize) -> Self {
+        let spare = memory_limit
+            .saturating_sub(FIXED_BYTES)
+            .max(MIN_SPARE_BYTES);
+        Self {
+            cache_bytes: spare / 4,
+            kernel_cache_bytes: spare / 16,
+            flows: (spare >> 13).min(1 << 20) as u32,
+            waiting_room: spare >> 13,
+            serving: serve::Limits {
+                tcp_connections: spare >> 16,
+                socket_buffer_bytes: (spare / 16).min(16 << 20),
+            },
+        }
+    }
+}

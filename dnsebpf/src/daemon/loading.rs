@@ -1,0 +1,66 @@
+//! The thread that reads configuration, so that no file ever delays a query.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+
+use anyhow::{Result, anyhow};
+
+use crate::config::{Cluster, Loaded, Loader, POLL_INTERVAL, Report};
+
+pub enum Order {
+    /// Even if nothing seems to have changed.
+    Reload,
+    /// What the Kubernetes API says now.
+    SetCluster(Cluster),
+    /// Save the running configuration, if it has changed. For the instance that holds the lock.
+    Save,
+}
+
+pub(super) struct Loading {
+    pub orders: mpsc::Sender<Order>,
+    pub results: tokio::sync::mpsc::Receiver<Result<Loaded, Report>>,
+}
+
+impl Loading {
+    /// Makes the first load here, and later ones on the thread.
+    pub fn start(mut loader: Loader) -> Result<(Self, Loaded)> {
+        let first = loader.start().map_err(|report| anyhow!("{report}"))?;
+        let (orders, inbox) = mpsc::channel();
+        let (outbox, results) = tokio::sync::mpsc::channel(1);
+        let follow = move || {
+            let mut cannot_save = false;
+            loop {
+                let mut forced = false;
+                let next = match inbox.recv_timeout(POLL_INTERVAL) {
+                    Err(RecvTimeoutError::Disconnected) => return,
+                    next => next.ok(),
+                };
+                for order in next.into_iter().chain(inbox.try_iter()) {
+                    match order {
+                        Order::Reload => forced = true,
+                        Order::SetCluster(cluster) => loader.set_cluster(cluster),
+                        Order::Save => save(&mut loader, &mut cannot_save),
+                    }
+                }
+                if (forced || loader.changed()) && outbox.blocking_send(loader.reload()).is_err() {
+                    return;
+                }
+            }
+        };
+        std::thread::Builder::new()
+            .name("config".into())
+            .spawn(follow)?;
+        Ok((Self { orders, results }, first))
+    }
+
+    pub fn order(&self, order: Order) {
+        let _ = self.orders.send(order);
+    }
+}
+
+fn save(loader: &mut Loader, has_failed: &mut bool) {
+    let saved = loader.save();
+    if let (Err(error), false) = (&saved, *has_failed) {
+        tracing::warn!("the last good configuration will not outlast a restart: {error:#}");
+    }
+    *has_failed = saved.is_err();
+}

@@ -1,0 +1,178 @@
+//! Wires the parts together, and runs them until the process is told to stop.
+
+mod budget;
+mod kernel;
+pub mod loading;
+mod lock;
+mod reload;
+mod signals;
+mod startup;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures_util::FutureExt;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::time::{MissedTickBehavior, interval, sleep};
+use tracing::info;
+
+use self::budget::Budget;
+use self::loading::{Loading, Order};
+use self::lock::RunLock;
+use self::signals::{Meaning, Signals};
+use crate::cache::Projection;
+use crate::config::{Cluster, Loader, Settings};
+use crate::dataplane::Audience;
+use crate::observe::{self, HttpListeners, Instance, Phase, logging};
+use crate::resolve::{Resolver, SharedCache, now_ns};
+use crate::serve::{Listeners, Server};
+
+const PREFETCH_INTERVAL: Duration = Duration::from_millis(250);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+
+pub fn run(settings: Settings) -> Result<()> {
+    logging::init(settings.log_format, settings.log_level);
+    info!("dnsebpf {} is starting", env!("CARGO_PKG_VERSION"));
+    // Each query that waits on an upstream may hold a socket.
+    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(async {
+        let mut signals = Signals::install().context("cannot handle signals")?;
+        Daemon::start(settings)?.run(&mut signals).await
+    });
+    runtime.shutdown_background();
+    logging::flush();
+    outcome
+}
+
+struct Daemon {
+    instance: Arc<Instance>,
+    resolver: Resolver,
+    server: Arc<Server>,
+    listeners: Listeners,
+    http: HttpListeners,
+    loading: Loading,
+    lock: Option<RunLock>,
+}
+
+impl Daemon {
+    /// Opens the listeners. Nothing is steered to them yet.
+    fn start(settings: Settings) -> Result<Self> {
+        let mut loader = Loader::new(settings.clone());
+        loader.set_cluster(Cluster::default());
+        let (loading, first) = Loading::start(loader)?;
+
+        let budget = Budget::new(settings.memory_limit);
+        let dataplane = kernel::start(&settings, &budget)?;
+        let projection = dataplane
+            .as_ref()
+            .map(|on| on.cache() as Arc<dyn Projection>);
+        let cache = Arc::new(SharedCache::new(budget.cache_bytes, projection));
+        let steered_port = dataplane.is_some().then_some(settings.port);
+        let instance = Instance::new(settings, dataplane, cache.clone());
+        let server = Server::new(instance.clone(), budget.serving);
+        let mut daemon = Self {
+            resolver: Resolver::new(cache, budget.waiting_room, steered_port, Default::default()),
+            listeners: Listeners::new(server.clone()),
+            http: HttpListeners::new(instance.clone()),
+            instance,
+            server,
+            loading,
+            lock: None,
+        };
+        daemon
+            .apply(first)
+            .and_then(|()| daemon.open())
+            .inspect_err(|_| daemon.close())?;
+        Ok(daemon)
+    }
+
+    fn open(&self) -> Result<()> {
+        tokio::spawn(observe::watch_responsiveness());
+        if let Some(dataplane) = &self.instance.dataplane {
+            (self
+                .listeners
+                .open_steered(dataplane, self.instance.settings.port))
+            .context("cannot listen at the steered addresses")?;
+            if let Some(events) = dataplane.take_events() {
+                tokio::spawn(observe::follow_hit_events(self.instance.clone(), events));
+            }
+        }
+        Ok(())
+    }
+
+    async fn run(mut self, signals: &mut Signals) -> Result<()> {
+        let ending = self.serve(signals).await;
+        self.instance.phase.send_replace(Phase::Stopping);
+        if let Ok(Meaning::Stop) = ending {
+            self.hand_over(signals).await;
+        }
+        self.close();
+        ending.map(|_| info!("stopped"))
+    }
+
+    /// Returns the signal that ends it.
+    async fn serve(&mut self, signals: &mut Signals) -> Result<Meaning> {
+        let instance = self.instance.clone();
+        let mut bringing_up = pin!(startup::bring_up(instance.clone()).fuse());
+        let mut locking = pin!(RunLock::acquire(&instance.settings.run_dir).fuse());
+        let [mut prefetches, mut sweeps] = [PREFETCH_INTERVAL, SWEEP_INTERVAL].map(|period| {
+            let mut ticks = interval(period);
+            ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            ticks
+        });
+        loop {
+            tokio::select! {
+                meaning = signals.next() => match meaning {
+                    Meaning::Reload => self.loading.order(Order::Reload),
+                    ending => return Ok(ending),
+                },
+                brought_up = &mut bringing_up => brought_up?,
+                lock = &mut locking => self.take_ownership(lock),
+                Some(loaded) = self.loading.results.recv() => self.reload(loaded),
+                _ = prefetches.tick(), if self.resolver.prefetches() => self.resolver.prefetch(),
+                _ = sweeps.tick() => instance.cache.store().sweep(now_ns()),
+            }
+        }
+    }
+
+    /// Starts what only one of two overlapping instances may do.
+    fn take_ownership(&mut self, lock: RunLock) {
+        self.lock = Some(lock);
+        self.instance.holds_lock.send_replace(true);
+        self.save();
+    }
+
+    /// Sends new queries elsewhere and answers those in hand. Each further signal skips a step.
+    async fn hand_over(&mut self, signals: &mut Signals) {
+        let lameduck = self.resolver.routing().config.lameduck;
+        if !lameduck.is_zero() {
+            info!("stopping after a lameduck period of {lameduck:?}");
+            tokio::select! {
+                () = sleep(lameduck) => {}
+                ending = signals.next_ending() => if ending == Meaning::Quit { return },
+            }
+        }
+        info!("handing over and draining");
+        if let Some(dataplane) = &self.instance.dataplane {
+            dataplane.serve(Audience::Nobody);
+        }
+        self.listeners.stop_accepting();
+        tokio::select! {
+            () = self.server.drain() => {}
+            _ = signals.next_ending() => {}
+        }
+    }
+
+    fn close(&self) {
+        if let Some(dataplane) = &self.instance.dataplane {
+            dataplane.close();
+        }
+    }
+}

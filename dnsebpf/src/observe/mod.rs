@@ -1,0 +1,22 @@
+//! What the daemon shows of itself: metrics, health and logs.
+
+mod error_log;
+mod gauges;
+mod histogram;
+mod http;
+mod instance;
+mod kernel_hits;
+pub mod logging;
+mod process;
+mod query_log;
+mod site;
+mod task;
+mod traffic;
+
+pub use gauges::{count_failed_reload, record_loaded, watch_responsiveness};
+pub use http::HttpListeners;
+pub use instance::{Instance, Phase};
+pub use kernel_hits::follow_hit_events;
+pub use site::{Exchange, Site, Sites};
+pub use task::{Task, keep_trying};
+pub use traffic::count_unreadable;

@@ -1,0 +1,116 @@
+//! One query, from its bytes to its reply's.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::{Context, Poll, Waker};
+use std::time::Instant;
+
+use futures_util::FutureExt;
+
+use super::{Origin, Server};
+use crate::observe::{Exchange, Site, count_unreadable};
+use crate::resolve::{BoxFuture, Request, Response, Transport};
+use crate::wire::{Answer, Query, Rejection, ReplyLimits, ResponseCode};
+
+pub(super) enum Progress {
+    /// The packet deserves no reply.
+    Ignored,
+    Ready(Reply),
+    /// It waits for an upstream, and needs a task of its own.
+    Pending(BoxFuture<'static, Reply>),
+}
+
+pub(super) enum Reply {
+    Bare([u8; crate::wire::HEADER_LEN]),
+    Resolved(Box<Job>, Response),
+}
+
+pub(super) struct Job {
+    request: Request,
+    site: Arc<Site>,
+    max_datagram: u16,
+    query_len: usize,
+    started: Instant,
+    _counted: Arc<()>,
+}
+
+impl Server {
+    /// Takes the query as far as it goes without waiting, so that a hit costs no task.
+    pub(super) fn start(&self, packet: &[u8], origin: Origin) -> Progress {
+        self.received.fetch_add(1, Ordering::Relaxed);
+        let attempt = AssertUnwindSafe(|| match Query::parse(packet) {
+            Ok(query) => self.resolve(query, packet.len(), origin),
+            Err(rejection) => {
+                count_unreadable();
+                match rejection {
+                    Rejection::Ignore => Progress::Ignored,
+                    Rejection::Reply(header) => Progress::Ready(Reply::Bare(header)),
+                }
+            }
+        });
+        catch_unwind(attempt).unwrap_or(Progress::Ignored)
+    }
+
+    fn resolve(&self, query: Query, query_len: usize, origin: Origin) -> Progress {
+        let job = Box::new(Job {
+            request: Request::new(query, origin.client, origin.site.view.clone()),
+            site: origin.site,
+            max_datagram: origin.max_datagram,
+            query_len,
+            started: Instant::now(),
+            _counted: self.jobs.clone(),
+        });
+        let mut work = Box::pin(job.run());
+        // If it is not done, the task that takes it over polls it again with a real waker.
+        match work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(reply) => Progress::Ready(reply),
+            Poll::Pending => Progress::Pending(work),
+        }
+    }
+}
+
+impl Job {
+    async fn run(self: Box<Self>) -> Reply {
+        let response = match &self.request.query().edns {
+            Some(edns) if edns.version != 0 => Answer::empty(ResponseCode::BADVERS).into(),
+            _ => AssertUnwindSafe(self.request.resolve())
+                .catch_unwind()
+                .await
+                .unwrap_or_else(|_| Response::failure("a directive panicked")),
+        };
+        Reply::Resolved(self, response)
+    }
+
+    fn finish(&self, response: &Response, out: &mut Vec<u8>) {
+        let (request, start) = (&self.request, out.len());
+        let route = request.route();
+        let limits = ReplyLimits {
+            udp_size_cap: route.map_or(u16::MAX, |route| route.block.shape.udp_size_cap),
+            max_datagram: (request.client.transport == Transport::Udp).then_some(self.max_datagram),
+        };
+        let exchange = Exchange {
+            reply_flags: response.answer.render(request.query(), limits, out),
+            reply_len: out.len() - start,
+            client: &request.client,
+            query: request.query(),
+            query_len: self.query_len,
+            rcode: response.answer.rcode,
+            duration: self.started.elapsed(),
+        };
+        self.site.record(route, &exchange, response);
+    }
+}
+
+impl Reply {
+    /// Appends the message to `out`, and counts and logs it.
+    pub(super) fn write(self, out: &mut Vec<u8>) {
+        match self {
+            Self::Bare(header) => out.extend_from_slice(&header),
+            // The panic hook has reported it, and the listener must live on.
+            Self::Resolved(job, response) => {
+                let _ = catch_unwind(AssertUnwindSafe(|| job.finish(&response, out)));
+            }
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Opens and closes the DNS sockets.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
+
+use nix::sys::socket::{setsockopt, sockopt};
+use socket2::{Domain, Socket, Type};
+use tokio::net::TcpListener;
+
+use super::udp::UdpListener;
+use super::{Door, Server, tcp};
+use crate::dataplane::Dataplane;
+use crate::observe::{Task, keep_trying};
+
+const BACKLOG: i32 = 1024;
+
+pub struct Listeners {
+    server: Arc<Server>,
+    host: BTreeMap<SocketAddr, HostListener>,
+}
+
+struct HostListener {
+    udp: Arc<OnceLock<Arc<UdpListener>>>,
+    _udp_task: Task,
+    tcp_task: Option<Task>,
+}
+
+impl Listeners {
+    pub fn new(server: Arc<Server>) -> Self {
+        Self {
+            server,
+            host: BTreeMap::new(),
+        }
+    }
+
+    /// Serves the dataplane's sockets, for as long as the process lives.
+    pub fn open_steered(&self, dataplane: &Dataplane, port: u16) -> io::Result<()> {
+        let (datagrams, streams) = dataplane.dns_sockets()?;
+        let door = Door::Steered { port };
+        for socket in datagrams {
+            let listener = UdpListener::new(socket, self.server.limits.socket_buffer_bytes)?;
+            tokio::spawn(listener.serve(self.server.clone(), door));
+        }
+        for socket in streams {
+            tokio::spawn(tcp::accept(
+                tcp::listener(socket)?,
+                self.server.clone(),
+                door,
+            ));
+        }
+        Ok(())
+    }
+
+    /// Makes these the addresses of the host's sockets. One that cannot be bound is tried again and again.
+    pub fn set_host(&mut self, addresses: Vec<SocketAddr>) {
+        self.host.retain(|address, _| addresses.contains(address));
+        for address in addresses.into_iter().filter(has_family) {
+            let open = || HostListener::open(&self.server, address);
+            self.host.entry(address).or_insert_with(open);
+        }
+    }
+
+    /// Takes no more on the host's sockets than has already arrived.
+    pub fn stop_accepting(&mut self) {
+        for listener in self.host.values_mut() {
+            listener.tcp_task = None;
+            if let Some(Err(error)) = listener.udp.get().map(|udp| udp.stop_receiving()) {
+                tracing::debug!("cannot stop a UDP socket from receiving: {error}");
+            }
+        }
+    }
+}
+
+impl HostListener {
+    fn open(server: &Arc<Server>, address: SocketAddr) -> Self {
+        let (door, bound) = (Door::Host(address), Arc::new(OnceLock::new()));
+        let buffer_bytes = server.limits.socket_buffer_bytes;
+        let udp = keep_trying(format!("DNS over UDP at {address}"), move || {
+            bind_udp(address, buffer_bytes)
+        });
+        let tcp = keep_trying(format!("DNS over TCP at {address}"), move || {
+            bind_tcp(address)
+        });
+        let (for_udp, for_tcp) = (server.clone(), server.clone());
+        Self {
+            udp: bound.clone(),
+            _udp_task: Task::spawn(async move {
+                let listener = udp.await;
+                bound
+                    .get_or_init(|| listener)
+                    .clone()
+                    .serve(for_udp, door)
+                    .await;
+            }),
+            tcp_task: Some(Task::spawn(async move {
+                tcp::accept(tcp.await, for_tcp, door).await
+            })),
+        }
+    }
+}
+
+/// A block without `bind` listens in both families, unless the kernel has no IPv6.
+fn has_family(address: &SocketAddr) -> bool {
+    let opened = Socket::new(Domain::for_address(*address), Type::DGRAM, None);
+    let unsupported = opened.is_err_and(|error| error.raw_os_error() == Some(libc::EAFNOSUPPORT));
+    !(unsupported && address.ip().is_unspecified())
+}
+
+fn bind(address: SocketAddr, kind: Type) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), kind.nonblocking(), None)?;
+    // Two instances overlap during an upgrade.
+    socket.set_reuse_port(true)?;
+    socket.set_reuse_address(kind == Type::STREAM)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(true)?;
+    }
+    match (kind, address) {
+        (Type::DGRAM, SocketAddr::V4(_)) => setsockopt(&socket, sockopt::Ipv4PacketInfo, &true)?,
+        (Type::DGRAM, SocketAddr::V6(_)) => {
+            setsockopt(&socket, sockopt::Ipv6RecvPacketInfo, &true)?
+        }
+        _ => {}
+    }
+    socket.bind(&address.into())?;
+    Ok(socket)
+}
+
+fn bind_udp(address: SocketAddr, buffer_bytes: usize) -> io::Result<Arc<UdpListener>> {
+    UdpListener::new(bind(address, Type::DGRAM)?.into(), buffer_bytes)
+}
+
+fn bind_tcp(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = bind(address, Type::STREAM)?;
+    socket.listen(BACKLOG)?;
+    tcp::listener(socket.into())
+}
