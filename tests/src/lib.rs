@@ -22,6 +22,7 @@
 mod addresses;
 mod apiserver;
 mod client;
+mod coredns;
 mod daemon;
 mod load;
 mod message;
