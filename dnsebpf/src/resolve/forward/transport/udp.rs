@@ -113,13 +113,7 @@ async fn drive(
                 retired = true;
                 channel.retire();
             }
-            ready = socket.ready(interest) => {
-                ready?;
-                match socket.try_io(interest, || receive(socket, channel, counters)) {
-                    Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
-                    _ => tokio::task::coop::consume_budget().await,
-                }
-            }
+            received = socket.async_io(interest, || receive(socket, channel, counters)) => received?,
         }
     }
     Ok(())
