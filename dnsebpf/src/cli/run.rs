@@ -145,7 +145,7 @@ impl Args {
 
     /// Runs the daemon until it is told to stop.
     pub(super) fn serve(self, settings: Settings) -> anyhow::Result<ExitCode> {
-        crate::daemon::run(settings).map(|()| ExitCode::SUCCESS)
+        crate::daemon::run(settings, &self.kube, self.host).map(|()| ExitCode::SUCCESS)
     }
 }
 

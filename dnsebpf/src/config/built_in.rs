@@ -30,6 +30,12 @@ pub(super) fn corefile(facts: &Facts) -> Arc<Source> {
         }
         _ => "__PILLAR__UPSTREAM__SERVERS__ {\n policy sequential\n }",
     };
+    // Endpoints go stale while the API is out of our reach, and kube-proxy may know better.
+    let endpoints_may_be_stale = settings.cluster_dns.is_empty();
+    let through_kube_proxy = match facts.cluster.service_ips.first() {
+        Some(ip) if endpoints_may_be_stale => format!("{{\n fallback {ip}\n }}"),
+        _ => String::new(),
+    };
     let text = format!(
         "(common) {{
             errors
@@ -43,7 +49,7 @@ pub(super) fn corefile(facts: &Facts) -> Arc<Source> {
                 denial 100000 5 0
                 prefetch 10
             }}
-            forward . __PILLAR__CLUSTER__DNS__
+            forward . __PILLAR__CLUSTER__DNS__ {through_kube_proxy}
         }}
         __PILLAR__DNS__DOMAIN__ {{
             import cluster

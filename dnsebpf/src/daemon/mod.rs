@@ -1,10 +1,12 @@
 //! Wires the parts together, and runs them until the process is told to stop.
 
 mod budget;
+mod cluster;
 mod kernel;
-pub mod loading;
+mod loading;
 mod lock;
 mod reload;
+mod resolv_conf;
 mod signals;
 mod startup;
 
@@ -23,16 +25,18 @@ use self::loading::{Loading, Order};
 use self::lock::RunLock;
 use self::signals::{Meaning, Signals};
 use crate::cache::Projection;
-use crate::config::{Cluster, Loader, Settings};
+use crate::config::{Loader, Settings};
 use crate::dataplane::Audience;
+use crate::host::{self, ResolvConf};
+use crate::kube::{self, Kube};
 use crate::observe::{self, HttpListeners, Instance, Phase, logging};
-use crate::resolve::{Resolver, SharedCache, now_ns};
+use crate::resolve::{self, Resolver, SharedCache, now_ns};
 use crate::serve::{Listeners, Server};
 
 const PREFETCH_INTERVAL: Duration = Duration::from_millis(250);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
-pub fn run(settings: Settings) -> Result<()> {
+pub fn run(settings: Settings, kube: &kube::Args, host: host::Args) -> Result<()> {
     logging::init(settings.log_format, settings.log_level);
     info!("dnsebpf {} is starting", env!("CARGO_PKG_VERSION"));
     // Each query that waits on an upstream may hold a socket.
@@ -44,7 +48,7 @@ pub fn run(settings: Settings) -> Result<()> {
         .build()?;
     let outcome = runtime.block_on(async {
         let mut signals = Signals::install().context("cannot handle signals")?;
-        Daemon::start(settings)?.run(&mut signals).await
+        Daemon::start(settings, kube, host)?.run(&mut signals).await
     });
     runtime.shutdown_background();
     logging::flush();
@@ -58,14 +62,20 @@ struct Daemon {
     listeners: Listeners,
     http: HttpListeners,
     loading: Loading,
+    kube: Kube,
+    resolv_conf: ResolvConf,
     lock: Option<RunLock>,
 }
 
 impl Daemon {
     /// Opens the listeners. Nothing is steered to them yet.
-    fn start(settings: Settings) -> Result<Self> {
+    fn start(settings: Settings, kube_args: &kube::Args, host: host::Args) -> Result<Self> {
+        let kube = cluster::watch(&settings, kube_args, &host)?;
+        let resolv_conf = ResolvConf::claim(host, &settings.state_dir)?;
         let mut loader = Loader::new(settings.clone());
-        loader.set_cluster(Cluster::default());
+        if let Some(cluster) = kube.cluster.borrow().clone() {
+            loader.set_cluster(cluster);
+        }
         let (loading, first) = Loading::start(loader)?;
 
         let budget = Budget::new(settings.memory_limit);
@@ -75,15 +85,21 @@ impl Daemon {
             .map(|on| on.cache() as Arc<dyn Projection>);
         let cache = Arc::new(SharedCache::new(budget.cache_bytes, projection));
         let steered_port = dataplane.is_some().then_some(settings.port);
-        let instance = Instance::new(settings, dataplane, cache.clone());
+        let instance = Instance::new(settings, dataplane, cache.clone(), kube.verdicts.clone());
+        let context = resolve::Context {
+            kubernetes: Some(kube::feed(kube_args)),
+            ..Default::default()
+        };
         let server = Server::new(instance.clone(), budget.serving);
         let mut daemon = Self {
-            resolver: Resolver::new(cache, budget.waiting_room, steered_port, Default::default()),
+            resolver: Resolver::new(cache, budget.waiting_room, steered_port, context),
             listeners: Listeners::new(server.clone()),
             http: HttpListeners::new(instance.clone()),
             instance,
             server,
             loading,
+            kube,
+            resolv_conf,
             lock: None,
         };
         daemon
@@ -95,6 +111,7 @@ impl Daemon {
 
     fn open(&self) -> Result<()> {
         tokio::spawn(observe::watch_responsiveness());
+        self.follow_cluster();
         if let Some(dataplane) = &self.instance.dataplane {
             (self
                 .listeners
@@ -110,6 +127,7 @@ impl Daemon {
     async fn run(mut self, signals: &mut Signals) -> Result<()> {
         let ending = self.serve(signals).await;
         self.instance.phase.send_replace(Phase::Stopping);
+        self.release_resolv_conf();
         if let Ok(Meaning::Stop) = ending {
             self.hand_over(signals).await;
         }
@@ -122,6 +140,7 @@ impl Daemon {
         let instance = self.instance.clone();
         let mut bringing_up = pin!(startup::bring_up(instance.clone()).fuse());
         let mut locking = pin!(RunLock::acquire(&instance.settings.run_dir).fuse());
+        let mut hosts_turn = pin!(resolv_conf::wait_for_turn(&instance).fuse());
         let [mut prefetches, mut sweeps] = [PREFETCH_INTERVAL, SWEEP_INTERVAL].map(|period| {
             let mut ticks = interval(period);
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -135,6 +154,7 @@ impl Daemon {
                 },
                 brought_up = &mut bringing_up => brought_up?,
                 lock = &mut locking => self.take_ownership(lock),
+                () = &mut hosts_turn => self.manage_resolv_conf(),
                 Some(loaded) = self.loading.results.recv() => self.reload(loaded),
                 _ = prefetches.tick(), if self.resolver.prefetches() => self.resolver.prefetch(),
                 _ = sweeps.tick() => instance.cache.store().sweep(now_ns()),
@@ -146,6 +166,7 @@ impl Daemon {
     fn take_ownership(&mut self, lock: RunLock) {
         self.lock = Some(lock);
         self.instance.holds_lock.send_replace(true);
+        tokio::spawn(self.kube.keep_saved());
         self.save();
     }
 

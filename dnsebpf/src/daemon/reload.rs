@@ -57,6 +57,7 @@ impl Daemon {
             warn!("{}", warnings.trim_end());
         }
         record_loaded(&loaded.sources);
+        self.kube.report(&loaded.sources);
         let known = std::mem::replace(&mut *self.instance.sources.lock(), loaded.sources.clone());
         for source in loaded
             .sources

@@ -4,14 +4,15 @@ mod file;
 mod keeper;
 mod text;
 
-use std::io;
+use std::fs::{self, File};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use tracing::warn;
+use anyhow::Context;
+use tracing::{info, warn};
 
 use keeper::Keeper;
 pub use keeper::restore;
@@ -19,6 +20,7 @@ use text::Additions;
 
 /// Polling sees what no single inotify watch does: renames, new mounts, and a link's target.
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+const CLAIM_FILE: &str = "resolv-conf.lock";
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(id = "host")]
@@ -32,64 +34,87 @@ pub struct Args {
     pub host_search_domains: bool,
 }
 
-/// Keeps the host's resolv.conf pointed at the cache. Dropping it leaves the file managed, for a
-/// successor.
-pub struct ManagedResolvConf {
+/// Keeps the host's resolv.conf pointed at the cache, if the flags ask for that.
+///
+/// Each instance that means to manage the file holds a shared lock, and the last one out restores
+/// it. So a rollout leaves no gap, and turning the flag off leaves nothing behind.
+pub struct ResolvConf {
+    args: Args,
     state_dir: PathBuf,
-    running: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+    claim: Option<File>,
+    tending: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
 }
 
-impl ManagedResolvConf {
-    /// `None` unless `args` ask for it.
-    pub fn start(
-        args: &Args,
-        state_dir: &Path,
-        cache: IpAddr,
-        cluster_domain: &str,
-    ) -> io::Result<Option<Self>> {
-        let Some(path) = &args.manage_resolv_conf else {
-            return Ok(None);
+impl ResolvConf {
+    /// Changes nothing yet.
+    pub fn claim(args: Args, state_dir: &Path) -> anyhow::Result<Self> {
+        let claim = || {
+            fs::create_dir_all(state_dir)?;
+            let file = File::create(state_dir.join(CLAIM_FILE))?;
+            file.lock_shared().map(|()| file)
+        };
+        let claim = args.manage_resolv_conf.is_some().then(claim).transpose();
+        Ok(Self {
+            claim: claim.with_context(|| {
+                format!(
+                    "cannot keep a backup of resolv.conf in {}",
+                    state_dir.display()
+                )
+            })?,
+            args,
+            state_dir: state_dir.to_owned(),
+            tending: None,
+        })
+    }
+
+    /// For the one instance that owns the saved state. Without the flag, it undoes what a killed
+    /// instance left.
+    pub fn manage(&mut self, cache: Option<IpAddr>, cluster_domain: &str) -> anyhow::Result<()> {
+        let Some(path) = &self.args.manage_resolv_conf else {
+            return restore(&self.state_dir).map(drop);
         };
         let path = std::path::absolute(path)?;
+        let cache = cache.context("not managing resolv.conf: no server block is on port 53")?;
         let domain = cluster_domain.trim_end_matches('.');
-        let search = match args.host_search_domains {
+        let search = match self.args.host_search_domains {
             true => vec![format!("svc.{domain}"), domain.to_owned()],
             false => Vec::new(),
         };
-        let mut keeper = Keeper::new(&path, state_dir, Additions { cache, search });
+        let keeper = Keeper::new(&path, &self.state_dir, Additions { cache, search });
         let (stop, stopped) = mpsc::channel();
-        let tend = move || {
-            let mut reported = None;
-            loop {
-                let failure = keeper.tend().err().map(|error| format!("{error:#}"));
-                if let Some(cause) = failure.as_ref().filter(|_| failure != reported) {
-                    warn!("cannot manage {}: {cause}", path.display());
-                }
-                reported = failure;
-                if stopped.recv_timeout(LOOK_INTERVAL) != Err(RecvTimeoutError::Timeout) {
-                    break;
-                }
-            }
-        };
         let thread = thread::Builder::new().name("resolv-conf".into());
-        Ok(Some(Self {
-            state_dir: state_dir.to_owned(),
-            running: Some((stop, thread.spawn(tend)?)),
-        }))
+        self.tending = Some((stop, thread.spawn(move || tend(keeper, &path, &stopped))?));
+        Ok(())
     }
 
-    pub fn restore(self) -> anyhow::Result<()> {
-        let state_dir = self.state_dir.clone();
-        drop(self);
-        restore(&state_dir).map(drop)
+    pub fn release(&mut self) -> anyhow::Result<()> {
+        if let Some((stop, thread)) = self.tending.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+        let Some(claim) = self.claim.take() else {
+            return Ok(());
+        };
+        claim.unlock()?;
+        if claim.try_lock().is_ok()
+            && let Some(path) = restore(&self.state_dir)?
+        {
+            info!("restored {}", path.display());
+        }
+        Ok(())
     }
 }
 
-impl Drop for ManagedResolvConf {
-    fn drop(&mut self) {
-        if let Some((stop, thread)) = self.running.take() {
-            drop(stop);
-            let _ = thread.join();
+fn tend(mut keeper: Keeper, path: &Path, stopped: &mpsc::Receiver<()>) {
+    let mut reported = None;
+    loop {
+        let failure = keeper.tend().err().map(|error| format!("{error:#}"));
+        if let Some(cause) = failure.as_ref().filter(|_| failure != reported) {
+            warn!("cannot manage {}: {cause}", path.display());
+        }
+        reported = failure;
+        if stopped.recv_timeout(LOOK_INTERVAL) != Err(RecvTimeoutError::Timeout) {
+            return;
         }
     }
 }

@@ -12,8 +12,9 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tracing::info;
 
+use super::health::Health;
 use super::object::{self, Kind};
-use super::watch::{Change, Query, follow};
+use super::watch::{Change, Failure, Query, follow};
 use super::{Args, client};
 use crate::config::{Kubernetes, PodMode};
 use crate::resolve::kubernetes::objects::{Endpoint, Object, Port, Table, key};
@@ -21,13 +22,35 @@ use crate::resolve::kubernetes::{Feed, Progress, Store};
 
 /// A burst of changes costs at most one walk of the cache in this time.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(25);
+const CREDENTIALS_INTERVAL: Duration = Duration::from_secs(2);
 
 pub fn feed(args: &Args) -> Arc<Feed> {
-    let kubeconfig = args.kubeconfig.clone();
+    let flag = args.kubeconfig.clone();
     Arc::new(move |settings, store| {
-        let client = client_for(settings, &kubeconfig)?;
-        Ok(Box::new(start(client, settings, store)?))
+        // The task ends when the set is dropped.
+        let mut task = JoinSet::new();
+        task.spawn_on(
+            fill(settings.clone(), flag.clone(), store),
+            client::runtime()?,
+        );
+        Ok(Box::new(task))
     })
+}
+
+/// Credentials may be written after we start, and the Corefile's other zones need none.
+async fn wait_for_client(settings: &Kubernetes, flag: &Option<PathBuf>, store: &Store) -> Client {
+    let mut health = Health::of(&Query::all(Kind::Service));
+    loop {
+        match client_for(settings, flag) {
+            Ok(client) => return client,
+            Err(error) => health.fail(&Failure {
+                refused: true,
+                cause: format!("{error:#}"),
+            }),
+        }
+        store.set_progress(Progress::Failing);
+        tokio::time::sleep(CREDENTIALS_INTERVAL).await;
+    }
 }
 
 fn client_for(settings: &Kubernetes, flag: &Option<PathBuf>) -> anyhow::Result<Client> {
@@ -47,8 +70,8 @@ struct Filling {
     pod_names: bool,
 }
 
-/// The tasks end when the set is dropped.
-fn start(client: Client, settings: &Kubernetes, store: Arc<Store>) -> anyhow::Result<JoinSet<()>> {
+async fn fill(settings: Kubernetes, flag: Option<PathBuf>, store: Arc<Store>) {
+    let client = wait_for_client(&settings, &flag, &store).await;
     let labelled = |kind| Query::all(kind).labelled(settings.labels.as_deref());
     let namespaces = Query::all(Kind::Namespace).labelled(settings.namespace_labels.as_deref());
     let mut watches = vec![
@@ -68,21 +91,17 @@ fn start(client: Client, settings: &Kubernetes, store: Arc<Store>) -> anyhow::Re
         started: Instant::now(),
         pod_names: settings.endpoint_pod_names,
     });
-    let (mut tasks, runtime) = (JoinSet::new(), client::runtime()?);
+    let mut tasks = JoinSet::new();
     for (table, query) in watches {
         let (filling, mut is_listed) = (filling.clone(), false);
         let apply = move |change| filling.apply(table, change, &mut is_listed);
-        tasks.spawn_on(follow(client.clone(), query, Box::new(apply)), runtime);
+        tasks.spawn(follow(client.clone(), query, Box::new(apply)));
     }
-    let flush = async move {
-        loop {
-            filling.changed.notified().await;
-            filling.store.flush();
-            tokio::time::sleep(FLUSH_INTERVAL).await;
-        }
-    };
-    tasks.spawn_on(flush, runtime);
-    Ok(tasks)
+    loop {
+        filling.changed.notified().await;
+        filling.store.flush();
+        tokio::time::sleep(FLUSH_INTERVAL).await;
+    }
 }
 
 impl Filling {

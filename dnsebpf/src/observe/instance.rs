@@ -13,6 +13,7 @@ use super::process::Process;
 use super::{Sites, gauges};
 use crate::config::{Settings, SourceStatus};
 use crate::dataplane::Dataplane;
+use crate::kube::Verdicts;
 use crate::metrics;
 use crate::resolve::{Routing, SharedCache};
 
@@ -56,6 +57,8 @@ pub struct Instance {
     /// Replaced whole at each reload.
     pub sites: ArcSwap<Sites>,
     pub sources: Mutex<Vec<SourceStatus>>,
+    /// This node's pods by name, and which of them are left to the CNI.
+    pub verdicts: watch::Receiver<Verdicts>,
     pub phase: watch::Sender<Phase>,
     /// Of two overlapping instances, one owns the admin socket, the saved state and resolv.conf.
     pub holds_lock: watch::Sender<bool>,
@@ -69,6 +72,7 @@ impl Instance {
         settings: Settings,
         dataplane: Option<Arc<Dataplane>>,
         cache: Arc<SharedCache>,
+        verdicts: watch::Receiver<Verdicts>,
     ) -> Arc<Self> {
         let started = SystemTime::now();
         metrics::register_collector(Process { started });
@@ -79,6 +83,7 @@ impl Instance {
             cache,
             sites: ArcSwap::from_pointee(Sites::new(Arc::default())),
             sources: Mutex::default(),
+            verdicts,
             phase: watch::Sender::new(Phase::Starting),
             holds_lock: watch::Sender::new(false),
             has_been_ready: AtomicBool::new(false),
