@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 
 pub(super) const MAX_FILE_BYTES: u64 = 4 << 20;
 /// A file changed this recently may be half written, or change again within one timestamp.
-const SETTLING_TIME: Duration = Duration::from_millis(30);
+pub(super) const SETTLING_TIME: Duration = Duration::from_millis(30);
 
 /// How far a load may reach outside its text.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -149,13 +149,14 @@ impl Stamp {
 
 /// Sorted, and without dot-files, which in a mounted ConfigMap are kubelet's own.
 fn matching_files(pattern: &str) -> Result<Vec<PathBuf>, glob::PatternError> {
-    let options = glob::MatchOptions {
-        require_literal_leading_dot: true,
-        ..glob::MatchOptions::new()
+    // The crate's own option for dot-files panics on a name that is not UTF-8.
+    let is_hidden = |path: &Path| {
+        path.file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
     };
-    Ok(glob::glob_with(pattern, options)?
+    Ok(glob::glob(pattern)?
         .flatten()
-        .filter(|path| path.is_file())
+        .filter(|path| !is_hidden(path) && path.is_file())
         .collect())
 }
 

@@ -53,3 +53,6 @@ pub use report::Report;
 pub use settings::{CorefileSource, LogFormat, Settings, UpstreamChoice};
 pub use values::duration as parse_duration;
 pub use zone::{Zone, Zones};
+
+#[cfg(test)]
+mod tests;

@@ -20,7 +20,19 @@ pub(super) struct Server {
 pub(super) fn parse(source: &Arc<Source>, cx: &Context) -> Vec<Server> {
     let mut servers = Vec::new();
     let mut key_count = 0;
-    for node in syntax::server_blocks(source, cx) {
+    let mut nodes = syntax::server_blocks(source, cx);
+    // A lone server block may omit its braces.
+    if nodes.len() > 1 && nodes[0].body.is_none() && !is_directive(&nodes[0]) {
+        nodes[0].body = Some(nodes.split_off(1));
+    }
+    for node in nodes {
+        if is_directive(&node) {
+            let name = &node.name.text;
+            cx.error(node.name.problem(format!(
+                "`{name}` is outside any server block; for a zone, write `{name}.`"
+            )));
+            continue;
+        }
         let mut block = Block {
             keys: keys(&node, cx),
             ..Block::default()
@@ -42,16 +54,16 @@ pub(super) fn parse(source: &Arc<Source>, cx: &Context) -> Vec<Server> {
     servers
 }
 
+fn is_directive(node: &Node) -> bool {
+    directives::names().any(|directive| node.name.is(directive))
+}
+
 fn keys(node: &Node, cx: &Context) -> Vec<Key> {
-    let name = &node.name.text;
     if node.body.is_none() {
-        let is_directive = directives::names().any(|directive| node.name.is(directive));
-        let problem = if is_directive {
-            "is outside any server block"
-        } else {
-            "has no `{ ... }` block"
-        };
-        cx.error(node.name.problem(format!("`{name}` {problem}")));
+        cx.error(
+            node.name
+                .problem(format!("`{}` has no `{{ ... }}` block", node.name.text)),
+        );
         return Vec::new();
     }
     let mut keys = Vec::new();
@@ -70,11 +82,6 @@ fn keys(node: &Node, cx: &Context) -> Vec<Key> {
 
 /// `[dns://]ZONE[:PORT]`
 fn key(word: &Word, text: &str, cx: &Context) -> Parsed<Vec<Key>> {
-    if directives::names().any(|directive| directive == text) {
-        cx.warn(word.problem(format!(
-            "`{text}` is outside any server block, so it is taken for a zone"
-        )));
-    }
     word.parse(|_| {
         let text = match text.split_once("://") {
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("dns") => rest,

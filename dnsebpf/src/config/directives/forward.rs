@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::args::{Args, Table, set};
 use super::upstreams::Targets;
+use crate::config::inputs::Reach;
 use crate::config::report::Parsed;
 use crate::config::syntax::{UPSTREAM_SERVERS, Word};
 use crate::config::values::{self, choice, duration, limit, number};
@@ -312,10 +313,27 @@ fn health_check(draft: &mut Draft, args: &mut Args) -> Parsed {
 pub(super) fn tls(args: &mut Args) -> Parsed<Tls> {
     let mut tls = Tls::default();
     if args.words.len() >= 2 {
-        tls.identity = Some((args.path("a certificate")?, args.path("a key")?));
+        tls.identity = Some((pem_file(args)?, pem_file(args)?));
     }
     if !args.words.is_empty() {
-        tls.ca = Some(args.path("a CA file")?);
+        tls.ca = Some(pem_file(args)?);
     }
     Ok(tls)
+}
+
+fn pem_file(args: &mut Args) -> Parsed<PathBuf> {
+    let path = args.path("a PEM file")?;
+    let inputs = args.cx.facts.inputs;
+    if let Err(error) = inputs.read(&path) {
+        let problem = args
+            .name
+            .problem(format!("cannot read {}: {error}", path.display()));
+        // A workstation is not expected to have the node's keys.
+        if inputs.reach == Reach::Node {
+            args.cx.error(problem)
+        } else {
+            args.cx.warn(problem)
+        }
+    }
+    Ok(path)
 }

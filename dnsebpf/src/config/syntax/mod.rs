@@ -52,12 +52,7 @@ impl Node {
 
 /// Reads a whole Corefile. Each node's words are a block's keys.
 pub(super) fn server_blocks(source: &Arc<Source>, cx: &Context) -> Vec<Node> {
-    let mut nodes = imports::expand(source, 0, cx);
-    // A lone server block may omit its braces.
-    if nodes.len() > 1 && nodes[0].body.is_none() {
-        nodes[0].body = Some(nodes.split_off(1));
-    }
-    nodes
+    imports::expand(source, 0, cx)
 }
 
 /// Reads the inside of a server block.

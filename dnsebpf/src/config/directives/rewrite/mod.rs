@@ -114,10 +114,17 @@ pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
             .next_if(choice(&[("continue", false), ("stop", true)]))
             .unwrap_or(true);
         let read = args.value("a field, such as `name`", choice(FIELDS))?;
-        block.rewrite.push(Rewrite {
-            rule: read(args)?,
-            stop,
-        });
+        let rule = read(args)?;
+        if let Some(next) = args
+            .words
+            .first()
+            .filter(|word| choice(FIELDS)(&word.text).is_ok())
+        {
+            return Err(
+                next.problem("a `rewrite` holds one rule: start another `rewrite` for this one")
+            );
+        }
+        block.rewrite.push(Rewrite { rule, stop });
         Ok(())
     });
     Ok(())
@@ -185,7 +192,9 @@ fn name_match(args: &mut Args, least_words: usize) -> Parsed<NameMatch> {
         ("suffix", |word| Ok(NameMatch::Suffix(normalised(word)))),
     ];
     let kind = match args.words.get(least_words) {
-        Some(next) if !next.is("answer") => args.value("a kind of match", choice(KINDS))?,
+        Some(next) if !next.is("answer") && !FIELDS.iter().any(|(field, _)| next.is(field)) => {
+            args.value("a kind of match", choice(KINDS))?
+        }
         _ => args.next_if(choice(KINDS)).unwrap_or(EXACT),
     };
     args.value("a name to match", kind)

@@ -3,10 +3,11 @@
 mod parse;
 mod record;
 mod render;
+mod tokens;
 
 use hickory_proto::rr::Record;
 
-use self::parse::{Field, Part};
+use self::parse::{Expression, Field, Part};
 pub use self::render::TemplateData;
 use super::args::{Args, Table, set};
 use crate::config::report::Parsed;
@@ -34,6 +35,8 @@ pub struct Template {
 pub struct RecordTemplate {
     pub text: String,
     parts: Vec<Part>,
+    /// The groups that it reads as `.Group.NAME`.
+    groups: Vec<String>,
     /// Whether it reads the client's address or the message ID.
     pub depends_on_client: bool,
 }
@@ -48,21 +51,26 @@ pub enum TemplateError {
 
 impl RecordTemplate {
     fn parse(text: &str) -> Result<Self, String> {
-        let (parts, fields) = parse::parse(text)?;
-        match parts.as_slice() {
-            [Part::Text(line)] => {
-                _ = record::parse(line).map_err(|cause| format!("not a record: {cause}"))?
-            }
+        let (parts, reads) = parse::parse(text)?;
+        // Most templates fill in only the owner, so the rest can be checked now.
+        let sample = match parts.as_slice() {
             [] => return Err("the template is empty".into()),
-            _ => {}
+            [Part::Text(line)] => Some(line.clone()),
+            [
+                Part::Print(Expression::Field(Field::Name | Field::Zone)),
+                Part::Text(rest),
+            ] => Some(format!("example.{rest}")),
+            _ => None,
+        };
+        if let Some(line) = sample {
+            record::parse(&line).map_err(|cause| format!("not a record: {cause}"))?;
         }
-        let depends_on_client = fields
-            .iter()
-            .any(|field| matches!(field, Field::Remote | Field::MessageId));
+        let is_of_client = |field: &Field| matches!(field, Field::Remote | Field::MessageId);
         Ok(Self {
             text: text.into(),
             parts,
-            depends_on_client,
+            depends_on_client: reads.fields.iter().any(is_of_client),
+            groups: reads.groups,
         })
     }
 
@@ -122,6 +130,22 @@ pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
     template.zones = args.zones();
     if template.patterns.is_empty() {
         template.patterns.push(".*".parse()?);
+    }
+    let records = [&template.answer, &template.authority, &template.additional];
+    for group in records
+        .into_iter()
+        .flatten()
+        .flat_map(|record| &record.groups)
+    {
+        if !template
+            .patterns
+            .iter()
+            .any(|pattern| pattern.group_index(group).is_some())
+        {
+            return Err(args.name.problem(format!(
+                "no `match` has a group `{group}`: name one with (?P<{group}>...)"
+            )));
+        }
     }
     block.template.push(template);
     Ok(())

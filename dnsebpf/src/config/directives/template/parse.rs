@@ -2,6 +2,7 @@
 
 use std::iter::Peekable;
 
+use super::tokens::{Token, tokens};
 use crate::config::values::choice;
 
 const MAX_BYTES: usize = 4096;
@@ -88,96 +89,31 @@ const FUNCTIONS: &[(&str, (Function, usize, usize))] = &[
     ("slice", (Function::Slice, 2, 3)),
 ];
 
-/// The template, and every field that it reads.
-pub fn parse(text: &str) -> Result<(Vec<Part>, Vec<Field>), String> {
+/// What a template reads of the query.
+#[derive(Default)]
+pub struct Reads {
+    pub fields: Vec<Field>,
+    pub groups: Vec<String>,
+}
+
+pub fn parse(text: &str) -> Result<(Vec<Part>, Reads), String> {
     if text.len() > MAX_BYTES {
         return Err(format!("the template is longer than {MAX_BYTES} bytes"));
     }
     let mut parser = Parser {
         tokens: tokens(text)?.into_iter().peekable(),
-        fields: Vec::new(),
+        reads: Reads::default(),
     };
     let parts = parser.parts(0)?;
     match parser.tokens.next() {
         Some(_) => Err("`else` or `end` has no `if`".into()),
-        None => Ok((parts, parser.fields)),
+        None => Ok((parts, parser.reads)),
     }
-}
-
-#[derive(Debug, PartialEq)]
-enum Token<'a> {
-    Text(&'a str),
-    /// A field, a function, a keyword, a number, or one of `(`, `)` and `|`.
-    Word(&'a str),
-    Quoted(String),
-    /// `}}`
-    Close,
-}
-
-fn tokens(mut rest: &str) -> Result<Vec<Token<'_>>, String> {
-    let mut tokens = Vec::new();
-    while let Some((text, action)) = rest.split_once("{{") {
-        let trimmed = action.strip_prefix("- ");
-        tokens.push(Token::Text(if trimmed.is_some() {
-            text.trim_end()
-        } else {
-            text
-        }));
-        rest = trimmed.unwrap_or(action);
-        let first = tokens.len();
-        rest = loop {
-            rest = rest.trim_start();
-            if let Some(after) = rest
-                .strip_prefix("}}")
-                .or(rest.strip_prefix("-}}").map(str::trim_start))
-            {
-                break after;
-            }
-            if let Some(comment) = rest.strip_prefix("/*") {
-                rest = comment
-                    .split_once("*/")
-                    .ok_or("a comment in the template is never closed")?
-                    .1;
-                continue;
-            }
-            let (token, after) = action_token(rest)?;
-            tokens.push(token);
-            rest = after;
-        };
-        if tokens.len() > first {
-            tokens.push(Token::Close);
-        }
-    }
-    tokens.push(Token::Text(rest));
-    tokens.retain(|token| *token != Token::Text(""));
-    Ok(tokens)
-}
-
-fn action_token(text: &str) -> Result<(Token<'_>, &str), String> {
-    let length = match text.chars().next().ok_or("`{{` is never closed")? {
-        quote @ ('"' | '`') => {
-            let (inside, after) = text[1..]
-                .split_once(quote)
-                .ok_or("a string in the template is never closed")?;
-            if quote == '"' && inside.contains('\\') {
-                return Err(
-                    "escapes in a template's strings are not supported: use a `raw` string".into(),
-                );
-            }
-            return Ok((Token::Quoted(inside.into()), after));
-        }
-        '(' | ')' | '|' | '}' => 1,
-        _ => text
-            .find(|c: char| c.is_whitespace() || "()|}".contains(c))
-            .unwrap_or(text.len()),
-    };
-    let (word, after) = text.split_at(length);
-    Ok((Token::Word(word), after))
 }
 
 struct Parser<'a> {
     tokens: Peekable<std::vec::IntoIter<Token<'a>>>,
-    fields: Vec<Field>,
+    reads: Reads,
 }
 
 impl<'a> Parser<'a> {
@@ -308,6 +244,7 @@ impl<'a> Parser<'a> {
             };
         }
         if let Some(name) = word.strip_prefix(".Group.") {
+            self.reads.groups.push(name.into());
             return Ok(Expression::Group(Expression::Text(name.into()).into()));
         }
         if let Ok(number) = word.parse() {
@@ -315,7 +252,7 @@ impl<'a> Parser<'a> {
         }
         let field = choice(FIELDS)(word)
             .map_err(|error| format!("not supported in a template: {error}, .Group.NAME"))?;
-        self.fields.push(field);
+        self.reads.fields.push(field);
         Ok(Expression::Field(field))
     }
 }
