@@ -201,6 +201,18 @@ impl<'a> Load<'a> {
 }
 
 fn base(source: &Arc<Source>, cx: &Context) -> Base {
+    if let Some(line) = source
+        .text
+        .lines()
+        .find(|line| line.starts_with("apiVersion:"))
+    {
+        cx.error(
+            source
+                .span_of(line)
+                .problem("this is a Kubernetes manifest: give the text of its Corefile key"),
+        );
+        return Base::default();
+    }
     let servers = servers::parse(source, cx);
     servers::check_overlaps(&[], &servers, cx);
     if servers.is_empty() && !cx.has_errors() {

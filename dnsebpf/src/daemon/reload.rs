@@ -52,9 +52,8 @@ impl Daemon {
     }
 
     fn report(&self, loaded: &Loaded) {
-        let warnings = loaded.warnings.to_string();
-        if !warnings.is_empty() {
-            warn!("{}", warnings.trim_end());
+        for warning in loaded.warnings.warnings() {
+            warn!("{warning}");
         }
         record_loaded(&loaded.sources);
         self.kube.report(&loaded.sources);

@@ -10,7 +10,6 @@ pub mod logging;
 pub mod rewrite;
 pub mod server;
 pub mod template;
-mod upstreams;
 
 use self::args::{Args, Table, set};
 use super::context::Context;

@@ -1,127 +1,17 @@
-//! `forward FROM TO...`
+//! Reads a `forward` line and its options.
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::args::{Args, Table, set};
-use super::upstreams::Targets;
+use super::targets::Targets;
+use super::{Forward, Policy, Tls, Transport};
+use crate::config::directives::args::{Args, Table, set};
 use crate::config::inputs::Reach;
 use crate::config::report::Parsed;
 use crate::config::syntax::{UPSTREAM_SERVERS, Word};
 use crate::config::values::{self, choice, duration, limit, number};
-use crate::config::{Block, Zone, Zones};
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Forward {
-    /// More than one zone only where a CIDR expands.
-    pub from: Zones,
-    pub except: Zones,
-    /// The loader reads and follows resolv.conf files and cluster DNS's endpoints, so this may be
-    /// empty for a while.
-    pub to: Vec<Upstream>,
-    /// Asked only when `to` fails or is slow.
-    pub fallback: Vec<Upstream>,
-    pub force_tcp: bool,
-    pub prefer_udp: bool,
-    pub policy: Policy,
-    /// Zero turns health checks off.
-    pub max_fails: u32,
-    pub health_check: HealthCheck,
-    /// The idle life of a pooled connection.
-    pub expire: Duration,
-    /// The whole life of a pooled connection, where the Corefile sets one.
-    pub max_age: Option<Duration>,
-    pub max_idle_conns: Option<usize>,
-    pub max_concurrent: Option<usize>,
-    pub max_connect_attempts: Option<u32>,
-    /// The most packets a second that go to each upstream.
-    pub packet_budget: Option<u32>,
-    pub tls: Tls,
-    /// Rcodes that pass the query to a following `forward`.
-    pub next: Vec<u16>,
-    pub next_on_nodata: bool,
-    /// Rcodes that pass the query to another upstream. Empty where the Corefile names none.
-    pub failover: Vec<u16>,
-    pub failfast_all_unhealthy_upstreams: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Upstream {
-    pub address: SocketAddr,
-    pub transport: Transport,
-    pub origin: UpstreamOrigin,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Transport {
-    Dns,
-    /// The name is the target's `%servername`, or else the `tls_servername` option.
-    Tls {
-        server_name: Option<String>,
-    },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum UpstreamOrigin {
-    Written,
-    ResolvConf,
-    /// `__PILLAR__CLUSTER__DNS__`
-    ClusterDns,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Policy {
-    Random,
-    RoundRobin,
-    Sequential,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct HealthCheck {
-    pub interval: Duration,
-    pub recursion_desired: bool,
-    pub domain: Zone,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Tls {
-    /// None trusts the system's roots.
-    pub ca: Option<PathBuf>,
-    /// A client certificate and its key.
-    pub identity: Option<(PathBuf, PathBuf)>,
-}
-
-impl Default for Forward {
-    fn default() -> Self {
-        Self {
-            from: Zones::all(),
-            except: Zones::default(),
-            to: Vec::new(),
-            fallback: Vec::new(),
-            force_tcp: false,
-            prefer_udp: false,
-            policy: Policy::Random,
-            max_fails: 2,
-            health_check: HealthCheck {
-                interval: Duration::from_millis(500),
-                recursion_desired: true,
-                domain: Zone::root(),
-            },
-            expire: Duration::from_secs(10),
-            max_age: None,
-            max_idle_conns: None,
-            max_concurrent: None,
-            max_connect_attempts: None,
-            packet_budget: None,
-            tls: Tls::default(),
-            next: Vec::new(),
-            next_on_nodata: false,
-            failover: Vec::new(),
-            failfast_all_unhealthy_upstreams: false,
-        }
-    }
-}
+use crate::config::{Block, Zones};
 
 /// Targets are read last, since options decide what they mean.
 #[derive(Default)]
@@ -234,7 +124,7 @@ const OPTIONS: Table<Draft> = &[
     }),
 ];
 
-pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
+pub fn parse(block: &mut Block, args: &mut Args) -> Parsed {
     let words = std::mem::take(&mut args.words);
     let mut draft = Draft::default();
     args.options(&mut draft, OPTIONS);
@@ -277,6 +167,19 @@ pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
                 .problem("the TLS options have no effect: no upstream starts with tls://"),
         );
     }
+    let uses_tls = forward
+        .to
+        .iter()
+        .chain(&forward.fallback)
+        .any(|upstream| upstream.transport != Transport::Dns);
+    // Found now, this sets one source aside instead of failing the whole reload.
+    if uses_tls
+        && forward.tls.ca.is_none()
+        && args.cx.facts.inputs.reach == Reach::Node
+        && !has_system_roots()
+    {
+        return Err(args.name.problem("there is no CA certificate to trust: mount /etc/ssl/certs, or name a file with `tls CA`"));
+    }
     block.forward.push(forward);
     Ok(())
 }
@@ -310,7 +213,7 @@ fn health_check(draft: &mut Draft, args: &mut Args) -> Parsed {
 }
 
 /// `tls [CA]` or `tls CERT KEY [CA]`
-pub(super) fn tls(args: &mut Args) -> Parsed<Tls> {
+pub fn tls(args: &mut Args) -> Parsed<Tls> {
     let mut tls = Tls::default();
     if args.words.len() >= 2 {
         tls.identity = Some((pem_file(args)?, pem_file(args)?));
@@ -319,6 +222,15 @@ pub(super) fn tls(args: &mut Args) -> Parsed<Tls> {
         tls.ca = Some(pem_file(args)?);
     }
     Ok(tls)
+}
+
+/// Reading the store is slow, so a success is remembered.
+fn has_system_roots() -> bool {
+    static FOUND: AtomicBool = AtomicBool::new(false);
+    let found =
+        FOUND.load(Ordering::Relaxed) || !rustls_native_certs::load_native_certs().certs.is_empty();
+    FOUND.store(found, Ordering::Relaxed);
+    found
 }
 
 fn pem_file(args: &mut Args) -> Parsed<PathBuf> {

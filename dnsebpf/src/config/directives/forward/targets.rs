@@ -3,7 +3,9 @@
 use std::net::SocketAddr;
 use std::path::Path;
 
-use super::forward::{Transport, Upstream, UpstreamOrigin};
+use rustls::pki_types::ServerName;
+
+use super::{Transport, Upstream, UpstreamOrigin};
 use crate::config::context::Context;
 use crate::config::inputs::Reach;
 use crate::config::report::Parsed;
@@ -82,6 +84,12 @@ impl Targets {
                 self.look_up(word, &host, port, cx)?
             }
         };
+        if let Some(name) = server_name
+            .as_ref()
+            .filter(|name| tls && ServerName::try_from(name.as_str()).is_err())
+        {
+            return Err(word.problem(format!("`{name}` is not a TLS server name")));
+        }
         let transport = if tls {
             Transport::Tls { server_name }
         } else {
