@@ -1,8 +1,14 @@
 //! The command line: one file for each subcommand, and node-cache's flags.
 
+mod bench;
 mod check;
+mod completions;
+mod doctor;
 mod go_flags;
+mod hook;
 mod node_cache;
+mod output;
+mod probe;
 mod run;
 
 use std::ffi::OsString;
@@ -12,8 +18,10 @@ use clap::{Parser, Subcommand};
 
 const EXAMPLES: &str = "\
 Examples:
+  dnsebpf doctor                          Check this node before installing
   dnsebpf run --cluster-dns 10.96.0.10    Cache for this node's pods
   dnsebpf check Corefile                  Validate a Corefile
+  dnsebpf bench --server 169.254.20.10    Measure DNS latency from where you are
 
 In place of node-cache, with its flags (see `dnsebpf -help`):
   dnsebpf -localip 169.254.20.10,10.96.0.10 -conf /etc/Corefile -upstreamsvc kube-dns-upstream";
@@ -31,6 +39,16 @@ enum Command {
     Run(Box<run::Args>),
     /// Validate a Corefile, with no privileges and no network
     Check(check::Args),
+    /// Check whether this node can run the dataplane
+    Doctor(doctor::Args),
+    /// Measure DNS latency against any server, with no privileges
+    Bench(bench::Args),
+    /// Check one instance, for kubelet's probes
+    Probe(probe::Args),
+    /// Print a completion script for a shell
+    Completions(completions::Args),
+    #[command(subcommand, hide = true)]
+    Hook(hook::Command),
 }
 
 pub fn main() -> ExitCode {
@@ -50,5 +68,10 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(args) => run::run(*args),
         Command::Check(args) => check::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
+        Command::Bench(args) => bench::run(&args),
+        Command::Probe(args) => probe::run(&args),
+        Command::Completions(args) => completions::run(&args),
+        Command::Hook(command) => hook::run(&command),
     }
 }

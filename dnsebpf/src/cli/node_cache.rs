@@ -98,7 +98,12 @@ const FLAGS: &[(&str, Kind, &str, &str)] = &[
         "not needed: the fallback stays until `dnsebpf uninstall`",
     ),
     ("health-port", Kind::Value, "", NOT_NEEDED),
-    ("interfacename", Kind::Value, "", NOT_NEEDED),
+    (
+        "interfacename",
+        Kind::Value,
+        Settings::NODE_CACHE_INTERFACE,
+        "not needed, but the interface is removed if node-cache left it",
+    ),
     ("setupebtables", Kind::Switch, "", NOT_NEEDED),
     ("setupinterface", Kind::Switch, "", NOT_NEEDED),
     ("setupiptables", Kind::Switch, "", NOT_NEEDED),
@@ -284,6 +289,7 @@ impl<'a> Flags<'a> {
             conf: self.value("conf")?,
         };
         settings.kube_dns_dir = Some(self.value("kubednscm")?);
+        settings.node_cache_interface = self.value("interfacename")?;
         settings.port = self.value::<NonZeroU16>("dns.port")?.get();
         settings.metrics_address = settings
             .metrics_address

@@ -80,7 +80,7 @@ struct DataplaneArgs {
     #[arg(long, value_name = "DURATION", default_value = "0", value_parser = config::parse_duration)]
     hook_delay: Duration,
     /// Where programs and maps are pinned, on a bpffs
-    #[arg(long, value_name = "DIR", default_value = Settings::PIN_DIR)]
+    #[arg(long, value_name = "DIR", env = "DNSEBPF_PIN_DIR", default_value = Settings::PIN_DIR)]
     pin_dir: PathBuf,
     /// Log what the eBPF programs do with each packet
     #[arg(long)]
@@ -96,6 +96,9 @@ struct ObserveArgs {
     /// Serve /health here, and wherever the Corefile says [default with no Corefile: LOCAL-IP:8080]
     #[arg(long, value_name = "[IP]:PORT")]
     health_address: Option<Endpoint>,
+    /// Answer `dnsebpf probe` on this Unix socket
+    #[arg(long, value_name = "PATH", env = "DNSEBPF_PROBE_SOCKET")]
+    probe_socket: Option<PathBuf>,
     /// How log lines are written
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
@@ -137,6 +140,7 @@ impl Args {
             resolv_conf: resolv_conf.cloned().unwrap_or(Settings::RESOLV_CONF.into()),
             metrics_address: observe.metrics_address,
             health_address: observe.health_address,
+            probe_socket: observe.probe_socket.clone(),
             log_format: observe.log_format,
             log_level: observe.log_level,
             ..Settings::default()

@@ -7,12 +7,11 @@ use network_interface::{NetworkInterface, NetworkInterfaceConfig};
 
 use super::context::Context;
 use super::inputs::Reach;
-use super::{Addresses, Block, Transport, UpstreamOrigin};
+use super::{Addresses, Block, Settings, Transport, UpstreamOrigin};
 
 /// As many as the dataplane has room for.
 const MAX_STEERED: usize = 8;
-/// Addresses on these are Services' or node-cache's, and not the host's own.
-const BORROWING_INTERFACES: &[&str] = &["kube-ipvs0", "nodelocaldns"];
+const IPVS_INTERFACE: &str = "kube-ipvs0";
 
 /// The addresses, and the host's resolvers with their ports, less any that lead to cluster DNS.
 pub(super) fn decide(blocks: &[Arc<Block>], cx: &Context) -> (Addresses, Vec<SocketAddr>) {
@@ -25,7 +24,7 @@ pub(super) fn decide(blocks: &[Arc<Block>], cx: &Context) -> (Addresses, Vec<Soc
     };
     addresses.cluster_ips.retain(is_served);
     if settings.dataplane && facts.inputs.reach == Reach::Node {
-        for ip in bound_elsewhere(blocks, settings.port) {
+        for ip in bound_elsewhere(blocks, settings) {
             if !addresses.steered().any(|known| known == ip) {
                 if is_link_local(ip) {
                     addresses.local.push(ip)
@@ -70,6 +69,13 @@ pub(super) fn decide(blocks: &[Arc<Block>], cx: &Context) -> (Addresses, Vec<Soc
         }
     }
 
+    let endpoints = facts
+        .cluster
+        .endpoints
+        .iter()
+        .filter(|endpoint| endpoint.port() == 53);
+    addresses.endpoints = endpoints.map(SocketAddr::ip).collect();
+
     let cluster_dns = [
         &settings.cluster_dns,
         &facts.cluster.service_ips,
@@ -96,10 +102,11 @@ pub fn is_link_local(ip: IpAddr) -> bool {
 }
 
 /// The `bind` addresses that this host does not own, and where node-cache would have added them.
-fn bound_elsewhere(blocks: &[Arc<Block>], port: u16) -> Vec<IpAddr> {
+fn bound_elsewhere(blocks: &[Arc<Block>], settings: &Settings) -> Vec<IpAddr> {
+    // Addresses on these are Services' or node-cache's, and not the host's own.
+    let borrowing = [IPVS_INTERFACE, &settings.node_cache_interface];
     let interfaces = NetworkInterface::show().unwrap_or_default().into_iter();
-    let own =
-        interfaces.filter(|interface| !BORROWING_INTERFACES.contains(&interface.name.as_str()));
+    let own = interfaces.filter(|interface| !borrowing.contains(&interface.name.as_str()));
     let own: Vec<IpAddr> = own
         .flat_map(|interface| interface.addr)
         .map(|address| address.ip())
@@ -109,7 +116,7 @@ fn bound_elsewhere(blocks: &[Arc<Block>], port: u16) -> Vec<IpAddr> {
             .bind
             .iter()
             .copied()
-            .filter(move |&ip| block.serves(ip, port))
+            .filter(move |&ip| block.serves(ip, settings.port))
     });
     bound
         .filter(|ip| !ip.is_loopback() && !own.contains(ip))

@@ -51,7 +51,10 @@ pub use model::{Addresses, Config};
 pub use pattern::Pattern;
 pub use report::Report;
 pub use settings::{CorefileSource, LogFormat, Settings, UpstreamChoice};
-pub use values::duration as parse_duration;
+pub use values::{
+    duration as parse_duration, record_type as parse_record_type,
+    socket_address as parse_socket_address,
+};
 pub use zone::{Zone, Zones};
 
 #[cfg(test)]

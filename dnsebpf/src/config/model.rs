@@ -35,6 +35,8 @@ pub struct Addresses {
     pub cluster_ips: Vec<IpAddr>,
     /// Cluster DNS on port 53, best first. A local address falls back to the first of its family.
     pub fallback: Vec<IpAddr>,
+    /// Cluster DNS's pods that listen on port 53: the fallback where no Service address works.
+    pub endpoints: Vec<IpAddr>,
     /// The host's own resolvers, without our addresses.
     pub host_resolvers: Vec<IpAddr>,
 }

@@ -32,6 +32,9 @@ pub struct Settings {
     pub pin_dir: PathBuf,
     pub state_dir: PathBuf,
     pub run_dir: PathBuf,
+    pub probe_socket: Option<PathBuf>,
+    /// The interface that node-cache made, to be removed once it is unused.
+    pub node_cache_interface: String,
     /// The host's resolv.conf.
     pub resolv_conf: PathBuf,
     /// A listener beside the Corefile's. The loader puts it in [`super::Config::metrics`].
@@ -76,6 +79,7 @@ impl Settings {
     pub const LOCAL_IP: IpAddr = IpAddr::V4(Ipv4Addr::new(169, 254, 20, 10));
     pub const CLUSTER_DOMAIN: &str = "cluster.local";
     pub const MEMORY_LIMIT: usize = 48 << 20;
+    pub const NODE_CACHE_INTERFACE: &str = "nodelocaldns";
     pub const PIN_DIR: &str = "/sys/fs/bpf/dnsebpf";
     pub const STATE_DIR: &str = "/var/lib/dnsebpf";
     pub const RUN_DIR: &str = "/run/dnsebpf";
@@ -103,6 +107,8 @@ impl Default for Settings {
             pin_dir: Self::PIN_DIR.into(),
             state_dir: Self::STATE_DIR.into(),
             run_dir: Self::RUN_DIR.into(),
+            probe_socket: None,
+            node_cache_interface: Self::NODE_CACHE_INTERFACE.into(),
             resolv_conf: Self::RESOLV_CONF.into(),
             metrics_address: None,
             health_address: None,

@@ -8,6 +8,7 @@ use dnsebpf_common::{Key, Reply};
 use super::budget::Budget;
 use crate::cache::Projection;
 use crate::config::Settings;
+use crate::dataplane::leftovers::Rules;
 use crate::dataplane::{
     AddressKind, Dataplane, HEARTBEAT_INTERVAL, KernelCache, Options, SteeredAddress, Steering,
 };
@@ -41,7 +42,7 @@ async fn beat(dataplane: Arc<Dataplane>) {
     }
 }
 
-pub(super) fn steering(routing: &Routing) -> Steering {
+pub(super) fn steering(routing: &Routing, leftovers: &Rules) -> Steering {
     let addresses = &routing.config.addresses;
     let steered = routing.steered.iter().filter_map(|(ip, view)| {
         let is_local = addresses.local.contains(ip);
@@ -57,10 +58,18 @@ pub(super) fn steering(routing: &Routing) -> Steering {
             fallback: fallbacks.find(|fallback| is_local && fallback.is_ipv4() == ip.is_ipv4()),
         })
     });
-    Steering {
+    let mut steering = Steering {
         addresses: steered.collect(),
         host_resolvers: addresses.host_resolvers.clone(),
+    };
+    let cluster_dns = [&addresses.fallback[..], &addresses.endpoints].concat();
+    for ip in leftovers.work_around(&mut steering, &cluster_dns) {
+        tracing::warn!(
+            "{ip} has no fallback, since node-cache's rules cover every known address of cluster \
+             DNS; delete them, or name another Service with -upstreamsvc or --cluster-dns"
+        );
     }
+    steering
 }
 
 impl Projection for KernelCache {

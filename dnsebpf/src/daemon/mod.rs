@@ -3,6 +3,7 @@
 mod budget;
 mod cluster;
 mod kernel;
+mod leftovers;
 mod loading;
 mod lock;
 mod reload;
@@ -17,6 +18,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures_util::FutureExt;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 use tracing::info;
 
@@ -27,6 +29,7 @@ use self::signals::{Meaning, Signals};
 use crate::cache::Projection;
 use crate::config::{Loader, Settings};
 use crate::dataplane::Audience;
+use crate::dataplane::leftovers::Rules;
 use crate::host::{self, ResolvConf};
 use crate::kube::{self, Kube};
 use crate::observe::{self, HttpListeners, Instance, Phase, logging};
@@ -64,6 +67,7 @@ struct Daemon {
     loading: Loading,
     kube: Kube,
     resolv_conf: ResolvConf,
+    leftovers: watch::Receiver<Rules>,
     lock: Option<RunLock>,
 }
 
@@ -80,6 +84,7 @@ impl Daemon {
 
         let budget = Budget::new(settings.memory_limit);
         let dataplane = kernel::start(&settings, &budget)?;
+        let leftovers = leftovers::follow(&settings)?;
         let projection = dataplane
             .as_ref()
             .map(|on| on.cache() as Arc<dyn Projection>);
@@ -100,6 +105,7 @@ impl Daemon {
             loading,
             kube,
             resolv_conf,
+            leftovers,
             lock: None,
         };
         daemon
@@ -112,6 +118,9 @@ impl Daemon {
     fn open(&self) -> Result<()> {
         tokio::spawn(observe::watch_responsiveness());
         self.follow_cluster();
+        if let Some(path) = self.instance.settings.probe_socket.clone() {
+            tokio::spawn(observe::answer_probes(self.instance.clone(), path));
+        }
         if let Some(dataplane) = &self.instance.dataplane {
             (self
                 .listeners
@@ -156,6 +165,7 @@ impl Daemon {
                 lock = &mut locking => self.take_ownership(lock),
                 () = &mut hosts_turn => self.manage_resolv_conf(),
                 Some(loaded) = self.loading.results.recv() => self.reload(loaded),
+                Ok(()) = self.leftovers.changed() => self.steer(&instance.routing())?,
                 _ = prefetches.tick(), if self.resolver.prefetches() => self.resolver.prefetch(),
                 _ = sweeps.tick() => instance.cache.store().sweep(now_ns()),
             }

@@ -7,6 +7,7 @@ use super::loading::Order;
 use super::{Daemon, kernel};
 use crate::config::{Loaded, Report};
 use crate::observe::{count_failed_reload, record_loaded};
+use crate::resolve::Routing;
 
 impl Daemon {
     pub(super) fn reload(&mut self, loaded: Result<Loaded, Report>) {
@@ -32,9 +33,7 @@ impl Daemon {
         self.report(&loaded);
         if loaded.config != self.resolver.routing().config {
             let routing = self.resolver.prepare(&loaded.config)?;
-            if let Some(dataplane) = &self.instance.dataplane {
-                dataplane.steer(&kernel::steering(&routing))?;
-            }
+            self.steer(&routing)?;
             self.resolver.commit(routing.clone());
             self.instance.set_routing(routing.clone());
             self.listeners
@@ -43,6 +42,13 @@ impl Daemon {
         }
         self.save();
         Ok(())
+    }
+
+    pub(super) fn steer(&self, routing: &Routing) -> Result<()> {
+        let Some(dataplane) = &self.instance.dataplane else {
+            return Ok(());
+        };
+        dataplane.steer(&kernel::steering(routing, &self.leftovers.borrow()))
     }
 
     pub(super) fn save(&self) {

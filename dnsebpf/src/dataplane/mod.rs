@@ -2,14 +2,17 @@
 
 mod control;
 mod events;
+pub mod firewall;
 mod front;
 mod hooks;
 mod kernel_cache;
+pub mod leftovers;
 mod liveness;
 mod namespace;
 pub mod netlink;
 mod pinned_link;
 mod pins;
+pub mod preflight;
 mod programs;
 mod reconcile;
 mod settings;

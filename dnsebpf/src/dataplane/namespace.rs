@@ -23,6 +23,7 @@ use super::netlink::{Link, Netlink, Route, VethEnd};
 /// The host's end of each instance's veth is named by this and the instance.
 pub const LINK_PREFIX: &str = "dnsebpf-";
 const INNER_NAME: &str = "cache";
+const NO_VETH: &str = "cannot create a veth; load the module veth";
 const LOOPBACK_INDEX: u32 = 1;
 /// How many ports an instance can listen on besides DNS, in all its life.
 const SPARE_LISTENERS: usize = 12;
@@ -42,21 +43,12 @@ struct OtherListeners {
 
 impl PrivateNamespace {
     pub fn new(instance: &str, port: u16) -> Result<Self> {
-        // Owning a new user namespace gives us every capability over a network namespace in it.
-        let sockets = Sockets::open(CloneFlags::empty(), port).or_else(|plain| {
-            Sockets::open(CloneFlags::CLONE_NEWUSER, port).map_err(|nested| {
-                anyhow!(
-                    "cannot make a private network namespace ({plain}), nor one in a user namespace ({nested}): \
-                     add CAP_SYS_ADMIN and CAP_NET_BIND_SERVICE, or allow user namespaces"
-                )
-            })
-        })?;
         let Sockets {
             netlink,
             udp,
             tcp,
             spare,
-        } = sockets;
+        } = Sockets::in_private_namespace(port)?;
         let name = format!("{LINK_PREFIX}{instance}");
         let namespace = namespace_of(&netlink)?;
         let inner = VethEnd::named(INNER_NAME)
@@ -64,7 +56,7 @@ impl PrivateNamespace {
             .in_namespace(namespace.as_fd());
         let mut host = Netlink::open()?;
         host.add_veth(VethEnd::named(&name), inner)
-            .context("cannot create a veth; load the module veth")?;
+            .context(NO_VETH)?;
         let link = host.bring_up(&name)?;
         compute_checksums(&udp[0])
             .context("cannot turn off checksum offload in the private namespace")?;
@@ -110,6 +102,13 @@ impl PrivateNamespace {
     }
 }
 
+/// Makes a namespace with both ends of a veth inside, and lets it go.
+pub fn try_private_namespace() -> Result<()> {
+    let mut netlink = Netlink::over(Sockets::in_private_namespace(53)?.netlink)?;
+    let (end, peer) = (VethEnd::named(INNER_NAME), VethEnd::named("peer"));
+    netlink.add_veth(end, peer).context(NO_VETH)
+}
+
 fn duplicate<T: From<Socket>>(sockets: &[Socket]) -> io::Result<Vec<T>> {
     sockets
         .iter()
@@ -149,6 +148,18 @@ struct Sockets {
 }
 
 impl Sockets {
+    fn in_private_namespace(port: u16) -> Result<Self> {
+        // Owning a new user namespace gives us every capability over a network namespace in it.
+        Self::open(CloneFlags::empty(), port).or_else(|plain| {
+            Self::open(CloneFlags::CLONE_NEWUSER, port).map_err(|nested| {
+                anyhow!(
+                    "cannot make a private network namespace ({plain}), nor one in a user namespace ({nested}): \
+                     add CAP_SYS_ADMIN and CAP_NET_BIND_SERVICE, or allow user namespaces"
+                )
+            })
+        })
+    }
+
     fn open(flags: CloneFlags, port: u16) -> io::Result<Self> {
         let (netlink, udp, tcp, spare) = in_new_namespace(flags, || {
             let open = |domain, kind: Type| Socket::new(domain, kind.nonblocking(), None);

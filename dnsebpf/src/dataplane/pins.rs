@@ -33,11 +33,7 @@ pub struct Pins {
 impl Pins {
     /// `None`, with a warning, if `root` is not on a bpffs that we can write to.
     pub fn open(root: &Path, instance: &str) -> Result<Option<Self>> {
-        let nearest = root.ancestors().find(|path| path.exists());
-        let on_bpffs = nearest
-            .and_then(|path| statfs(path).ok())
-            .is_some_and(|fs| fs.filesystem_type() == BPF_FS_MAGIC);
-        let made = if on_bpffs {
+        let made = if is_on_bpffs(root) {
             make_directory(&root.join(LINKS))
         } else {
             Err(io::Error::other("it is not on a bpffs"))
@@ -127,6 +123,14 @@ impl Pins {
     pub fn live_instances(&self) -> Vec<String> {
         live_instances(&self.root)
     }
+}
+
+/// The path need not exist yet.
+pub fn is_on_bpffs(path: &Path) -> bool {
+    let nearest = path.ancestors().find(|path| path.exists());
+    nearest
+        .and_then(|path| statfs(path).ok())
+        .is_some_and(|fs| fs.filesystem_type() == BPF_FS_MAGIC)
 }
 
 /// Each instance's directory and name, of any layout.

@@ -13,6 +13,7 @@ mod node;
 mod object;
 mod pods;
 mod policy;
+mod rollout;
 mod selector;
 mod sources;
 mod table;
@@ -30,6 +31,7 @@ pub use args::{Args, NetworkPolicy};
 pub use feed::feed;
 pub use health::{FailingWatch, failing_watches};
 use node::Node;
+pub use rollout::wait_for_daemonset;
 pub use verdicts::{PodVerdict, Policy, Verdict, Verdicts};
 
 #[derive(Clone, Debug)]

@@ -133,14 +133,14 @@ fn set_option(socket: &Socket, option: libc::c_int, value: u32) -> io::Result<()
     Ok(nix::errno::Errno::result(result).map(drop)?)
 }
 
-struct Message<'a> {
-    kind: u16,
+pub(super) struct Message<'a> {
+    pub kind: u16,
     flags: u16,
     sequence: u32,
-    payload: &'a [u8],
+    pub payload: &'a [u8],
 }
 
-fn messages(mut bytes: &[u8]) -> impl Iterator<Item = Message<'_>> {
+pub(super) fn messages(mut bytes: &[u8]) -> impl Iterator<Item = Message<'_>> {
     std::iter::from_fn(move || {
         let len = number(bytes)? as usize;
         let payload = bytes.get(HEADER_LEN..len)?;
@@ -155,27 +155,31 @@ fn messages(mut bytes: &[u8]) -> impl Iterator<Item = Message<'_>> {
     })
 }
 
-/// The value of the first attribute of this kind.
-fn attribute(mut bytes: &[u8], kind: u16) -> Option<&[u8]> {
-    loop {
+/// Each attribute's kind and value.
+pub(super) fn attributes(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    std::iter::from_fn(move || {
         let len = usize::from(short(bytes)?);
         let value = bytes.get(4..len)?;
-        if short(&bytes[2..])? & netlink_packet_core::NLA_TYPE_MASK == kind {
-            return Some(value);
-        }
-        bytes = bytes.get(len.next_multiple_of(4)..)?;
-    }
+        let kind = short(&bytes[2..])? & netlink_packet_core::NLA_TYPE_MASK;
+        bytes = bytes.get(len.next_multiple_of(4)..).unwrap_or_default();
+        Some((kind, value))
+    })
+}
+
+/// The value of the first attribute of this kind.
+pub(super) fn attribute(bytes: &[u8], kind: u16) -> Option<&[u8]> {
+    attributes(bytes).find_map(|(found, value)| (found == kind).then_some(value))
 }
 
 fn short(bytes: &[u8]) -> Option<u16> {
     bytes.first_chunk().copied().map(u16::from_ne_bytes)
 }
 
-fn number(bytes: &[u8]) -> Option<u32> {
+pub(super) fn number(bytes: &[u8]) -> Option<u32> {
     bytes.first_chunk().copied().map(u32::from_ne_bytes)
 }
 
-fn ip_address(bytes: &[u8]) -> Option<std::net::IpAddr> {
+pub(super) fn ip_address(bytes: &[u8]) -> Option<std::net::IpAddr> {
     (<[u8; 4]>::try_from(bytes).map(Into::into))
         .or_else(|_| <[u8; 16]>::try_from(bytes).map(Into::into))
         .ok()

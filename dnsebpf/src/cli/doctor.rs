@@ -1,0 +1,220 @@
+//! `dnsebpf doctor`: whether this node can run the dataplane. It changes nothing.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use aya::util::KernelVersion;
+use serde::Serialize;
+
+use super::output::{print, table};
+use crate::config::Settings;
+use crate::dataplane::leftovers::{Interface, Rules};
+use crate::dataplane::{firewall, preflight};
+use crate::kube::cni;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "It exits with 1 if a check fails, and with 0 if there are only warnings.
+
+Examples:
+  sudo dnsebpf doctor
+  kubectl -n kube-system exec daemonset/dnsebpf -- dnsebpf doctor --json"
+)]
+pub struct Args {
+    /// Where programs and maps would be pinned
+    #[arg(long, value_name = "DIR", env = "DNSEBPF_PIN_DIR", default_value = Settings::PIN_DIR)]
+    pin_dir: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Verdict {
+    Ok,
+    /// dnsebpf would run, with less than it promises.
+    Warn,
+    /// dnsebpf would not start.
+    Fail,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    result: Verdict,
+    detail: String,
+}
+
+#[derive(Serialize)]
+struct Report {
+    checks: Vec<Check>,
+}
+
+type Finding = Result<(Verdict, String)>;
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    use Verdict::{Fail, Warn};
+    let check = |name, on_error, finding: Finding| {
+        let (result, detail) = finding.unwrap_or_else(|error| (on_error, format!("{error:#}")));
+        Check {
+            name,
+            result,
+            detail,
+        }
+    };
+    let trial = |outcome: Result<()>, success| outcome.and(ok(success));
+    let checks = vec![
+        check("kernel", Warn, kernel()),
+        check("btf", Warn, btf()),
+        check(
+            "capabilities",
+            Fail,
+            trial(
+                preflight::check_capabilities(),
+                "NET_ADMIN, BPF and PERFMON are held",
+            ),
+        ),
+        check(
+            "programs",
+            Fail,
+            trial(preflight::try_programs(), "the kernel accepts them"),
+        ),
+        check(
+            "namespace",
+            Fail,
+            trial(
+                preflight::try_private_namespace(),
+                "a private one can be made, with a veth",
+            ),
+        ),
+        check("bpffs", Warn, bpffs(&args.pin_dir)),
+        check("cni", Warn, network_plugin()),
+        check("firewall", Warn, forwarding()),
+        check("node-cache", Warn, node_cache()),
+        check("dnsebpf", Warn, own_traces(&args.pin_dir)),
+    ];
+    let failed = checks.iter().any(|check| check.result == Fail);
+    print(args.json, &Report { checks }, |report| {
+        let row = |check: &Check| {
+            let result = format!("{:?}", check.result).to_lowercase();
+            [check.name.to_owned(), result, check.detail.clone()]
+        };
+        table(["CHECK", "RESULT", "DETAIL"], report.checks.iter().map(row))
+    })?;
+    Ok(ExitCode::from(u8::from(failed)))
+}
+
+fn ok(detail: impl Into<String>) -> Finding {
+    Ok((Verdict::Ok, detail.into()))
+}
+
+fn warn(detail: impl Into<String>) -> Finding {
+    Ok((Verdict::Warn, detail.into()))
+}
+
+fn kernel() -> Finding {
+    let version = KernelVersion::current()
+        .ok()
+        .context("cannot tell the kernel's version")?;
+    if version < KernelVersion::new(5, 15, 0) {
+        warn(format!(
+            "Linux {version} is older than 5.15; with backports the programs may still load"
+        ))
+    } else if version < KernelVersion::new(6, 6, 0) {
+        ok(format!("Linux {version}, which hooks by clsact"))
+    } else {
+        ok(format!("Linux {version}, which hooks by tcx"))
+    }
+}
+
+fn btf() -> Finding {
+    match Path::new("/sys/kernel/btf/vmlinux").exists() {
+        true => ok("present"),
+        false => ok("absent, which is fine: the programs use none of the kernel's own types"),
+    }
+}
+
+fn bpffs(pin_dir: &Path) -> Finding {
+    let shown = pin_dir.display();
+    match preflight::is_on_bpffs(pin_dir) {
+        true => ok(format!("{shown} is on one")),
+        false => warn(format!(
+            "{shown} is not on a bpffs, so hooks and the kernel's cache would end with the daemon; \
+             run `mount -t bpf bpf /sys/fs/bpf` on the node"
+        )),
+    }
+}
+
+fn network_plugin() -> Finding {
+    let preflight::Interfaces { pods, netkit, .. } = preflight::count_interfaces()?;
+    if netkit > 0 {
+        return warn(format!(
+            "{netkit} netkit interfaces cannot be hooked; point kubelet's clusterDNS at the local \
+             address to cache for their pods"
+        ));
+    }
+    match cni::detect() {
+        Some(cni) => warn(format!(
+            "{cni} has policies that dnsebpf does not read, so pods are left to it; \
+             --network-policy ignore serves them ahead of its policies"
+        )),
+        None => ok(format!("pod interfaces that can be hooked: {pods}")),
+    }
+}
+
+/// Without the daemon, queries cross the host to reach cluster DNS.
+fn forwarding() -> Finding {
+    if fs::read_to_string("/proc/sys/net/ipv4/ip_forward")?.trim() == "0" {
+        return warn(
+            "net.ipv4.ip_forward is 0, which blocks the fallback to cluster DNS; set it to 1",
+        );
+    }
+    let chains = firewall::dropping_forward_chains().context("cannot read the firewall")?;
+    let chains: Vec<_> = chains.iter().map(ToString::to_string).collect();
+    match chains.is_empty() {
+        true => ok("no forward chain drops by default"),
+        false => warn(format!(
+            "the policy is to drop in {}; the fallback needs a rule there that accepts pods' \
+             port 53, as most CNIs add, and unhooked pods need one for the interface dnsebpf0",
+            chains.join(", ")
+        )),
+    }
+}
+
+fn node_cache() -> Finding {
+    let mut found = Vec::new();
+    if let Some(interface) = Interface::find(Settings::NODE_CACHE_INTERFACE)? {
+        found.push(match interface.is_listened_on(53)? {
+            true => {
+                format!("it is running on its {interface}; remove its DaemonSet once dnsebpf runs")
+            }
+            false => format!("it left its {interface}, which dnsebpf removes"),
+        });
+    }
+    let rules = Rules::find().context("cannot read the firewall")?;
+    if !rules.is_empty() {
+        found.push(format!(
+            "it has {rules}, which dnsebpf works around until they are deleted"
+        ));
+    }
+    if found.is_empty() {
+        ok("no trace of it")
+    } else {
+        warn(found.join("; "))
+    }
+}
+
+fn own_traces(pin_dir: &Path) -> Finding {
+    if preflight::is_running(pin_dir) {
+        ok("running")
+    } else if preflight::count_interfaces()?.own > 0 || pin_dir.exists() {
+        warn(
+            "an earlier run left its hooks, which a new one takes over; `dnsebpf uninstall` removes them",
+        )
+    } else {
+        ok("not installed")
+    }
+}

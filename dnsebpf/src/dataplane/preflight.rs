@@ -1,0 +1,55 @@
+//! Trial runs of what an instance does at start. They leave the node as it was.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::Options;
+pub use super::namespace::try_private_namespace;
+use super::netlink::Netlink;
+pub use super::pins::is_on_bpffs;
+use super::programs::Loaded;
+pub use super::programs::check_capabilities;
+use super::topology::{Selection, Topology, Treatment};
+
+/// Takes the programs through the verifier, and unloads them.
+pub fn try_programs() -> Result<()> {
+    Loaded::new(&Options::default(), None).map(drop)
+}
+
+pub struct Interfaces {
+    /// Made by dnsebpf.
+    pub own: usize,
+    /// Pods' veths, which are hooked by default.
+    pub pods: usize,
+    /// Pods' netkit devices, which are not.
+    pub netkit: usize,
+}
+
+pub fn count_interfaces() -> Result<Interfaces> {
+    let mut netlink = Netlink::open()?;
+    let topology = Topology {
+        links: netlink
+            .links()?
+            .into_iter()
+            .map(|link| (link.index, link))
+            .collect(),
+        default_routes: netlink.default_routes()?,
+    };
+    let selection = Selection::new(&Options::default())?;
+    let links = || topology.links.values();
+    let count = |wanted| {
+        links()
+            .filter(|link| selection.treatment(&topology, link) == wanted)
+            .count()
+    };
+    Ok(Interfaces {
+        own: count(Treatment::Own),
+        pods: count(Treatment::Pod),
+        netkit: links().filter(|link| link.kind == "netkit").count(),
+    })
+}
+
+pub fn is_running(pin_dir: &Path) -> bool {
+    !super::pins::live_instances(pin_dir).is_empty()
+}
