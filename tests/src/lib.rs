@@ -19,6 +19,10 @@
 //! scratch files live in their private `/run`, and child processes die with the test process:
 //! nothing outlives a test, however it ends. Helpers panic on failure, and need root.
 
+pub mod chart;
+pub mod cluster;
+pub mod oci;
+
 mod addresses;
 mod apiserver;
 mod client;

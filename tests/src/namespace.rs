@@ -64,6 +64,13 @@ impl Namespace {
         })
     }
 
+    /// Another's network namespace, seen with this one's files.
+    pub(crate) fn with_network(&self, net: File) -> Self {
+        let share = |file: &File| file.try_clone().expect("duplicate a descriptor");
+        let (mounts, root) = (share(&self.0.mounts), share(&self.0.root));
+        Self(Arc::new(Handles { net, mounts, root }))
+    }
+
     fn create(prepare_mounts: impl FnOnce() + Send) -> Self {
         let namespace = on_new_thread(|| {
             unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS)

@@ -4,6 +4,7 @@ mod cargo;
 mod demo;
 mod setup;
 mod shell;
+mod ship;
 mod test;
 mod vm;
 
@@ -22,6 +23,10 @@ enum Task {
     Test(test::Args),
     /// Run a command on another kernel, in QEMU
     Vm(vm::Args),
+    /// Write an OCI image that holds the static binary alone
+    Image(ship::ImageArgs),
+    /// Render the plain manifests in deploy/ from the Helm chart
+    Manifests,
 }
 
 fn main() -> ExitCode {
@@ -38,5 +43,7 @@ fn run(task: Task) -> anyhow::Result<()> {
         Task::Demo(args) => demo::run(&args),
         Task::Test(args) => test::run(&args),
         Task::Vm(args) => vm::run(&args),
+        Task::Image(args) => ship::image(args),
+        Task::Manifests => ship::manifests(),
     }
 }

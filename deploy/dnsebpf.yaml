@@ -1,0 +1,203 @@
+# Rendered from helm/dnsebpf by `cargo xtask manifests`.
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: dnsebpf
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: dnsebpf
+    app.kubernetes.io/instance: dnsebpf
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: dnsebpf
+  labels:
+    app.kubernetes.io/name: dnsebpf
+    app.kubernetes.io/instance: dnsebpf
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # To name this node's pods, and to tell which of them a NetworkPolicy keeps from DNS.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: dnsebpf
+  labels:
+    app.kubernetes.io/name: dnsebpf
+    app.kubernetes.io/instance: dnsebpf
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: dnsebpf
+subjects:
+  - kind: ServiceAccount
+    name: dnsebpf
+    namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: dnsebpf
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: dnsebpf
+    app.kubernetes.io/instance: dnsebpf
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: dnsebpf
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: dnsebpf
+    app.kubernetes.io/instance: dnsebpf
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: dnsebpf
+subjects:
+  - kind: ServiceAccount
+    name: dnsebpf
+    namespace: kube-system
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: dnsebpf
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: dnsebpf
+    app.kubernetes.io/instance: dnsebpf
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: dnsebpf
+      app.kubernetes.io/instance: dnsebpf
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 10%
+      maxUnavailable: 0
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: dnsebpf
+        app.kubernetes.io/instance: dnsebpf
+        app.kubernetes.io/version: "0.1.0"
+    spec:
+      serviceAccountName: dnsebpf
+      hostNetwork: true
+      dnsPolicy: Default
+      priorityClassName: system-node-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+      - operator: Exists
+      containers:
+        # No ports are declared: the scheduler would keep a new pod off the node until the old one left.
+        - name: dnsebpf
+          image: localhost/dnsebpf:0.1.0
+          imagePullPolicy: IfNotPresent
+          args:
+            - run
+            - --dns-service=kube-system/kube-dns
+            - --cluster-domain=cluster.local
+            - --upstream=cluster
+            - --network-policy=respect
+            - --metrics-address=:9253
+            - --log-format=text
+            - --log-level=info
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+            - name: DNSEBPF_PROBE_SOCKET
+              value: /run/probe/socket
+            - name: DNSEBPF_PIN_DIR
+              value: /host/bpf/dnsebpf
+          # Two pods share the node's ports during an update, so an HTTP probe could reach the other one.
+          startupProbe:
+            exec:
+              command: [dnsebpf, probe, live]
+            periodSeconds: 1
+            timeoutSeconds: 10
+            failureThreshold: 300
+          readinessProbe:
+            exec:
+              command: [dnsebpf, probe, ready]
+            periodSeconds: 10
+            timeoutSeconds: 10
+          livenessProbe:
+            exec:
+              command: [dnsebpf, probe, live]
+            periodSeconds: 30
+            timeoutSeconds: 10
+          resources:
+            limits:
+              memory: 100Mi
+            requests:
+              cpu: 25m
+              memory: 25Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              add:
+              - NET_ADMIN
+              - BPF
+              - PERFMON
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+            runAsUser: 0
+            seccompProfile:
+              type: Unconfined
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            # Not at /sys/fs/bpf, where the runtime's AppArmor profile denies writes.
+            - name: bpffs
+              mountPath: /host/bpf
+            - name: state
+              mountPath: /var/lib/dnsebpf
+            - name: run
+              mountPath: /run/dnsebpf
+            - name: probe
+              mountPath: /run/probe
+      volumes:
+        - name: bpffs
+          hostPath: {path: /sys/fs/bpf, type: Directory}
+        - name: state
+          hostPath: {path: /var/lib/dnsebpf, type: DirectoryOrCreate}
+        - name: run
+          hostPath: {path: /run/dnsebpf, type: DirectoryOrCreate}
+        - name: probe
+          emptyDir: {}

@@ -1,0 +1,61 @@
+groups:
+  - name: dnsebpf
+    rules:
+      - alert: DnsebpfDown
+        expr: up{job="dnsebpf"} == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: dnsebpf is down on {{ $labels.instance }}
+          description: Its pods' queries go to cluster DNS, uncached. Read the pod's log.
+      - alert: DnsebpfNotServing
+        expr: dnsebpf_phase{phase="serving"} == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: dnsebpf gets no answer from cluster DNS on {{ $labels.instance }}
+          description: It leaves the ClusterIP to the service proxy until it does. Run `dnsebpf status`.
+      - alert: DnsebpfFailingQueries
+        expr: |
+          sum by (instance) (rate(coredns_dns_responses_total{job="dnsebpf", rcode="SERVFAIL"}[5m]))
+            / sum by (instance) (rate(coredns_dns_responses_total{job="dnsebpf"}[5m])) > 0.05
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Over 5% of DNS queries fail on {{ $labels.instance }}
+          description: "`dnsebpf trace` shows which names, and `dnsebpf status` which upstream."
+      - alert: DnsebpfUpstreamDown
+        expr: dnsebpf_upstream_healthy == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach the upstream {{ $labels.to }}"
+          description: Queries go to the other upstreams meanwhile, if there are any.
+      - alert: DnsebpfForwardingLoop
+        expr: dnsebpf_forward_loops > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: An upstream of {{ $labels.instance }} sends queries back to it
+          description: That upstream is skipped. The log names it.
+      - alert: DnsebpfRefusingQueries
+        expr: rate(dnsebpf_refused_queries_total[5m]) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A client on {{ $labels.instance }} has too many queries waiting
+          description: Its excess is refused. `dnsebpf top` shows which pod it is.
+      - alert: DnsebpfConfigError
+        expr: count by (source) (dnsebpf_config_source_error == 1)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.source }} is broken on {{ $value }} nodes"
+          description: Its last good version applies. `dnsebpf status` shows the error.
+      - alert: DnsebpfApiUnreachable
+        expr: count(dnsebpf_kube_watches_failing > 0)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: dnsebpf cannot watch the Kubernetes API on {{ $value }} nodes
+          description: It serves its saved configuration, and leaves new pods to the CNI.

@@ -1,0 +1,103 @@
+{{- if not .Values.uninstall.now }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "dnsebpf.metadata" . | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "dnsebpf.selector" . | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: {{ .Values.maxSurge }}
+      maxUnavailable: 0
+  template:
+    metadata:
+      labels:
+        {{- include "dnsebpf.labels" . | nindent 8 }}
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ .Release.Name }}
+      {{- include "dnsebpf.placement" . | nindent 6 }}
+      containers:
+        # No ports are declared: the scheduler would keep a new pod off the node until the old one left.
+        - name: dnsebpf
+          {{- include "dnsebpf.image" . | nindent 10 }}
+          args:
+            - run
+            {{- with .Values.localIPs }}
+            - {{ printf "--local-ip=%s" (join "," .) | quote }}
+            {{- end }}
+            - --dns-service={{ .Values.dnsService }}
+            - --cluster-domain={{ .Values.clusterDomain }}
+            - --upstream={{ .Values.upstream }}
+            - --network-policy={{ .Values.networkPolicy }}
+            - --metrics-address=:{{ .Values.metricsPort }}
+            - --log-format={{ .Values.log.format }}
+            - --log-level={{ .Values.log.level }}
+            {{- range .Values.importNamespaces }}
+            - --import-namespace={{ . }}
+            {{- end }}
+            {{- if .Values.hostResolvConf.manage }}
+            - --manage-resolv-conf=/host/etc/resolv.conf
+            {{- if .Values.hostResolvConf.searchDomains }}
+            - --host-search-domains
+            {{- end }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+            - name: DNSEBPF_PROBE_SOCKET
+              value: /run/probe/socket
+            {{- include "dnsebpf.hostEnv" . | nindent 12 }}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          # Two pods share the node's ports during an update, so an HTTP probe could reach the other one.
+          startupProbe:
+            exec:
+              command: [dnsebpf, probe, live]
+            periodSeconds: 1
+            timeoutSeconds: 10
+            failureThreshold: 300
+          readinessProbe:
+            exec:
+              command: [dnsebpf, probe, ready]
+            periodSeconds: 10
+            timeoutSeconds: 10
+          livenessProbe:
+            exec:
+              command: [dnsebpf, probe, live]
+            periodSeconds: 30
+            timeoutSeconds: 10
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            {{- include "dnsebpf.securityContext" . | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            {{- include "dnsebpf.hostMounts" . | nindent 12 }}
+            - name: probe
+              mountPath: /run/probe
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        {{- include "dnsebpf.hostVolumes" . | nindent 8 }}
+        - name: probe
+          emptyDir: {}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+{{- end }}

@@ -1,0 +1,85 @@
+image:
+  # The name that `cargo xtask image` gives by default. Set this to where you pushed it.
+  repository: localhost/dnsebpf
+  # Defaults to the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Link-local addresses to serve, beside the cluster DNS Service's. Empty means 169.254.20.10.
+localIPs: []
+# The cluster DNS Service, as NAMESPACE/NAME.
+dnsService: kube-system/kube-dns
+clusterDomain: cluster.local
+# Where names outside the cluster go when there is no Corefile: `cluster` or `host`.
+upstream: cluster
+# Replaces the default configuration. It is stored in the ConfigMap kube-system/dnsebpf.
+corefile: ""
+# Namespaces beside kube-system whose labelled ConfigMaps are imported.
+importNamespaces: []
+# `respect` leaves a pod to the CNI unless its egress policy allows DNS. `ignore` serves every pod.
+networkPolicy: respect
+# Where /metrics is served on each node. A Corefile names its own port: keep the two the same.
+metricsPort: 9253
+log:
+  format: text
+  level: info
+# Further flags of `dnsebpf run`, and what they need, such as CA certificates for DNS over TLS.
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+hostResolvConf:
+  # List the cache first in each node's /etc/resolv.conf. This mounts the node's /etc, writable.
+  manage: false
+  # Add the cluster's search domains to it too.
+  searchDomains: false
+
+rbac:
+  # Read every Service, EndpointSlice and Namespace, as the `kubernetes` directive must.
+  kubernetesDirective: false
+
+# How the daemon may create its private network namespace.
+#   userNamespace: needs no further capability, but no seccomp profile either.
+#   sysAdmin:      adds SYS_ADMIN and NET_BIND_SERVICE under the runtime's seccomp profile,
+#                  for nodes that forbid user namespaces.
+privileges: userNamespace
+# Merged over the container's security context, for seLinuxOptions and the like.
+securityContext: {}
+
+resources:
+  requests:
+    cpu: 25m
+    memory: 25Mi
+  limits:
+    memory: 100Mi
+priorityClassName: system-node-critical
+tolerations:
+  - operator: Exists
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+# How many nodes are updated at once. On each, the new pod is ready before the old one stops.
+maxSurge: 10%
+
+podMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+alerts:
+  enabled: false
+  labels: {}
+vpa:
+  enabled: false
+  updateMode: Initial
+
+uninstall:
+  # Clean every node when the release is deleted.
+  hook: true
+  # How long the hook waits for the nodes.
+  timeoutSeconds: 240
+  # Run the clean-up in place of the daemon, for tools that do not run Helm's hooks.
+  now: false

@@ -1,0 +1,56 @@
+//! The Helm chart, and the plain manifests that are rendered from it.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::paths::{tool, workspace_dir};
+
+/// Each file of the workspace, with the values that it is rendered with.
+const MANIFESTS: [(&str, &str); 2] = [
+    ("deploy/dnsebpf.yaml", "uninstall.hook=false"),
+    ("deploy/uninstall.yaml", "uninstall.now=true"),
+];
+
+const HEADER: &str = "# Rendered from helm/dnsebpf by `cargo xtask manifests`.\n";
+
+pub fn directory() -> PathBuf {
+    workspace_dir().join("deploy/helm/dnsebpf")
+}
+
+/// `helm template`, with `values` in the form of `--set`.
+pub fn render(values: &str) -> Result<String> {
+    let output = Command::new(tool("helm"))
+        .args([
+            "template",
+            "dnsebpf",
+            "--namespace=kube-system",
+            "--set",
+            values,
+        ])
+        .arg(directory())
+        .output()?;
+    ensure!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    let text = String::from_utf8(output.stdout)?;
+    // Blank lines differ between versions of Helm.
+    let kept = text
+        .lines()
+        .filter(|line| !line.is_empty() && !line.starts_with("# Source:"));
+    Ok(kept.flat_map(|line| [line, "\n"]).collect())
+}
+
+/// Each plain manifest's path, and what it should hold.
+pub fn manifests() -> Result<Vec<(PathBuf, String)>> {
+    let rendered = |(path, values)| {
+        Ok((
+            workspace_dir().join(path),
+            HEADER.to_owned() + &render(values)?,
+        ))
+    };
+    MANIFESTS.into_iter().map(rendered).collect()
+}

@@ -1,0 +1,215 @@
+//! The steps of a trial. Starting a cluster is slow, so each cluster goes through several.
+
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use dnsebpf_tests::cluster::{Cluster, CniPlugin, ProxyMode};
+use dnsebpf_tests::*;
+
+const DAEMON: &str = "app.kubernetes.io/name=dnsebpf";
+const DAEMON_SET: &str = "daemonset/dnsebpf";
+const API_NAME: &str = "kubernetes.default.svc.cluster.local";
+const API_ADDRESS: &str = "10.96.0.1";
+const RATE: u32 = 100;
+
+pub struct Trial {
+    /// The network namespace of an ordinary pod that was running before the installation.
+    pod: Namespace,
+    state_before: String,
+    _upstream: MockDns,
+    cluster: Cluster,
+}
+
+impl Trial {
+    pub fn install_and_disturb(proxy: ProxyMode, cni: CniPlugin) -> Self {
+        let cluster = Cluster::start(proxy, cni);
+        cluster.apply(include_str!("manifests/clients.yaml"));
+        cluster.wait_for_rollout("deployment/client");
+        cluster.wait_for_rollout("deployment/host-client");
+        let pod = cluster.pod_network("app=client");
+        wait_until("kube-proxy to lead to CoreDNS", || {
+            let client = pod.connect(Transport::Udp, CLUSTER_IP).unwrap();
+            let client = client.timeout(std::time::Duration::from_millis(500));
+            client.exchange(&query(API_NAME, RecordType::A)).is_ok()
+        });
+        let trial = Self {
+            pod,
+            state_before: node_state(&cluster),
+            _upstream: cluster.upstream(),
+            cluster,
+        };
+        trial.install();
+        trial.crash_loop();
+        trial
+    }
+
+    fn install(&self) {
+        self.with_manifest("apply", "dnsebpf.yaml");
+        self.cluster.wait_for_rollout(DAEMON_SET);
+        self.assert_kernel_answers("client", None);
+        self.assert_kernel_answers("host-client", Some(LOCAL_IP));
+        let status = self.exec(DAEMON_SET, &["dnsebpf", "status"]);
+        assert!(status.contains("kube-system/client-"), "{status}");
+        self.exec(DAEMON_SET, &["dnsebpf", "doctor"]);
+        assert_ne!(node_state(&self.cluster), self.state_before);
+    }
+
+    /// kubelet restarts a container at once the first time, and backs off from then on.
+    fn crash_loop(&self) {
+        let container = |field| format!("status.containerStatuses[0].{field}");
+        self.cluster.kill_container(DAEMON);
+        self.loses_nothing(|| {
+            self.cluster
+                .wait_for_pods(DAEMON, &container("restartCount"), |count| count == ["1"]);
+            self.cluster
+                .wait_for_pods(DAEMON, &container("ready"), |ready| ready == ["true"]);
+        });
+        self.cluster.kill_container(DAEMON);
+        self.loses_nothing(|| {
+            let ready = container("ready");
+            self.cluster
+                .wait_for_pods(DAEMON, &ready, |ready| ready == ["false"]);
+            self.look_up("client", None);
+            let scrape = self.cluster.http_get("127.0.0.1:9253", "/metrics");
+            assert!(scrape.is_err(), "the daemon should be backing off");
+        });
+    }
+
+    /// Hands the objects to Helm with resolv.conf management on, and rolls out once more.
+    pub fn roll_out_chart(&self, values: &str) {
+        let chart = chart::directory().display().to_string();
+        let values = format!("--set=hostResolvConf.manage=true,{values}");
+        let install = [
+            "install",
+            "dnsebpf",
+            &chart,
+            "--take-ownership",
+            "--server-side=false",
+            &values,
+        ];
+        self.loses_nothing(|| {
+            self.cluster.helm(&install);
+            self.wait_for_one_daemon();
+            let before = self.cluster.pod_fields(DAEMON, "metadata.name");
+            self.cluster.kubectl(&["rollout", "restart", DAEMON_SET]);
+            self.wait_for_one_daemon();
+            assert_ne!(self.cluster.pod_fields(DAEMON, "metadata.name"), before);
+        });
+        self.assert_kernel_answers("client", None);
+        let resolv_conf = self.cluster.read("/etc/resolv.conf");
+        let servers = resolv_conf
+            .lines()
+            .filter_map(|line| line.strip_prefix("nameserver "));
+        assert_eq!(servers.map(ip).collect::<Vec<_>>(), [LOCAL_IP, UPSTREAM]);
+        let by_libc = self.cluster.sh(&format!("getent ahostsv4 {API_NAME}"));
+        assert!(by_libc.contains(API_ADDRESS), "{by_libc}");
+    }
+
+    pub fn remove_with_helm(&self) {
+        self.cluster.helm(&["uninstall", "dnsebpf"]);
+        self.assert_as_before();
+    }
+
+    pub fn remove_with_manifest(&self) {
+        self.with_manifest("delete", "dnsebpf.yaml");
+        self.with_manifest("apply", "uninstall.yaml");
+        self.cluster.wait_for_rollout("daemonset/dnsebpf-uninstall");
+        self.with_manifest("delete", "uninstall.yaml");
+        self.assert_as_before();
+    }
+
+    pub fn stand_in_for_node_cache(&self) {
+        let manifest = include_str!("manifests/node-cache.yaml");
+        self.cluster
+            .apply(&manifest.replace("DNSEBPF_IMAGE", oci::DEFAULT_IMAGE));
+        self.cluster.wait_for_rollout("daemonset/node-local-dns");
+        self.assert_kernel_answers("client", None);
+        self.assert_kernel_answers("client", Some(LOCAL_IP));
+    }
+
+    fn assert_as_before(&self) {
+        assert_eq!(node_state(&self.cluster), self.state_before);
+        self.look_up("client", None);
+    }
+
+    fn with_manifest(&self, verb: &str, name: &str) {
+        let path = workspace_dir().join("deploy").join(name);
+        self.cluster
+            .kubectl(&[verb, &format!("--filename={}", path.display())]);
+    }
+
+    fn wait_for_one_daemon(&self) {
+        self.cluster.wait_for_rollout(DAEMON_SET);
+        self.cluster
+            .wait_for_pods(DAEMON, "metadata.name", |names| names.len() == 1);
+    }
+
+    /// Asks both addresses from the pod throughout `work`, with no retry. Half the names are new.
+    fn loses_nothing(&self, work: impl FnOnce()) {
+        static LOADS: AtomicU32 = AtomicU32::new(0);
+        let loads = [CLUSTER_IP, LOCAL_IP].map(|server| {
+            let load = LOADS.fetch_add(1, Ordering::Relaxed);
+            let name = move |n| format!("n{}.load{load}.test", if n % 2 == 0 { 0 } else { n });
+            Load::start(&self.pod, server, RATE, name)
+        });
+        work();
+        for load in loads {
+            load.wait_for_more(RATE as usize / 2);
+            load.finish().assert_all_answered();
+        }
+    }
+
+    fn assert_kernel_answers(&self, client: &str, server: Option<IpAddr>) {
+        let hits = || {
+            let scrape = || self.cluster.http_get("127.0.0.1:9253", "/metrics").ok();
+            let page = Metrics::parse(wait_for("the metrics listener", scrape).body);
+            page.count("dnsebpf_packets_total", &[("outcome", "hit")])
+        };
+        let before = hits();
+        wait_until(&format!("a kernel hit for {client}"), || {
+            self.look_up(client, server);
+            hits() > before
+        });
+    }
+
+    /// From inside the container, by default at the resolver that kubelet gave it.
+    fn look_up(&self, client: &str, server: Option<IpAddr>) {
+        let server = server.map(|server| server.to_string());
+        let mut command = vec!["busybox", "nslookup", "-type=a", API_NAME];
+        command.extend(server.as_deref());
+        let answer = self.exec(&format!("deployment/{client}"), &command);
+        assert!(
+            answer.contains(&format!("Address: {API_ADDRESS}\n")),
+            "{answer}"
+        );
+    }
+
+    fn exec(&self, workload: &str, command: &[&str]) -> String {
+        self.cluster
+            .kubectl(&[&["exec", workload, "--"], command].concat())
+    }
+}
+
+/// Everything on the node that dnsebpf may touch.
+fn node_state(node: &Namespace) -> String {
+    let mut state = node.sh(
+        "ip -brief address; ip -4 route show table all; ip -6 route show table all
+         ip rule; ip neighbour show nud permanent; tc qdisc
+         find /sys/fs/bpf | sort; cat /etc/resolv.conf",
+    );
+    for line in node.sh("ip -brief link").lines() {
+        let name = line.split([' ', '@']).next().unwrap();
+        state += &node.sh(&format!(
+            "tc filter show dev {name} ingress; tc filter show dev {name} egress"
+        ));
+        state += &format!("{name}: {} tcx programs\n", tcx_programs(node, name));
+    }
+    state
+}
+
+fn tcx_programs(node: &Namespace, interface: &str) -> usize {
+    use aya::programs::{SchedClassifier, TcAttachType};
+    // A kernel without tcx has none.
+    let count = |hook| SchedClassifier::query_tcx(interface, hook).map_or(0, |found| found.1.len());
+    node.run(|| count(TcAttachType::Ingress) + count(TcAttachType::Egress))
+}

@@ -1,0 +1,151 @@
+use std::fs;
+
+use dnsebpf_tests::*;
+use serde_json::{Value, json};
+
+use crate::assert_succeeds;
+
+const EVERY_OPTION: &str = "podMonitor.enabled=true,podMonitor.labels.release=monitoring,\
+    alerts.enabled=true,vpa.enabled=true,hostResolvConf.manage=true,\
+    hostResolvConf.searchDomains=true,rbac.kubernetesDirective=true,privileges=sysAdmin,\
+    localIPs={169.254.20.11,fd30::1},dnsService=dns/coredns,importNamespaces={tenant},\
+    upstream=host,networkPolicy=ignore,metricsPort=9999,log.format=json,corefile=. {\n whoami\n},\
+    extraArgs={--memory-limit=64Mi},securityContext.seLinuxOptions.type=spc_t,maxSurge=2";
+
+/// The rendered objects. kubectl turns YAML into JSON, with no server.
+fn objects(values: &str) -> Vec<Value> {
+    let namespace = Namespace::sealed();
+    namespace.write("/run/all.yaml", chart::render(values).unwrap());
+    let stream =
+        namespace.sh("kubectl label --local --filename /run/all.yaml --output json seen=yes");
+    let objects = serde_json::Deserializer::from_str(&stream).into_iter();
+    objects.map(Result::unwrap).collect()
+}
+
+fn of_kind<'a>(objects: &'a [Value], kind: &str) -> Vec<&'a Value> {
+    let is_wanted = |o: &&Value| o["kind"] == kind && o["metadata"]["name"] == "dnsebpf";
+    objects.iter().filter(is_wanted).collect()
+}
+
+fn container(objects: &[Value]) -> &Value {
+    &of_kind(objects, "DaemonSet")[0]["spec"]["template"]["spec"]["containers"][0]
+}
+
+#[test]
+fn the_plain_manifests_are_current() {
+    for (path, expected) in chart::manifests().unwrap() {
+        let is_current = fs::read_to_string(&path).unwrap() == expected;
+        assert!(
+            is_current,
+            "{} is stale: run `cargo xtask manifests`",
+            path.display()
+        );
+        assert!(expected.contains(&format!("image: {}\n", oci::DEFAULT_IMAGE)));
+        assert!(!expected.contains("helm.sh"));
+    }
+}
+
+#[test]
+fn the_chart_lints_clean() {
+    let mut lint = std::process::Command::new(tool("helm"));
+    assert_succeeds(
+        lint.args(["lint", "--strict", "--set", EVERY_OPTION])
+            .arg(chart::directory()),
+    );
+}
+
+#[test]
+fn defaults_ask_for_little() {
+    let objects = objects("uninstall.hook=true");
+    let container = container(&objects);
+    assert_eq!(
+        container["securityContext"]["capabilities"],
+        json!({"drop": ["ALL"], "add": ["NET_ADMIN", "BPF", "PERFMON"]})
+    );
+    assert_eq!(container["securityContext"]["readOnlyRootFilesystem"], true);
+    assert_eq!(container["ports"], Value::Null);
+    assert!(!container["volumeMounts"].to_string().contains("/etc"));
+    for kind in [
+        "PodMonitor",
+        "PrometheusRule",
+        "VerticalPodAutoscaler",
+        "ConfigMap",
+    ] {
+        assert!(of_kind(&objects, kind).is_empty(), "{kind}");
+    }
+    assert!(
+        !of_kind(&objects, "ClusterRole")[0]
+            .to_string()
+            .contains("services")
+    );
+}
+
+#[test]
+fn every_option_takes_effect() {
+    let objects = objects(EVERY_OPTION);
+    let only = |kind| of_kind(&objects, kind)[0];
+    assert_eq!(
+        only("PodMonitor")["metadata"]["labels"]["release"],
+        "monitoring"
+    );
+    assert!(only("PodMonitor")["spec"].to_string().contains("$1:9999"));
+    assert_eq!(
+        only("PrometheusRule")["spec"]["groups"][0]["name"],
+        "dnsebpf"
+    );
+    assert_eq!(
+        only("VerticalPodAutoscaler")["spec"]["targetRef"]["name"],
+        "dnsebpf"
+    );
+    assert_eq!(only("ConfigMap")["data"]["Corefile"], ". {\n whoami\n}");
+    assert!(only("ClusterRole").to_string().contains("endpointslices"));
+    let grants = |role: &Value| {
+        let rules = role["rules"].as_array().unwrap().iter();
+        let resources: Vec<_> = rules
+            .map(|rule| rule["resources"][0].as_str().unwrap())
+            .collect();
+        format!(
+            "{} {}",
+            role["metadata"]["namespace"].as_str().unwrap(),
+            resources.join(" ")
+        )
+    };
+    assert_eq!(
+        of_kind(&objects, "Role")
+            .into_iter()
+            .map(grants)
+            .collect::<Vec<_>>(),
+        [
+            "kube-system configmaps events",
+            "tenant configmaps events",
+            "dns services endpointslices"
+        ]
+    );
+    let context = &container(&objects)["securityContext"];
+    assert_eq!(context["seLinuxOptions"]["type"], "spc_t");
+    assert_eq!(context["seccompProfile"]["type"], "RuntimeDefault");
+
+    // The binary takes every flag that the chart can give it.
+    let args = container(&objects)["args"].as_array().unwrap().iter();
+    let mut args: Vec<_> = args.map(|arg| arg.as_str().unwrap()).collect();
+    assert!(args.contains(&"--local-ip=169.254.20.11,fd30::1"));
+    args.push("--manage-resolv-conf=/etc/resolv.conf");
+    let node = Node::new();
+    let daemon = node.daemon(&args);
+    daemon.metrics_at("127.0.0.1:9999");
+}
+
+#[test]
+fn the_schema_refuses_mistakes() {
+    for (values, named) in [
+        ("podmonitor.enabled=true", "podmonitor"),
+        ("upstream=cloud", "upstream"),
+        ("localIPs={localhost}", "localIPs"),
+        ("dnsService=kube-dns", "dnsService"),
+        ("maxSurge=0", "maxSurge"),
+        ("metricsPort=70000", "metricsPort"),
+    ] {
+        let error = chart::render(values).unwrap_err().to_string();
+        assert!(error.contains("schema") && error.contains(named), "{error}");
+    }
+}
