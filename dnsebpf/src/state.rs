@@ -3,11 +3,14 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+pub const CONFIG_FILE: &str = "config.json";
+pub const PODS_FILE: &str = "pods.json";
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
@@ -37,6 +40,18 @@ pub fn save(path: &Path, version: u32, state: &impl Serialize) -> anyhow::Result
         write(path, &json, 0o600)
     };
     save().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Removes what the daemon saved to start without its sources, and returns the files' paths.
+pub fn remove_all(directory: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    let mut removed = Vec::new();
+    for path in [CONFIG_FILE, PODS_FILE].map(|name| directory.join(name)) {
+        if path.exists() {
+            fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
+            removed.push(path);
+        }
+    }
+    Ok(removed)
 }
 
 /// A file that is already there keeps its mode and owner.

@@ -2,6 +2,7 @@
 
 mod cargo;
 mod demo;
+mod ebpf;
 mod setup;
 mod shell;
 mod ship;
@@ -21,6 +22,8 @@ enum Task {
     Demo(demo::Args),
     /// Run the lints and every test
     Test(test::Args),
+    /// Rebuild the eBPF object that the daemon embeds
+    BuildEbpf(ebpf::Args),
     /// Run a command on another kernel, in QEMU
     Vm(vm::Args),
     /// Write an OCI image that holds the static binary alone
@@ -42,6 +45,7 @@ fn run(task: Task) -> anyhow::Result<()> {
         Task::Setup => setup::run(),
         Task::Demo(args) => demo::run(&args),
         Task::Test(args) => test::run(&args),
+        Task::BuildEbpf(args) => ebpf::run(&args),
         Task::Vm(args) => vm::run(&args),
         Task::Image(args) => ship::image(args),
         Task::Manifests => ship::manifests(),

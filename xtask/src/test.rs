@@ -12,7 +12,7 @@ use crate::shell::Run;
 use crate::vm::Guest;
 
 /// The test binaries that also run on older kernels.
-const GUEST_SUITES: [&str; 3] = ["verifier", "steering", "fail_open"];
+const GUEST_SUITES: &[&str] = &["programs", "verifier", "steering", "fail_open"];
 const IPVS_KERNEL: &str = "6.12";
 /// Many tests watch deadlines while a daemon, mocks and a load share the cores.
 const ONE_AT_A_TIME: &str = "--test-threads=1";
@@ -84,8 +84,9 @@ fn lint(summary: &mut Summary) {
     summary.step("format", || cargo().args(["fmt", "--all", "--check"]).run());
     summary.step("clippy", || {
         let strict = ["--all-targets", "--locked", "--", "--deny", "warnings"];
-        cargo().arg("clippy").args(HOST_CRATES).args(strict).run()
+        cargo().args(["clippy", "--workspace"]).args(strict).run()
     });
+    summary.step("embedded eBPF object", crate::ebpf::check);
     summary.step("documentation examples", || {
         cargo().args(["test", "--doc"]).args(HOST_CRATES).run()
     });

@@ -10,6 +10,7 @@ mod node_cache;
 mod output;
 mod probe;
 mod run;
+mod uninstall;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -49,6 +50,8 @@ enum Command {
     Completions(completions::Args),
     #[command(subcommand, hide = true)]
     Hook(hook::Command),
+    /// Remove every hook, pin, interface and route, and restore resolv.conf
+    Uninstall(uninstall::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -73,5 +76,6 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Probe(args) => probe::run(&args),
         Command::Completions(args) => completions::run(&args),
         Command::Hook(command) => hook::run(&command),
+        Command::Uninstall(args) => uninstall::run(&args),
     }
 }

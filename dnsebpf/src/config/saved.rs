@@ -10,7 +10,6 @@ use super::context::Snapshot;
 use super::inputs::KnownAddresses;
 use crate::state;
 
-const FILE_NAME: &str = "config.json";
 const VERSION: u32 = 1;
 
 /// Texts and not their parsed form, so that it outlives changes to the types.
@@ -25,10 +24,10 @@ pub(super) struct Saved {
 
 impl Saved {
     pub fn read(state_dir: &Path) -> anyhow::Result<Self> {
-        state::load(&state_dir.join(FILE_NAME), VERSION).map(Option::unwrap_or_default)
+        state::load(&state_dir.join(state::CONFIG_FILE), VERSION).map(Option::unwrap_or_default)
     }
 
     pub fn write(&self, state_dir: &Path) -> anyhow::Result<()> {
-        state::save(&state_dir.join(FILE_NAME), VERSION, self)
+        state::save(&state_dir.join(state::CONFIG_FILE), VERSION, self)
     }
 }

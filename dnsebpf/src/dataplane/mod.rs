@@ -46,7 +46,7 @@ pub use self::settings::{Options, PodRules, SteeredAddress, Steering};
 use self::slots::InterfaceTable;
 pub use self::statistics::HitCounts;
 use self::statistics::Statistics;
-pub use self::uninstall::{InUse, uninstall};
+pub use self::uninstall::{is_running, uninstall};
 use self::watcher::Watcher;
 
 /// How often [`Dataplane::heartbeat`] must be called.

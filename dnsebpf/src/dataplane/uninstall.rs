@@ -9,16 +9,13 @@ use super::netlink::Netlink;
 use super::pins::{self, LINKS, OWNER};
 use super::{pinned_link, topology};
 
-/// A daemon is running, and would only put its hooks back.
-#[derive(Debug, thiserror::Error)]
-#[error("dnsebpf is still running on this node; stop it first")]
-pub struct InUse;
+/// A running daemon would only put its hooks back.
+pub fn is_running(pin_dir: &Path) -> bool {
+    !pins::live_instances(pin_dir).is_empty()
+}
 
 /// Returns what was removed, in words.
 pub fn uninstall(pin_dir: &Path) -> Result<Vec<String>> {
-    if !pins::live_instances(pin_dir).is_empty() {
-        return Err(InUse.into());
-    }
     let mut removed = Vec::new();
     let mut netlink = Netlink::open()?;
 

@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use super::cni::Cni;
 use crate::state;
 
-const FILE: &str = "pods.json";
 const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,7 +91,7 @@ impl Verdicts {
     }
 
     pub(super) fn load(state_dir: &Path) -> anyhow::Result<Option<Self>> {
-        let saved: Option<Saved> = state::load(&state_dir.join(FILE), VERSION)?;
+        let saved: Option<Saved> = state::load(&state_dir.join(state::PODS_FILE), VERSION)?;
         Ok(saved.map(|Saved { boot, mut verdicts }| {
             // After a reboot the same addresses belong to other pods.
             if boot != boot_id() {
@@ -107,7 +106,7 @@ impl Verdicts {
             boot: boot_id(),
             verdicts: self,
         };
-        state::save(&state_dir.join(FILE), VERSION, &saved)
+        state::save(&state_dir.join(state::PODS_FILE), VERSION, &saved)
     }
 }
 

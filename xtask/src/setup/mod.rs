@@ -3,6 +3,7 @@
 
 mod apt;
 mod conda;
+pub mod ebpf;
 pub mod kernels;
 mod servers;
 

@@ -1,0 +1,99 @@
+//! What compiling the eBPF programs needs. Nothing else does.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use dnsebpf_tests::tools_dir;
+
+use super::{apt, conda};
+use crate::cargo::cargo;
+use crate::shell::Run;
+
+const LINKER_VERSION: &str = "0.13.0";
+const LIBRARY: &str = "lib/rustlib/src/rust/library";
+
+pub struct Toolchain {
+    pub linker: PathBuf,
+    pub objcopy: PathBuf,
+    /// The source of `core`, which has no prebuilt form for BPF.
+    pub library: PathBuf,
+}
+
+impl Toolchain {
+    pub fn install() -> Result<Self> {
+        let version = Command::new("rustc").arg("-vV").read()?;
+        let field = |name| {
+            version
+                .lines()
+                .find_map(|line| line.strip_prefix(name))
+                .context("cannot read rustc's version")
+        };
+        // The linker reads rustc's bitcode, so their LLVMs must match.
+        let llvm = field("LLVM version: ")?
+            .split('.')
+            .next()
+            .unwrap_or_default();
+        let llvm_bin = PathBuf::from(format!("/usr/lib/llvm-{llvm}/bin"));
+        if !llvm_bin.join("llvm-config").exists() {
+            ensure!(
+                apt::is_available(&format!("llvm-{llvm}-dev")),
+                "rustc uses LLVM {llvm}, and apt has no llvm-{llvm}-dev; add the LLVM project's apt repository"
+            );
+        }
+        apt::install(&[&format!("llvm-{llvm}-dev"), &format!("libpolly-{llvm}-dev")])?;
+        Ok(Self {
+            linker: linker(llvm, &llvm_bin)?,
+            objcopy: llvm_bin.join("llvm-objcopy"),
+            library: library(field("release: ")?)?,
+        })
+    }
+}
+
+fn linker(llvm: &str, llvm_bin: &Path) -> Result<PathBuf> {
+    let root = tools_dir().join(format!("bpf-linker-{LINKER_VERSION}-llvm-{llvm}"));
+    let linker = root.join("bin/bpf-linker");
+    if !linker.exists() {
+        let path = env::var_os("PATH").unwrap_or_default();
+        cargo()
+            .args([
+                "install",
+                "bpf-linker",
+                "--version",
+                LINKER_VERSION,
+                "--locked",
+                "--debug",
+                "--no-default-features",
+            ])
+            .args(["--features", &format!("llvm-{llvm}"), "--root"])
+            .arg(&root)
+            .env(
+                "PATH",
+                env::join_paths([llvm_bin.into()].into_iter().chain(env::split_paths(&path)))?,
+            )
+            .run()?;
+    }
+    Ok(linker)
+}
+
+/// From the toolchain, from rustup, or else from conda-forge.
+fn library(release: &str) -> Result<PathBuf> {
+    let sysroot = Command::new("rustc").args(["--print", "sysroot"]).read()?;
+    let in_sysroot = Path::new(sysroot.trim()).join(LIBRARY);
+    let prefix = tools_dir().join(format!("rust-src-{release}"));
+    let found = || {
+        [in_sysroot.clone(), prefix.join(LIBRARY)]
+            .into_iter()
+            .find(|library| library.exists())
+    };
+    if found().is_none()
+        && Command::new("rustup")
+            .args(["component", "add", "rust-src"])
+            .run()
+            .is_err()
+    {
+        conda::create_environment(&prefix, &["--no-deps", &format!("rust-src={release}")])?;
+    }
+    found().context("cannot find rust-src")
+}
