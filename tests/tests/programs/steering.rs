@@ -25,7 +25,7 @@ fn assert_untouched(kernel: &Kernel, program: &str, frame: &[u8], outcome: Outco
 
 #[test]
 fn other_traffic_goes_on_untouched() {
-    let mut kernel = Kernel::load(&[FROM_POD, TO_POD]);
+    let kernel = Kernel::load(&[FROM_POD, TO_POD]);
     let other_port = Frame {
         destination: (CLUSTER_IP, 9153).into(),
         ..Frame::tcp(CLUSTER_IP, SYN)
