@@ -8,6 +8,8 @@ mod projection;
 mod question;
 mod shelf;
 mod store;
+#[cfg(test)]
+mod tests;
 
 pub use entry::{Entry, Kind, Source};
 pub use policy::{FALLBACK_TTL, Verdict, judge};

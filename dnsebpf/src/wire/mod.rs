@@ -10,6 +10,8 @@ mod reader;
 mod render;
 mod repack;
 mod sections;
+#[cfg(test)]
+mod tests;
 
 pub use answer::{Answer, RecordSpan, Section};
 pub use edns::{Edns, EdnsOptions};

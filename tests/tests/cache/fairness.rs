@@ -1,0 +1,119 @@
+//! One client cannot use up the daemon.
+
+use std::io::Write;
+use std::net::TcpStream;
+
+use dnsebpf_tests::*;
+
+use crate::{Setup, a};
+
+const MIB: u64 = 1 << 20;
+
+#[test]
+fn a_flood_at_a_silent_upstream_is_refused_and_its_neighbour_answered() {
+    let setup = Setup::new("cache 30\nerrors");
+    setup
+        .upstream
+        .respond(|request| match request.name.starts_with("flood") {
+            true => Action::Silence,
+            false => request.default_reply().into(),
+        });
+    setup.ask("cached.test");
+    let neighbour = setup.node.pod();
+    wait_until("the neighbour's hook", || {
+        setup.count("dnsebpf_pod_interfaces", &[("hooked", "true")]) == 2
+    });
+
+    let flood = Load::start(&setup.pod, LOCAL_IP, 5000, |n| format!("flood{n}.test"));
+    let quiet = Load::start(&neighbour, LOCAL_IP, 10, |n| format!("quiet{n}.test"));
+    let mut peak = 0;
+    for _ in 0..6 {
+        flood.wait_for_more(5000);
+        peak = peak.max(setup.daemon.memory().total());
+    }
+    assert_eq!(
+        addresses(&setup.tcp(&a("cached.test"))),
+        [mock_address("cached.test")]
+    );
+    quiet.finish().assert_all_answered();
+    let flood = flood.finish();
+    println!("peak memory {} KiB; flood: {flood}", peak >> 10);
+
+    assert!(peak < 48 * MIB, "{} MiB", peak / MIB);
+    let refused = flood
+        .failed
+        .iter()
+        .filter(|&&code| code == ResponseCode::Refused)
+        .count();
+    assert!(refused > flood.sent / 2, "{flood}");
+    let metrics = setup.daemon.metrics();
+    let named = metrics.count(
+        "dnsebpf_client_refused_queries_total",
+        &[("interface", &setup.pod.veth)],
+    );
+    assert!(named >= refused as u64);
+    assert_eq!(metrics.count("dnsebpf_refused_queries_total", &[]), named);
+    assert!(
+        setup.daemon.log().lines().count() < 400,
+        "errors are not rate-limited"
+    );
+}
+
+#[test]
+fn new_names_stay_within_the_budget_and_spare_a_hot_one() {
+    let corefile = crate::corefile("cache 600 {\nsuccess 1000000\n}");
+    let setup = Setup::with(&corefile, &["--memory-limit", "24Mi"]);
+    setup
+        .upstream
+        .respond(|request| request.answer(600, [text_data(1000)]));
+    let client = setup.pod.connect(Transport::Udp, LOCAL_IP).unwrap();
+    let ask = |name: &str| {
+        client
+            .exchange(&with_edns(query(name, RecordType::TXT), 1232))
+            .unwrap()
+    };
+    for n in 0..4000 {
+        assert_eq!(ask(&format!("n{n}.test")).answers.len(), 1);
+        if n % 50 == 0 {
+            ask("hot.test");
+        }
+    }
+    let metrics = setup.daemon.metrics();
+    let [used, limit] =
+        ["dnsebpf_cache_bytes", "dnsebpf_cache_limit_bytes"].map(|name| metrics.count(name, &[]));
+    assert!(
+        limit == 2 * MIB && (limit / 2..=limit).contains(&used),
+        "{used} of {limit}"
+    );
+    assert!(metrics.count("coredns_cache_evictions_total", &[]) > 2000);
+    assert_eq!(setup.upstream.count("hot.test"), 1);
+}
+
+#[test]
+fn idle_and_slow_connections_starve_nobody() {
+    let corefile = crate::corefile("cache 30\ntimeouts {\nread 1m\nidle 1m\n}");
+    let setup = Setup::with(&corefile, &["--memory-limit", "24Mi"]);
+    let neighbour = setup.node.pod();
+    let early = neighbour.connect(Transport::Tcp, LOCAL_IP).unwrap();
+    early.exchange(&a("early.test")).unwrap();
+
+    let hoard = |_| {
+        let mut stream = setup.pod.tcp_stream(LOCAL_IP).unwrap();
+        stream.write_all(&[0]).unwrap();
+        stream
+    };
+    let _hoard: Vec<TcpStream> = (0..300).map(hoard).collect();
+    assert_eq!(
+        addresses(&setup.tcp(&a("own.test"))),
+        [mock_address("own.test")]
+    );
+    let late = neighbour.connect(Transport::Tcp, LOCAL_IP).unwrap();
+    for client in [early, late] {
+        assert_eq!(
+            addresses(&client.exchange(&a("web.test")).unwrap()),
+            [mock_address("web.test")]
+        );
+    }
+    assert!(setup.count("dnsebpf_tcp_connections", &[]) <= 128);
+    assert!(setup.count("dnsebpf_tcp_connections_evicted_total", &[]) >= 300 - 128);
+}
