@@ -1,5 +1,6 @@
 //! The thread that reads configuration, so that no file ever delays a query.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{self, RecvTimeoutError};
 
 use anyhow::{Result, anyhow};
@@ -41,7 +42,11 @@ impl Loading {
                         Order::Save => save(&mut loader, &mut cannot_save),
                     }
                 }
-                if (forced || loader.changed()) && outbox.blocking_send(loader.reload()).is_err() {
+                // The panic hook reports a failure, and the next edit gets another chance.
+                if (forced || loader.changed())
+                    && let Ok(loaded) = catch_unwind(AssertUnwindSafe(|| loader.reload()))
+                    && outbox.blocking_send(loaded).is_err()
+                {
                     return;
                 }
             }

@@ -1,6 +1,8 @@
 //! Swaps a configuration in.
 
-use anyhow::Result;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use anyhow::{Result, anyhow};
 use tracing::{error, info, warn};
 
 use super::loading::Order;
@@ -14,7 +16,7 @@ impl Daemon {
         let before = self.resolver.routing().config.clone();
         let applied = match loaded {
             Ok(loaded) => self.apply(loaded).map_err(|error| format!("{error:#}")),
-            Err(report) => Err(report.to_string()),
+            Err(report) => Err(report.summary()),
         };
         match applied {
             Ok(()) if self.resolver.routing().config != before => {
@@ -32,7 +34,9 @@ impl Daemon {
     pub(super) fn apply(&mut self, loaded: Loaded) -> Result<()> {
         self.report(&loaded);
         if loaded.config != self.resolver.routing().config {
-            let routing = self.resolver.prepare(&loaded.config)?;
+            let prepare = AssertUnwindSafe(|| self.resolver.prepare(&loaded.config));
+            let routing = catch_unwind(prepare)
+                .map_err(|_| anyhow!("a directive panicked while starting"))??;
             self.steer(&routing)?;
             self.resolver.commit(routing.clone());
             self.instance.set_routing(routing.clone());

@@ -144,7 +144,7 @@ impl Datagrams {
         self.places.len()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&[u8], Path)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], Path)> + Clone {
         self.places
             .iter()
             .map(|(place, path)| (&self.bytes[place.clone()], *path))
@@ -216,4 +216,29 @@ impl Datagrams {
         self.bytes.shrink_to(BATCH * 2048);
         refused
     }
+}
+
+/// A socket's receive queue.
+pub(super) struct QueueState {
+    pub used: u32,
+    pub capacity: u32,
+    /// How many datagrams have not fitted, since the socket was made.
+    pub overflows: u32,
+}
+
+pub(super) fn queue_state(socket: &UdpSocket) -> io::Result<QueueState> {
+    // In the order of the kernel's SK_MEMINFO_ constants.
+    let mut fields = [0u32; 9];
+    let (fd, mut len) = (socket.as_raw_fd(), size_of_val(&fields) as libc::socklen_t);
+    let buffer = fields.as_mut_ptr().cast();
+    // SAFETY: the kernel writes at most `len` bytes, which is the size of `fields`.
+    if unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_MEMINFO, buffer, &mut len) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    let [used, capacity, .., overflows] = fields;
+    Ok(QueueState {
+        used,
+        capacity,
+        overflows,
+    })
 }

@@ -4,6 +4,7 @@ mod batch;
 mod connections;
 mod job;
 mod listeners;
+mod overload;
 mod tcp;
 mod udp;
 

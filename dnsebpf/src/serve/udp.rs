@@ -13,9 +13,10 @@ use tokio::sync::Notify;
 
 use super::batch::{BATCH, Datagrams, Path};
 use super::job::{Progress, Reply};
+use super::overload::Overload;
 use super::{Door, Server};
 use crate::metrics::register;
-use crate::resolve::Transport;
+use crate::resolve::{ClientId, Transport};
 
 static UNSENT: LazyLock<Counter> = LazyLock::new(|| {
     let help = "UDP replies that the socket did not take";
@@ -52,16 +53,15 @@ impl UdpListener {
     }
 
     pub async fn serve(self: Arc<Self>, server: Arc<Server>, door: Door) {
-        let mut inbox = Datagrams::default();
+        let (mut inbox, mut overload) = (Datagrams::default(), Overload::new());
         loop {
             let mut has_more = false;
             tokio::select! {
                 biased;
                 Ok(()) = self.socket.readable() => {
                     has_more = self.receive(&mut inbox);
-                    for (packet, path) in inbox.iter() {
-                        self.take_query(&server, door, packet, path);
-                    }
+                    overload.assess(&self.socket, has_more);
+                    self.take_queries(&server, door, &inbox, &overload);
                 }
                 () = self.outbox_filled.notified() => {}
             }
@@ -84,11 +84,36 @@ impl UdpListener {
         !outcome.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
     }
 
-    fn take_query(self: &Arc<Self>, server: &Server, door: Door, packet: &[u8], path: Path) {
-        let Some(origin) = server.origin(door, path.peer, path.local, Transport::Udp) else {
-            return;
+    fn take_queries(
+        self: &Arc<Self>,
+        server: &Server,
+        door: Door,
+        inbox: &Datagrams,
+        overload: &Overload,
+    ) {
+        let queries = inbox.iter().filter_map(|(packet, path)| {
+            Some((
+                packet,
+                path,
+                server.origin(door, path.peer, path.local, Transport::Udp)?,
+            ))
+        });
+        let senders: Vec<ClientId> = match overload.is_shedding() {
+            true => queries
+                .clone()
+                .map(|(_, _, origin)| origin.client.id)
+                .collect(),
+            false => Vec::new(),
         };
-        match server.start(packet, origin) {
+        for (packet, path, origin) in queries {
+            if !overload.sheds(origin.client.id, &senders) {
+                self.follow(server.start(packet, origin), path);
+            }
+        }
+    }
+
+    fn follow(self: &Arc<Self>, progress: Progress, path: Path) {
+        match progress {
             Progress::Ignored => {}
             Progress::Ready(reply) => self.queue(reply, path),
             Progress::Pending(work) => {

@@ -27,7 +27,8 @@ fn record() -> impl Strategy<Value = Record> {
         host().prop_map(|target| RData::MX(MX::new(1, target))),
         host().prop_map(|target| RData::SRV(SRV::new(1, 2, 3, target))),
         (host(), host()).prop_map(|(a, b)| RData::SOA(SOA::new(a, b, 1, 2, 3, 4, 5))),
-        vec(any::<u8>(), 0..200).prop_map(|text| RData::TXT(TXT::try_new([text]).unwrap())),
+        vec(any::<u8>(), 0..200)
+            .prop_map(|text| RData::TXT(TXT::try_new([text].into_iter()).unwrap())),
     ];
     (host(), 0..100_000u32, data)
         .prop_map(|(owner, ttl, data)| Record::from_rdata(owner, ttl, data))

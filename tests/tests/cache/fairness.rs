@@ -9,6 +9,14 @@ use crate::{Setup, a};
 
 const MIB: u64 = 1 << 20;
 
+impl Setup {
+    fn wait_for_hooks(&self, pods: u64) {
+        wait_until("the hooks", || {
+            self.count("dnsebpf_pod_interfaces", &[("hooked", "true")]) == pods
+        });
+    }
+}
+
 #[test]
 fn a_flood_at_a_silent_upstream_is_refused_and_its_neighbour_answered() {
     let setup = Setup::new("cache 30\nerrors");
@@ -20,9 +28,7 @@ fn a_flood_at_a_silent_upstream_is_refused_and_its_neighbour_answered() {
         });
     setup.ask("cached.test");
     let neighbour = setup.node.pod();
-    wait_until("the neighbour's hook", || {
-        setup.count("dnsebpf_pod_interfaces", &[("hooked", "true")]) == 2
-    });
+    setup.wait_for_hooks(2);
 
     let flood = Load::start(&setup.pod, LOCAL_IP, 5000, |n| format!("flood{n}.test"));
     let quiet = Load::start(&neighbour, LOCAL_IP, 10, |n| format!("quiet{n}.test"));
@@ -45,8 +51,10 @@ fn a_flood_at_a_silent_upstream_is_refused_and_its_neighbour_answered() {
         .iter()
         .filter(|&&code| code == ResponseCode::Refused)
         .count();
-    assert!(refused > flood.sent / 2, "{flood}");
     let metrics = setup.daemon.metrics();
+    // A machine too busy to refuse them all discards some instead.
+    let shed = metrics.count("dnsebpf_dropped_queries_total", &[]) as usize;
+    assert!(refused > 0 && refused + shed > flood.sent / 2, "{flood}");
     let named = metrics.count(
         "dnsebpf_client_refused_queries_total",
         &[("interface", &setup.pod.veth)],
@@ -57,6 +65,32 @@ fn a_flood_at_a_silent_upstream_is_refused_and_its_neighbour_answered() {
         setup.daemon.log().lines().count() < 400,
         "errors are not rate-limited"
     );
+}
+
+#[test]
+fn a_flood_that_outruns_the_daemon_loses_only_its_own_queries() {
+    let setup = Setup::new("cache 30");
+    let neighbour = setup.node.pod();
+    setup.wait_for_hooks(2);
+    let connect = |pod: &Pod| pod.connect(Transport::Udp, LOCAL_IP).unwrap();
+    let (flooder, quiet) = (connect(&setup.pod), connect(&neighbour));
+
+    // Just short of what the socket holds, and briefly enough not to be taken for a hang.
+    let backlog: Vec<_> = (0..2000)
+        .map(|n| encode(&a(&format!("flood{n}.test"))))
+        .collect();
+    setup.daemon.freeze();
+    for (n, packet) in backlog.iter().enumerate() {
+        flooder.send_bytes(packet).unwrap();
+        if n % 100 == 0 {
+            quiet.send(&a(&format!("quiet{n}.test"))).unwrap();
+        }
+    }
+    setup.daemon.thaw();
+    for _ in 0..20 {
+        assert_eq!(addresses(&quiet.receive().unwrap()).len(), 1);
+    }
+    assert!(setup.count("dnsebpf_dropped_queries_total", &[("reason", "shed")]) > 1000);
 }
 
 #[test]
@@ -94,6 +128,7 @@ fn idle_and_slow_connections_starve_nobody() {
     let corefile = crate::corefile("cache 30\ntimeouts {\nread 1m\nidle 1m\n}");
     let setup = Setup::with(&corefile, &["--memory-limit", "24Mi"]);
     let neighbour = setup.node.pod();
+    setup.wait_for_hooks(2);
     let early = neighbour.connect(Transport::Tcp, LOCAL_IP).unwrap();
     early.exchange(&a("early.test")).unwrap();
 
