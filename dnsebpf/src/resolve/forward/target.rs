@@ -4,8 +4,8 @@
 //! again, there is a loop. Reaching another block is no loop, as when cluster DNS asks the host's
 //! resolvers through us.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -28,6 +28,7 @@ pub struct Target {
     zone: Name,
     /// The second label of this target's checks. The first is new each time, to pass through caches.
     token: String,
+    checks_caught: AtomicU32,
     looping: AtomicBool,
     checking: AtomicBool,
 }
@@ -38,6 +39,7 @@ impl Target {
             upstream,
             zone,
             token: random_label(),
+            checks_caught: AtomicU32::new(0),
             looping: AtomicBool::new(false),
             checking: AtomicBool::new(false),
         });
@@ -54,6 +56,7 @@ impl Target {
     /// Whether `query` is this target's own check come back, in which case it is now skipped.
     pub fn catch_check(self: &Arc<Self>, query: &Query) -> bool {
         let caught = query.name().labels().nth(1) == Some(self.token.as_bytes());
+        self.checks_caught.fetch_add(caught.into(), Relaxed);
         if caught && !self.looping.swap(true, Relaxed) {
             METRICS.loops.inc();
             tracing::error!(
@@ -80,7 +83,7 @@ impl Target {
         }
     }
 
-    /// Returns whether the upstream resolved the check by itself. We refuse one that comes back.
+    /// Returns whether the upstream resolved the check without coming back to us.
     async fn check(&self) -> bool {
         let (first, token) = (random_label(), self.token.as_bytes());
         let labels = [first.as_bytes(), token].into_iter();
@@ -88,8 +91,10 @@ impl Target {
             return true;
         };
         let check = Outgoing::probe(Query::new(name, RecordType::HINFO));
+        let caught = self.checks_caught.load(Relaxed);
         let rcode = self.upstream.probe(&check).await;
-        let resolved = matches!(rcode, Ok(ResponseCode::NoError | ResponseCode::NXDomain));
+        let resolved = matches!(rcode, Ok(ResponseCode::NoError | ResponseCode::NXDomain))
+            && self.checks_caught.load(Relaxed) == caught;
         if resolved && self.looping.swap(false, Relaxed) {
             METRICS.loops.dec();
             tracing::info!("upstream {} no longer loops", self.upstream.address);

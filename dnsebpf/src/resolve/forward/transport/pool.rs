@@ -82,7 +82,8 @@ impl StreamPool {
         now: Instant,
     ) -> Result<Answer, Failure> {
         let mut ticket = self.submit(query, now, true).ok_or(Failure::Overloaded)?;
-        while ticket.queued_behind {
+        // A packet budget has no room for second copies.
+        while ticket.queued_behind && self.dialer.budget.is_none() {
             tokio::select! {
                 biased;
                 outcome = &mut ticket => return outcome,
