@@ -1,0 +1,100 @@
+//! `forward`, against upstreams that are slow, silent, wrong or in a loop.
+
+mod defaults;
+mod failover;
+mod loops;
+mod options;
+mod replies;
+mod streams;
+mod tls;
+
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use dnsebpf_tests::*;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// A node with two mock resolvers, whose daemon listens at the node's own address.
+struct Rig {
+    daemon: Daemon,
+    first: MockDns,
+    second: MockDns,
+    node: Node,
+}
+
+impl Rig {
+    /// In `directives`, `U1` and `U2` stand for the two resolvers.
+    fn new(directives: &str) -> Self {
+        let node = Node::new();
+        Self {
+            first: node.upstream(),
+            second: MockDns::start(node.outside(), UPSTREAM_2),
+            daemon: start_daemon(&node, directives),
+            node,
+        }
+    }
+
+    fn ask(&self, name: &str) -> Message {
+        self.node.ask(NODE_IP, name)
+    }
+
+    fn exchange(&self, transport: Transport, query: &Message) -> Message {
+        self.node.exchange(transport, NODE_IP, query)
+    }
+
+    #[track_caller]
+    fn assert_resolves(&self, name: &str) {
+        assert_resolved(&self.ask(name), name);
+    }
+
+    /// The sum of a metric's series for one upstream.
+    fn metric(&self, name: &str, to: IpAddr) -> u64 {
+        let to = to.socket_addr().to_string();
+        self.daemon.metrics().count(name, &[("to", &to)])
+    }
+}
+
+fn start_daemon(node: &Node, directives: &str) -> Daemon {
+    let directives = directives
+        .replace("U1", &UPSTREAM.to_string())
+        .replace("U2", &UPSTREAM_2.to_string());
+    let corefile = format!(". {{\nbind {NODE_IP}\nerrors\nprometheus :9253\n{directives}\n}}\n");
+    node.daemon_with_corefile(&corefile, &["--dataplane", "off"])
+}
+
+#[track_caller]
+fn assert_resolved(reply: &Message, name: &str) {
+    assert_eq!(addresses(reply), [mock_address(name)], "{reply}");
+}
+
+#[track_caller]
+fn within<T>(limit: Duration, work: impl FnOnce() -> T) -> T {
+    let started = Instant::now();
+    let result = work();
+    let took = started.elapsed();
+    assert!(took < limit, "took {took:?}, over {limit:?}");
+    result
+}
+
+/// Answers at once, but for names that start with `slow`.
+fn ignore_slow_names(request: &Request) -> Action {
+    match request.name.starts_with("slow") {
+        true => Action::Silence,
+        false => request.default_reply().into(),
+    }
+}
+
+/// Sends a query for each name without waiting, and then checks every reply.
+#[track_caller]
+fn assert_burst_resolves(client: &Client, names: impl Iterator<Item = String>) {
+    let mut count = 0;
+    for name in names {
+        client.send(&query(&name, RecordType::A)).unwrap();
+        count += 1;
+    }
+    for _ in 0..count {
+        let reply = client.receive().unwrap();
+        assert_resolved(&reply, &reply.queries[0].name.to_ascii());
+    }
+}

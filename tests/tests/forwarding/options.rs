@@ -1,0 +1,160 @@
+//! The options that decide where a query goes, and the metrics that count it.
+
+use super::*;
+
+#[test]
+fn policies_share_queries_out() {
+    for (policy, share) in [
+        ("sequential", 60..=60),
+        ("round_robin", 30..=30),
+        ("random", 10..=50),
+    ] {
+        let rig = Rig::new(&format!("forward . U1 U2 {{\npolicy {policy}\n}}"));
+        (0..60).for_each(|_| rig.assert_resolves("a.test"));
+        let first = rig.first.count("a.test");
+        assert!(
+            share.contains(&first),
+            "{policy} sent {first} of 60 to the first"
+        );
+    }
+}
+
+#[test]
+fn the_first_line_that_matches_applies_but_for_its_exceptions() {
+    let rig = Rig::new("forward corp.test U1 {\nexcept public.corp.test\n}\nforward . U2");
+    for (name, counts) in [
+        ("a.corp.test", (1, 0)),
+        ("a.public.corp.test", (0, 1)),
+        ("a.test", (0, 1)),
+    ] {
+        rig.assert_resolves(name);
+        assert_eq!(
+            (rig.first.count(name), rig.second.count(name)),
+            counts,
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn denials_can_go_on_to_another_line_or_upstream() {
+    let nxdomain: fn(&Request) -> Message = |request| request.nxdomain(30);
+    let nodata: fn(&Request) -> Message = |request| request.nodata(30);
+    for (directives, passed, kept) in [
+        (
+            "forward . U1 {\nnext NXDOMAIN\n}\nforward . U2",
+            nxdomain,
+            nodata,
+        ),
+        (
+            "forward . U1 {\nnext_on_nodata\n}\nforward . U2",
+            nodata,
+            nxdomain,
+        ),
+        (
+            "forward . U1 U2 {\npolicy sequential\nfailover NXDOMAIN\n}",
+            nxdomain,
+            nodata,
+        ),
+    ] {
+        let rig = Rig::new(directives);
+        rig.first.respond(passed);
+        rig.assert_resolves("passed.test");
+        rig.first.respond(kept);
+        assert!(rig.ask("kept.test").answers.is_empty(), "{directives}");
+    }
+}
+
+#[test]
+fn the_transport_follows_the_client_unless_an_option_says_otherwise() {
+    use Transport::{Tcp, Udp};
+    for (options, expected) in [
+        ("", [Udp, Tcp]),
+        ("prefer_udp", [Udp, Udp]),
+        ("force_tcp", [Tcp, Tcp]),
+        ("prefer_udp\nforce_tcp", [Tcp, Tcp]),
+    ] {
+        let rig = Rig::new(&format!("forward . {UPSTREAM_V6} {{\n{options}\n}}"));
+        for transport in [Udp, Tcp] {
+            assert_resolved(
+                &rig.exchange(transport, &query("a.test", RecordType::A)),
+                "a.test",
+            );
+        }
+        let used: Vec<_> = rig
+            .first
+            .requests()
+            .iter()
+            .map(|request| request.transport)
+            .collect();
+        assert_eq!(used, expected, "{options}");
+    }
+}
+
+#[test]
+fn queries_over_max_concurrent_are_refused() {
+    let rig = Rig::new("forward . U1 {\nmax_concurrent 2\n}");
+    rig.first
+        .respond(|request| Action::after(SECOND / 2, request.default_reply()));
+    let client = rig.node.connect(Transport::Udp, NODE_IP).unwrap();
+    for n in 0..5 {
+        client
+            .send(&query(&format!("n{n}.test"), RecordType::A))
+            .unwrap();
+    }
+    let codes: Vec<_> = (0..5)
+        .map(|_| client.receive().unwrap().response_code)
+        .collect();
+    assert_eq!(codes[..3], [ResponseCode::Refused; 3]);
+    assert_eq!(codes[3..], [ResponseCode::NoError; 2]);
+    let rejects = rig
+        .daemon
+        .metrics()
+        .count("coredns_forward_max_concurrent_rejects_total", &[]);
+    assert_eq!(rejects, 3);
+    rig.assert_resolves("later.test");
+}
+
+#[test]
+fn max_connect_attempts_ends_a_query_early() {
+    let rig = Rig::new("forward . U1:54 U2 {\npolicy sequential\nmax_connect_attempts 1\n}");
+    assert_eq!(rig.ask("a.test").response_code, ResponseCode::ServFail);
+    assert_eq!(rig.second.count("a.test"), 0);
+    rig.daemon.wait_for_log("Connection refused");
+}
+
+#[test]
+fn a_burst_keeps_to_the_packet_budget_and_still_resolves() {
+    let rig = Rig::new("forward . U1 {\npacket_budget 40\n}");
+    let client = rig.node.connect(Transport::Udp, NODE_IP).unwrap();
+    assert_burst_resolves(&client, (0..60).map(|n| format!("n{n}.test")));
+    for run in rig.first.requests().windows(41) {
+        assert!(run[40].received - run[0].received > SECOND);
+    }
+}
+
+#[test]
+fn metrics_have_coredns_names_and_labels() {
+    let rig = Rig::new("forward . U1 {\nforce_tcp\n}");
+    for name in ["a.test", "b.test", "nx.test"] {
+        rig.ask(name);
+    }
+    let metrics = rig.daemon.metrics();
+    let count = |name, label| {
+        metrics.count(
+            name,
+            &[("proxy_name", "forward"), ("to", "198.51.100.1:53"), label],
+        )
+    };
+    let requests = "coredns_proxy_request_duration_seconds_count";
+    assert_eq!(count(requests, ("rcode", "NOERROR")), 2);
+    assert_eq!(count(requests, ("rcode", "NXDOMAIN")), 1);
+    assert_eq!(
+        count("coredns_proxy_conn_cache_misses_total", ("proto", "tcp")),
+        1
+    );
+    assert_eq!(
+        count("coredns_proxy_conn_cache_hits_total", ("proto", "tcp")),
+        2
+    );
+}

@@ -1,0 +1,104 @@
+//! Pooled and pipelined TCP, with real CoreDNS as the server that answers one query at a time.
+
+use super::*;
+
+const FORCE_TCP: &str = "forward . U1 {\nforce_tcp\n}";
+
+#[test]
+fn a_burst_shares_few_connections_and_replies_may_come_in_any_order() {
+    let rig = Rig::new(FORCE_TCP);
+    rig.first.respond(|request| {
+        let delay = Duration::from_millis((request.message.id % 10).into());
+        Action::after(delay, request.default_reply())
+    });
+    let client = rig.node.connect(Transport::Udp, NODE_IP).unwrap();
+    for round in 0..10 {
+        assert_burst_resolves(&client, (0..50).map(|n| format!("n{n}.r{round}.test")));
+    }
+    assert!(
+        rig.first.connections() <= 50,
+        "{} connections",
+        rig.first.connections()
+    );
+}
+
+#[test]
+fn a_connection_ends_when_it_is_old_or_idle() {
+    for (option, pause) in [("max_age 300ms\nexpire 300ms", 20), ("expire 50ms", 200)] {
+        let rig = Rig::new(&format!("forward . U1 {{\nforce_tcp\n{option}\n}}"));
+        wait_within(5 * SECOND, option, || {
+            rig.assert_resolves("a.test");
+            std::thread::sleep(Duration::from_millis(pause));
+            rig.first.connections() >= 3
+        });
+    }
+}
+
+#[test]
+fn a_connection_that_closes_under_a_query_is_replaced_silently() {
+    let rig = Rig::new(FORCE_TCP);
+    rig.assert_resolves("first.test");
+    let pooled = rig.first.requests()[0].source;
+    rig.first
+        .respond(move |request| match request.source == pooled {
+            true => Action::Close,
+            false => request.default_reply().into(),
+        });
+    within(SECOND, || rig.assert_resolves("second.test"));
+
+    rig.first.respond(|_| Action::Close);
+    assert_eq!(
+        within(SECOND, || rig.ask("third.test")).response_code,
+        ResponseCode::ServFail
+    );
+    assert!(rig.first.count("third.test") <= 2);
+}
+
+/// The daemon forwards over TCP to CoreDNS, which forwards to the first mock.
+fn behind_coredns() -> (Rig, Process) {
+    let rig = Rig::new(&format!("forward . {UPSTREAM_3} {{\nforce_tcp\n}}"));
+    let corefile = format!(
+        ". {{\nbind {UPSTREAM_3}\nforward . {UPSTREAM} {{\nprefer_udp\nmax_fails 0\n}}\n}}"
+    );
+    let coredns = rig.node.outside().coredns(&corefile);
+    (rig, coredns)
+}
+
+#[test]
+fn no_query_is_lost_when_the_server_closes_after_so_many() {
+    let (rig, _coredns) = behind_coredns();
+    let client = rig.node.connect(Transport::Udp, NODE_IP).unwrap();
+    for round in 0..40 {
+        assert_burst_resolves(&client, (0..50).map(|n| format!("n{n}.r{round}.test")));
+    }
+}
+
+#[test]
+fn a_slow_name_does_not_hold_up_the_same_clients_other_names() {
+    let (rig, _coredns) = behind_coredns();
+    rig.first.respond(ignore_slow_names);
+    let client = rig.node.connect(Transport::Udp, NODE_IP).unwrap();
+    // Frozen, it finds them all waiting, and sends them in one write.
+    rig.daemon.freeze();
+    client.send(&query("slow.test", RecordType::A)).unwrap();
+    client.send(&query("quick.test", RecordType::A)).unwrap();
+    rig.daemon.thaw();
+    assert_resolved(
+        &within(SECOND * 9 / 10, || client.receive().unwrap()),
+        "quick.test",
+    );
+}
+
+#[test]
+fn one_pods_slow_names_do_not_hold_up_its_neighbour() {
+    let (rig, _coredns) = behind_coredns();
+    rig.first.respond(ignore_slow_names);
+    let (noisy, neighbour) = (rig.node.pod(), rig.node.pod());
+    let flood = Load::start(&noisy, NODE_IP, 500, |n| format!("slow{n}.test"));
+    let steady = Load::start(&neighbour, NODE_IP, 20, |n| format!("n{n}.test"));
+    steady.wait_for_more(100);
+    let report = steady.finish();
+    drop(flood);
+    report.assert_all_answered();
+    assert!(report.slowest < SECOND, "{report}");
+}

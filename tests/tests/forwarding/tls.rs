@@ -1,0 +1,75 @@
+//! DNS over TLS, to real CoreDNS.
+
+use super::*;
+
+/// A CA, a second one that signed nothing, and a certificate each for the server and a client.
+const MAKE_CERTIFICATES: &str = "
+cd /run
+make() {
+    name=$1; shift
+    openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 \\
+        -subj /CN=$name -keyout $name.key -out $name.pem \"$@\" 2>/dev/null
+}
+make ca
+make other
+for name in server client; do
+    make $name -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:false \\
+        -addext subjectAltName=DNS:dns.test,IP:198.51.100.3
+done
+";
+
+#[test]
+fn certificates_are_verified_in_both_directions() {
+    let node = Node::new();
+    let upstream = node.upstream();
+    node.sh(MAKE_CERTIFICATES);
+    let server = |port, client_auth| {
+        format!(
+            "tls://.:{port} {{\nbind {UPSTREAM_3}\nforward . {UPSTREAM}\n\
+             tls /run/server.pem /run/server.key /run/ca.pem {{\nclient_auth {client_auth}\n}}\n}}\n"
+        )
+    };
+    let corefile = server(853, "nocert") + &server(854, "require_and_verify");
+    let _coredns = node.outside().coredns(&corefile);
+
+    let cases = [
+        ("", "tls /run/ca.pem", None),
+        ("", "tls /run/ca.pem\ntls_servername dns.test", None),
+        ("%dns.test", "tls /run/ca.pem", None),
+        (
+            ":854",
+            "tls /run/client.pem /run/client.key /run/ca.pem",
+            None,
+        ),
+        (
+            "",
+            "tls /run/ca.pem\ntls_servername wrong.test",
+            Some("not valid for name"),
+        ),
+        ("", "tls /run/other.pem", Some("UnknownIssuer")),
+        (":854", "tls /run/ca.pem", Some(":854: ")),
+    ];
+    let lines = cases.iter().enumerate().map(|(n, (suffix, options, _))| {
+        format!("forward case{n}.test tls://{UPSTREAM_3}{suffix} {{\n{options}\n}}\n")
+    });
+    let daemon = start_daemon(&node, &lines.collect::<String>());
+    for (n, (_, options, error)) in cases.into_iter().enumerate() {
+        let name = format!("case{n}.test");
+        let reply = node.ask(NODE_IP, &name);
+        if let Some(error) = error {
+            assert_eq!(reply.response_code, ResponseCode::ServFail, "{options}");
+            assert_eq!(upstream.count(&name), 0);
+            daemon.wait_for_log(error);
+        } else {
+            assert_resolved(&reply, &name);
+        }
+    }
+
+    let client = node.connect(Transport::Udp, NODE_IP).unwrap();
+    assert_burst_resolves(&client, (0..50).map(|n| format!("n{n}.case0.test")));
+    let reused = daemon.metrics().count(
+        "coredns_proxy_conn_cache_hits_total",
+        &[("proto", "tcp-tls")],
+    );
+    assert!(reused > 0);
+}
