@@ -108,6 +108,12 @@ impl Slot<'_> {
         self.entry.scopes.iter().filter_map(hits).sum()
     }
 
+    /// Whether the kernel still has a copy: it evicts without telling.
+    pub fn is_held_by_kernel(&self) -> bool {
+        let held = |scope| self.kernel?.hits(&self.question.key(scope));
+        self.entry.scopes.iter().find_map(held).is_some()
+    }
+
     /// Counts the kernel's new hits as the entry's own.
     pub(super) fn absorb_kernel_hits(&mut self, now: u64) {
         let total = self.kernel_hits();

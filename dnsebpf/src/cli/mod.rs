@@ -1,5 +1,6 @@
 //! The command line: one file for each subcommand, and node-cache's flags.
 
+mod admin;
 mod bench;
 mod check;
 mod completions;
@@ -52,6 +53,14 @@ enum Command {
     Hook(hook::Command),
     /// Remove every hook, pin, interface and route, and restore resolv.conf
     Uninstall(uninstall::Args),
+    /// Show the running daemon's pods, upstreams, configuration and problems
+    Status(admin::status::Args),
+    /// Watch the busiest pods and names
+    Top(admin::top::Args),
+    /// Watch queries as they are answered
+    Trace(admin::trace::Args),
+    /// List or flush cached answers
+    Cache(admin::cache::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -77,5 +86,9 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Completions(args) => completions::run(&args),
         Command::Hook(command) => hook::run(&command),
         Command::Uninstall(args) => uninstall::run(&args),
+        Command::Status(args) => admin::status::run(args).map(|()| ExitCode::SUCCESS),
+        Command::Top(args) => admin::top::run(args).map(|()| ExitCode::SUCCESS),
+        Command::Trace(args) => admin::trace::run(args).map(|()| ExitCode::SUCCESS),
+        Command::Cache(args) => admin::cache::run(args).map(|()| ExitCode::SUCCESS),
     }
 }

@@ -176,6 +176,7 @@ impl Daemon {
     fn take_ownership(&mut self, lock: RunLock) {
         self.lock = Some(lock);
         self.instance.holds_lock.send_replace(true);
+        tokio::spawn(observe::admin::serve(self.instance.clone()));
         tokio::spawn(self.kube.keep_saved());
         self.save();
     }

@@ -6,7 +6,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Exchange, Instance, Sites};
+use super::admin::protocol::Outcome;
+use super::{Exchange, Instance, Sites, admin};
 use crate::dataplane::{HitCounts, HitEvent, HitEvents};
 use crate::resolve::{Client, ClientId, HitLabel, Transport};
 use crate::wire::{Edns, Flags, Name, Query};
@@ -79,6 +80,7 @@ fn report(instance: &Instance, event: &HitEvent) -> Option<()> {
         reply_len: event.reply_len.into(),
         duration: Duration::ZERO,
     };
+    admin::record(&exchange, Outcome::KernelHit);
     let sites = instance.sites.load();
     let site = sites.steered(event.address, false)?;
     let route = site

@@ -1,5 +1,6 @@
 //! What the daemon shows of itself: metrics, health and logs.
 
+pub mod admin;
 mod error_log;
 mod gauges;
 mod histogram;

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::admin::{self, protocol::Outcome};
 use super::error_log::ErrorLog;
 use super::query_log::LineFormat;
 use super::traffic::Meter;
@@ -63,6 +64,7 @@ impl Site {
 
     /// `route` must be of this site's view.
     pub fn record(&self, route: Option<&Route>, exchange: &Exchange, response: &Response) {
+        admin::record(exchange, Outcome::of(response.plugin));
         let Some(route) = route else {
             return self.dropped.record(exchange, response.plugin);
         };

@@ -1,0 +1,100 @@
+//! The subcommands that talk to the running daemon.
+
+pub mod cache;
+pub mod status;
+pub mod top;
+pub mod trace;
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde::Serialize;
+
+use super::output;
+use crate::config::Settings;
+use crate::observe::admin::protocol::{Envelope, Reply, Request, VERSION};
+use crate::observe::admin::socket_path;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Debug, clap::Args)]
+pub struct Connection {
+    /// The daemon's --run-dir, which holds its socket
+    #[arg(long, global = true, value_name = "DIR", default_value = Settings::RUN_DIR)]
+    run_dir: PathBuf,
+    /// Print JSON, for scripts
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+impl Connection {
+    /// Passes each reply to `each` until that returns false, or the replies end.
+    fn ask(&self, request: Request, mut each: impl FnMut(Reply) -> io::Result<bool>) -> Result<()> {
+        let mut stream = self.connect()?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
+        let line = serde_json::to_string(&Envelope {
+            version: VERSION,
+            request,
+        })? + "\n";
+        // A daemon that turns us away says why before it closes.
+        let _ = stream.write_all(line.as_bytes());
+        for line in BufReader::new(&stream).lines() {
+            let line = line.map_err(|error| match error.kind() {
+                ErrorKind::WouldBlock => anyhow!("the daemon does not reply: it may be frozen"),
+                _ => error.into(),
+            })?;
+            let reply = serde_json::from_str(&line).context("the daemon's reply is malformed")?;
+            match reply {
+                Reply::Error(message) => bail!(message),
+                Reply::End => return Ok(()),
+                Reply::Watching => stream.set_read_timeout(None)?,
+                _ => {}
+            }
+            match each(reply) {
+                Ok(true) => {}
+                Err(error) if error.kind() != ErrorKind::BrokenPipe => return Err(error.into()),
+                _ => return Ok(()),
+            }
+        }
+        bail!("the daemon has stopped, or handed over to a newer instance")
+    }
+
+    fn connect(&self) -> Result<UnixStream> {
+        let path = socket_path(&self.run_dir);
+        UnixStream::connect(&path).map_err(|error| {
+            let advice = match error.kind() {
+                ErrorKind::PermissionDenied => "run this as root",
+                _ => "is the daemon running on this node, with this --run-dir?",
+            };
+            anyhow!("cannot connect to {}: {error}; {advice}", path.display())
+        })
+    }
+
+    fn print<T: Serialize>(&self, value: &T, text: impl FnOnce(&T) -> String) -> io::Result<()> {
+        output::print(self.json, value, text)
+    }
+}
+
+fn percent(part: u64, whole: u64) -> String {
+    match whole {
+        0 => "-".to_owned(),
+        _ => format!("{:.1}%", 100.0 * part as f64 / whole as f64),
+    }
+}
+
+fn joined(items: &[impl ToString]) -> String {
+    items
+        .iter()
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+/// The word that JSON has for a variant.
+fn word(variant: impl Serialize) -> String {
+    let value = serde_json::to_value(variant).unwrap_or_default();
+    value.as_str().unwrap_or_default().replace('_', " ")
+}

@@ -1,0 +1,95 @@
+//! `dnsebpf top`
+
+use std::io::{IsTerminal, stdout};
+use std::num::NonZeroU64;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::{Connection, percent};
+use crate::cli::output::table;
+use crate::config::parse_duration;
+use crate::observe::admin::protocol::{Reply, Request, TopFrame, TopRow};
+
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  dnsebpf top
+  dnsebpf top --interval 10s --count 1 --json")]
+pub struct Args {
+    /// How long each view covers
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_duration)]
+    interval: Duration,
+    /// How many pods, and how many names, to show
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    rows: usize,
+    /// Stop after this many views
+    #[arg(long, value_name = "N")]
+    count: Option<NonZeroU64>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let Args {
+        interval,
+        rows,
+        count,
+        connection,
+    } = args;
+    let mut left = count.map_or(u64::MAX, NonZeroU64::get);
+    let live = stdout().is_terminal() && count.is_none();
+    connection.ask(Request::Top { interval, rows }, |reply| {
+        match reply {
+            Reply::Watching => eprintln!("Counting queries, {interval:?} at a time. Ctrl-C stops."),
+            Reply::Top(frame) => {
+                let (before, after) = if live { (CLEAR_SCREEN, "") } else { ("", "\n") };
+                connection.print(&frame, |frame| format!("{before}{}{after}", render(frame)))?;
+                left -= 1;
+            }
+            _ => {}
+        }
+        Ok(left > 0)
+    })
+}
+
+fn render(frame: &TopFrame) -> String {
+    let rate = |queries: u64| format!("{:.1}", queries as f64 / frame.seconds);
+    let section = |title, rows: &[TopRow]| {
+        let headings = [
+            ">QUERIES/S",
+            ">KERNEL",
+            ">MISSES",
+            ">NXDOMAIN",
+            ">ERRORS",
+            title,
+        ];
+        let rows = rows.iter().map(|TopRow { name, counts }| {
+            let share = |part| percent(part, counts.queries);
+            [
+                rate(counts.queries),
+                share(counts.kernel_hits),
+                share(counts.misses),
+                share(counts.nxdomain),
+                share(counts.errors),
+                name.clone(),
+            ]
+        });
+        table(headings, rows)
+    };
+    let (total, unattributed) = (&frame.total, frame.unattributed);
+    let queries = total.queries + unattributed;
+    let note = match unattributed {
+        0 => String::new(),
+        _ => format!("\n{unattributed} kernel hits came too fast to be listed below."),
+    };
+    format!(
+        "{} queries/s: {} kernel hits, {} misses{note}\n\n{}\n{}",
+        rate(queries),
+        percent(total.kernel_hits + unattributed, queries),
+        percent(total.misses, queries),
+        section("POD", &frame.pods),
+        section("NAME", &frame.names),
+    )
+}

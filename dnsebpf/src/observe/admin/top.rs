@@ -1,0 +1,74 @@
+//! The busiest pods and names of each interval.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::time::{Instant, sleep};
+
+use super::directory::Directory;
+use super::protocol::{Counts, Outcome, Reply, TopFrame, TopRow};
+use super::server::Replies;
+use super::tally::Tally;
+use super::tap::{Watch, Watcher};
+use crate::observe::{Exchange, Instance};
+use crate::resolve::ClientId;
+use crate::wire::{Name, ResponseCode};
+
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+struct Interval {
+    total: Counts,
+    pods: Tally<ClientId>,
+    names: Tally<Name>,
+}
+
+impl Watcher for Interval {
+    fn see(&mut self, exchange: &Exchange, outcome: Outcome) {
+        let nxdomain = exchange.rcode == ResponseCode::NXDomain;
+        let (pod, name) = (
+            self.pods.counts(&exchange.client.id),
+            self.names.counts(exchange.query.name()),
+        );
+        for counts in [&mut self.total, pod, name] {
+            counts.queries += 1;
+            counts.kernel_hits += u64::from(outcome == Outcome::KernelHit);
+            counts.misses += u64::from(outcome == Outcome::Miss);
+            counts.nxdomain += u64::from(nxdomain);
+            counts.errors += u64::from(!nxdomain && exchange.rcode != ResponseCode::NoError);
+        }
+    }
+}
+
+pub async fn stream(
+    daemon: &Instance,
+    replies: &mut Replies,
+    interval: Duration,
+    rows: usize,
+) -> Result<()> {
+    let mut watch = Watch::start(Interval::default(), daemon.dataplane.as_deref());
+    let mut since = Instant::now();
+    replies.send([Reply::Watching]).await?;
+    loop {
+        sleep(interval.max(SHORTEST_INTERVAL)).await;
+        let seen = std::mem::take(&mut *watch.watcher.lock());
+        let now = Instant::now();
+        let directory = Directory::of(daemon);
+        let pods = seen.pods.busiest(rows).into_iter();
+        let names = seen.names.busiest(rows).into_iter();
+        let row = |name, counts| TopRow { name, counts };
+        let frame = TopFrame {
+            seconds: (now - since).as_secs_f64(),
+            total: seen.total,
+            unattributed: watch.take_lost(),
+            pods: pods
+                .map(|(client, counts)| row(directory.label(client), counts))
+                .collect(),
+            names: names
+                .map(|(name, counts)| row(name.to_string(), counts))
+                .collect(),
+        };
+        since = now;
+        replies.send([Reply::Top(frame)]).await?;
+    }
+}
