@@ -1,0 +1,32 @@
+//! Any text as a Corefile. It must be judged quickly, and the same when saved as Windows would.
+
+#![no_main]
+
+use dnsebpf_fuzz::config::check_text;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let text = String::from_utf8_lossy(bytes).replace(['\r', '\u{feff}'], "");
+    let judge = |text: &str| {
+        let checked = check_text(text);
+        let report = checked
+            .as_ref()
+            .map_or_else(|errors| errors, |loaded| &loaded.warnings);
+        assert!(
+            !report.to_string().is_empty() || checked.is_ok(),
+            "refused with no reason"
+        );
+        let blocks = checked.ok()?.config.blocks.clone();
+        Some(
+            blocks
+                .iter()
+                .map(|block| block.fingerprint)
+                .collect::<Vec<_>>(),
+        )
+    };
+    if let Some(clean) = judge(&text) {
+        assert_eq!(
+            judge(&format!("\u{feff}{}", text.replace('\n', "\r\n"))),
+            Some(clean)
+        );
+    }
+});

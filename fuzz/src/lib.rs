@@ -1,0 +1,11 @@
+//! What the fuzz targets share. The daemon's modules are included by path, so that its Kubernetes
+//! and eBPF dependencies need not be built.
+
+#[path = "../../dnsebpf/src/config/mod.rs"]
+pub mod config;
+pub mod frame;
+#[path = "../../dnsebpf/src/state.rs"]
+pub mod state;
+pub mod table;
+#[path = "../../dnsebpf/src/wire/mod.rs"]
+pub mod wire;
