@@ -28,7 +28,7 @@ spec:
         - name: uninstall
           image: localhost/dnsebpf:0.1.0
           imagePullPolicy: IfNotPresent
-          args: [uninstall]
+          args: [uninstall, --wait=60s]
           env:
             - name: DNSEBPF_PIN_DIR
               value: /host/bpf/dnsebpf

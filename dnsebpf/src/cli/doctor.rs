@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::output::{print, table};
 use crate::config::Settings;
 use crate::dataplane::leftovers::{Interface, Rules};
-use crate::dataplane::{firewall, preflight};
+use crate::dataplane::{self, firewall, preflight};
 use crate::kube::cni;
 
 #[derive(clap::Args)]
@@ -208,7 +208,7 @@ fn node_cache() -> Finding {
 }
 
 fn own_traces(pin_dir: &Path) -> Finding {
-    if preflight::is_running(pin_dir) {
+    if dataplane::is_running(pin_dir) {
         ok("running")
     } else if preflight::count_interfaces()?.own > 0 || pin_dir.exists() {
         warn(

@@ -20,7 +20,7 @@ Examples:
   dnsebpf uninstall --wait 60s    Right after deleting the DaemonSet")]
 pub struct Args {
     /// The daemon's --pin-dir
-    #[arg(long, value_name = "DIR", default_value = Settings::PIN_DIR)]
+    #[arg(long, value_name = "DIR", env = "DNSEBPF_PIN_DIR", default_value = Settings::PIN_DIR)]
     pin_dir: PathBuf,
     /// The daemon's --state-dir
     #[arg(long, value_name = "DIR", default_value = Settings::STATE_DIR)]

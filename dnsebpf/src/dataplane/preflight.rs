@@ -1,7 +1,5 @@
 //! Trial runs of what an instance does at start. They leave the node as it was.
 
-use std::path::Path;
-
 use anyhow::Result;
 
 use super::Options;
@@ -48,8 +46,4 @@ pub fn count_interfaces() -> Result<Interfaces> {
         pods: count(Treatment::Pod),
         netkit: links().filter(|link| link.kind == "netkit").count(),
     })
-}
-
-pub fn is_running(pin_dir: &Path) -> bool {
-    !super::pins::live_instances(pin_dir).is_empty()
 }

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use dnsebpf_tests::*;
 use serde_json::{Value, json};
@@ -13,18 +14,42 @@ fn alerts_file() -> PathBuf {
     chart::directory().join("files/alerts.yaml")
 }
 
-/// A daemon that has answered misses and hits. `trouble` is then done to it.
-fn scrape(trouble: impl FnOnce(&Node, &Pod, &MockDns, &Daemon)) -> Metrics {
+struct Scrapes {
+    healthy: Metrics,
+    /// With the upstream and the API server gone, and the Corefile broken.
+    troubled: Metrics,
+}
+
+static SCRAPES: LazyLock<Scrapes> = LazyLock::new(|| {
     let node = Node::new();
     let (upstream, pod) = (node.upstream(), node.pod());
+    let api = ApiServer::start(&node, NODE_IP, &[]);
     let corefile = format!(". {{\n cache\n prometheus :9253\n forward . {UPSTREAM}\n}}\n");
-    let daemon = node.daemon_with_corefile(&corefile, &[]);
+    let kubeconfig = format!("--kubeconfig={}", api.kubeconfig("admin"));
+    let flags = [&kubeconfig, "--node-name=node", "--network-policy=ignore"];
+    let daemon = node.daemon_with_corefile(&corefile, &flags);
     for name in ["a.test", "a.test", "nx.test"] {
         pod.ask(LOCAL_IP, name);
     }
-    trouble(&node, &pod, &upstream, &daemon);
-    daemon.metrics()
-}
+    let healthy = daemon.metrics();
+
+    drop(api);
+    upstream.go_silent();
+    node.write("/run/Corefile", ". {\n nonsense\n}\n");
+    assert_eq!(
+        pod.ask(LOCAL_IP, "b.test").response_code,
+        ResponseCode::ServFail
+    );
+    let troubled = wait_for("the metrics to show it all", || {
+        let metrics = daemon.metrics();
+        let total = |name| metrics.sum(name, &[]);
+        let shown = total("dnsebpf_upstream_healthy") == 0.0
+            && total("dnsebpf_config_source_error") > 0.0
+            && total("dnsebpf_kube_watches_failing") > 0.0;
+        shown.then_some(metrics)
+    });
+    Scrapes { healthy, troubled }
+});
 
 /// Checks each expression against half an hour in which counters rise by their value each minute.
 fn assert_promql(metrics: &Metrics, expectations: Vec<(String, Value)>) {
@@ -78,8 +103,8 @@ fn assert_names_exist(text: &str, metrics: &Metrics) {
 #[test]
 fn every_dashboard_query_gives_numbers_with_the_labels_of_its_legend() {
     let text = fs::read_to_string(workspace_dir().join("deploy/grafana/dnsebpf.json")).unwrap();
-    let metrics = scrape(|_, _, _, _| {});
-    assert_names_exist(&text, &metrics);
+    let metrics = &SCRAPES.healthy;
+    assert_names_exist(&text, metrics);
 
     let dashboard: Value = serde_json::from_str(&text).unwrap();
     let panels = dashboard["panels"].as_array().unwrap().iter();
@@ -102,7 +127,7 @@ fn every_dashboard_query_gives_numbers_with_the_labels_of_its_legend() {
     };
     let expectations: Vec<_> = targets.map(expectation).collect();
     assert!(expectations.len() > 20);
-    assert_promql(&metrics, expectations);
+    assert_promql(metrics, expectations);
 }
 
 fn assert_firing(metrics: &Metrics, names: &[&str]) {
@@ -121,32 +146,18 @@ fn alerts_are_valid_and_quiet_on_a_healthy_node() {
             .args(["check", "rules"])
             .arg(alerts_file()),
     );
-    let metrics = scrape(|_, _, _, _| {});
-    assert_names_exist(&fs::read_to_string(alerts_file()).unwrap(), &metrics);
-    assert_firing(&metrics, &[]);
+    let metrics = &SCRAPES.healthy;
+    assert_names_exist(&fs::read_to_string(alerts_file()).unwrap(), metrics);
+    assert_firing(metrics, &[]);
 }
 
 #[test]
-fn alerts_fire_on_a_dead_upstream_and_a_broken_corefile() {
-    let metrics = scrape(|node, pod, upstream, daemon| {
-        upstream.go_silent();
-        node.write("/run/Corefile", ". {\n nonsense\n}\n");
-        assert_eq!(
-            pod.ask(LOCAL_IP, "b.test").response_code,
-            ResponseCode::ServFail
-        );
-        wait_until("the metrics to show both", || {
-            let metrics = daemon.metrics();
-            metrics.sum("dnsebpf_upstream_healthy", &[]) == 0.0
-                && metrics.sum("dnsebpf_config_source_error", &[]) == 1.0
-        });
-    });
-    assert_firing(
-        &metrics,
-        &[
-            "DnsebpfConfigError",
-            "DnsebpfFailingQueries",
-            "DnsebpfUpstreamDown",
-        ],
-    );
+fn alerts_fire_on_a_troubled_node() {
+    let alerts = [
+        "DnsebpfApiUnreachable",
+        "DnsebpfConfigError",
+        "DnsebpfFailingQueries",
+        "DnsebpfUpstreamDown",
+    ];
+    assert_firing(&SCRAPES.troubled, &alerts);
 }

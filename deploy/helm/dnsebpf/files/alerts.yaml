@@ -53,7 +53,7 @@ groups:
           summary: "{{ $labels.source }} is broken on {{ $value }} nodes"
           description: Its last good version applies. `dnsebpf status` shows the error.
       - alert: DnsebpfApiUnreachable
-        expr: count(dnsebpf_kube_watches_failing > 0)
+        expr: count(sum by (instance) (dnsebpf_kube_watches_failing) > 0)
         for: 15m
         labels: {severity: warning}
         annotations:

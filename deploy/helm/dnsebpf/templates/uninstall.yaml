@@ -19,7 +19,7 @@ spec:
       initContainers:
         - name: uninstall
           {{- include "dnsebpf.image" . | nindent 10 }}
-          args: [uninstall]
+          args: [uninstall, --wait=60s]
           env:
             {{- include "dnsebpf.hostEnv" . | nindent 12 }}
           securityContext:

@@ -1,13 +1,15 @@
 //! nf_tables, by netlink dumps. The numbers are those of linux/netfilter/nf_tables.h.
 
-use std::io;
+use std::io::{self, Read};
 use std::net::IpAddr;
 
 use netlink_packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR};
-use netlink_sys::{Socket, protocols::NETLINK_NETFILTER};
+use socket2::{Socket, Type};
 
 use super::{BUILT_IN_CHAINS, Backend, Chain, FORWARD_HOOK, Family, Rule, has_comment};
-use crate::dataplane::netlink::{attribute, attributes, ip_address, messages, number};
+use crate::dataplane::netlink::{
+    BUFFER_LEN, HEADER_LEN, attribute, attributes, ip_address, messages, number,
+};
 
 const NFTA_CHAIN_TABLE: u16 = 1;
 const NFTA_CHAIN_NAME: u16 = 3;
@@ -22,7 +24,6 @@ const NFTA_EXPR_DATA: u16 = 2;
 const NFTA_CMP_DATA: u16 = 3;
 const NFTA_DATA_VALUE: u16 = 1;
 
-const MESSAGE_HEADER_BYTES: usize = 16;
 /// `struct nfgenmsg`, which begins with the family.
 const NETFILTER_HEADER_BYTES: usize = 4;
 
@@ -95,14 +96,16 @@ fn dump(
     filter: &[(u16, &str)],
     mut visit: impl FnMut(&[u8]),
 ) -> io::Result<()> {
-    let socket = match Socket::new(NETLINK_NETFILTER) {
+    let netfilter = Some(libc::NETLINK_NETFILTER.into());
+    let mut socket = match Socket::new(libc::AF_NETLINK.into(), Type::DGRAM, netfilter) {
         Err(error) if error.raw_os_error() == Some(libc::EPROTONOSUPPORT) => return Ok(()),
         socket => socket?,
     };
-    socket.send(&request(operation, protocol, filter), 0)?;
+    socket.send(&request(operation, protocol, filter))?;
+    let mut buffer = vec![0; BUFFER_LEN];
     loop {
-        let (datagram, _) = socket.recv_from_full()?;
-        for message in messages(&datagram) {
+        let length = socket.read(&mut buffer)?;
+        for message in messages(&buffer[..length]) {
             if [NLMSG_DONE, NLMSG_ERROR].contains(&message.kind) {
                 return match -(number(message.payload).unwrap_or(0) as i32) {
                     0 | libc::ENOENT | libc::EINVAL | libc::EOPNOTSUPP => Ok(()),
@@ -120,7 +123,7 @@ fn dump(
 }
 
 fn request(operation: libc::c_int, protocol: u8, filter: &[(u16, &str)]) -> Vec<u8> {
-    let mut message = vec![0; MESSAGE_HEADER_BYTES];
+    let mut message = vec![0; HEADER_LEN];
     message.extend([protocol, 0, 0, 0]);
     for (kind, value) in filter {
         let length = 4 + value.len() + 1;

@@ -23,9 +23,9 @@ pub use self::links::{Link, VethEnd};
 pub use self::monitor::{Change, Monitor};
 pub use self::routes::Route;
 
-const HEADER_LEN: usize = 16;
+pub(super) const HEADER_LEN: usize = 16;
 /// The kernel fills dumps up to 32 KiB.
-const BUFFER_LEN: usize = 64 << 10;
+pub(super) const BUFFER_LEN: usize = 64 << 10;
 const DUMP_ATTEMPTS: usize = 8;
 
 pub struct Netlink {
