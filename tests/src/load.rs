@@ -96,6 +96,14 @@ impl Load {
         let thread = self.thread.take().expect("finished only once");
         thread.join().expect("the load ran")
     }
+
+    /// [`Self::finish`], with all of them stopping at once.
+    pub fn finish_all<const N: usize>(loads: [Self; N]) -> [LoadReport; N] {
+        for load in &loads {
+            load.progress.stop.store(true, Ordering::Relaxed);
+        }
+        loads.map(Self::finish)
+    }
 }
 
 impl Drop for Load {

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use hickory_proto::op::{Edns, Message, MessageType, OpCode, Query, ResponseCode};
+use hickory_proto::rr::rdata::opt::EdnsOption;
 use hickory_proto::rr::rdata::{SOA, TXT};
 use hickory_proto::rr::{Name, RData, Record, RecordType};
 
@@ -79,4 +80,19 @@ pub fn addresses(reply: &Message) -> Vec<IpAddr> {
 #[track_caller]
 pub fn encode(message: &Message) -> Vec<u8> {
     message.to_vec().expect("an encodable message")
+}
+
+/// Pads a query to over `size` bytes with an EDNS option, and advertises 4096.
+pub fn padded(message: Message, size: usize) -> Message {
+    const PADDING: u16 = 12;
+    with_option(with_edns(message, 4096), PADDING, &vec![0; size])
+}
+
+/// Adds an option to the message's OPT record.
+#[track_caller]
+pub fn with_option(mut message: Message, code: u16, data: &[u8]) -> Message {
+    let edns = message.edns.as_mut().expect("a message with EDNS");
+    edns.options_mut()
+        .insert(EdnsOption::Unknown(code, data.to_vec()));
+    message
 }

@@ -175,7 +175,7 @@ impl Deref for Node {
 }
 
 impl NodeBuilder {
-    /// Masquerades what leaves by the uplink for anywhere but the pod network.
+    /// Masquerades what leaves by the uplink, unless it goes from pod to pod.
     pub fn masquerade(mut self) -> Self {
         self.masquerade = true;
         self
@@ -232,6 +232,8 @@ impl NodeBuilder {
                     chain postrouting {
                         type nat hook postrouting priority 100
                         oifname eth0 ip daddr != 10.244.0.0/16 masquerade
+                        oifname eth0 ip saddr != 10.244.0.0/16 masquerade
+                        oifname eth0 ip6 saddr != fd00:10:244::/48 meta l4proto { tcp, udp } masquerade
                         oifname eth0 ip6 daddr != fd00:10:244::/48 meta l4proto { tcp, udp } masquerade
                     }
                 }",

@@ -39,3 +39,12 @@ fn poll<T>(limit: Duration, what: &str, mut probe: impl FnMut() -> Option<T>) ->
         thread::sleep(POLL_INTERVAL);
     }
 }
+
+/// How many times slower than real hardware this machine may be: more than 1 in an emulated guest.
+pub fn slowdown() -> u32 {
+    if std::env::var_os("DNSEBPF_EMULATED").is_some() {
+        10
+    } else {
+        1
+    }
+}

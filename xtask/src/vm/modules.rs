@@ -11,7 +11,7 @@ use super::initramfs::Initramfs;
 use crate::shell::Run;
 
 /// libcrc32c, under conntrack, asks for the first by its alias and so does not list it.
-const NODE: &str = "crc32c_generic overlay veth tun bridge br_netfilter sch_ingress cls_bpf cls_u32 \
+const NODE: &str = "crc32c_generic overlay veth tun bridge br_netfilter sch_ingress cls_bpf act_mirred \
                     nf_tables nft_chain_nat nft_nat nft_masq nft_redir nft_ct nf_conntrack_netlink";
 const IPVS: &str = "dummy ip_vs ip_vs_rr";
 

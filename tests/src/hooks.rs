@@ -1,0 +1,50 @@
+//! Looking at, and adding to, the programs on an interface.
+
+use aya::Ebpf;
+use aya::programs::tc::qdisc_add_clsact;
+use aya::programs::{SchedClassifier, TcAttachType};
+
+use crate::namespace::Namespace;
+
+/// The compiled programs that the daemon embeds.
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../dnsebpf/bpf/dnsebpf.o");
+
+impl Namespace {
+    /// The names of the eBPF programs on the ingress of `interface`, in running order.
+    pub fn ingress_programs(&self, interface: &str) -> Vec<String> {
+        let tcx = self.run(|| SchedClassifier::query_tcx(interface, TcAttachType::Ingress));
+        let tcx = tcx
+            .map(|(_revision, programs)| programs)
+            .unwrap_or_default();
+        let filters = self.sh(&format!("tc filter show dev {interface} ingress"));
+        let legacy = filters
+            .lines()
+            .filter(|line| line.contains(" direct-action "));
+        let legacy = legacy.filter_map(|line| line.split_once(" handle ")?.1.split(' ').nth(1));
+        let names = tcx
+            .iter()
+            .filter_map(|program| program.name_as_str())
+            .chain(legacy);
+        names.map(String::from).collect()
+    }
+
+    /// Attaches a program that sends each IPv4 query straight back, for as long as the namespace lasts.
+    pub fn attach_reflector(&self, interface: &str) {
+        let mut object = Ebpf::load(OBJECT).expect("load the object");
+        let program = object
+            .program_mut("reflect")
+            .expect("the object has `reflect`");
+        let program: &mut SchedClassifier = program.try_into().expect("a classifier");
+        program.load().expect("load `reflect`");
+        self.run(|| {
+            if SchedClassifier::query_tcx(interface, TcAttachType::Ingress).is_err() {
+                qdisc_add_clsact(interface).expect("add a qdisc");
+            }
+            let id = program
+                .attach(interface, TcAttachType::Ingress)
+                .expect("attach `reflect`");
+            // Dropped on another thread, a legacy link would delete a filter in that thread's namespace.
+            std::mem::forget(program.take_link(id));
+        });
+    }
+}

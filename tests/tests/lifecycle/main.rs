@@ -1,0 +1,6 @@
+//! Stopping, replacing and removing the daemon, and what it needs from the node.
+
+mod privileges;
+mod replacement;
+mod shutdown;
+mod uninstall;

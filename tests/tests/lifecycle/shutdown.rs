@@ -1,0 +1,84 @@
+//! SIGTERM.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use dnsebpf_tests::*;
+
+const EXIT_WITHIN: Duration = Duration::from_secs(5);
+
+#[test]
+fn it_hands_over_to_the_fallback_finishes_its_queries_and_exits_in_time() {
+    let rig = Rig::new();
+    rig.upstream.respond(|request| match request.name.as_str() {
+        "slow.test" => Action::after(Duration::from_millis(700), request.default_reply()),
+        "never.test" => Action::Silence,
+        _ => request.default_reply().into(),
+    });
+    let pod = rig.pod();
+    let daemon = rig.start(&[]);
+    let connect = |transport| pod.connect(transport, LOCAL_IP).expect("connect");
+    let (slow, stuck, _idle) = (
+        TRANSPORTS.map(connect),
+        connect(Transport::Udp),
+        connect(Transport::Tcp),
+    );
+    for client in &slow {
+        client
+            .send(&query("slow.test", RecordType::A))
+            .expect("send");
+    }
+    stuck
+        .send(&query("never.test", RecordType::A))
+        .expect("send");
+    wait_until("the queries to go upstream", || {
+        rig.upstream.count("never.test") > 0
+    });
+
+    let signalled = Instant::now();
+    assert!(daemon.stop().success());
+    assert!(
+        signalled.elapsed() < EXIT_WITHIN,
+        "{:?}",
+        signalled.elapsed()
+    );
+    for client in &slow {
+        assert_eq!(
+            addresses(&client.receive().expect("a reply")),
+            [mock_address("slow.test")]
+        );
+    }
+    rig.assert_answerer(&pod, &STEERED_IPS, Answerer::Fallback);
+}
+
+#[test]
+fn lameduck_delays_the_exit() {
+    let rig = Rig::new();
+    let lameduck = Duration::from_secs(2);
+    rig.configure(&format!(
+        "forward . {UPSTREAM}\nhealth :8080 {{\nlameduck {lameduck:?}\n}}"
+    ));
+    let pod = rig.pod();
+    let daemon = rig.start(&[]);
+    let load = Load::start(&pod, LOCAL_IP, 200, |n| format!("{n}.test"));
+    let signalled = Instant::now();
+    assert!(daemon.stop().success());
+    assert!((lameduck..lameduck + EXIT_WITHIN).contains(&signalled.elapsed()));
+    load.finish().assert_all_answered();
+}
+
+#[test]
+fn a_stop_that_coincides_with_a_reload_does_not_hang() {
+    let rig = Rig::new();
+    for round in 0..25 {
+        let daemon = rig.start(&[]);
+        rig.configure(&format!(
+            "forward . {UPSTREAM}\nreload 2s\nhosts {{\n192.0.2.{round} a.test\n}}"
+        ));
+        daemon.signal(Signal::SIGUSR1);
+        thread::sleep(Duration::from_micros(200) * round);
+        let signalled = Instant::now();
+        assert!(daemon.stop().success());
+        assert!(signalled.elapsed() < EXIT_WITHIN);
+    }
+}

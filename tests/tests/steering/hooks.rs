@@ -1,0 +1,125 @@
+//! Which interfaces are hooked, and how the hook lives with other programs.
+
+use std::time::{Duration, Instant};
+
+use dnsebpf_tests::*;
+
+#[test]
+fn a_new_pod_is_answered_from_its_first_query_and_hooked_within_100_ms() {
+    let rig = Rig::new();
+    let _daemon = rig.start(&[]);
+    let mut delays = [false, true, false, true, false].map(|bridged| {
+        let pod = rig.pod_with(PodOptions {
+            bridged,
+            ..PodOptions::default()
+        });
+        let created = Instant::now();
+        rig.wait_until_steered(&pod);
+        created.elapsed()
+    });
+    delays.sort();
+    assert!(
+        delays[2] < Duration::from_millis(100) * slowdown(),
+        "{delays:?}"
+    );
+}
+
+#[test]
+fn a_pod_that_is_not_hooked_is_served_at_the_local_address() {
+    let rig = Rig::on(Node::builder().masquerade().strict_rp_filter());
+    let (hooked, routed, bridged) = (rig.pod(), rig.pod(), rig.bridged_pod());
+    let _daemon = rig.start(&["--exclude-interface", "pod[12]"]);
+    rig.assert_answerer(&hooked, &CLUSTER_IPS, Answerer::Daemon);
+    for pod in [&routed, &bridged] {
+        assert_eq!(rig.ingress_programs(&pod.veth), [""; 0]);
+        rig.assert_answerer(pod, &CLUSTER_IPS, Answerer::Fallback);
+        rig.assert_answerer(pod, &LOCAL_IPS, Answerer::Daemon);
+    }
+}
+
+#[test]
+fn a_deleted_pod_leaves_no_pin() {
+    let rig = Rig::new();
+    let _daemon = rig.start(&[]);
+    let pins = || rig.sh("find /sys/fs/bpf | sort");
+    let before = pins();
+    let pod = rig.pod();
+    rig.wait_until_steered(&pod);
+    rig.ip(&format!("link delete {}", pod.veth));
+    wait_until("the pod's pins to go", || pins() == before);
+}
+
+/// A filter where CNIs put theirs, which counts every packet that reaches it.
+fn add_counting_filter(node: &Node, pod: &Pod) {
+    node.sh(&format!(
+        "tc qdisc replace dev {0} clsact
+         tc filter add dev {0} ingress priority 1 handle 1 bpf bytecode '1,6 0 0 4294967295' \
+            action mirred egress mirror dev sink continue",
+        pod.veth
+    ));
+}
+
+fn packets_counted(node: &Node, pod: &Pod) -> u64 {
+    let statistics = node.sh(&format!("tc -s filter show dev {} ingress", pod.veth));
+    let count = statistics
+        .split_once(" bytes ")
+        .and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+    count.unwrap_or_else(|| panic!("the filter is gone: {statistics}"))
+}
+
+#[test]
+fn other_filters_see_all_other_traffic_and_outlast_an_uninstall() {
+    let rig = Rig::new();
+    rig.ip("link add sink up type bridge");
+    let (earlier, later) = (rig.pod(), rig.pod());
+    add_counting_filter(&rig, &earlier);
+    let daemon = rig.start(&[]);
+    add_counting_filter(&rig, &later);
+    let assert_filters_count = || {
+        for pod in [&earlier, &later] {
+            let before = packets_counted(&rig, pod);
+            (0..20).for_each(|_| drop(pod.ask(UPSTREAM, "other.test")));
+            assert!(packets_counted(&rig, pod) >= before + 20);
+        }
+    };
+    assert_filters_count();
+    for pod in [&earlier, &later] {
+        rig.assert_answerer(pod, &STEERED_IPS, Answerer::Daemon);
+    }
+    daemon.stop();
+    assert!(
+        rig.dnsebpf(&["uninstall"])
+            .output()
+            .expect("run")
+            .status
+            .success()
+    );
+    assert_filters_count();
+}
+
+/// The bandwidth plugin adds an `ingress` qdisc, which cannot coexist with `clsact`.
+#[test]
+fn a_pod_with_an_ingress_qdisc_is_served() {
+    let rig = Rig::new();
+    let pod = rig.pod();
+    rig.sh(&format!("tc qdisc add dev {} ingress", pod.veth));
+    let daemon = rig.start(&[]);
+    rig.assert_answerer(&pod, &LOCAL_IPS, Answerer::Daemon);
+    assert!(
+        rig.sh(&format!("tc qdisc show dev {}", pod.veth))
+            .contains("qdisc ingress")
+    );
+    daemon.kill();
+    rig.assert_answerer(&pod, &CLUSTER_IPS, Answerer::Fallback);
+}
+
+#[test]
+fn the_hook_runs_ahead_of_a_program_that_was_there_first() {
+    let rig = Rig::new();
+    let pod = rig.pod();
+    rig.attach_reflector(&pod.veth);
+    let _daemon = rig.start(&[]);
+    rig.assert_answerer(&pod, &[LOCAL_IP, CLUSTER_IP], Answerer::Daemon);
+    assert_eq!(pod.ask(UPSTREAM, "reflected.test").answers, []);
+    assert_eq!(rig.upstream.count("reflected.test"), 0);
+}

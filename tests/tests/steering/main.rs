@@ -1,0 +1,8 @@
+//! The dataplane with a healthy daemon. These tests also run on older kernels.
+
+mod clients;
+mod hits;
+mod hooks;
+mod isolation;
+mod paths;
+mod xdp;
