@@ -1,5 +1,6 @@
 //! The project's chores: `cargo xtask --help`.
 
+mod bench;
 mod cargo;
 mod demo;
 mod ebpf;
@@ -24,6 +25,8 @@ enum Task {
     Test(test::Args),
     /// Rebuild the eBPF object that the daemon embeds
     BuildEbpf(ebpf::Args),
+    /// Measure dnsebpf beside other DNS caches
+    Bench(bench::Args),
     /// Run a command on another kernel, in QEMU
     Vm(vm::Args),
     /// Write an OCI image that holds the static binary alone
@@ -46,6 +49,7 @@ fn run(task: Task) -> anyhow::Result<()> {
         Task::Demo(args) => demo::run(&args),
         Task::Test(args) => test::run(&args),
         Task::BuildEbpf(args) => ebpf::run(&args),
+        Task::Bench(args) => bench::run(&args),
         Task::Vm(args) => vm::run(&args),
         Task::Image(args) => ship::image(args),
         Task::Manifests => ship::manifests(),

@@ -1,0 +1,83 @@
+//! Numbered names. The number decides the answer, so that every reply can be checked cheaply.
+
+use dnsebpf_tests::{RecordType, encode, query};
+
+use super::batch::MAX_MESSAGE;
+
+pub const HEADER: usize = 12;
+const DIGITS: std::ops::Range<usize> = HEADER + 2..HEADER + 11;
+const RESPONSE: u8 = 0x80;
+
+/// A name's first letter, which tells the upstream how to answer it.
+pub mod kind {
+    /// Lives for an hour.
+    pub const STEADY: u8 = b'n';
+    /// Lives for 5 to 30 s, and has no AAAA record.
+    pub const SERVICE: u8 = b's';
+    /// Lives for 5 to 30 s, and does not exist below `cluster.local`.
+    pub const EXTERNAL: u8 = b'e';
+}
+
+pub const UDP_ZONE: &str = "udp.example";
+/// Every contender forwards this zone over TCP.
+pub const TCP_ZONE: &str = "tcp.example";
+
+/// Queries for `<kind><nine digits>.<suffix>`.
+pub struct Template(Vec<u8>);
+
+impl Template {
+    pub fn new(kind: u8, suffix: &str, record_type: RecordType) -> Self {
+        Self(encode(&query(&name(kind, 0, suffix), record_type)))
+    }
+
+    pub fn steady(zone: &str) -> Self {
+        Self::new(kind::STEADY, zone, RecordType::A)
+    }
+
+    /// Writes the query for `number`, and returns the length.
+    pub fn write(&self, number: u32, id: u16, buffer: &mut [u8; MAX_MESSAGE]) -> usize {
+        buffer[..self.0.len()].copy_from_slice(&self.0);
+        buffer[..2].copy_from_slice(&id.to_be_bytes());
+        let mut rest = number;
+        for digit in buffer[DIGITS].iter_mut().rev() {
+            *digit = b'0' + (rest % 10) as u8;
+            rest /= 10;
+        }
+        self.0.len()
+    }
+
+    /// Whether `reply` is a response to the question for `number`.
+    pub fn is_reply(&self, number: u32, reply: &[u8]) -> bool {
+        reply.len() >= self.0.len()
+            && reply[2] & RESPONSE != 0
+            && number_in(reply) == number
+            && reply[DIGITS.end..self.0.len()] == self.0[DIGITS.end..]
+    }
+
+    /// Whether it also has that name's one address.
+    pub fn is_answer(&self, number: u32, reply: &[u8]) -> bool {
+        self.is_reply(number, reply)
+            && response_code(reply) == 0
+            && reply[6..8] == [0, 1]
+            && reply.ends_with(&number.to_be_bytes())
+    }
+}
+
+pub fn name(kind: u8, number: u32, suffix: &str) -> String {
+    format!("{}{number:09}.{suffix}", char::from(kind))
+}
+
+pub fn number_in(message: &[u8]) -> u32 {
+    let digits = message.get(DIGITS).unwrap_or_default();
+    digits.iter().fold(0, |number: u32, digit| {
+        number.wrapping_mul(10).wrapping_add(u32::from(digit & 15))
+    })
+}
+
+pub fn id_of(message: &[u8]) -> Option<u16> {
+    message.first_chunk().copied().map(u16::from_be_bytes)
+}
+
+pub fn response_code(reply: &[u8]) -> u8 {
+    reply[3] & 15
+}

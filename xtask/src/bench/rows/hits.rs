@@ -1,0 +1,167 @@
+//! Cached names.
+
+use anyhow::{Context, Result};
+use dnsebpf_tests::{LOCAL_IP, Namespace, wait_until};
+
+use crate::bench::batch::CAPACITY;
+use crate::bench::cpu::Cap;
+use crate::bench::generator::{Generator, Names};
+use crate::bench::names::{UDP_ZONE, kind, name};
+use crate::bench::report::Base::{Absolute, BestPeer, Of};
+use crate::bench::report::Contender::{CoreDns, Dnsebpf, Reference, Unbound};
+use crate::bench::report::Figure;
+use crate::bench::rounds::{Plan, entrants, only_ours};
+use crate::bench::stage::{CACHED_NAMES, Stage, address};
+
+const CACHED: Names = Names::Cached {
+    count: CACHED_NAMES,
+};
+
+pub fn from_pod(plan: Plan) -> Result<Vec<Figure>> {
+    let stage = Stage::new()?;
+    let mut loads = entrants(|server| stage.hits(server, CACHED_NAMES))?;
+    stage.node.attach_reflector(&stage.reflected_pod.veth);
+    let mut reflected = Generator::new(&[&stage.reflected_pod], LOCAL_IP, UDP_ZONE, CACHED)?;
+    reflected.expects_answers = false;
+    loads.push((Reference, reflected));
+
+    let [p50, p99, rate, cpu] = plan.interleave(&mut loads, |_, load| {
+        let single = load.closed_loop(1, plan.duration() / 2)?;
+        let full = load.closed_loop(CAPACITY, plan.duration())?;
+        Ok([
+            single.latency(0.5),
+            single.latency(0.99),
+            full.per_second(),
+            full.cpu_per_query(),
+        ])
+    })?;
+    let figure = |title, unit, values| {
+        Figure::new(title, unit, values)
+            .reference("the limit")
+            .charted()
+    };
+    Ok(vec![
+        figure("Hit, p50", "µs", p50)
+            .at_most(1.0 / 12.0, Of(CoreDns))
+            .at_most(0.25, BestPeer),
+        figure("Hit, p99", "µs", p99).at_most(1.0 / 3.0, BestPeer),
+        figure("Hit, throughput", "queries/s", rate).at_least(5.0, Of(CoreDns)),
+        figure("Hit, CPU per query", "µs", cpu)
+            .at_most(1.0 / 14.0, Of(CoreDns))
+            .at_most(0.25, BestPeer)
+            .at_most(1.3, Of(Reference)),
+    ])
+}
+
+pub fn at_scale(plan: Plan) -> Result<Vec<Figure>> {
+    const NAMES: u32 = 100_000;
+    let small = Stage::without_peers(CACHED_NAMES * 2, &[])?;
+    let large = Stage::without_peers(NAMES * 2, &["--memory-limit", "512Mi"])?;
+    let pods: Vec<_> = (0..250).map(|_| large.node.pod()).collect();
+    wait_until("every pod to be hooked", || {
+        pods.iter()
+            .all(|pod| !large.node.ingress_programs(&pod.veth).is_empty())
+    });
+    let clients: Vec<&Namespace> = pods.iter().map(|pod| &**pod).collect();
+    let spread =
+        Generator::new(&clients, LOCAL_IP, UDP_ZONE, Names::Cached { count: NAMES })?.warm()?;
+    let mut loads = [
+        (Dnsebpf, (&large, spread)),
+        (Reference, (&small, small.hits(Dnsebpf, CACHED_NAMES)?)),
+    ];
+    let [cpu, share] = plan.interleave(&mut loads, |_, (stage, load)| {
+        let (outcome, share) =
+            stage.with_kernel_share(|| load.closed_loop(CAPACITY, plan.duration()))?;
+        Ok([outcome.cpu_per_query(), share])
+    })?;
+    let title = "Hit at 100,000 names and 250 pods";
+    Ok(vec![
+        Figure::new(format!("{title}, CPU per query"), "µs", cpu)
+            .reference("1,000 names and one pod")
+            .at_most(1.25, Of(Reference)),
+        Figure::new(
+            format!("{title}, answered in the kernel"),
+            "%",
+            only_ours(share[&Dnsebpf]),
+        ),
+    ])
+}
+
+pub fn from_host(plan: Plan) -> Result<Vec<Figure>> {
+    let stage = Stage::new()?;
+    let mut loads = entrants(|server| {
+        Generator::new(&[&stage.node], address(server), UDP_ZONE, CACHED)?.warm()
+    })?;
+    let [p50, share] = plan.interleave(&mut loads, |_, load| {
+        let (outcome, share) =
+            stage.with_kernel_share(|| load.closed_loop(1, plan.duration() / 2))?;
+        Ok([outcome.latency(0.5), share])
+    })?;
+    Ok(vec![
+        Figure::new("Hit from a host process, p50", "µs", p50).at_most(0.5, BestPeer),
+        Figure::new(
+            "Hit from a host process, answered in the kernel",
+            "%",
+            only_ours(share[&Dnsebpf]),
+        )
+        .at_least(99.0, Absolute),
+    ])
+}
+
+pub fn over_tcp(plan: Plan) -> Result<Vec<Figure>> {
+    let stage = Stage::new()?;
+    let mut loads = entrants(|server| stage.hits(server, CACHED_NAMES))?;
+    let [rate] = plan.interleave(&mut loads, |server, load| {
+        Ok([load
+            .over_tcp(stage.pod(server), plan.duration())?
+            .per_second()])
+    })?;
+    Ok(vec![
+        Figure::new("Hit over TCP, throughput", "queries/s", rate).at_least(1.0, Of(Unbound)),
+    ])
+}
+
+pub fn under_cpu_cap(plan: Plan) -> Result<Vec<Figure>> {
+    const RATE: u32 = 5000;
+    let stage = Stage::new()?;
+    let mut loads = entrants(|server| stage.hits(server, CACHED_NAMES))?;
+    let [uncapped, mut capped] = plan.interleave(&mut loads, |server, load| {
+        let uncapped = load.fixed_rate(RATE, plan.duration() / 2)?;
+        let _cap = Cap::on(stage.process(server).pid())?;
+        let capped = load.fixed_rate(RATE, plan.duration() / 2)?;
+        Ok([uncapped.latency(0.99), capped.latency(0.99)])
+    })?;
+    capped.insert(Reference, uncapped[&Dnsebpf]);
+    Ok(vec![
+        Figure::new("Hit at 5,000 queries/s, p99", "µs", uncapped),
+        Figure::new("Hit at 5,000 queries/s with 100m of CPU, p99", "µs", capped)
+            .reference("no cap")
+            .at_most(1.1, Of(Reference)),
+    ])
+}
+
+pub fn by_dnsperf(plan: Plan) -> Result<Vec<Figure>> {
+    let stage = Stage::new()?;
+    let lines = (0..CACHED_NAMES).map(|number| name(kind::STEADY, number, UDP_ZONE) + " A\n");
+    let file = stage.node.write("/run/queries", lines.collect::<String>());
+    let mut warmed = entrants(|server| stage.hits(server, CACHED_NAMES))?;
+    let plan = Plan {
+        rounds: plan.rounds.min(3),
+        ..plan
+    };
+    let [rate] = plan.interleave(&mut warmed, |server, _| {
+        let (address, seconds) = (address(server), plan.duration().as_secs_f64());
+        let output = stage.pod(server).sh(&format!(
+            "dnsperf -s {address} -d {file} -l {seconds} -q {CAPACITY}"
+        ));
+        let rate = output
+            .lines()
+            .find_map(|line| line.trim().strip_prefix("Queries per second:"));
+        Ok([rate.context("dnsperf printed no rate")?.trim().parse()?])
+    })?;
+    Ok(vec![Figure::new(
+        "Hit, throughput by dnsperf",
+        "queries/s",
+        rate,
+    )])
+}

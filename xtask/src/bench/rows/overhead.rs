@@ -1,0 +1,133 @@
+//! What dnsebpf costs when it has no query to answer.
+
+use std::io::{self, Write};
+use std::net::TcpListener;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use aya::programs::{SchedClassifier, TcAttachType};
+use aya::{TestRun, TestRunOptions};
+use dnsebpf_tests::{GATEWAY, Pod};
+
+use crate::bench::cpu::process_time;
+use crate::bench::report::Base::{Absolute, Of};
+use crate::bench::report::Contender::{self, Dnsebpf, Reference};
+use crate::bench::report::Figure;
+use crate::bench::rounds::Plan;
+use crate::bench::stage::Stage;
+
+const SINK_PORT: u16 = 5001;
+
+pub fn other_traffic(plan: Plan) -> Result<Vec<Figure>> {
+    let stage = Stage::without_peers(1000, &[])?;
+    let mut programs = Vec::new();
+    for direction in [TcAttachType::Ingress, TcAttachType::Egress] {
+        let (_, mut found) = stage
+            .node
+            .run(|| SchedClassifier::query_tcx(&stage.hooked_pod.veth, direction))?;
+        programs.push(SchedClassifier::from_program_info(
+            found.pop().context("no tcx hook")?,
+            "hook".into(),
+        )?);
+    }
+    let [per_packet] = plan.interleave(&mut [(Dnsebpf, ())], |_, ()| {
+        let times = programs
+            .iter()
+            .map(time_on_tcp_packet)
+            .collect::<Result<Vec<_>>>()?;
+        Ok([times.into_iter().fold(0.0, f64::max)])
+    })?;
+
+    let sink = stage
+        .node
+        .outside()
+        .run(|| TcpListener::bind((GATEWAY, SINK_PORT)))?;
+    let mut pods = [(Dnsebpf, &stage.hooked_pod), (Reference, &stage.plain_pod)];
+    // Telling 3% from noise takes many short rounds.
+    let [bulk] = Plan {
+        rounds: plan.rounds * 10,
+        ..plan
+    }
+    .interleave(&mut pods, |_, pod| {
+        Ok([gigabits_per_second(pod, &sink, plan.duration() / 10)?])
+    })?;
+    Ok(vec![
+        Figure::new(
+            "Other traffic, the slower hook's time per packet",
+            "ns",
+            per_packet,
+        )
+        .at_most(30.0, Absolute),
+        Figure::new("Other traffic, bulk TCP", "Gbit/s", bulk)
+            .reference("no hook")
+            .at_least(0.97, Of(Reference)),
+    ])
+}
+
+/// The kernel's own timing of the attached program, on a segment between ports 40000 and 443.
+fn time_on_tcp_packet(program: &SchedClassifier) -> Result<f64> {
+    let mut frame = [0; 128];
+    frame[12..24].copy_from_slice(&[0x08, 0x00, 0x45, 0, 0, 114, 0, 0, 0x40, 0, 64, 6]);
+    frame[26..38].copy_from_slice(&[10, 244, 16, 2, 192, 0, 2, 1, 0x9c, 0x40, 0x01, 0xbb]);
+    let options = TestRunOptions {
+        data_in: Some(&frame),
+        repeat: 2_000_000,
+        ..Default::default()
+    };
+    Ok(program.test_run(options)?.duration.as_nanos() as f64)
+}
+
+fn gigabits_per_second(pod: &Pod, sink: &TcpListener, duration: Duration) -> Result<f64> {
+    let mut sender = pod.tcp_stream((GATEWAY, SINK_PORT))?;
+    let mut receiver = io::BufReader::with_capacity(1 << 18, sink.accept()?.0);
+    let (chunk, start) = (vec![0; 1 << 18], Instant::now());
+    let received = thread::spawn(move || io::copy(&mut receiver, &mut io::sink()));
+    while start.elapsed() < duration {
+        sender.write_all(&chunk)?;
+    }
+    drop(sender);
+    let bytes = received.join().expect("copying does not panic")?;
+    Ok(bytes as f64 * 8e-9 / start.elapsed().as_secs_f64())
+}
+
+pub fn footprint(plan: Plan) -> Result<Vec<Figure>> {
+    let stage = Stage::new()?;
+    let servers = Contender::SERVERS;
+    for server in servers {
+        stage.hits(server, 10_000)?;
+    }
+    let times = || {
+        servers
+            .iter()
+            .map(|&server| process_time(stage.process(server).pid()))
+            .collect::<Result<Vec<_>>>()
+    };
+    thread::sleep(plan.duration() * 2);
+    let (before, idle) = (times()?, plan.duration() * 10);
+    thread::sleep(idle);
+    let spent = times()?
+        .into_iter()
+        .zip(before)
+        .map(|(after, before)| 100.0 * (after - before).div_duration_f64(idle));
+    let memory = servers.map(|server| {
+        (
+            server,
+            stage.process(server).memory().total() as f64 / f64::from(1 << 20),
+        )
+    });
+    Ok(vec![
+        Figure::new(
+            "Memory with 10,000 entries, resident plus maps",
+            "MiB",
+            memory.into(),
+        )
+        .at_most(20.0, Absolute),
+        Figure::new(
+            "Idle CPU",
+            "% of a core",
+            servers.into_iter().zip(spent).collect(),
+        )
+        .at_most(0.2, Absolute),
+    ])
+}
