@@ -86,6 +86,8 @@ pub struct Control {
     pub tracing: u32,
     /// Written by the programs: hits that found the ring buffer full.
     pub events_lost: u32,
+    /// Not zero: a pod that is not hooked may be cluster DNS itself, asking the local address.
+    pub strangers_may_loop: u64,
     /// The fallback of cluster DNS's own pods: IPv4, then IPv6.
     pub host_resolvers: [Address; 2],
     pub addresses: [Steered; MAX_ADDRESSES],

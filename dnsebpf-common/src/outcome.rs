@@ -54,6 +54,8 @@ outcomes! {
     Refused = "refused",
     /// Forwarded to a local address from an uplink.
     DroppedUplink = "dropped_uplink",
+    /// No daemon, and the fallback might send it straight back.
+    DroppedLoop = "dropped_loop",
     /// On one of our own devices, with nowhere to go.
     DroppedUnroutable = "dropped_unroutable",
     /// The kernel failed to change the packet, as when it is out of memory.

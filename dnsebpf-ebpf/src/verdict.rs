@@ -17,6 +17,8 @@ pub struct Verdict(NonZeroU32);
 impl Verdict {
     pub const OTHER_TRAFFIC: Self = Self::pass(Outcome::OtherTraffic);
     pub const UNROUTABLE: Self = Self::drop(Outcome::DroppedUnroutable);
+    /// CoreDNS would relay a refusal to its client, whereas silence sends it to its next resolver.
+    pub const LOOP: Self = Self::drop(Outcome::DroppedLoop);
     pub const ERROR: Self = Self::drop(Outcome::DroppedError);
 
     #[inline(always)]

@@ -73,7 +73,10 @@ fn send_on(
     } else {
         Audience::LocalAddresses
     };
-    let fallback = if is_host || !packet.is_dns_to(control.port) {
+    let may_loop = !is_host
+        && control.strangers_may_loop != 0
+        && maps::slot_of(skb::fields(context).ingress_ifindex).is_none();
+    let fallback = if is_host || may_loop || !packet.is_dns_to(control.port) {
         Address::NONE
     } else {
         steered.fallback
@@ -94,6 +97,8 @@ fn send_on(
         )
         .and_then(|()| skb::readdress(context, packet, End::Source, transit))
         .map(|()| skb::receive(control.front_ifindex, Outcome::FallbackTranslated))
+    } else if may_loop && !packet.is_tcp() {
+        Some(Verdict::LOOP)
     } else {
         return None;
     };

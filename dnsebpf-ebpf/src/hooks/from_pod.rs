@@ -89,6 +89,8 @@ fn send_on(
             owner.destination,
         )
         .map(|()| Verdict::pass(Outcome::FallbackTranslated))
+    } else if hit::is_cluster_dns(interface) && !packet.is_tcp() {
+        Some(Verdict::LOOP)
     } else if steered.is_local() {
         return None;
     } else {

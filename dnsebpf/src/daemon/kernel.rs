@@ -15,7 +15,11 @@ use crate::dataplane::{
 use crate::resolve::Routing;
 
 /// `None` under `--dataplane off`.
-pub(super) fn start(settings: &Settings, budget: &Budget) -> Result<Option<Arc<Dataplane>>> {
+pub(super) fn start(
+    settings: &Settings,
+    budget: &Budget,
+    cluster_dns_may_loop: bool,
+) -> Result<Option<Arc<Dataplane>>> {
     if !settings.dataplane {
         return Ok(None);
     }
@@ -28,6 +32,7 @@ pub(super) fn start(settings: &Settings, budget: &Budget) -> Result<Option<Arc<D
         exclude: settings.exclude_interfaces.clone(),
         xdp: settings.xdp.clone(),
         hook_delay: settings.hook_delay,
+        cluster_dns_may_loop,
         debug: settings.bpf_debug,
     })?);
     tokio::spawn(beat(dataplane.clone()));

@@ -75,6 +75,7 @@ impl Daemon {
     /// Opens the listeners. Nothing is steered to them yet.
     fn start(settings: Settings, kube_args: &kube::Args, host: host::Args) -> Result<Self> {
         let kube = cluster::watch(&settings, kube_args, &host)?;
+        let manages_resolv_conf = host.manage_resolv_conf.is_some();
         let resolv_conf = ResolvConf::claim(host, &settings.state_dir)?;
         let mut loader = Loader::new(settings.clone());
         if let Some(cluster) = kube.cluster.borrow().clone() {
@@ -83,7 +84,7 @@ impl Daemon {
         let (loading, first) = Loading::start(loader)?;
 
         let budget = Budget::new(settings.memory_limit);
-        let dataplane = kernel::start(&settings, &budget)?;
+        let dataplane = kernel::start(&settings, &budget, manages_resolv_conf)?;
         let leftovers = leftovers::follow(&settings)?;
         let projection = dataplane
             .as_ref()

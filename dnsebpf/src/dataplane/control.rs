@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::programs::Loaded;
 use super::shared_memory::SharedMemory;
-use super::{KernelCache, Steering, now_ns};
+use super::{KernelCache, Options, Steering, now_ns};
 
 /// Several heartbeats, so that CPU throttling is not taken for a hang.
 const PATIENCE: Duration = Duration::from_millis(750);
@@ -28,13 +28,14 @@ impl ControlBlock {
     pub(super) fn new(
         loaded: &mut Loaded,
         cache: &KernelCache,
-        port: u16,
+        options: &Options,
         cache_ifindex: u32,
     ) -> Result<Arc<Self>> {
         let mut memory = SharedMemory::<Control>::map(loaded.take_array("CONTROL")?)?;
         let control = &mut memory[0];
         (control.hash_seed, control.bucket_mask) = cache.addressing();
-        control.port = port.into();
+        control.port = options.port.into();
+        control.strangers_may_loop = options.cluster_dns_may_loop.into();
         control.cache_ifindex = cache_ifindex;
         Ok(Arc::new(Self(Mutex::new(State {
             memory,

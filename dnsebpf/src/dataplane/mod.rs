@@ -89,7 +89,7 @@ impl Dataplane {
         let namespace = PrivateNamespace::new(&instance, options.port)?;
 
         let cache = Arc::new(KernelCache::new(&mut loaded)?);
-        let control = ControlBlock::new(&mut loaded, &cache, options.port, namespace.link().index)?;
+        let control = ControlBlock::new(&mut loaded, &cache, &options, namespace.link().index)?;
         liveness::claim(Arc::clone(&control))?;
         let interfaces = Arc::new(InterfaceTable::new(&mut loaded)?);
         let statistics = Statistics::new(&mut loaded)?;

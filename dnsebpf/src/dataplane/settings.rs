@@ -25,6 +25,9 @@ pub struct Options {
     pub xdp: Vec<String>,
     /// How long a new pod is left alone, so that its CNI can add a qdisc first.
     pub hook_delay: Duration,
+    /// Whether cluster DNS's pods inherit a resolv.conf that names a local address. A pod that no
+    /// daemon has seen then gets no fallback, since it may be one of them.
+    pub cluster_dns_may_loop: bool,
     /// Log each DNS packet's outcome from the programs.
     pub debug: bool,
 }
@@ -40,6 +43,7 @@ impl Default for Options {
             exclude: Vec::new(),
             xdp: Vec::new(),
             hook_delay: Duration::ZERO,
+            cluster_dns_may_loop: false,
             debug: false,
         }
     }
