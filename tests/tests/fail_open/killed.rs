@@ -141,3 +141,21 @@ fn the_fallback_is_the_upstream_service_or_else_the_cluster_zones_target() {
     Daemon::spawn(&rig, command).ready().kill();
     rig.assert_answerer(&pod, &[LOCAL_IP], Answerer::Fallback);
 }
+
+#[test]
+fn under_a_managed_resolv_conf_a_new_pod_is_not_sent_to_cluster_dns_which_it_may_be() {
+    let rig = Rig::new();
+    let known = rig.pod();
+    let resolv_conf = rig.write("/run/host-resolv.conf", format!("nameserver {UPSTREAM}\n"));
+    rig.start(&["--manage-resolv-conf", resolv_conf]).kill();
+    rig.assert_answerer(&known, &LOCAL_IPS, Answerer::Fallback);
+
+    let (stranger, name) = (rig.pod(), rig.new_name());
+    let client = stranger
+        .connect(Transport::Udp, LOCAL_IP)
+        .expect("open a socket");
+    let client = client.timeout(std::time::Duration::from_millis(500));
+    assert!(client.exchange(&query(&name, RecordType::A)).is_err());
+    assert_eq!(rig.cluster_dns.count(&name), 0);
+    rig.assert_answerer(&stranger, &CLUSTER_IPS, Answerer::Fallback);
+}
