@@ -39,7 +39,11 @@ fn age_the_pins(root: &Path) -> Vec<u32> {
 fn a_change_of_layout_replaces_every_hook_with_no_gap_and_leaves_no_old_map() {
     let rig = Rig::new();
     let pods: Vec<_> = (0..PODS).map(|_| rig.pod()).collect();
-    let hosts = |address| rig.configure(&format!("hosts {{\n{address} db.test\nfallthrough\n}}"));
+    let hosts = |address| {
+        rig.configure(&format!(
+            "hosts {{\n{address} db.test\nfallthrough\n}}\nforward . {UPSTREAM}"
+        ))
+    };
     hosts(GATEWAY);
     let old = rig.start(&[]);
     assert_eq!(addresses(&pods[0].ask(CLUSTER_IP, "db.test")), [GATEWAY]);
