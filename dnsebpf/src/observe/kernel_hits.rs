@@ -82,11 +82,7 @@ fn report(instance: &Instance, event: &HitEvent) -> Option<()> {
     };
     admin::record(&exchange, Outcome::KernelHit);
     let sites = instance.sites.load();
-    let site = sites.steered(event.address, false)?;
-    let route = site
-        .view
-        .route(&query)
-        .filter(|route| route.zone_id == label.zone_id)?;
+    let (site, route) = sites.of_hit(event.address, label)?;
     site.log(route, &exchange, || label.class());
     Some(())
 }

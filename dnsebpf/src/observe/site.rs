@@ -92,24 +92,13 @@ impl Site {
         }
     }
 
-    /// False if this site does not have the label's zone.
-    fn record_kernel_hits(&self, counts: &HitCounts) -> bool {
-        let label = HitLabel::unpack(counts.label);
-        let Some(route) = self
-            .view
-            .routes()
-            .iter()
-            .find(|route| route.zone_id == label.zone_id)
-        else {
-            return false;
-        };
+    fn record_kernel_hits(&self, route: &Route, label: HitLabel, counts: &HitCounts) {
         if let Some(meter) = &self.watchers[route.index].meter {
             meter.record_kernel_hits(label, counts);
         }
         if let (Some(meter), Source::Cache) = (&route.cache_meter, label.source) {
             meter.count_hits(label.kind, counts.hits);
         }
-        true
     }
 }
 
@@ -152,11 +141,17 @@ impl Sites {
         self.host.get(&bound)
     }
 
+    /// What a kernel hit at this address was for, unless a reload has since removed it.
+    pub(super) fn of_hit(&self, asked: IpAddr, label: HitLabel) -> Option<(&Site, &Route)> {
+        let site = self.steered(asked, label.zone_id == HitLabel::CLUSTER_DNS_ZONE)?;
+        let mut routes = site.view.routes().iter();
+        Some((site, routes.find(|route| route.zone_id == label.zone_id)?))
+    }
+
     pub(super) fn record_kernel_hits(&self, counts: &HitCounts) {
-        let mut sites = self
-            .steered(counts.address, false)
-            .into_iter()
-            .chain([&self.cluster_dns_pods]);
-        sites.any(|site| site.record_kernel_hits(counts));
+        let label = HitLabel::unpack(counts.label);
+        if let Some((site, route)) = self.of_hit(counts.address, label) {
+            site.record_kernel_hits(route, label, counts);
+        }
     }
 }

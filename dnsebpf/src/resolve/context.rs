@@ -38,10 +38,6 @@ impl Invalidator {
             invalidate(&affected);
         }
     }
-
-    pub fn all(&self) {
-        self.names(|_| true);
-    }
 }
 
 type SharedValues = HashMap<(TypeId, String), Weak<dyn Any + Send + Sync>>;

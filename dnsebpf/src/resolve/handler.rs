@@ -1,7 +1,9 @@
 //! What a directive implements.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 pub use futures_util::future::BoxFuture;
 
 use super::{Request, Response};
@@ -65,6 +67,12 @@ impl<'a> Next<'a> {
         self.0.iter().map(|handler| handler.name())
     }
 
+    /// A panic costs this one query, which gets SERVFAIL.
+    pub(super) async fn run_despite_panics(self, request: &Request) -> Response {
+        let outcome = AssertUnwindSafe(self.run(request)).catch_unwind().await;
+        outcome.unwrap_or_else(|_| Response::failure("a directive panicked"))
+    }
+
     /// A chain that ends with no answer gives SERVFAIL.
     pub async fn run(self, request: &Request) -> Response {
         let Some((handler, rest)) = self.0.split_first() else {
@@ -75,5 +83,37 @@ impl<'a> Next<'a> {
             response.plugin = handler.name();
         }
         response
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::resolve::Client;
+    use crate::wire::{Name, RecordType, ResponseCode};
+
+    struct Broken;
+
+    impl Handler for Broken {
+        fn name(&self) -> &'static str {
+            "broken"
+        }
+
+        fn handle<'a>(&'a self, _: &'a Request, _: Next<'a>) -> BoxFuture<'a, Response> {
+            Box::pin(async { panic!("a bug") })
+        }
+    }
+
+    #[test]
+    fn a_panicking_directive_gives_servfail() {
+        let query = Query::new(Name::root(), RecordType::A);
+        let request = Request::new(query, Client::DAEMON, Arc::default());
+        let handlers: [Arc<dyn Handler>; 1] = [Arc::new(Broken)];
+        let response = Next::new(&handlers)
+            .run_despite_panics(&request)
+            .now_or_never()
+            .unwrap();
+        assert_eq!(response.answer.rcode, ResponseCode::ServFail);
+        assert!(response.error.is_some());
     }
 }

@@ -47,8 +47,8 @@ pub struct HitLabel {
 }
 
 impl HitLabel {
-    /// How many zone IDs fit.
-    pub(super) const ZONES: usize = 1 << 19;
+    /// The highest zone ID, which marks the hits of cluster DNS's own pods.
+    pub const CLUSTER_DNS_ZONE: u32 = (1 << 19) - 1;
 
     pub(super) fn pack(self) -> u32 {
         self.zone_id << 13

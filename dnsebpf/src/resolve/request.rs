@@ -98,7 +98,7 @@ impl Request {
     /// Runs the chain of the query's block.
     pub async fn resolve(&self) -> Response {
         match self.route() {
-            Some(route) => route.block.chain().run(self).await,
+            Some(route) => route.block.chain().run_despite_panics(self).await,
             None => Answer::empty(ResponseCode::Refused).into(),
         }
     }

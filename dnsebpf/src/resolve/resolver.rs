@@ -62,7 +62,7 @@ impl Resolver {
         routing.host = self.host_views(config, &blocks);
         if let Some(port) = self.steered_port {
             let block = self.add_block(&mut blocks, &config.cluster_dns_pods)?;
-            let zones = [(Zone::root(), self.zone_id(&Zone::root()), block)];
+            let zones = [(Zone::root(), HitLabel::CLUSTER_DNS_ZONE, block)];
             let view = View::new(
                 format!("dns://cluster-dns-pods:{port}"),
                 Some(CLUSTER_DNS_SCOPE),
@@ -249,7 +249,7 @@ impl Resolver {
     }
 
     fn zone_id(&mut self, zone: &Zone) -> u32 {
-        if self.zone_ids.len() == HitLabel::ZONES {
+        if self.zone_ids.len() == HitLabel::CLUSTER_DNS_ZONE as usize {
             self.zone_ids.clear();
         }
         let next = self.zone_ids.len() as u32;

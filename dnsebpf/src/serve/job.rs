@@ -6,8 +6,6 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
-use futures_util::FutureExt;
-
 use super::{Origin, Server};
 use crate::observe::{Exchange, Site, count_unreadable};
 use crate::resolve::{BoxFuture, Request, Response, Transport};
@@ -74,10 +72,7 @@ impl Job {
     async fn run(self: Box<Self>) -> Reply {
         let response = match &self.request.query().edns {
             Some(edns) if edns.version != 0 => Answer::empty(ResponseCode::BADVERS).into(),
-            _ => AssertUnwindSafe(self.request.resolve())
-                .catch_unwind()
-                .await
-                .unwrap_or_else(|_| Response::failure("a directive panicked")),
+            _ => self.request.resolve().await,
         };
         Reply::Resolved(self, response)
     }

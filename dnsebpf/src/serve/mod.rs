@@ -9,10 +9,12 @@ mod tcp;
 mod udp;
 
 use std::net::{IpAddr, SocketAddr};
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
@@ -60,6 +62,13 @@ struct Origin {
     client: Client,
     site: Arc<Site>,
     max_datagram: u16,
+}
+
+/// A listener that died in a panic would swallow queries, while the heartbeat went on drawing them here.
+async fn despite_panics<F: Future<Output = ()>>(listen: impl Fn() -> F) {
+    while AssertUnwindSafe(listen()).catch_unwind().await.is_err() {
+        tokio::task::yield_now().await;
+    }
 }
 
 impl Server {

@@ -4,6 +4,7 @@
 //! a query costs far less than replying to it, so we discard those of whoever is filling the queue.
 
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::counter::Counter;
 use tokio::net::UdpSocket;
@@ -15,6 +16,9 @@ use crate::resolve::ClientId;
 /// A client with this many queries in one batch of a long queue is a cause of it.
 const HEAVY: usize = BATCH / 5;
 
+/// For this long after shedding, a far shorter queue starts it again.
+const FLOOD_MEMORY: Duration = Duration::from_secs(2);
+
 static DROPPED: LazyLock<Labelled<1, Counter>> = LazyLock::new(|| {
     let help = "UDP queries lost because the daemon could not keep up";
     counters("dnsebpf_dropped_queries", help)
@@ -22,6 +26,7 @@ static DROPPED: LazyLock<Labelled<1, Counter>> = LazyLock::new(|| {
 
 pub(super) struct Overload {
     is_shedding: bool,
+    last_shed_at: Option<Instant>,
     overflows_seen: u32,
     shed: Counter,
     overflows: Counter,
@@ -32,17 +37,26 @@ impl Overload {
         let counter = |reason: &str| DROPPED.get_or_create_owned(&[("reason", reason.into())]);
         Self {
             is_shedding: false,
+            last_shed_at: None,
             overflows_seen: 0,
             shed: counter("shed"),
             overflows: counter("overflow"),
         }
     }
 
-    /// Call after each batch. Shedding starts when the queue is most of the way full, and ends when it is empty.
+    /// Call after each batch. Once shedding starts, it lasts until the queue is empty.
     pub fn assess(&mut self, socket: &UdpSocket, has_more: bool) {
         self.is_shedding &= has_more;
         if has_more && let Ok(queue) = queue_state(socket) {
-            self.is_shedding |= queue.used > queue.capacity / 8 * 5;
+            // A burst may use most of the queue. A flood may not, since other work stalls us at times.
+            let is_flood = self
+                .last_shed_at
+                .is_some_and(|at| at.elapsed() < FLOOD_MEMORY);
+            let eighths = if is_flood { 1 } else { 5 };
+            self.is_shedding |= queue.used > queue.capacity / 8 * eighths;
+            if self.is_shedding {
+                self.last_shed_at = Some(Instant::now());
+            }
             let seen = std::mem::replace(&mut self.overflows_seen, queue.overflows);
             self.overflows
                 .inc_by(queue.overflows.wrapping_sub(seen).into());

@@ -15,7 +15,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::job::{Progress, Reply};
-use super::{Door, Server};
+use super::{Door, Server, despite_panics};
 use crate::config::Timeouts;
 use crate::resolve::Transport;
 
@@ -40,6 +40,10 @@ pub(super) fn listener(socket: std::net::TcpListener) -> io::Result<TcpListener>
 }
 
 pub(super) async fn accept(listener: TcpListener, server: Arc<Server>, door: Door) {
+    despite_panics(|| listen(&listener, &server, door)).await;
+}
+
+async fn listen(listener: &TcpListener, server: &Arc<Server>, door: Door) {
     loop {
         let Ok((stream, peer)) = listener.accept().await else {
             // Out of descriptors or memory, most likely.

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use super::batch::{BATCH, Datagrams, Path};
 use super::job::{Progress, Reply};
 use super::overload::Overload;
-use super::{Door, Server};
+use super::{Door, Server, despite_panics};
 use crate::metrics::register;
 use crate::resolve::{ClientId, Transport};
 
@@ -53,6 +53,10 @@ impl UdpListener {
     }
 
     pub async fn serve(self: Arc<Self>, server: Arc<Server>, door: Door) {
+        despite_panics(|| self.listen(&server, door)).await;
+    }
+
+    async fn listen(self: &Arc<Self>, server: &Server, door: Door) {
         let (mut inbox, mut overload) = (Datagrams::default(), Overload::new());
         loop {
             let mut has_more = false;
@@ -61,7 +65,7 @@ impl UdpListener {
                 Ok(()) = self.socket.readable() => {
                     has_more = self.receive(&mut inbox);
                     overload.assess(&self.socket, has_more);
-                    self.take_queries(&server, door, &inbox, &overload);
+                    self.take_queries(server, door, &inbox, &overload);
                 }
                 () = self.outbox_filled.notified() => {}
             }

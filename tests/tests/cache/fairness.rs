@@ -41,7 +41,10 @@ fn a_flood_at_a_silent_upstream_is_refused_and_its_neighbour_answered() {
         addresses(&setup.tcp(&a("cached.test"))),
         [mock_address("cached.test")]
     );
-    quiet.finish().assert_all_answered();
+    let quiet = quiet.finish();
+    let overflowed = setup.count("dnsebpf_dropped_queries_total", &[("reason", "overflow")]);
+    println!("neighbour: {quiet}; the socket overflowed by {overflowed}");
+    quiet.assert_all_answered();
     let flood = flood.finish();
     println!("peak memory {} KiB; flood: {flood}", peak >> 10);
 
@@ -69,13 +72,18 @@ fn a_flood_at_a_silent_upstream_is_refused_and_its_neighbour_answered() {
 
 #[test]
 fn a_flood_that_outruns_the_daemon_loses_only_its_own_queries() {
-    let setup = Setup::new("cache 30");
+    // The dataplane would send queries past a frozen daemon.
+    let setup = Setup::with(&crate::corefile("cache 30"), &["--dataplane", "off"]);
     let neighbour = setup.node.pod();
-    setup.wait_for_hooks(2);
-    let connect = |pod: &Pod| pod.connect(Transport::Udp, LOCAL_IP).unwrap();
+    let connect = |pod: &Pod| pod.connect(Transport::Udp, NODE_IP).unwrap();
     let (flooder, quiet) = (connect(&setup.pod), connect(&neighbour));
 
-    // Just short of what the socket holds, and briefly enough not to be taken for a hang.
+    // Until the node knows a pod's MAC address, it queues only so many packets.
+    for client in [&flooder, &quiet] {
+        client.exchange(&a("web.test")).unwrap();
+    }
+
+    // Just short of what the socket holds.
     let backlog: Vec<_> = (0..2000)
         .map(|n| encode(&a(&format!("flood{n}.test"))))
         .collect();
@@ -151,4 +159,28 @@ fn idle_and_slow_connections_starve_nobody() {
     }
     assert!(setup.count("dnsebpf_tcp_connections", &[]) <= 128);
     assert!(setup.count("dnsebpf_tcp_connections_evicted_total", &[]) >= 300 - 128);
+}
+
+#[test]
+fn ten_thousand_entries_take_under_four_mebibytes() {
+    let setup = Setup::new("cache 600");
+    let client = setup.pod.connect(Transport::Udp, LOCAL_IP).unwrap();
+    let ask = |n| {
+        client
+            .exchange(&a(&format!("service-{n}.default.svc.cluster.local")))
+            .unwrap()
+    };
+    setup
+        .upstream
+        .respond(|request| request.address(600, ip("10.0.0.1")));
+    ask(0);
+    let before = setup.daemon.memory();
+    (1..10_000).for_each(|n| drop(ask(n)));
+    let after = setup.daemon.memory();
+    println!("from {before:?} to {after:?}");
+    assert!(
+        after.total() - before.total() < 4 * MIB,
+        "from {before:?} to {after:?}"
+    );
+    assert_eq!(setup.count("coredns_cache_entries", &[]), 10_000);
 }

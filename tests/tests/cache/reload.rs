@@ -150,3 +150,28 @@ fn a_restart_inherits_only_what_its_blocks_would_still_answer() {
         [mock_address("unlisted.test")]
     );
 }
+
+#[test]
+fn a_flush_reaches_a_miss_in_flight() {
+    let setup = Setup::new("cache 300");
+    let slow = |request: &Request| {
+        Action::after(Duration::from_secs(2), request.address(300, ip("10.0.0.1")))
+    };
+    setup.upstream.respond(slow);
+    let early = setup.pod.connect(Transport::Udp, LOCAL_IP).unwrap();
+    early.send(&a("db.test")).unwrap();
+    wait_until("the miss", || setup.upstream.count("db.test") > 0);
+
+    assert!(
+        setup
+            .node
+            .dnsebpf(&["cache", "flush", "db.test"])
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    assert_eq!(addresses(&early.receive().unwrap()), [ip("10.0.0.1")]);
+    setup.upstream.reset();
+    assert_eq!(addresses(&setup.ask("db.test")), [mock_address("db.test")]);
+}
