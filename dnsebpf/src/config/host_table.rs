@@ -10,6 +10,11 @@ use super::report::{Parsed, Problem, Source};
 use super::syntax::Word;
 use super::{Zone, values};
 
+/// About as many records as one reply can hold.
+const MAX_ADDRESSES: usize = 2000;
+/// Block lists give one address thousands of names, and nobody asks for those.
+const MAX_REVERSE_NAMES: usize = 100;
+
 type Addresses = SmallVec<[IpAddr; 1]>;
 
 /// Every look-up takes a name in lower-case wire form.
@@ -66,11 +71,19 @@ impl HostTable {
             None => self.exact.entry(name.clone()),
         };
         let addresses = addresses.or_default();
-        if !addresses.contains(&ip) {
-            addresses.push(ip);
-            // Block lists give 0.0.0.0 thousands of names, and nobody asks for those.
-            if !word.starts_with('*') && !ip.is_unspecified() {
-                self.names.entry(ip).or_default().push(name);
+        if addresses.contains(&ip) {
+            return Ok(());
+        }
+        if addresses.len() == MAX_ADDRESSES {
+            return Err(format!(
+                "`{word}` has more addresses than the limit of {MAX_ADDRESSES}"
+            ));
+        }
+        addresses.push(ip);
+        if !word.starts_with('*') {
+            let names = self.names.entry(ip).or_default();
+            if names.len() < MAX_REVERSE_NAMES {
+                names.push(name);
             }
         }
         Ok(())

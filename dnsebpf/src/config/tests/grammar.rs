@@ -142,6 +142,11 @@ fn mistakes_of_grammar_are_named() {
 
 #[test]
 fn limits_refuse_instead_of_exhausting_the_node() {
+    let addresses: String = (0..3000).map(|n| format!("fd00::{n} a.test\n")).collect();
+    assert_refused(
+        &in_block(&format!("hosts {{\n{addresses}}}")),
+        "more addresses than the limit",
+    );
     let snippets = |count: usize, copies: usize| {
         let level = |n: usize| {
             format!(
