@@ -180,6 +180,10 @@ impl<'a> Flags<'a> {
         };
         let command = run_command();
         let other_kind = |name: &str| {
+            // -localip and the Corefile would overrule these.
+            if ["local-ip", "upstream"].contains(&name) {
+                return None;
+            }
             let flag = command
                 .get_arguments()
                 .find(|flag| flag.get_long() == Some(name))?;
@@ -382,6 +386,7 @@ mod tests {
     fn bad_values_name_their_flag() {
         for (line, cause) in [
             ("-conf x", "-localip is required"),
+            ("-localip 169.254.20.10 -upstream host", "not defined"),
             ("-localip 169.254.20", "not an IP address"),
             ("-localip 169.254.20.10 -p 0", "-dns.port"),
             ("-localip 169.254.20.10 -memory-limit 1", "--memory-limit"),
