@@ -5,16 +5,23 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use ::kube::client::ConfigExt;
 use ::kube::config::{KubeConfigOptions, Kubeconfig};
 use ::kube::{Client, Config};
 use anyhow::{Context, anyhow};
 use futures_util::FutureExt;
+use hyper_timeout::TimeoutConnector;
+use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::rt::TokioExecutor;
 use tokio::runtime::{Builder, Handle};
+use tower::{BoxError, ServiceBuilder};
+use tracing::warn;
 
 use crate::config::Tls;
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// After this long a watch is renewed, which is how a dead connection is noticed.
+const KEEPALIVE: Duration = Duration::from_secs(10);
+/// After this long a watch is renewed, in case a load balancer keeps a dead one open.
 pub const WATCH_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A runtime of its own, so that parsing a long list never delays a query.
@@ -66,11 +73,26 @@ pub fn from_endpoint(url: &str, tls: &Tls) -> anyhow::Result<Client> {
     connect(config)
 }
 
-fn connect(mut config: Config) -> anyhow::Result<Client> {
-    config.connect_timeout = Some(CONNECT_TIMEOUT);
-    config.read_timeout = Some(WATCH_TIMEOUT + 2 * CONNECT_TIMEOUT);
-    // Each watch backs off by itself, and reports the failure meanwhile.
-    config.default_retry = false;
+/// kube's own stack but for TCP keepalive, without which a watch on an API server that has lost
+/// power would look idle until it timed out.
+fn connect(config: Config) -> anyhow::Result<Client> {
+    if config.proxy_url.is_some() {
+        warn!("connecting to the Kubernetes API directly: proxies are not supported");
+    }
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_keepalive(Some(KEEPALIVE));
+    tcp.set_keepalive_interval(Some(KEEPALIVE / 2));
+    tcp.set_keepalive_retries(Some(3));
+    let mut connector = TimeoutConnector::new(config.rustls_https_connector_with_connector(tcp)?);
+    connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    connector.set_read_timeout(Some(WATCH_TIMEOUT + 2 * CONNECT_TIMEOUT));
     let _context = runtime()?.enter();
-    Ok(Client::try_from(config)?)
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(legacy::Builder::new(TokioExecutor::new()).build(connector));
+    Ok(Client::new(service, config.default_namespace))
 }
