@@ -4,8 +4,15 @@ use std::net::{SocketAddr, SocketAddrV6};
 
 use super::values;
 
+/// In a file that we manage, the line after this one names the cache itself.
+pub const MANAGED_HEADER: &str = "# BEGIN dnsebpf: these lines go when it stops\n";
+
 /// Each server once, in order. As in libc, a line that cannot be read is passed over.
 pub fn nameservers(text: &str) -> Vec<SocketAddr> {
+    let text = match text.strip_prefix(MANAGED_HEADER) {
+        Some(managed) => managed.split_once('\n').unwrap_or_default().1,
+        None => text,
+    };
     let mut servers = Vec::new();
     for line in text.trim_start_matches('\u{feff}').split(['\n', '\r']) {
         let mut words = line

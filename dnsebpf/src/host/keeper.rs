@@ -102,6 +102,7 @@ impl Keeper {
         let listed = self.file.content(&Entry::Symlink(SYSTEMD_RESOLVERS.into()));
         text::nameservers(&listed.unwrap_or_default())
             .filter(|ip| *ip != self.additions.cache && !text::is_stub(*ip))
+            .filter(|ip| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local()))
             .collect()
     }
 }

@@ -47,24 +47,25 @@ pub struct ResolvConf {
 
 impl ResolvConf {
     /// Changes nothing yet.
-    pub fn claim(args: Args, state_dir: &Path) -> anyhow::Result<Self> {
+    pub fn claim(mut args: Args, state_dir: &Path) -> Self {
         let claim = || {
             fs::create_dir_all(state_dir)?;
             let file = File::create(state_dir.join(CLAIM_FILE))?;
             file.lock_shared().map(|()| file)
         };
         let claim = args.manage_resolv_conf.is_some().then(claim).transpose();
-        Ok(Self {
-            claim: claim.with_context(|| {
-                format!(
-                    "cannot keep a backup of resolv.conf in {}",
-                    state_dir.display()
-                )
-            })?,
+        let claim = claim.unwrap_or_else(|error| {
+            let dir = state_dir.display();
+            warn!("not managing resolv.conf: no backup can be kept in {dir}: {error}");
+            args.manage_resolv_conf = None;
+            None
+        });
+        Self {
             args,
             state_dir: state_dir.to_owned(),
+            claim,
             tending: None,
-        })
+        }
     }
 
     /// For the one instance that owns the saved state. Without the flag, it undoes what a killed

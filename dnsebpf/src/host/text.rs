@@ -3,7 +3,9 @@
 
 use std::net::IpAddr;
 
-const BEGIN: &[u8] = b"# BEGIN dnsebpf: these lines go when it stops\n";
+use crate::config::resolv_conf;
+
+const BEGIN: &[u8] = resolv_conf::MANAGED_HEADER.as_bytes();
 const END: &[u8] = b"# END dnsebpf\n";
 /// Marks an original line that ours supersede.
 const SUSPENDED: &[u8] = b"#dnsebpf# ";
@@ -77,8 +79,8 @@ fn lines(text: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
 }
 
 fn nameserver(line: &[u8]) -> Option<IpAddr> {
-    let words = arguments(line, "nameserver")?;
-    words.first()?.split('%').next()?.parse().ok()
+    let listed = resolv_conf::nameservers(&String::from_utf8_lossy(line));
+    listed.first().map(|server| server.ip())
 }
 
 fn search(line: &[u8]) -> Option<Vec<String>> {
