@@ -29,6 +29,11 @@ impl Zone {
         self.0.len() == 1
     }
 
+    pub fn is_reverse(&self) -> bool {
+        let roots: [&[u8]; 2] = [b"\x07in-addr\x04arpa\0", b"\x03ip6\x04arpa\0"];
+        roots.iter().any(|root| self.0.ends_with(root))
+    }
+
     /// Whether `name`, in lower-case wire form, is this zone or lies under it.
     pub fn contains(&self, name: &[u8]) -> bool {
         let mut rest = name;

@@ -16,7 +16,7 @@ pub(super) fn watch(settings: &Settings, kube: &kube::Args, host: &host::Args) -
         state_dir: settings.state_dir.clone(),
         local_ips: settings.local_ips.clone(),
         steers: settings.dataplane,
-        takes_configuration: !matches!(settings.corefile, CorefileSource::NodeCache { .. }),
+        as_node_cache: matches!(settings.corefile, CorefileSource::NodeCache { .. }),
         cluster_dns_may_loop: host.manage_resolv_conf.is_some()
             && settings.upstream == UpstreamChoice::Cluster,
     };

@@ -76,7 +76,7 @@ impl Daemon {
     fn start(settings: Settings, kube_args: &kube::Args, host: host::Args) -> Result<Self> {
         let kube = cluster::watch(&settings, kube_args, &host)?;
         let manages_resolv_conf = host.manage_resolv_conf.is_some();
-        let resolv_conf = ResolvConf::claim(host, &settings.state_dir)?;
+        let resolv_conf = ResolvConf::claim(host, &settings.state_dir);
         let mut loader = Loader::new(settings.clone());
         if let Some(cluster) = kube.cluster.borrow().clone() {
             loader.set_cluster(cluster);

@@ -76,7 +76,7 @@ impl Daemon {
             if let Some(cause) = &source.error {
                 count_failed_reload();
                 error!(
-                    "{} is set aside, and its last good version applies: {cause}",
+                    "{} is set aside, and any last good version applies: {cause}",
                     source.name
                 );
             }

@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use crate::dataplane::{Audience, Dataplane};
+use crate::kube;
 use crate::observe::{Instance, Phase};
 
 /// How long the fallback, or the previous instance, goes on answering while directives fetch their data.
@@ -21,7 +22,10 @@ const INHERITED_PER_TURN: usize = 256;
 /// Ends once every steered address is served.
 pub(super) async fn bring_up(instance: Arc<Instance>) -> Result<()> {
     let deadline = Instant::now() + DATA_WAIT;
-    while !instance.routing().unready().is_empty() && Instant::now() < deadline {
+    while !instance.routing().unready().is_empty()
+        && Instant::now() < deadline
+        && !kube::is_unreachable()
+    {
         sleep(DATA_POLL).await;
     }
     let Some(dataplane) = &instance.dataplane else {

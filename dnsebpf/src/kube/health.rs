@@ -26,10 +26,16 @@ static FAILING_COUNT: LazyLock<Labelled<1, Gauge>> = LazyLock::new(|| {
 pub struct FailingWatch {
     pub watch: String,
     pub error: String,
+    /// As opposed to an outage.
+    pub refused: bool,
 }
 
 pub fn failing_watches() -> Vec<FailingWatch> {
     FAILING.lock().values().cloned().collect()
+}
+
+pub fn is_unreachable() -> bool {
+    FAILING.lock().values().any(|watch| !watch.refused)
 }
 
 /// Of one watch. An outage fails them all alike, and is logged once.
@@ -37,6 +43,7 @@ pub struct Health {
     id: u64,
     watch: String,
     count: Gauge,
+    expects_refusal: bool,
 }
 
 impl Health {
@@ -47,10 +54,15 @@ impl Health {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             watch: query.to_string(),
             count: FAILING_COUNT.get_or_create_owned(&labels),
+            expects_refusal: query.expects_refusal,
         }
     }
 
     pub fn fail(&mut self, failure: &Failure) {
+        if failure.refused && self.expects_refusal {
+            self.forget();
+            return;
+        }
         let (watch, error) = (self.watch.clone(), failure.cause.clone());
         let mut failing = FAILING.lock();
         let is_news = match failure.refused {
@@ -61,7 +73,14 @@ impl Health {
             warn!("cannot watch {watch}, and will keep trying: {error}");
         }
         if failing
-            .insert(self.id, FailingWatch { watch, error })
+            .insert(
+                self.id,
+                FailingWatch {
+                    watch,
+                    error,
+                    refused: failure.refused,
+                },
+            )
             .is_none()
         {
             self.count.inc();

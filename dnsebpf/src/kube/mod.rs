@@ -29,7 +29,7 @@ use tracing::warn;
 use crate::config::{Cluster, SourceStatus};
 pub use args::{Args, NetworkPolicy};
 pub use feed::feed;
-pub use health::{FailingWatch, failing_watches};
+pub use health::{FailingWatch, failing_watches, is_unreachable};
 use node::Node;
 pub use rollout::wait_for_daemonset;
 pub use verdicts::{PodVerdict, Policy, Verdict, Verdicts};
@@ -40,8 +40,8 @@ pub struct Options {
     pub local_ips: Vec<IpAddr>,
     /// Without the dataplane there is no pod to judge.
     pub steers: bool,
-    /// False for node-cache's command line, whose files are the whole configuration.
-    pub takes_configuration: bool,
+    /// Its files are then the whole configuration, and its service account usually has no rights.
+    pub as_node_cache: bool,
     /// Whether cluster DNS may inherit a resolv.conf that lists us, while we forward to it.
     pub cluster_dns_may_loop: bool,
 }
@@ -65,7 +65,7 @@ impl Kube {
         let had_access = saved.as_ref().is_some_and(|s| s.policy != Policy::Bypassed);
         let verdicts = first_verdicts(args.network_policy, client.is_some(), saved);
         let is_bypassed = verdicts.policy == Policy::Bypassed;
-        let takes_configuration = client.is_some() && options.takes_configuration;
+        let takes_configuration = client.is_some() && !options.as_node_cache;
         let mut node = Node {
             args: args.clone(),
             cluster: Sender::new((!takes_configuration).then(Cluster::default)),
@@ -99,12 +99,12 @@ impl Kube {
         self.statuses.send_replace(sources.to_vec());
     }
 
-    /// Saves the verdicts, now and as they change. It is for the instance that owns the state.
+    /// Saves each change to the verdicts since the start. It is for the instance that owns the state.
     pub fn keep_saved(&self) -> impl Future<Output = ()> + use<> {
         let (mut verdicts, state_dir) = (self.verdicts.clone(), self.state_dir.clone());
         async move {
             let mut has_failed = false;
-            loop {
+            while verdicts.changed().await.is_ok() {
                 let (now, dir) = (verdicts.borrow_and_update().clone(), state_dir.clone());
                 let saved = tokio::task::spawn_blocking(move || now.save(&dir)).await;
                 let failure = saved.ok().and_then(Result::err);
@@ -112,9 +112,6 @@ impl Kube {
                     warn!("verdicts on pods will not outlast a restart: {error:#}");
                 }
                 has_failed = failure.is_some();
-                if verdicts.changed().await.is_err() {
-                    return;
-                }
             }
         }
     }

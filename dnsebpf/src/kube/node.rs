@@ -40,10 +40,11 @@ impl Node {
         let watches = Watches {
             client,
             changed: Arc::default(),
+            expect_refusals: self.options.as_node_cache,
         };
         let dns_watch = DnsServiceWatch::start(&watches, &self.args.dns_service);
         let pods = (self.options.steers).then(|| PodsWatch::start(&watches, &self.args, &name));
-        let sources = self.options.takes_configuration.then(|| {
+        let sources = (!self.options.as_node_cache).then(|| {
             let sources = Arc::new(SourcesWatch::start(&watches, &self.args));
             let (client, name) = (watches.client.clone(), name.clone());
             let reporting = events::report_errors(client, name, sources.clone(), statuses);

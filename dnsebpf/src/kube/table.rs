@@ -14,6 +14,7 @@ use super::watch::{Change, Query, follow};
 pub struct Watches {
     pub client: Client,
     pub changed: Arc<Notify>,
+    pub expect_refusals: bool,
 }
 
 pub struct Table<T>(Arc<Mutex<Rows<T>>>);
@@ -37,7 +38,7 @@ impl Watches {
     /// Keeps what `slim` makes of each object.
     pub fn table<T: Send + 'static>(
         &self,
-        query: Query,
+        mut query: Query,
         slim: fn(Object) -> Option<T>,
     ) -> Table<T> {
         let rows = Arc::new(Mutex::new(Rows {
@@ -49,6 +50,7 @@ impl Watches {
             shared.lock().apply(change, slim);
             changed.notify_one();
         };
+        query.expects_refusal = self.expect_refusals;
         tokio::spawn(follow(self.client.clone(), query, Box::new(apply)));
         Table(rows)
     }

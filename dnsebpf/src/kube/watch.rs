@@ -25,6 +25,8 @@ pub struct Query {
     pub namespace: Option<String>,
     pub labels: Option<String>,
     pub fields: Option<String>,
+    /// A refusal is then no fault to report.
+    pub expects_refusal: bool,
 }
 
 pub enum Change {
@@ -66,6 +68,7 @@ impl Query {
             namespace: None,
             labels: None,
             fields: None,
+            expects_refusal: false,
         }
     }
 

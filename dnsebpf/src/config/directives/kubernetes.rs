@@ -7,7 +7,7 @@ use super::args::{Args, Table, set};
 use super::forward::tls;
 use crate::config::report::Parsed;
 use crate::config::values::{choice, duration, seconds, text};
-use crate::config::{Block, Tls, Zones};
+use crate::config::{Block, Tls, Zone, Zones};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Kubernetes {
@@ -150,6 +150,11 @@ pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
         return Err(args
             .name
             .problem("`namespaces` and `namespace_labels` cannot both be set"));
+    }
+    if kubernetes.zones.0.iter().all(Zone::is_reverse) && !kubernetes.zones.0.is_empty() {
+        return Err(args
+            .name
+            .problem("name the cluster's domain too, for PTR records to point into"));
     }
     if kubernetes.endpoint.is_none() && kubernetes.tls != Tls::default() {
         args.cx

@@ -42,7 +42,9 @@ impl Finder<'_> {
         match *subject {
             Subject::Apex | Subject::Branch | Subject::SchemaVersion => exists(),
             Subject::NameServer => Found::address(asked),
-            Subject::Namespace(namespace) if self.exposes(namespace) => exists(),
+            Subject::ServicesOf(namespace) if self.exposes(namespace) => exists(),
+            Subject::PodsOf(_) if self.settings.pods == PodMode::Disabled => Found::Missing,
+            Subject::PodsOf(namespace) if self.exposes(namespace) => exists(),
             Subject::Pod { namespace, ip } if self.has_pod(namespace, ip) => Found::address(ip),
             Subject::Service {
                 namespace,

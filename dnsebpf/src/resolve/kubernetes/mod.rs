@@ -16,7 +16,7 @@ use hickory_proto::rr;
 
 use super::{BoxFuture, Context, Handler, Next, Request, Response};
 use crate::config::{self, PodMode, Zone};
-use crate::resolve::records::zone_name;
+use crate::resolve::records::{follow_alias, zone_name};
 use crate::wire::{Answer, DNSClass, Flags, Name, RecordType, ResponseCode, Sections};
 use find::{Finder, Found};
 use records::Records;
@@ -46,8 +46,8 @@ pub struct Kubernetes {
 impl Kubernetes {
     pub fn new(settings: &config::Kubernetes, context: &Context) -> anyhow::Result<Self> {
         let mut zones = settings.zones.0.iter();
-        let primary_zone = zones.find(|zone| !subject::is_reverse(zone));
-        let primary_zone = primary_zone.context("kubernetes: every zone is a reverse zone")?;
+        let primary_zone = zones.find(|zone| !zone.is_reverse());
+        let primary_zone = primary_zone.map_or_else(rr::Name::root, zone_name);
         let fed = context.shared.get_or_try_make(&store_key(settings), || {
             let feed = context.kubernetes.as_ref();
             let store = Arc::new(Store::new());
@@ -60,7 +60,7 @@ impl Kubernetes {
         fed.store.add_reader(&reader);
         Ok(Self {
             settings: settings.clone(),
-            primary_zone: zone_name(primary_zone),
+            primary_zone,
             serial: UNIX_EPOCH.elapsed().map_or(1, |age| age.as_secs() as u32),
             fed,
             reader,
@@ -119,7 +119,7 @@ impl Kubernetes {
                 sections.answers = records.pointers(&hosts, &self.primary_zone);
             }
             (Found::Alias(target), RecordType::A | RecordType::AAAA | RecordType::CNAME) => {
-                match follow_alias(request, &records, &target).await {
+                match alias_chain(request, &records, &target).await {
                     Ok(chain) => sections.answers = chain,
                     Err(error) => return Response::failure(format!("{error:#}")),
                 }
@@ -153,20 +153,16 @@ impl Handler for Kubernetes {
     }
 }
 
-async fn follow_alias(
+async fn alias_chain(
     request: &Request,
     records: &Records,
     target: &str,
 ) -> anyhow::Result<Vec<rr::Record>> {
     let target: Name = target.parse().context("the Service's externalName")?;
-    let mut chain = vec![records.alias(target.to_hickory())];
-    let qtype = request.query().qtype;
-    if qtype != RecordType::CNAME {
-        let (question, response) = request.lookup(target, qtype).await;
-        // A bare CNAME would tell the client that the target has no address.
-        let failed = response.answer.rcode == ResponseCode::ServFail;
-        anyhow::ensure!(!failed, "cannot resolve {}", question.name());
-        chain.extend(response.answer.sections(&question)?.answers);
+    let target = target.to_hickory();
+    let mut chain = vec![records.alias(target.clone())];
+    if request.query().qtype != RecordType::CNAME {
+        chain.extend(follow_alias(request, &target).await?.1.answers);
     }
     Ok(chain)
 }

@@ -14,7 +14,8 @@ pub enum Subject<'a> {
     Branch,
     SchemaVersion,
     NameServer,
-    Namespace(&'a str),
+    ServicesOf(&'a str),
+    PodsOf(&'a str),
     Service {
         namespace: &'a str,
         name: &'a str,
@@ -55,11 +56,12 @@ impl<'a> Subject<'a> {
         };
         match labels[..below_zone] {
             [] => Self::Apex,
-            _ if is_reverse(zone) => Self::Nothing,
+            _ if zone.is_reverse() => Self::Nothing,
             ["svc" | "pod" | "dns"] => Self::Branch,
             ["dns-version"] => Self::SchemaVersion,
             ["ns", "dns"] => Self::NameServer,
-            [namespace, "svc" | "pod"] => Self::Namespace(namespace),
+            [namespace, "svc"] => Self::ServicesOf(namespace),
+            [namespace, "pod"] => Self::PodsOf(namespace),
             [address, namespace, "pod"] => match dashed_address(address) {
                 Some(ip) => Self::Pod { namespace, ip },
                 None => Self::Nothing,
@@ -81,11 +83,6 @@ impl<'a> Subject<'a> {
             _ => Self::Nothing,
         }
     }
-}
-
-pub fn is_reverse(zone: &Zone) -> bool {
-    let roots: [&[u8]; 2] = [b"\x07in-addr\x04arpa\0", b"\x03ip6\x04arpa\0"];
-    roots.iter().any(|root| zone.wire().ends_with(root))
 }
 
 /// An address as a label. A label may neither begin nor end with a dash.
