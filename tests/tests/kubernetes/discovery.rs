@@ -1,0 +1,82 @@
+//! With no flag but credentials, the kube-dns Service says what to steer and whom to ask.
+
+use dnsebpf_tests::objects::*;
+use dnsebpf_tests::*;
+use serde_json::json;
+
+use crate::cluster::*;
+
+#[test]
+fn the_service_gives_the_addresses_and_its_endpoints_the_upstreams() {
+    let cluster = Cluster::new();
+    let (api, pod) = (&cluster.api, cluster.pod("default/client", json!({})));
+    let daemon = cluster.daemon(&[]);
+    cluster.await_path(&pod, Path::Daemon);
+    assert_eq!(cluster.path(&pod, CLUSTER_IP_V6), Some(Path::Daemon));
+    assert_eq!(cluster.path(&pod, LOCAL_IP), Some(Path::Daemon));
+    let web = query("web.default.svc.cluster.local", RecordType::A);
+    warm(&daemon, &pod, &web);
+
+    // A name that cluster DNS overrides keeps the answer that it had before we were installed.
+    (cluster.endpoint).respond(|request| request.address(30, ip("192.0.2.77")));
+    await_addresses(&pod, CLUSTER_IP, "git.corp.test", &["192.0.2.77"]);
+    assert_eq!(cluster.upstream.count("git.corp.test"), 0);
+
+    let moved = MockDns::start(cluster.node.outside(), (UPSTREAM_2, 1053));
+    let unready = MockDns::start(cluster.node.outside(), (UPSTREAM_3, 1053));
+    let not_ready = json!({ "conditions": { "ready": false, "serving": false } });
+    let endpoints = [
+        endpoint(UPSTREAM_2),
+        merged(endpoint(UPSTREAM_3), not_ready),
+    ];
+    api.apply(&dns_slice(1053, &endpoints));
+    let reaches_moved = || {
+        let name = new_name();
+        pod.ask(CLUSTER_IP, &name);
+        moved.count(&name) == 1
+    };
+    wait_within(APPLIES, "the new endpoint", reaches_moved);
+    assert!((0..20).all(|_| reaches_moved()));
+    assert_eq!(unready.total(), 0);
+
+    // What happens while the API server is away is found by the list that follows.
+    let failing = || daemon.metrics().count("dnsebpf_kube_watches_failing", &[]);
+    assert_eq!(failing(), 0);
+    cluster.cut_off_api();
+    api.restart();
+    wait_until("the outage to show", || failing() > 0);
+    assert!(reaches_moved());
+    api.delete(&dns_slice(1053, &endpoints));
+    cluster.reconnect_api();
+    wait_until("the ClusterIP to stand in for the endpoints", || {
+        cluster.path(&pod, LOCAL_IP) == Some(Path::Cni)
+    });
+    daemon.stop();
+
+    let ports = json!([{ "name": "dns", "port": 53, "protocol": "UDP" }]);
+    let spec = json!({ "clusterIP": "10.96.0.99", "ports": ports });
+    api.apply(&service("kube-system/resolver", spec));
+    let ports = json!([{ "name": "dns", "port": 1053, "protocol": "UDP" }]);
+    api.apply(&endpoint_slice("kube-system/resolver", ports, &endpoints));
+    let flags = "--dns-service resolver --cluster-domain k8s.test --upstream host";
+    let _daemon = cluster.daemon(&flags.split(' ').collect::<Vec<_>>());
+    wait_within(APPLIES, "the other Service", || {
+        cluster.path(&pod, ip("10.96.0.99")) == Some(Path::HostResolver)
+    });
+    pod.ask("10.96.0.99", "web.default.svc.k8s.test");
+    assert_eq!(moved.count("web.default.svc.k8s.test"), 1);
+}
+
+#[test]
+fn an_unusable_kubeconfig_is_named() {
+    let node = Node::new();
+    for (path, cause) in [
+        ("/run/absent", "No such file"),
+        (node.write("/run/garbled", "clusters: ["), "parse"),
+    ] {
+        let daemon = Daemon::spawn(&node, node.dnsebpf(&["run", "--kubeconfig", path]));
+        assert_eq!(daemon.wait().code(), Some(1));
+        let log = daemon.log();
+        assert!(log.contains(path) && log.contains(cause), "{log}");
+    }
+}

@@ -1,0 +1,9 @@
+//! The daemon against a real API server, and the host's resolv.conf.
+
+mod cluster;
+mod directive;
+mod discovery;
+mod host;
+mod policy;
+mod sources;
+mod zone;
