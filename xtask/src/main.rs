@@ -27,6 +27,8 @@ enum Task {
     BuildEbpf(ebpf::Args),
     /// Measure dnsebpf beside other DNS caches
     Bench(bench::Args),
+    /// Measure memory and sync time against a real API server, beside CoreDNS
+    BenchKubernetes(bench::kubernetes::Args),
     /// Run a command on another kernel, in QEMU
     Vm(vm::Args),
     /// Write an OCI image that holds the static binary alone
@@ -50,6 +52,7 @@ fn run(task: Task) -> anyhow::Result<()> {
         Task::Test(args) => test::run(&args),
         Task::BuildEbpf(args) => ebpf::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::BenchKubernetes(args) => bench::kubernetes::run(&args),
         Task::Vm(args) => vm::run(&args),
         Task::Image(args) => ship::image(args),
         Task::Manifests => ship::manifests(),

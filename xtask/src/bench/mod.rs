@@ -4,6 +4,7 @@ mod batch;
 mod chart;
 mod cpu;
 mod generator;
+pub mod kubernetes;
 mod names;
 mod peers;
 mod report;
