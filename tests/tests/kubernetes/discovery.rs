@@ -22,6 +22,12 @@ fn the_service_gives_the_addresses_and_its_endpoints_the_upstreams() {
     await_addresses(&pod, CLUSTER_IP, "git.corp.test", &["192.0.2.77"]);
     assert_eq!(cluster.upstream.count("git.corp.test"), 0);
 
+    // Endpoints that have gone stale do not take cluster names down.
+    cluster.endpoint.go_silent();
+    let db = "db.default.svc.cluster.local";
+    assert_eq!(addresses(&pod.ask(CLUSTER_IP, db)), [mock_address(db)]);
+    assert_eq!(cluster.behind_kube_proxy.count(db), 1);
+
     let moved = MockDns::start(cluster.node.outside(), (UPSTREAM_2, 1053));
     let unready = MockDns::start(cluster.node.outside(), (UPSTREAM_3, 1053));
     let not_ready = json!({ "conditions": { "ready": false, "serving": false } });

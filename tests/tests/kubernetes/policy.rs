@@ -29,6 +29,23 @@ fn a_pod_is_served_only_if_its_policies_let_it_ask_dns() {
     api.apply(&egress_policy("default/deny", tier(), json!([])));
     cluster.await_path(&locked, Path::Cni);
 
+    // The operator's tools know each pod by name, and say why one is not served.
+    let status = node.dnsebpf(&["status"]).output().unwrap();
+    let status = String::from_utf8(status.stdout).unwrap();
+    for (pod, text) in [
+        (&free, "default/free"),
+        (&locked, "no NetworkPolicy lets it ask DNS"),
+        (&unknown, "its Pod is not known"),
+    ] {
+        let is_its_row = |row: &str| row.contains(&pod.veth) && row.contains(text);
+        assert!(status.lines().any(is_its_row), "{text}: {status}");
+    }
+    let trace = Process::spawn(node.dnsebpf(&["trace", "--pod", "default/free"]));
+    trace.wait_for_log("Ctrl-C stops");
+    free.ask(CLUSTER_IP, "traced.test");
+    assert!(trace.wait_for_log("traced.test").contains("default/free"));
+    drop(trace);
+
     // With the CNI enforcing the policy, not even a name in the kernel's cache is answered.
     node.nft(&format!(
         "table inet cni {{ chain enforce {{ type filter hook forward priority 0; iifname {} drop; }}\n}}",
