@@ -35,6 +35,7 @@ mod metrics;
 mod mock;
 mod namespace;
 mod node;
+mod node_cache;
 pub mod objects;
 mod paths;
 mod pod;

@@ -41,9 +41,9 @@ rbac:
   kubernetesDirective: false
 
 # How the daemon may create its private network namespace.
-#   userNamespace: needs no further capability, but no seccomp profile either.
-#   sysAdmin:      adds SYS_ADMIN and NET_BIND_SERVICE under the runtime's seccomp profile,
-#                  for nodes that forbid user namespaces.
+#   userNamespace: NET_ADMIN, BPF and PERFMON, with no seccomp profile.
+#   sysAdmin:      NET_ADMIN, SYS_ADMIN and NET_BIND_SERVICE, under the runtime's seccomp
+#                  profile. For nodes that forbid user namespaces.
 privileges: userNamespace
 # Merged over the container's security context, for seLinuxOptions and the like.
 securityContext: {}

@@ -95,7 +95,7 @@ impl Loaded {
                 let log = verifier_log.to_string();
                 tracing::debug!("the verifier's log for {name}:\n{log}");
                 let is_summary = |line: &&str| {
-                    ["processed ", "verification time", "stack depth"]
+                    ["processed ", "verification time", "stack depth", "subprog "]
                         .iter()
                         .any(|start| line.starts_with(start))
                 };

@@ -6,15 +6,21 @@ use dnsebpf_tests::cluster::{CniPlugin, ProxyMode};
 use trial::Trial;
 
 #[test]
-fn iptables_and_ptp() {
-    let trial = Trial::install_and_disturb(ProxyMode::Iptables, CniPlugin::Ptp);
+fn iptables_and_ptp_after_a_killed_node_cache() {
+    let trial = Trial::start(ProxyMode::Iptables, CniPlugin::Ptp);
+    trial.leave_node_cache_behind();
+    trial.install();
+    trial.crash_loop();
+    trial.delete_node_cache_rules();
     trial.roll_out_chart("privileges=userNamespace");
     trial.remove_with_helm();
 }
 
 #[test]
-fn iptables_and_bridge() {
-    let trial = Trial::install_and_disturb(ProxyMode::Iptables, CniPlugin::Bridge);
+fn iptables_and_bridge_and_then_as_node_cache() {
+    let trial = Trial::start(ProxyMode::Iptables, CniPlugin::Bridge);
+    trial.install();
+    trial.crash_loop();
     trial.roll_out_chart("privileges=userNamespace");
     trial.remove_with_manifest();
     trial.stand_in_for_node_cache();
@@ -22,14 +28,18 @@ fn iptables_and_bridge() {
 
 #[test]
 fn nftables_and_ptp() {
-    let trial = Trial::install_and_disturb(ProxyMode::Nftables, CniPlugin::Ptp);
+    let trial = Trial::start(ProxyMode::Nftables, CniPlugin::Ptp);
+    trial.install();
+    trial.crash_loop();
     trial.roll_out_chart("privileges=sysAdmin");
     trial.remove_with_manifest();
 }
 
 #[test]
 fn nftables_and_bridge() {
-    let trial = Trial::install_and_disturb(ProxyMode::Nftables, CniPlugin::Bridge);
+    let trial = Trial::start(ProxyMode::Nftables, CniPlugin::Bridge);
+    trial.install();
+    trial.crash_loop();
     trial.roll_out_chart("privileges=sysAdmin");
     trial.remove_with_helm();
 }

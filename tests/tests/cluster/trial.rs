@@ -21,7 +21,7 @@ pub struct Trial {
 }
 
 impl Trial {
-    pub fn install_and_disturb(proxy: ProxyMode, cni: CniPlugin) -> Self {
+    pub fn start(proxy: ProxyMode, cni: CniPlugin) -> Self {
         let cluster = Cluster::start(proxy, cni);
         cluster.apply(include_str!("manifests/clients.yaml"));
         cluster.wait_for_rollout("deployment/client");
@@ -32,18 +32,31 @@ impl Trial {
             let client = client.timeout(std::time::Duration::from_millis(500));
             client.exchange(&query(API_NAME, RecordType::A)).is_ok()
         });
-        let trial = Self {
+        Self {
             pod,
             state_before: node_state(&cluster),
             _upstream: cluster.upstream(),
             cluster,
-        };
-        trial.install();
-        trial.crash_loop();
-        trial
+        }
     }
 
-    fn install(&self) {
+    pub fn leave_node_cache_behind(&self) {
+        self.cluster
+            .leave_node_cache_behind("iptables", &[LOCAL_IP, CLUSTER_IP]);
+    }
+
+    /// With the script that the manual gives.
+    pub fn delete_node_cache_rules(&self) {
+        let manual = include_str!("../../../docs/operations.md");
+        let mut blocks = manual.split("```");
+        let script = blocks
+            .find(|block| block.contains("NodeLocal DNS Cache"))
+            .unwrap();
+        self.cluster.sh(script.trim_start_matches("sh"));
+        assert!(!self.cluster.sh("iptables-save").contains("NodeLocal"));
+    }
+
+    pub fn install(&self) {
         self.with_manifest("apply", "dnsebpf.yaml");
         self.cluster.wait_for_rollout(DAEMON_SET);
         self.assert_kernel_answers("client", None);
@@ -55,7 +68,7 @@ impl Trial {
     }
 
     /// kubelet restarts a container at once the first time, and backs off from then on.
-    fn crash_loop(&self) {
+    pub fn crash_loop(&self) {
         let container = |field| format!("status.containerStatuses[0].{field}");
         self.cluster.kill_container(DAEMON);
         self.loses_nothing(|| {

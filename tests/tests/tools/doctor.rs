@@ -1,6 +1,5 @@
 use dnsebpf_tests::*;
 
-use crate::leftovers::leave_node_cache_behind;
 use crate::{Finished, finish, unprivileged};
 
 fn doctor(node: &Node) -> Finished {
@@ -103,7 +102,7 @@ fn node_cache_is_found_in_each_backend_and_family() {
         node.sh(&format!(
             "{iptables} -t raw -A OUTPUT -p udp -j NOTRACK -m comment --comment other"
         ));
-        leave_node_cache_behind(&node, iptables, &[address]);
+        node.leave_node_cache_behind(iptables, &[address]);
         let parts = [
             "interface nodelocaldns",
             &format!("for {address}:"),

@@ -1,30 +1,8 @@
 //! A killed node-cache leaves its interface and its rules behind.
 
-use std::net::IpAddr;
-
 use dnsebpf_tests::*;
 
 const NAME: &str = "web.default.svc.cluster.local";
-
-/// What node-cache sets up. A bridge with no port stands in for its dummy device.
-pub fn leave_node_cache_behind(node: &Node, iptables: &str, addresses: &[IpAddr]) {
-    let notrack = "-j NOTRACK -m comment --comment 'NodeLocal DNS Cache: skip conntrack'";
-    let accept = "-j ACCEPT -m comment --comment 'NodeLocal DNS Cache: allow DNS traffic'";
-    node.ip("link add nodelocaldns type bridge");
-    for address in addresses {
-        node.ip(&format!("address add {address} dev nodelocaldns"));
-        node.sh(&format!(
-            "for protocol in tcp udp; do
-                to=\"-p $protocol -d {address} --dport 53\" from=\"-p $protocol -s {address} --sport 53\"
-                {iptables} -t raw -I PREROUTING $to {notrack}
-                {iptables} -t raw -I OUTPUT $to {notrack}
-                {iptables} -t raw -I OUTPUT $from {notrack}
-                {iptables} -I INPUT $to {accept}
-                {iptables} -I OUTPUT $from {accept}
-            done"
-        ));
-    }
-}
 
 fn has_interface(node: &Node) -> bool {
     node.ip("link show").contains("nodelocaldns")
@@ -54,7 +32,7 @@ fn survives_leftovers_in(iptables: &str, named_as: &str) {
     let node = Node::new();
     let _cluster_dns = node.cluster_dns();
     let pod = node.pod();
-    leave_node_cache_behind(&node, iptables, &[LOCAL_IP, CLUSTER_IP]);
+    node.leave_node_cache_behind(iptables, &[LOCAL_IP, CLUSTER_IP]);
     let ruleset = || {
         node.sh(&format!(
             "nft --stateless list ruleset; cat /proc/net/ip*_tables_names; {iptables} -S; {iptables} -t raw -S"
@@ -98,7 +76,7 @@ fn the_fallback_works_in_spite_of_rules_in_legacy_iptables() {
 fn the_interface_stays_until_node_cache_stops_listening() {
     let node = Node::new();
     let _cluster_dns = node.cluster_dns();
-    leave_node_cache_behind(&node, "iptables-nft", &[LOCAL_IP]);
+    node.leave_node_cache_behind("iptables-nft", &[LOCAL_IP]);
     let node_cache = MockDns::start(&node, LOCAL_IP);
     let daemon = start_as_node_cache(&node);
     daemon.wait_for_log("still listens");

@@ -35,7 +35,7 @@ dnsPolicy: Default
 {{- $capabilities := list "NET_ADMIN" "BPF" "PERFMON" }}
 {{- $seccomp := "Unconfined" }}
 {{- if eq .Values.privileges "sysAdmin" }}
-{{- $capabilities = concat $capabilities (list "SYS_ADMIN" "NET_BIND_SERVICE") }}
+{{- $capabilities = list "NET_ADMIN" "SYS_ADMIN" "NET_BIND_SERVICE" }}
 {{- $seccomp = "RuntimeDefault" }}
 {{- end }}
 {{- $context := dict "runAsUser" 0 "readOnlyRootFilesystem" true "seccompProfile" (dict "type" $seccomp) }}
