@@ -61,8 +61,7 @@ impl Trial {
         self.cluster.wait_for_rollout(DAEMON_SET);
         self.assert_kernel_answers("client", None);
         self.assert_kernel_answers("host-client", Some(LOCAL_IP));
-        let status = self.exec(DAEMON_SET, &["dnsebpf", "status"]);
-        assert!(status.contains("kube-system/client-"), "{status}");
+        self.assert_status_names_the_pod();
         self.exec(DAEMON_SET, &["dnsebpf", "doctor"]);
         assert_ne!(node_state(&self.cluster), self.state_before);
     }
@@ -109,6 +108,7 @@ impl Trial {
             assert_ne!(self.cluster.pod_fields(DAEMON, "metadata.name"), before);
         });
         self.assert_kernel_answers("client", None);
+        self.assert_status_names_the_pod();
         let resolv_conf = self.cluster.read("/etc/resolv.conf");
         let servers = resolv_conf
             .lines()
@@ -138,6 +138,11 @@ impl Trial {
         self.cluster.wait_for_rollout("daemonset/node-local-dns");
         self.assert_kernel_answers("client", None);
         self.assert_kernel_answers("client", Some(LOCAL_IP));
+    }
+
+    fn assert_status_names_the_pod(&self) {
+        let status = self.exec(DAEMON_SET, &["dnsebpf", "status"]);
+        assert!(status.contains("kube-system/client-"), "{status}");
     }
 
     fn assert_as_before(&self) {
