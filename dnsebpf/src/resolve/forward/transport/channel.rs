@@ -197,10 +197,10 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    /// Whether a server that takes one query at a time has yet to read this one.
-    pub fn may_be_blocked(&self) -> bool {
+    /// When the connection last moved, if a server that takes one query at a time has yet to read this one.
+    pub fn blocked_since(&self) -> Option<Instant> {
         let state = self.channel.state.lock();
-        !state.reordered && self.position > state.answered
+        (!state.reordered && self.position > state.answered).then_some(state.progressed)
     }
 }
 
@@ -217,12 +217,8 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         let mut state = self.channel.state.lock();
         state.tickets -= 1;
-        if state.tickets == 0 {
-            // Whatever is unanswered now was abandoned, and may be holding the server up.
-            state.retired |= !state.unanswered.is_empty();
-            if state.retired {
-                self.channel.wake.notify_one();
-            }
+        if state.tickets == 0 && state.retired {
+            self.channel.wake.notify_one();
         }
     }
 }

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use socket2::{SockRef, Socket};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -15,6 +16,8 @@ use super::{Counters, Failure, PacketBudget, TlsClient};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Longer than any query is waited for.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+/// A connection that has owed replies this long, and given none, takes no more queries.
+const STUCK: Duration = Duration::from_secs(3);
 const SHORTEST_CHECK: Duration = Duration::from_millis(10);
 const READ_SIZE: usize = 4096;
 
@@ -42,13 +45,14 @@ impl Dialer {
         }
         let tcp = timeout(CONNECT_TIMEOUT, TcpStream::connect(self.address)).await??;
         tcp.set_nodelay(true)?;
+        let socket = SockRef::from(&tcp).try_clone()?;
         let Some(tls) = &self.tls else {
-            return self.carry(tcp, channel).await;
+            return self.carry(tcp, &socket, channel).await;
         };
         // Boxed, so that plain connections do not pay for TLS's state.
         Box::pin(async {
             let stream = timeout(CONNECT_TIMEOUT, tls.connect(tcp)).await??;
-            self.carry(stream, channel).await
+            self.carry(stream, &socket, channel).await
         })
         .await
     }
@@ -58,14 +62,17 @@ impl Dialer {
         loop {
             let load = channel.load();
             let now = Instant::now();
-            let due = too_old.min(match load.unanswered {
-                0 => load.progressed + self.max_idle,
-                _ => now + self.max_idle.max(SHORTEST_CHECK),
-            });
+            let allowed = if load.unanswered == 0 {
+                self.max_idle
+            } else {
+                STUCK
+            };
+            let due = too_old.min(load.progressed + allowed);
             if due <= now {
                 break;
             }
-            sleep_until(due).await;
+            // It may change between idle and busy meanwhile.
+            sleep_until(due.min(now + self.max_idle.clamp(SHORTEST_CHECK, STUCK))).await;
         }
         channel.retire();
         tokio::time::sleep(DRAIN_TIMEOUT).await;
@@ -74,10 +81,11 @@ impl Dialer {
     async fn carry(
         &self,
         stream: impl AsyncRead + AsyncWrite,
+        socket: &Socket,
         channel: &Channel,
     ) -> io::Result<()> {
         let (reader, writer) = tokio::io::split(stream);
-        let mut reading = std::pin::pin!(self.read_replies(reader, channel));
+        let mut reading = std::pin::pin!(self.read_replies(reader, socket, channel));
         tokio::select! {
             biased;
             read = &mut reading => read,
@@ -95,6 +103,7 @@ impl Dialer {
     async fn read_replies(
         &self,
         mut reader: impl AsyncRead + Unpin,
+        socket: &Socket,
         channel: &Channel,
     ) -> io::Result<()> {
         let mut buffer = Vec::new();
@@ -110,6 +119,11 @@ impl Dialer {
                     self.counters.discarded.inc();
                 }
                 unread = rest;
+            }
+            // A server with Nagle's algorithm on, such as Unbound, holds its next reply until this
+            // one is acknowledged, which Linux would put off for 40 ms.
+            if channel.load().unanswered > 0 {
+                socket.set_tcp_quickack(true)?;
             }
             buffer.drain(..buffer.len() - unread.len());
             if buffer.is_empty() {

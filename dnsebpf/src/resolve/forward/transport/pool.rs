@@ -82,19 +82,23 @@ impl StreamPool {
         now: Instant,
     ) -> Result<Answer, Failure> {
         let mut ticket = self.submit(query, now, true).ok_or(Failure::Overloaded)?;
+        let mut patience = PATIENCE;
         // A packet budget has no room for second copies.
         while ticket.queued_behind && self.dialer.budget.is_none() {
             tokio::select! {
                 biased;
                 outcome = &mut ticket => return outcome,
-                () = sleep(PATIENCE) => {}
+                () = sleep(patience) => patience *= 3,
             }
             let now = Instant::now();
             self.state.lock().slow_until = Some(now + MEMORY);
-            if !ticket.may_be_blocked() {
+            let Some(stalled_since) = ticket.blocked_since() else {
                 break;
-            }
-            if let Some(second) = self.submit(query, now, false) {
+            };
+            // A connection that still moves is only busy, and a copy would add to the load.
+            if now.saturating_duration_since(stalled_since) > STALL
+                && let Some(second) = self.submit(query, now, false)
+            {
                 return tokio::select! {
                     outcome = ticket => outcome,
                     outcome = second => outcome,
@@ -118,8 +122,10 @@ impl StreamPool {
         // Each client leaves at least as many connections free as it holds.
         let within_share = survey.held < self.max_connections - survey.busy || !has_own;
         let wants_own = within_share && (!may_queue || survey.flowing < spread);
+        // Sharing a write saves system calls, and may cost a slow server's client some `PATIENCE`.
+        let shares_writes = may_queue && (!slow || survey.flowing >= SPREAD);
 
-        let reused = if may_queue && !slow && survey.unflushed.is_some() {
+        let reused = if shares_writes && survey.unflushed.is_some() {
             survey.unflushed
         } else if wants_own && survey.idle.is_some() {
             survey.idle
