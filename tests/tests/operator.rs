@@ -280,6 +280,23 @@ fn trace_follows_one_pod_and_name_through_every_tier() {
 }
 
 #[test]
+fn a_watcher_that_stops_reading_holds_up_no_query_and_too_many_are_refused() {
+    let rig = Rig::new(&[]);
+    let watchers: Vec<_> = (0..8).map(|_| rig.watch("trace --json")).collect();
+    watchers.iter().for_each(Process::freeze);
+    rig.assert_refused("status", "8 sessions are already open");
+
+    let client = rig.pods[0].connect(Transport::Tcp, LOCAL_IP).unwrap();
+    for _ in 0..2500 {
+        client.exchange(&query("a.test", RecordType::A)).unwrap();
+    }
+    watchers[0].thaw();
+    watchers[0].wait_for_log("came too fast to be shown");
+    drop(watchers);
+    wait_until("a free session", || rig.run("status").status.success());
+}
+
+#[test]
 fn the_cache_is_listed_and_flushed_across_both_tiers() {
     let rig = Rig::new(&[]);
     let names = ["a.test", "sub.a.test", "b.test", "nx.test"];
