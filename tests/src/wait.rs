@@ -11,13 +11,13 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// Polls until `probe` gives a value. Panics, naming `what`, after [`PATIENCE`].
 #[track_caller]
 pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
-    poll(PATIENCE, what, probe)
+    poll(PATIENCE * slowdown(), what, probe)
 }
 
 /// Polls until `condition` holds. Panics, naming `what`, after [`PATIENCE`].
 #[track_caller]
 pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
-    wait_within(PATIENCE, what, condition);
+    wait_within(PATIENCE * slowdown(), what, condition);
 }
 
 /// Polls until `condition` holds. Panics, naming `what`, after `limit`.
@@ -36,7 +36,7 @@ fn poll<T>(limit: Duration, what: &str, mut probe: impl FnMut() -> Option<T>) ->
             return value;
         }
         assert!(!last_try, "gave up after {limit:?} waiting for: {what}");
-        thread::sleep(POLL_INTERVAL);
+        thread::sleep(POLL_INTERVAL * slowdown());
     }
 }
 

@@ -44,11 +44,14 @@ fn under_load_only_queries_already_inside_the_daemon_are_lost() {
     loads[0].wait_for_more(rate as usize);
 
     let inside = before_kill - Duration::from_millis(100) * slowdown()..dead;
-    for report in Load::finish_all(loads) {
-        assert!(report.failed.is_empty(), "{report}");
+    for (server, report) in STEERED_IPS.iter().zip(Load::finish_all(loads)) {
+        let outside = report.lost.iter().filter(|sent| !inside.contains(sent));
+        let since_death: Vec<_> = outside
+            .map(|sent| sent.checked_duration_since(dead))
+            .collect();
         assert!(
-            report.lost.iter().all(|sent| inside.contains(sent)),
-            "{report}"
+            report.failed.is_empty() && since_death.is_empty(),
+            "{server}: {report} {since_death:?}"
         );
     }
 }
@@ -56,7 +59,11 @@ fn under_load_only_queries_already_inside_the_daemon_are_lost() {
 #[test]
 fn large_replies_and_fragmented_queries_pass_through_the_fallback() {
     let rig = Rig::new();
-    let pods = [rig.pod(), rig.bridged_pod()];
+    let mut pods = vec![rig.pod()];
+    // IPVS loses a fragmented IPv6 query from a bridge, with or without us.
+    if !uses_ipvs() {
+        pods.push(rig.bridged_pod());
+    }
     rig.start(&[]).kill();
     for pod in &pods {
         assert_eq!(

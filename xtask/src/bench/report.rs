@@ -127,7 +127,7 @@ impl Figure {
         };
         let show = |value: f64| match base {
             Base::Absolute => format!("{} {}", number(value), self.unit),
-            _ if value < 0.5 => format!("1/{} of", number(1.0 / value)),
+            _ if value <= 0.5 => format!("1/{} of", number(1.0 / value)),
             _ => format!("{} ×", number(value)),
         };
         let measured = ours / divisor;

@@ -6,7 +6,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use aya::programs::{SchedClassifier, TcAttachType};
+use aya::programs::SchedClassifier;
+use aya::programs::TcAttachType::{Egress, Ingress};
 use aya::{TestRun, TestRunOptions};
 use dnsebpf_tests::{GATEWAY, Pod};
 
@@ -21,17 +22,25 @@ const SINK_PORT: u16 = 5001;
 
 pub fn other_traffic(plan: Plan) -> Result<Vec<Figure>> {
     let stage = Stage::without_peers(1000, &[])?;
-    let mut programs = Vec::new();
-    for direction in [TcAttachType::Ingress, TcAttachType::Egress] {
+    stage.node.attach_reflector(&stage.reflected_pod.veth);
+    let attached = |pod: &Pod, direction| {
         let (_, mut found) = stage
             .node
-            .run(|| SchedClassifier::query_tcx(&stage.hooked_pod.veth, direction))?;
-        programs.push(SchedClassifier::from_program_info(
-            found.pop().context("no tcx hook")?,
-            "hook".into(),
-        )?);
-    }
-    let [per_packet] = plan.interleave(&mut [(Dnsebpf, ())], |_, ()| {
+            .run(|| SchedClassifier::query_tcx(&pod.veth, direction))?;
+        let program = found.pop().context("this kernel has no tcx")?;
+        anyhow::Ok(SchedClassifier::from_program_info(program, "hook".into())?)
+    };
+    let mut hooks = [
+        (
+            Dnsebpf,
+            vec![
+                attached(&stage.hooked_pod, Ingress)?,
+                attached(&stage.hooked_pod, Egress)?,
+            ],
+        ),
+        (Reference, vec![attached(&stage.reflected_pod, Ingress)?]),
+    ];
+    let [per_packet] = plan.interleave(&mut hooks, |_, programs| {
         let times = programs
             .iter()
             .map(time_on_tcp_packet)
@@ -58,6 +67,7 @@ pub fn other_traffic(plan: Plan) -> Result<Vec<Figure>> {
             "ns",
             per_packet,
         )
+        .reference("a program that only passes it")
         .at_most(30.0, Absolute),
         Figure::new("Other traffic, bulk TCP", "Gbit/s", bulk)
             .reference("no hook")
