@@ -168,7 +168,7 @@ impl Reconciler {
         }
         for index in self.hooks.pinned_interfaces() {
             // A successor may have made its device since we looked.
-            if !present.contains(&index) && nix::net::if_::if_indextoname(index).is_err() {
+            if !present.contains(&index) && !interface_exists(index) {
                 self.hooks.detach(index);
             }
         }
@@ -358,4 +358,9 @@ impl Tracked {
             poll_addresses_until: not_before,
         }
     }
+}
+
+/// nix reports a missing interface as an empty name, not as an error.
+fn interface_exists(index: u32) -> bool {
+    nix::net::if_::if_indextoname(index).is_ok_and(|name| !name.is_empty())
 }

@@ -38,15 +38,18 @@ fn a_pod_that_is_not_hooked_is_served_at_the_local_address() {
 }
 
 #[test]
-fn a_deleted_pod_leaves_no_pin() {
+fn a_deleted_pod_leaves_no_pin_even_if_no_daemon_saw_it_go() {
     let rig = Rig::new();
-    let _daemon = rig.start(&[]);
-    let pins = || rig.sh("find /sys/fs/bpf | sort");
+    let daemon = rig.start(&[]);
+    let pins = || rig.sh("find /sys/fs/bpf").lines().count();
     let before = pins();
-    let pod = rig.pod();
-    rig.wait_until_steered(&pod);
-    rig.ip(&format!("link delete {}", pod.veth));
-    wait_until("the pod's pins to go", || pins() == before);
+    let (seen, unseen) = (rig.pod(), rig.pod());
+    rig.wait_until_steered(&unseen);
+    daemon.kill();
+    rig.ip(&format!("link delete {}", unseen.veth));
+    let _successor = rig.start(&[]);
+    rig.ip(&format!("link delete {}", seen.veth));
+    wait_until("the pods' pins to go", || pins() == before);
 }
 
 /// A filter where CNIs put theirs, which counts every packet that reaches it.
