@@ -9,16 +9,16 @@ const REPLACEMENTS: usize = 20;
 /// 2,000 queries a second with no retry, half of them new names that take 200 ms upstream.
 fn replace_under_load(replace: impl Fn(&Rig, Daemon) -> Daemon) {
     let rig = Rig::new();
-    rig.upstream.respond(|request| match request.name.as_str() {
-        "warm.test" => request.address(300, GATEWAY).into(),
-        _ => Action::after(Duration::from_millis(200), request.default_reply()),
-    });
+    rig.upstream
+        .respond(|request| match request.name.contains(".load") {
+            true => Action::after(Duration::from_millis(200), request.default_reply()),
+            false => request.default_reply().into(),
+        });
     let pods = [rig.pod(), rig.bridged_pod()];
     let rules = rig.sh("nft list ruleset");
     let mut daemon = rig.start(&[]);
     let footprint = || rig.sh("ip -brief link; find /sys/fs/bpf");
     let first_footprint = footprint();
-    pods[0].ask(LOCAL_IP, "warm.test");
 
     let loads = [0, 1, 2, 3].map(|index| {
         let name = move |n| format!("{}.load{index}.test", if n % 2 == 0 { 0 } else { n });
@@ -31,18 +31,21 @@ fn replace_under_load(replace: impl Fn(&Rig, Daemon) -> Daemon) {
     });
     for _ in 0..REPLACEMENTS {
         loads[0].wait_for_more(100);
+        let name = rig.new_name();
+        pods[0].ask(LOCAL_IP, &name);
         daemon = replace(&rig, daemon);
+        for transport in TRANSPORTS {
+            let reply = pods[1].exchange(transport, LOCAL_IP, &query(&name, RecordType::A));
+            assert_eq!(addresses(&reply), [mock_address(&name)]);
+        }
+        let asked = rig.upstream.count(&name) + rig.cluster_dns.count(&name);
+        assert_eq!(asked, 1, "the new instance starts warm");
     }
     loads[0].wait_for_more(100);
     for report in Load::finish_all(loads) {
         report.assert_all_answered();
     }
 
-    for transport in TRANSPORTS {
-        let reply = pods[1].exchange(transport, LOCAL_IP, &query("warm.test", RecordType::A));
-        assert_eq!(addresses(&reply), [GATEWAY]);
-    }
-    assert_eq!(rig.upstream.count("warm.test"), 1, "the cache stayed warm");
     for pod in &pods {
         assert_eq!(rig.ingress_programs(&pod.veth).len(), 1);
     }
@@ -53,8 +56,7 @@ fn replace_under_load(replace: impl Fn(&Rig, Daemon) -> Daemon) {
     assert_eq!(
         last_footprint.lines().count(),
         first_footprint.lines().count(),
-        "{first_footprint}
-{last_footprint}"
+        "{first_footprint}\n{last_footprint}"
     );
     assert_eq!(rig.sh("nft list ruleset"), rules);
 }
