@@ -56,12 +56,14 @@ pub fn scope(steered: &Steered, interface: &Interface) -> u8 {
 /// Builds the reply in the workspace, or says why this is a miss.
 #[inline(always)]
 pub fn answer(control: &Control, workspace: &mut Workspace, scope: u8) -> Result<(), Outcome> {
+    // Reading the clock stalls the CPU, which should not fall between the hash and its bucket.
+    let now_ns = now_ns();
     if !workspace.read_query(scope, control.hash_seed) {
         return Err(Outcome::MissUnusual);
     }
     let index = workspace.exchange.query.hash() as u32 & control.bucket_mask;
     let bucket = maps::value(BUCKETS.get_ptr_mut(index)).ok_or(Outcome::Miss)?;
-    workspace.answer(bucket, |page| PAGES.get(page), now_ns())
+    workspace.answer(bucket, |page| PAGES.get(page), now_ns)
 }
 
 /// Counts a hit that is on its way, and tells the daemon of it if it wants to know.

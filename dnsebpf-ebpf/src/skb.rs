@@ -13,6 +13,7 @@ use dnsebpf_common::{
     Address, Interface, MAX_LOADED_LEN, Outcome, Packet, Workspace, checksum, protocol,
 };
 
+use crate::maps;
 use crate::verdict::Verdict;
 
 const ETH_P_IP: u32 = 0x0800_u16.to_be() as u32;
@@ -60,6 +61,13 @@ pub fn may_be_dns(context: &TcContext, end: End, port: u32) -> bool {
 pub fn linear<const LEN: usize>(start: usize, end: usize) -> Option<&'static mut [u8; LEN]> {
     // SAFETY: the bytes are inside the packet, and are used only until it next changes size.
     (start + LEN <= end).then(|| unsafe { &mut *(start as *mut [u8; LEN]) })
+}
+
+/// This CPU's workspace, with the packet in it.
+#[inline(always)]
+pub fn loaded(context: &TcContext) -> Option<&'static mut Workspace> {
+    let workspace = maps::workspace()?;
+    load(context, workspace).then_some(workspace)
 }
 
 /// Copies the frame's start into the workspace and parses it. False unless it is sound IP.

@@ -24,10 +24,7 @@ pub fn dnsebpf_from_cache(context: TcContext) -> i32 {
 #[inline(always)]
 fn handle(context: &TcContext) -> Option<Verdict> {
     let control = maps::control()?;
-    let workspace = maps::workspace()?;
-    if !skb::load(context, workspace) {
-        return None;
-    }
+    let workspace = skb::loaded(context)?;
     let packet = &workspace.exchange.packet;
     let tag = Tag::decode(packet.source).filter(|_| !is_icmp_error(packet))?;
     let asked = control.addresses[masked::<{ MAX_ADDRESSES - 1 }>(tag.address.into())].ip;

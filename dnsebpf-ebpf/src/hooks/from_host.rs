@@ -21,10 +21,7 @@ pub fn dnsebpf_from_host(context: TcContext) -> i32 {
 #[inline(always)]
 fn handle(context: &TcContext) -> Option<Verdict> {
     let control = maps::control()?;
-    let workspace = maps::workspace()?;
-    if !skb::load(context, workspace) {
-        return None;
-    }
+    let workspace = skb::loaded(context)?;
     let packet = &workspace.exchange.packet;
     if packet.destination == Address::transit(packet.is_ipv6()) {
         return return_from_transit(context, control, packet);

@@ -24,8 +24,8 @@ fn handle(context: &TcContext) -> Option<Verdict> {
     if !skb::may_be_dns(context, End::Destination, control.port) {
         return None;
     }
-    let workspace = maps::workspace()?;
-    if !skb::load(context, workspace) || !workspace.exchange.packet.is_dns_to(control.port) {
+    let workspace = skb::loaded(context)?;
+    if !workspace.exchange.packet.is_dns_to(control.port) {
         return None;
     }
     workspace.exchange.ifindex = skb::fields(context).ifindex;

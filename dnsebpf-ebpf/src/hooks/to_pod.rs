@@ -21,10 +21,7 @@ fn handle(context: &TcContext) -> Option<Verdict> {
     if !skb::may_be_dns(context, End::Source, port) {
         return None;
     }
-    let workspace = maps::workspace()?;
-    if !skb::load(context, workspace) {
-        return None;
-    }
+    let workspace = skb::loaded(context)?;
     let packet = &workspace.exchange.packet;
     let translation = fallback::find(packet, skb::fields(context).ifindex, port)?;
     let changed = skb::readdress(context, packet, End::Source, translation.asked);

@@ -5,14 +5,49 @@ use std::net::IpAddr;
 use anyhow::{Context, Result};
 use dnsebpf_common::{Address, FRONT_MAC};
 
+use super::control::ControlBlock;
+use super::hooks::Hooks;
 use super::netlink::{Link, Netlink, Route, VethEnd};
 
 pub const NAME: &str = "dnsebpf0";
 /// Carries nothing. A veth needs two ends, and every node has the veth driver.
 pub const PEER_NAME: &str = "dnsebpf0p";
 
+#[derive(Default)]
+pub struct Front {
+    /// The device, its program or its routes may not be as they should.
+    pub is_stale: bool,
+    last_error: Option<String>,
+}
+
+impl Front {
+    /// False if it must be tried again.
+    pub fn repair(
+        &mut self,
+        netlink: &mut Netlink,
+        hooks: &mut Hooks,
+        control: &ControlBlock,
+    ) -> bool {
+        if !self.is_stale {
+            return true;
+        }
+        let ensured = ensure_device(netlink).and_then(|device| {
+            control.set_front_ifindex(device.index);
+            hooks.attach_front(&device)?;
+            ensure_routes(netlink, &device, &control.local_addresses())
+        });
+        let error = ensured.err().map(|error| format!("{error:#}"));
+        if let Some(error) = error.as_ref().filter(|_| error != self.last_error) {
+            tracing::warn!("host processes may not reach the local address: {error}");
+        }
+        self.is_stale = error.is_some();
+        self.last_error = error;
+        !self.is_stale
+    }
+}
+
 /// Makes the device unless it is there, and brings it up.
-pub fn ensure_device(netlink: &mut Netlink) -> Result<Link> {
+fn ensure_device(netlink: &mut Netlink) -> Result<Link> {
     if netlink.link_named(NAME)?.is_none() {
         let ends = (
             VethEnd::named(NAME).with_mac(FRONT_MAC),
@@ -27,7 +62,7 @@ pub fn ensure_device(netlink: &mut Netlink) -> Result<Link> {
 }
 
 /// Routes exactly these addresses to the device. Call it only once the device has its program.
-pub fn ensure_routes(netlink: &mut Netlink, device: &Link, local: &[IpAddr]) -> Result<()> {
+fn ensure_routes(netlink: &mut Netlink, device: &Link, local: &[IpAddr]) -> Result<()> {
     let mut wanted = local.to_vec();
     let mut outcome = Ok(());
     for ipv6 in [false, true] {

@@ -64,10 +64,6 @@ impl KernelCache {
         self.with(|store| store.withdraw(key));
     }
 
-    pub fn clear(&self) {
-        self.with(|store| store.clear());
-    }
-
     /// Kernel hits since the entry was published, up to 1,000. `None` if it is not there.
     pub fn hits(&self, key: &Key) -> Option<u32> {
         self.with(|store| store.hits(key))

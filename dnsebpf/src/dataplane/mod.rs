@@ -20,6 +20,7 @@ mod shared_memory;
 mod slots;
 mod statistics;
 mod topology;
+mod tracked;
 mod uninstall;
 mod watcher;
 
@@ -40,12 +41,12 @@ pub use self::kernel_cache::{Inherited, KernelCache};
 use self::namespace::PrivateNamespace;
 use self::pins::Pins;
 use self::programs::Loaded;
-pub use self::reconcile::InterfaceStatus;
 use self::reconcile::Reconciler;
 pub use self::settings::{Options, PodRules, SteeredAddress, Steering};
 use self::slots::InterfaceTable;
 pub use self::statistics::HitCounts;
 use self::statistics::Statistics;
+pub use self::tracked::InterfaceStatus;
 pub use self::uninstall::{is_running, uninstall};
 use self::watcher::Watcher;
 

@@ -1,7 +1,6 @@
 //! Bringing hooks, slots and routes in line with the node's interfaces.
 
 use std::collections::{BTreeMap, HashSet};
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,42 +8,15 @@ use anyhow::Result;
 use dnsebpf_common::PodRole;
 
 use super::control::ControlBlock;
+use super::front::Front;
 use super::hooks::Hooks;
 use super::netlink::{Change, Link, Netlink};
 use super::slots::InterfaceTable;
 use super::topology::{self, Selection, Topology, Treatment};
-use super::{Options, PodRules, front, namespace};
+use super::tracked::{InterfaceStatus, Tracked};
+use super::{Options, PodRules, namespace};
 
-/// A pod gets its addresses after its veth, and no event tells us.
-const ADDRESS_PATIENCE: Duration = Duration::from_secs(5);
-const ADDRESS_POLL: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct InterfaceStatus {
-    pub name: String,
-    pub index: u32,
-    /// Whether a pod is at the other end.
-    pub is_pod: bool,
-    pub addresses: Vec<IpAddr>,
-    /// Why it is not hooked. `None` if it is.
-    pub not_hooked: Option<String>,
-    pub role: PodRole,
-    pub xdp: bool,
-    /// Packets to a steered address that this instance's programs took.
-    pub packets: u64,
-    /// DNS flows to any other address, and the latest such address.
-    pub unsteered: u64,
-    pub unsteered_to: Option<IpAddr>,
-}
-
-struct Tracked {
-    status: InterfaceStatus,
-    /// What has been done for it. `None` at first, and when it must be done again.
-    applied: Option<Treatment>,
-    not_before: Instant,
-    poll_addresses_until: Instant,
-}
 
 pub struct Reconciler {
     netlink: Netlink,
@@ -57,8 +29,7 @@ pub struct Reconciler {
     topology: Topology,
     tracked: BTreeMap<u32, Tracked>,
     topology_is_stale: bool,
-    front_is_stale: bool,
-    front_error: Option<String>,
+    front: Front,
 }
 
 impl Reconciler {
@@ -79,8 +50,7 @@ impl Reconciler {
             topology: Topology::default(),
             tracked: BTreeMap::new(),
             topology_is_stale: true,
-            front_is_stale: true,
-            front_error: None,
+            front: Front::default(),
         })
     }
 
@@ -89,16 +59,16 @@ impl Reconciler {
         let front = self.control.front_ifindex();
         match change {
             Change::Link(link) => {
-                self.front_is_stale |= topology::is_own(&link) && !link.is_up;
+                self.front.is_stale |= topology::is_own(&link) && !link.is_up;
                 self.topology.links.insert(link.index, link);
             }
             Change::LinkGone(index) => {
-                self.front_is_stale |= index == front;
+                self.front.is_stale |= index == front;
                 self.topology.links.remove(&index);
             }
             Change::DefaultRoute => self.topology_is_stale = true,
-            Change::RouteOrAddressGone(index) if index == front => self.front_is_stale = true,
-            Change::FilterGone(index) if index == front => self.front_is_stale = true,
+            Change::RouteOrAddressGone(index) if index == front => self.front.is_stale = true,
+            Change::FilterGone(index) if index == front => self.front.is_stale = true,
             Change::FilterGone(index) if self.hooks.uses_clsact() => {
                 let hooked = self
                     .tracked
@@ -109,21 +79,20 @@ impl Reconciler {
                 }
             }
             Change::RouteOrAddressGone(_) | Change::FilterGone(_) => return false,
-            Change::Missed => (self.topology_is_stale, self.front_is_stale) = (true, true),
+            Change::Missed => (self.topology_is_stale, self.front.is_stale) = (true, true),
         }
         true
     }
 
     pub fn refresh_front(&mut self) {
-        self.front_is_stale = true;
+        self.front.is_stale = true;
     }
 
     pub fn set_rules(&mut self, rules: PodRules) {
         self.rules = rules;
-        let soon = Instant::now() + ADDRESS_POLL;
-        for tracked in self.tracked.values_mut() {
-            tracked.poll_addresses_until = tracked.poll_addresses_until.max(soon);
-        }
+        self.tracked
+            .values_mut()
+            .for_each(Tracked::poll_addresses_again);
     }
 
     pub fn statuses(&self) -> Vec<InterfaceStatus> {
@@ -141,7 +110,7 @@ impl Reconciler {
         self.tracked = (self.topology.links.keys())
             .map(|&index| (index, Tracked::new(now)))
             .collect();
-        self.front_is_stale = true;
+        self.front.is_stale = true;
         self.pass();
 
         let links = &self.topology.links;
@@ -206,7 +175,10 @@ impl Reconciler {
             .iter()
             .map(|(link, treatment)| self.visit(link, *treatment))
             .collect();
-        due.push(self.visit_front());
+        let front_is_sound = self
+            .front
+            .repair(&mut self.netlink, &mut self.hooks, &self.control);
+        due.push((!front_is_sound).then_some(RETRY));
         due.extend(
             others
                 .iter()
@@ -232,24 +204,6 @@ impl Reconciler {
         Ok(())
     }
 
-    fn visit_front(&mut self) -> Option<Duration> {
-        if !self.front_is_stale {
-            return None;
-        }
-        let ensured = front::ensure_device(&mut self.netlink).and_then(|device| {
-            self.control.set_front_ifindex(device.index);
-            self.hooks.attach_front(&device)?;
-            front::ensure_routes(&mut self.netlink, &device, &self.control.local_addresses())
-        });
-        let error = ensured.err().map(|error| format!("{error:#}"));
-        if let Some(error) = error.as_ref().filter(|_| error != self.front_error) {
-            tracing::warn!("host processes may not reach the local address: {error}");
-        }
-        self.front_is_stale = error.is_some();
-        self.front_error = error;
-        self.front_is_stale.then_some(RETRY)
-    }
-
     fn visit(&mut self, link: &Link, treatment: Treatment) -> Option<Duration> {
         let now = Instant::now();
         let mut tracked = self
@@ -257,20 +211,7 @@ impl Reconciler {
             .remove(&link.index)
             .unwrap_or_else(|| Tracked::new(now + self.hook_delay));
         let is_new = tracked.applied != Some(treatment);
-        tracked.status.index = link.index;
-        tracked.status.name.clone_from(&link.name);
-        tracked.status.is_pod = link.peer_namespace.is_some()
-            && !matches!(
-                treatment,
-                Treatment::Uplink(_) | Treatment::Shared | Treatment::Own
-            );
-        if is_new {
-            tracked.poll_addresses_until = now + ADDRESS_PATIENCE;
-        }
-        let polling = tracked.status.is_pod && now <= tracked.poll_addresses_until;
-        if polling && let Ok(addresses) = self.netlink.peer_addresses(link) {
-            tracked.status.addresses = addresses;
-        }
+        let next_poll = tracked.observe(&mut self.netlink, link, treatment, now);
         let role = if treatment == Treatment::Pod {
             self.rules.role(&tracked.status.addresses)
         } else {
@@ -285,10 +226,7 @@ impl Reconciler {
         let waiting = (tracked.applied != Some(treatment))
             .then(|| tracked.not_before.saturating_duration_since(now));
         self.tracked.insert(link.index, tracked);
-        waiting
-            .into_iter()
-            .chain(polling.then_some(ADDRESS_POLL))
-            .min()
+        waiting.into_iter().chain(next_poll).min()
     }
 
     fn apply(&mut self, link: &Link, treatment: Treatment, role: PodRole, tracked: &mut Tracked) {
@@ -342,21 +280,6 @@ impl Reconciler {
         }
         tracing::debug!("hooked {}", link.name);
         Ok(())
-    }
-}
-
-impl Tracked {
-    fn new(not_before: Instant) -> Self {
-        let status = InterfaceStatus {
-            not_hooked: Some("it has just appeared".into()),
-            ..Default::default()
-        };
-        Self {
-            status,
-            applied: None,
-            not_before,
-            poll_addresses_until: not_before,
-        }
     }
 }
 
