@@ -142,13 +142,13 @@ fn changes(what: &str, node: &Node, api: &ApiServer, name: &str, object: impl Fn
     println!("{what} changed {CHANGES} times: median {median:.0} ms, slowest {slowest:.0} ms.");
 }
 
-/// Resident and peak memory in MiB, and the milliseconds until `/ready`.
+/// Resident and peak memory in MiB, and the milliseconds until it is ready and listening.
 fn start_up(node: &Node, spawn: impl Fn() -> Process, size: u32) -> Result<[f64; 3]> {
     let start = Instant::now();
     let server = spawn();
     wait_until("/ready", || {
         let page = node.http_get((NODE_IP, 8181), "/ready");
-        page.is_ok_and(|page| page.status == 200)
+        page.is_ok_and(|page| page.status == 200) && node.tcp_stream(NODE_IP).is_ok()
     });
     let ready = start.elapsed();
     for number in (0..size).step_by(97) {
