@@ -9,7 +9,19 @@ use crate::namespace::Namespace;
 /// The compiled programs that the daemon embeds.
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../dnsebpf/bpf/dnsebpf.o");
 
+pub(crate) fn has_tcx() -> bool {
+    SchedClassifier::query_tcx("lo", TcAttachType::Ingress).is_ok()
+}
+
 impl Namespace {
+    /// Where there is no tcx, gives `interface` its clsact qdisc ahead of the daemon. The kernel
+    /// stops the device while it adds one, which can cost a packet.
+    pub fn prepare_for_hook(&self, interface: &str) {
+        if !self.run(has_tcx) {
+            self.sh(&format!("tc qdisc add dev {interface} clsact"));
+        }
+    }
+
     /// The names of the eBPF programs on the ingress of `interface`, in running order.
     pub fn ingress_programs(&self, interface: &str) -> Vec<String> {
         let tcx = self.run(|| SchedClassifier::query_tcx(interface, TcAttachType::Ingress));
@@ -37,7 +49,7 @@ impl Namespace {
         let program: &mut SchedClassifier = program.try_into().expect("a classifier");
         program.load().expect("load `reflect`");
         self.run(|| {
-            if SchedClassifier::query_tcx(interface, TcAttachType::Ingress).is_err() {
+            if !has_tcx() {
                 qdisc_add_clsact(interface).expect("add a qdisc");
             }
             let id = program

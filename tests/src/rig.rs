@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use hickory_proto::op::Message;
 use hickory_proto::rr::RecordType;
@@ -10,6 +11,7 @@ use hickory_proto::rr::RecordType;
 use crate::addresses::*;
 use crate::client::{Client, Transport};
 use crate::daemon::Daemon;
+use crate::hooks::has_tcx;
 use crate::message::{addresses, padded, query, text_data, with_edns};
 use crate::mock::{MockDns, mock_address};
 use crate::namespace::Namespace;
@@ -119,9 +121,19 @@ impl Rig {
     /// Only a hooked pod's queries to the ClusterIP reach the daemon.
     #[track_caller]
     pub fn wait_until_steered(&self, pod: &Namespace) {
-        wait_until("the pod's queries to reach the daemon", || {
-            self.who_answers(pod, Transport::Udp, CLUSTER_IP) == Answerer::Daemon
-        });
+        let steered = || self.who_answers(pod, Transport::Udp, CLUSTER_IP) == Answerer::Daemon;
+        if !self.run(has_tcx) {
+            // A reply may be lost while the pod's clsact qdisc is being added.
+            wait_until("the pod to be hooked", || {
+                let name = self.new_name();
+                let client = pod.connect(Transport::Udp, CLUSTER_IP).expect("a socket");
+                let _ = client
+                    .timeout(Duration::from_millis(200))
+                    .exchange(&query(&name, RecordType::A));
+                self.upstream.count(&name) > 0
+            });
+        }
+        wait_until("the pod's queries to reach the daemon", steered);
     }
 
     #[track_caller]
