@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use anyhow::bail;
 use clap::ArgAction;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
@@ -147,8 +148,30 @@ impl Args {
         }
     }
 
+    /// Refuses addresses with which the daemon would start and answer nobody.
+    fn check(&self, settings: &Settings) -> anyhow::Result<()> {
+        if !settings.dataplane {
+            return Ok(());
+        }
+        if let Some(ip) = settings.local_ips.iter().find(|ip| ip.is_loopback()) {
+            bail!(
+                "the local address {ip} is loopback, which cannot be steered: choose another, or \
+                 `bind` it in the Corefile"
+            );
+        }
+        let is_the_cache = |ip: &&IpAddr| config::is_link_local(**ip) && self.local_ip.contains(ip);
+        if let Some(ip) = self.cluster_dns.iter().find(is_the_cache) {
+            bail!(
+                "--cluster-dns {ip} is the cache's own address: give the ClusterIP of the kube-dns \
+                 Service"
+            );
+        }
+        Ok(())
+    }
+
     /// Runs the daemon until it is told to stop.
     pub(super) fn serve(self, settings: Settings) -> anyhow::Result<ExitCode> {
+        self.check(&settings)?;
         crate::daemon::run(settings, &self.kube, self.host).map(|()| ExitCode::SUCCESS)
     }
 }

@@ -24,7 +24,9 @@ pub(super) struct Loading {
 impl Loading {
     /// Makes the first load here, and later ones on the thread.
     pub fn start(mut loader: Loader) -> Result<(Self, Loaded)> {
-        let first = loader.start().map_err(|report| anyhow!("{report}"))?;
+        let first = loader.start().map_err(|report| {
+            anyhow!("the configuration is invalid, and no saved one loads:\n{report}")
+        })?;
         let (orders, inbox) = mpsc::channel();
         let (outbox, results) = tokio::sync::mpsc::channel(1);
         let follow = move || {

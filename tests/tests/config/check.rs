@@ -146,3 +146,16 @@ fn the_documented_examples_load() {
         );
     }
 }
+
+#[test]
+fn addresses_that_would_answer_nobody_are_refused() {
+    let sealed = Namespace::sealed();
+    for (args, cause) in [
+        (&["run", "--local-ip", "127.0.0.1"][..], "is loopback"),
+        (&["-localip", "::1"], "is loopback"),
+        (&["run", "--cluster-dns", "169.254.20.10"], "own address"),
+    ] {
+        let (code, output) = run(&sealed, args);
+        assert!(code == 1 && output.contains(cause), "{args:?}: {output}");
+    }
+}
