@@ -24,7 +24,7 @@ const USAGE_ERROR: u8 = 2;
 const FLAGS: &[(&str, Kind, &str, &str)] = &[
     ("localip", Kind::Value, "", "addresses to answer at, separated by commas (required)"),
     ("basecorefile", Kind::Value, "/etc/coredns/Corefile.base", "the Corefile, with __PILLAR__ variables"),
-    ("conf", Kind::Value, "Corefile", "the Corefile if -basecorefile is missing; imports start from its directory"),
+    ("conf", Kind::Value, "Corefile", "where the filled-in template is written, or the Corefile if there is no template"),
     ("kubednscm", Kind::Value, "/etc/kube-dns", "where the kube-dns ConfigMap is mounted"),
     ("upstreamsvc", Kind::Value, "kube-dns", "the Service whose ClusterIP is cluster DNS"),
     ("dns.port", Kind::Value, "53", "the port to steer, and that of keys without one; also -p"),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use network_interface::{NetworkInterface, NetworkInterfaceConfig};
 
-use super::context::Context;
+use super::context::{Context, Facts};
 use super::inputs::Reach;
 use super::{Addresses, Block, Settings, Transport, UpstreamOrigin};
 
@@ -13,17 +13,27 @@ use super::{Addresses, Block, Settings, Transport, UpstreamOrigin};
 const MAX_STEERED: usize = 8;
 const IPVS_INTERFACE: &str = "kube-ipvs0";
 
-/// The addresses, and the host's resolvers with their ports, less any that lead to cluster DNS.
-pub(super) fn decide(blocks: &[Arc<Block>], cx: &Context) -> (Addresses, Vec<SocketAddr>) {
-    let (facts, settings) = (cx.facts, cx.facts.settings);
-    let is_served = |ip: &IpAddr| blocks.iter().any(|block| block.serves(*ip, settings.port));
+/// Part of reading the Corefile, so that its last good version can stand in. Fragments add no address.
+pub(super) fn check_count(blocks: Vec<&Block>, cx: &Context) {
+    let steered: Vec<IpAddr> = steered(&blocks, cx.facts).steered().collect();
+    if steers(cx.facts) && steered.len() > MAX_STEERED {
+        cx.error(format!("more than {MAX_STEERED} addresses would be steered: {steered:?}").into());
+    }
+}
+
+fn steers(facts: &Facts) -> bool {
+    facts.settings.dataplane && facts.inputs.reach == Reach::Node
+}
+
+fn steered(blocks: &[&Block], facts: &Facts) -> Addresses {
+    let settings = facts.settings;
     let mut addresses = Addresses {
         local: settings.local_ips.clone(),
         cluster_ips: facts.cluster_ips(),
         ..Addresses::default()
     };
-    addresses.cluster_ips.retain(is_served);
-    if settings.dataplane && facts.inputs.reach == Reach::Node {
+    (addresses.cluster_ips).retain(|&ip| is_served(ip, blocks, settings));
+    if steers(facts) {
         for ip in bound_elsewhere(blocks, settings) {
             if !addresses.steered().any(|known| known == ip) {
                 if is_link_local(ip) {
@@ -33,24 +43,31 @@ pub(super) fn decide(blocks: &[Arc<Block>], cx: &Context) -> (Addresses, Vec<Soc
                 }
             }
         }
-        if addresses.steered().count() > MAX_STEERED {
-            cx.error(
-                format!(
-                    "more than {MAX_STEERED} addresses would be steered: {:?}",
-                    addresses.steered().collect::<Vec<_>>()
-                )
-                .into(),
-            );
-        }
-        if !addresses.steered().any(|ip| is_served(&ip)) {
-            cx.warn(
-                format!(
-                    "no server block serves port {} of a steered address, so pods bypass the cache",
-                    settings.port
-                )
-                .into(),
-            );
-        }
+    }
+    addresses
+}
+
+fn is_served(ip: IpAddr, blocks: &[&Block], settings: &Settings) -> bool {
+    blocks.iter().any(|block| block.serves(ip, settings.port))
+}
+
+/// The addresses, and the host's resolvers with their ports, less any that lead to cluster DNS.
+pub(super) fn decide(blocks: &[Arc<Block>], cx: &Context) -> (Addresses, Vec<SocketAddr>) {
+    let (facts, settings) = (cx.facts, cx.facts.settings);
+    let blocks: &[&Block] = &blocks.iter().map(Arc::as_ref).collect::<Vec<_>>();
+    let mut addresses = steered(blocks, facts);
+    if steers(facts)
+        && !addresses
+            .steered()
+            .any(|ip| is_served(ip, blocks, settings))
+    {
+        cx.warn(
+            format!(
+                "no server block serves port {} of a steered address, so pods bypass the cache",
+                settings.port
+            )
+            .into(),
+        );
     }
 
     // The kube-dns ClusterIP comes last: a socket that asks it and a local address would get a
@@ -102,7 +119,7 @@ pub fn is_link_local(ip: IpAddr) -> bool {
 }
 
 /// The `bind` addresses that this host does not own, and where node-cache would have added them.
-fn bound_elsewhere(blocks: &[Arc<Block>], settings: &Settings) -> Vec<IpAddr> {
+fn bound_elsewhere(blocks: &[&Block], settings: &Settings) -> Vec<IpAddr> {
     // Addresses on these are Services' or node-cache's, and not the host's own.
     let borrowing = [IPVS_INTERFACE, &settings.node_cache_interface];
     let interfaces = NetworkInterface::show().unwrap_or_default().into_iter();
@@ -123,7 +140,7 @@ fn bound_elsewhere(blocks: &[Arc<Block>], settings: &Settings) -> Vec<IpAddr> {
         .collect()
 }
 
-fn cluster_zone_upstreams(blocks: &[Arc<Block>], cx: &Context) -> Vec<IpAddr> {
+fn cluster_zone_upstreams(blocks: &[&Block], cx: &Context) -> Vec<IpAddr> {
     let domain = cx.facts.settings.cluster_domain.wire();
     let keys = blocks
         .iter()

@@ -1,6 +1,6 @@
 //! What the parser of one source may know and reach, and where it reports.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::inputs::Inputs;
+use super::pattern_budget::{PatternBudget, Usage};
 use super::report::{Parsed, Problem, Report, Span};
-use super::{Cluster, Config, Settings, resolv_conf};
+use super::{Cluster, Config, Pattern, Settings, resolv_conf};
 
 /// The facts that every source of one load shares.
 pub(super) struct Facts<'a> {
@@ -19,6 +20,7 @@ pub(super) struct Facts<'a> {
     pub cluster: &'a Cluster,
     /// kube-dns's `upstreamNameservers`.
     pub custom_upstreams: Vec<SocketAddr>,
+    pub patterns: PatternBudget,
 }
 
 impl Facts<'_> {
@@ -69,8 +71,8 @@ pub(super) struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn holds(&self, path: &Path) -> bool {
-        self.files.contains_key(path)
+    pub fn text(&self, path: &Path) -> Option<&str> {
+        self.files.get(path).map(String::as_str)
     }
 }
 
@@ -78,10 +80,13 @@ pub(super) struct Context<'a> {
     pub facts: &'a Facts<'a>,
     /// A restricted source may not read the node's files or environment, or open listeners.
     pub restricted: bool,
+    /// The text stands in for a broken version of itself.
+    pub is_last_good: bool,
     /// Collects the directives that concern the whole process.
     pub process: RefCell<Config>,
     pub snapshot: RefCell<Snapshot>,
     replaying: bool,
+    patterns: Cell<Usage>,
     report: RefCell<Report>,
 }
 
@@ -90,9 +95,11 @@ impl<'a> Context<'a> {
         Self {
             facts,
             restricted: false,
+            is_last_good: false,
             process: RefCell::default(),
             snapshot: RefCell::default(),
             replaying: false,
+            patterns: Cell::default(),
             report: RefCell::default(),
         }
     }
@@ -109,6 +116,7 @@ impl<'a> Context<'a> {
         Self {
             snapshot: snapshot.into(),
             replaying: true,
+            is_last_good: true,
             ..Self::trusted(facts)
         }
     }
@@ -133,11 +141,18 @@ impl<'a> Context<'a> {
     /// `value` and the warnings, unless there were errors.
     pub fn finish<T>(&self, value: T) -> Result<(T, Report), Report> {
         let report = self.report.take();
-        if report.error_count() == 0 {
+        let is_good = report.error_count() == 0;
+        self.facts.patterns.settle(self.patterns.take(), is_good);
+        if is_good {
             Ok((value, report))
         } else {
             Err(report)
         }
+    }
+
+    /// Compiles a regular expression, if this source and the whole configuration have room for it.
+    pub fn pattern(&self, text: &str) -> Result<Pattern, String> {
+        (self.facts.patterns).compile(text, &self.patterns, self.restricted)
     }
 
     pub fn require_trust(&self, span: &Span, action: &str) -> Parsed {

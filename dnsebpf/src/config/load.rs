@@ -7,12 +7,13 @@ use std::sync::Arc;
 use super::context::{Context, Facts, Snapshot};
 use super::inputs::Inputs;
 use super::merge::Merger;
+use super::pattern_budget::PatternBudget;
 use super::report::{Parsed, Report, Source};
 use super::saved::Saved;
 use super::servers::{self, Server};
 use super::{
     Config, CorefileSource, Fragment, FragmentKind, Settings, SourceStatus, addresses, built_in,
-    kube_dns,
+    kube_dns, rendered,
 };
 
 /// The Corefile's blocks, and its directives that concern the whole process.
@@ -24,6 +25,8 @@ pub(super) struct Load<'a> {
     pub sources: Vec<SourceStatus>,
     pub corefile: Snapshot,
     pub good_fragments: BTreeMap<String, String>,
+    /// node-cache's template with its variables filled in, if one is in use.
+    pub rendered: Option<String>,
 }
 
 impl<'a> Load<'a> {
@@ -34,6 +37,7 @@ impl<'a> Load<'a> {
             sources: Vec::new(),
             corefile: Snapshot::default(),
             good_fragments: BTreeMap::new(),
+            rendered: None,
         }
     }
 
@@ -68,6 +72,7 @@ impl<'a> Load<'a> {
             inputs,
             cluster,
             custom_upstreams: Vec::new(),
+            patterns: PatternBudget::default(),
         };
         for (fragment, unreadable) in of_kind(FragmentKind::UpstreamNameservers) {
             let upstreams =
@@ -98,6 +103,10 @@ impl<'a> Load<'a> {
             self.fragment(fragment, unreadable, &facts, |source, cx| {
                 add(&mut merger, source, cx)
             });
+        }
+        if let CorefileSource::NodeCache { template, .. } = &settings.corefile {
+            let template = self.corefile.text(template);
+            self.rendered = template.map(|text| rendered::text(text, &merger.stub_domains, &facts));
         }
         config.blocks = merger.finish();
 
@@ -148,7 +157,7 @@ impl<'a> Load<'a> {
         }
         self.corefile = cx.snapshot.take();
         let path = template
-            .filter(|template| self.corefile.holds(template))
+            .filter(|template| self.corefile.text(template).is_some())
             .unwrap_or(finished);
         self.sources.insert(
             0,
@@ -169,12 +178,13 @@ impl<'a> Load<'a> {
     ) -> Option<T> {
         let Fragment { name, kind, text } = fragment;
         let last_good = self.earlier.good_fragments.get(name);
-        let mut try_text = |text: &String| -> Result<T, String> {
-            let cx = if *kind == FragmentKind::Corefile {
+        let mut try_text = |text: &String, is_last_good| -> Result<T, String> {
+            let mut cx = if *kind == FragmentKind::Corefile {
                 Context::trusted(facts)
             } else {
                 Context::restricted(facts)
             };
+            cx.is_last_good = is_last_good;
             let value = self
                 .attempt(&cx, |cx| read(&Source::new(name, text, "/"), cx))
                 .map_err(|report| report.summary())?;
@@ -182,9 +192,12 @@ impl<'a> Load<'a> {
             Ok(value)
         };
         let (value, error) =
-            match unreadable.map_or_else(|| try_text(text), |error| Err(error.into())) {
+            match unreadable.map_or_else(|| try_text(text, false), |error| Err(error.into())) {
                 Ok(value) => (Some(value), None),
-                Err(error) => (last_good.and_then(|text| try_text(text).ok()), Some(error)),
+                Err(error) => (
+                    last_good.and_then(|text| try_text(text, true).ok()),
+                    Some(error),
+                ),
             };
         self.sources.push(SourceStatus {
             name: name.clone(),
@@ -215,6 +228,7 @@ fn base(source: &Arc<Source>, cx: &Context) -> Base {
     }
     let servers = servers::parse(source, cx);
     servers::check_overlaps(&[], &servers, cx);
+    addresses::check_count(servers.iter().map(|server| &server.block).collect(), cx);
     if servers.is_empty() && !cx.has_errors() {
         cx.error(source.span(0..0).problem("there is no server block"));
     }
@@ -227,6 +241,10 @@ fn open(template: Option<&Path>, finished: &Path, cx: &Context) -> Parsed<Arc<So
     let mut failures = Vec::new();
     for path in template.into_iter().chain([finished]) {
         match cx.read_corefile(path) {
+            Ok(text) if rendered::is_ours(&text) => failures.push(format!(
+                "{} was written by dnsebpf: remove its first line to load it",
+                path.display()
+            )),
             Ok(text) => return Ok(Source::new(path.display().to_string(), &text, directory)),
             Err(error) => failures.push(format!("cannot read {}: {error}", path.display())),
         }

@@ -8,7 +8,7 @@ use super::inputs::{Inputs, KnownAddresses, Reach};
 use super::load::Load;
 use super::report::{Report, Source};
 use super::saved::Saved;
-use super::{Cluster, Config, Settings};
+use super::{Cluster, Config, CorefileSource, Settings, rendered};
 
 /// How often to ask [`Loader::changed`].
 pub const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -94,6 +94,16 @@ impl Loader {
             .iter()
             .for_each(|note| load.warnings.warn(note.clone().into()));
         let config = load.run(&self.settings, &self.inputs, None)?.into();
+        // A relative path is the flag's default, and nobody looks for the file there.
+        if let (CorefileSource::NodeCache { conf, .. }, Some(text)) =
+            (&self.settings.corefile, &load.rendered)
+            && conf.is_absolute()
+            && let Err(error) = rendered::write(conf, text)
+        {
+            let conf = conf.display();
+            let note = format!("the template is served, but not written to {conf}: {error}");
+            load.warnings.warn(note.into());
+        }
         let Load {
             warnings,
             sources,

@@ -16,6 +16,8 @@ pub(super) struct Merger {
     servers: Vec<Server>,
     own_count: usize,
     hosts: Vec<Hosts>,
+    /// Copies of the blocks that came from `stubDomains`.
+    pub stub_domains: Vec<Block>,
 }
 
 impl Merger {
@@ -24,6 +26,7 @@ impl Merger {
             own_count: servers.len(),
             servers,
             hosts: Vec::new(),
+            stub_domains: Vec::new(),
         }
     }
 
@@ -40,7 +43,10 @@ impl Merger {
     }
 
     pub fn add_stub_domains(&mut self, source: &Arc<Source>, cx: &Context) {
+        let known = self.servers.len();
         self.add_blocks(kube_dns::stub_domains(source, cx), cx);
+        let added = self.servers[known..].iter();
+        (self.stub_domains).extend(added.map(|server| server.block.clone()));
     }
 
     pub fn add_servers(&mut self, source: &Arc<Source>, cx: &Context) {

@@ -18,6 +18,8 @@ mod lookup;
 mod merge;
 mod model;
 mod pattern;
+mod pattern_budget;
+mod rendered;
 mod report;
 pub mod resolv_conf;
 mod saved;
@@ -37,7 +39,7 @@ pub use directives::forward::{
 pub use directives::hosts::{Hosts, HostsAnswer};
 pub use directives::kubernetes::{Kubeconfig, Kubernetes, PodMode};
 pub use directives::local::{Chaos, Dns64, LoadBalance};
-pub use directives::logging::{Consolidate, Errors, Log, LogClasses};
+pub use directives::logging::{Consolidate, Errors, Log, LogClasses, LogField};
 pub use directives::names as directive_names;
 pub use directives::rewrite::{
     AnswerRenames, EdnsAction, EdnsData, EdnsRewrite, NameMatch, Rename, Rewrite, RewriteRule,

@@ -1,70 +1,105 @@
 //! Regular expressions of bounded size that compare by their text.
 
+use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::str::FromStr;
+use std::sync::Arc;
 
-use regex::bytes::{Regex, RegexBuilder};
+use regex_automata::PatternID;
+use regex_automata::meta::Regex;
+use regex_automata::util::syntax;
 
 const MAX_TEXT_BYTES: usize = 10_000;
-const MAX_COMPILED_BYTES: usize = 1 << 20;
+pub(super) const MAX_COMPILED_BYTES: usize = 1 << 20;
 
 /// Like names, it ignores case. As in RE2, `\w`, `\d` and `\s` are ASCII.
-#[derive(Clone, Debug)]
-pub struct Pattern(Regex);
+#[derive(Clone)]
+pub struct Pattern {
+    text: Arc<str>,
+    /// Shared, since each clone of a `Regex` has its own working memory.
+    regex: Arc<Regex>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum PatternError {
+    #[error("the regular expression is longer than {MAX_TEXT_BYTES} bytes")]
+    TooLong,
+    #[error("the regular expression is too complex: it compiles to over 1 MiB")]
+    TooComplex,
+    #[error("invalid regular expression: {0}")]
+    Invalid(String),
+}
 
 impl Pattern {
+    pub(super) fn new(text: &str) -> Result<Self, PatternError> {
+        if text.len() > MAX_TEXT_BYTES {
+            return Err(PatternError::TooLong);
+        }
+        // Names are short, so the faster engines gain little, and their tables can take megabytes.
+        let engines = Regex::config()
+            .nfa_size_limit(Some(MAX_COMPILED_BYTES))
+            .utf8_empty(false)
+            .auto_prefilter(false)
+            .dfa(false)
+            .hybrid(false)
+            .onepass(false);
+        let syntax = syntax::Config::new()
+            .utf8(false)
+            .unicode(false)
+            .case_insensitive(true);
+        let built = Regex::builder()
+            .configure(engines)
+            .syntax(syntax)
+            .build(text);
+        let regex = built.map_err(|error| {
+            if error.size_limit().is_some() {
+                return PatternError::TooComplex;
+            }
+            // The crate draws its own caret above the cause; ours points into the Corefile.
+            let report = (error.syntax_error()).map_or(error.to_string(), ToString::to_string);
+            PatternError::Invalid(report.rsplit("error: ").next().unwrap_or_default().into())
+        })?;
+        Ok(Self {
+            text: text.into(),
+            regex: regex.into(),
+        })
+    }
+
+    /// About the most that it takes once it has been used: a match tracks each group in each state.
+    pub(super) fn memory(&self) -> usize {
+        self.regex.memory_usage() * (1 + self.group_count())
+    }
+
     pub fn as_str(&self) -> &str {
-        self.0.as_str()
+        &self.text
     }
 
     pub fn is_match(&self, text: &str) -> bool {
-        self.0.is_match(text.as_bytes())
+        self.regex.is_match(text)
     }
 
     /// The whole match and then each group. A group that took no part is empty.
     pub fn groups<'t>(&self, text: &'t str) -> Option<Vec<&'t str>> {
-        let captures = self.0.captures(text.as_bytes())?;
+        let mut captures = self.regex.create_captures();
+        self.regex.captures(text, &mut captures);
         let groups = captures
             .iter()
             .map(|group| group.and_then(|group| text.get(group.range())));
-        Some(groups.map(Option::unwrap_or_default).collect())
+        (captures.is_match()).then(|| groups.map(Option::unwrap_or_default).collect())
     }
 
     /// How many items [`Pattern::groups`] gives.
     pub fn group_count(&self) -> usize {
-        self.0.captures_len()
+        self.regex.captures_len()
     }
 
     pub fn group_index(&self, name: &str) -> Option<usize> {
-        self.0.capture_names().position(|known| known == Some(name))
+        self.regex.group_info().to_index(PatternID::ZERO, name)
     }
 }
 
-impl FromStr for Pattern {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        if text.len() > MAX_TEXT_BYTES {
-            return Err(format!(
-                "the regular expression is longer than {MAX_TEXT_BYTES} bytes"
-            ));
-        }
-        let mut builder = RegexBuilder::new(text);
-        builder
-            .unicode(false)
-            .case_insensitive(true)
-            .size_limit(MAX_COMPILED_BYTES);
-        builder.build().map(Self).map_err(|error| match error {
-            regex::Error::CompiledTooBig(_) => {
-                "the regular expression is too complex: it compiles to over 1 MiB".into()
-            }
-            error => {
-                // The crate draws its own caret above the cause; ours points into the Corefile.
-                let report = error.to_string();
-                let cause = report.rsplit("error: ").next().unwrap_or_default();
-                format!("invalid regular expression: {cause}")
-            }
-        })
+impl fmt::Debug for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.text.fmt(f)
     }
 }
 

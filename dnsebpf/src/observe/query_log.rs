@@ -4,41 +4,30 @@ use std::fmt::{self, Write};
 use std::net::IpAddr;
 
 use super::{Exchange, logging};
+use crate::config::LogField;
 use crate::resolve::Transport;
 use crate::wire::{MIN_UDP_SIZE, class_name, rcode_name, type_name};
 
-type Field = fn(&mut String, &Exchange) -> fmt::Result;
-
-const FIELDS: [(&str, Field); 16] = [
-    ("{remote}", |out, of| address(out, of.client.address.ip())),
-    ("{port}", |out, of| {
-        write!(out, "{}", of.client.address.port())
-    }),
-    ("{local}", |out, of| address(out, of.client.local.ip())),
-    ("{type}", |out, of| {
-        out.write_str(&type_name(of.query.qtype))
-    }),
-    ("{class}", |out, of| {
-        out.write_str(&class_name(of.query.qclass))
-    }),
-    ("{name}", |out, of| write!(out, "{}", of.query.name())),
-    ("{proto}", |out, of| {
-        out.write_str(of.client.transport.name())
-    }),
-    ("{size}", |out, of| write!(out, "{}", of.query_len)),
-    ("{rcode}", |out, of| out.write_str(&rcode_name(of.rcode))),
-    ("{rsize}", |out, of| write!(out, "{}", of.reply_len)),
-    ("{duration}", |out, of| {
-        write!(out, "{}s", of.duration.as_secs_f64())
-    }),
-    ("{>id}", |out, of| write!(out, "{}", of.query.id)),
-    ("{>do}", |out, of| write!(out, "{}", of.query.dnssec_ok())),
-    ("{>bufsize}", |out, of| write!(out, "{}", buffer_size(of))),
-    ("{>rflags}", |out, of| write!(out, "{}", of.reply_flags)),
-    ("{>opcode}", |out, of| {
-        write!(out, "{}", of.query.flags.opcode())
-    }),
-];
+fn write_field(out: &mut String, field: LogField, of: &Exchange) -> fmt::Result {
+    match field {
+        LogField::Remote => address(out, of.client.address.ip()),
+        LogField::Port => write!(out, "{}", of.client.address.port()),
+        LogField::Local => address(out, of.client.local.ip()),
+        LogField::Type => out.write_str(&type_name(of.query.qtype)),
+        LogField::Class => out.write_str(&class_name(of.query.qclass)),
+        LogField::Name => write!(out, "{}", of.query.name()),
+        LogField::Protocol => out.write_str(of.client.transport.name()),
+        LogField::Size => write!(out, "{}", of.query_len),
+        LogField::Rcode => out.write_str(&rcode_name(of.rcode)),
+        LogField::ReplySize => write!(out, "{}", of.reply_len),
+        LogField::Duration => write!(out, "{}s", of.duration.as_secs_f64()),
+        LogField::Id => write!(out, "{}", of.query.id),
+        LogField::DnssecOk => write!(out, "{}", of.query.dnssec_ok()),
+        LogField::BufferSize => write!(out, "{}", buffer_size(of)),
+        LogField::ReplyFlags => write!(out, "{}", of.reply_flags),
+        LogField::Opcode => write!(out, "{}", of.query.flags.opcode()),
+    }
+}
 
 fn address(out: &mut String, ip: IpAddr) -> fmt::Result {
     match ip {
@@ -57,7 +46,7 @@ fn buffer_size(exchange: &Exchange) -> u16 {
 
 /// A format, split at its placeholders. Unknown ones stay as they are written.
 pub(super) struct LineFormat {
-    parts: Vec<(String, Field)>,
+    parts: Vec<(String, LogField)>,
     tail: String,
 }
 
@@ -65,7 +54,8 @@ impl LineFormat {
     pub fn new(format: &str) -> Self {
         let (mut parts, mut text, mut rest) = (Vec::new(), String::new(), format);
         while let Some(next) = rest.chars().next() {
-            if let Some((name, field)) = FIELDS.iter().find(|(name, _)| rest.starts_with(name)) {
+            let mut known = LogField::PLACEHOLDERS.iter();
+            if let Some((name, field)) = known.find(|(name, _)| rest.starts_with(name)) {
                 parts.push((std::mem::take(&mut text), *field));
                 rest = &rest[name.len()..];
             } else if let Some((_, after)) = rest
@@ -87,7 +77,7 @@ impl LineFormat {
         let mut line = String::with_capacity(160);
         for (text, field) in &self.parts {
             line.push_str(text);
-            let _ = field(&mut line, exchange);
+            let _ = write_field(&mut line, *field, exchange);
         }
         line.push_str(&self.tail);
         logging::print_query(&line);

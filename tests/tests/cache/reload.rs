@@ -6,13 +6,12 @@ use dnsebpf_tests::*;
 
 use crate::{Setup, a, corefile};
 
-/// Two seconds are promised. The rest allows for a busy machine.
-const APPLIED_WITHIN: Duration = Duration::from_secs(4);
+const APPLIED_WITHIN: Duration = Duration::from_secs(2);
 
 impl Setup {
     #[track_caller]
     fn wait_for_address(&self, name: &str, address: std::net::IpAddr) {
-        wait_within(APPLIED_WITHIN, "the change", || {
+        wait_within(APPLIED_WITHIN * slowdown(), "the change", || {
             addresses(&self.ask(name)) == [address]
         });
     }
@@ -174,4 +173,17 @@ fn a_flush_reaches_a_miss_in_flight() {
     assert_eq!(addresses(&early.receive().unwrap()), [ip("10.0.0.1")]);
     setup.upstream.reset();
     assert_eq!(addresses(&setup.ask("db.test")), [mock_address("db.test")]);
+}
+
+#[test]
+fn a_corefile_that_binds_too_many_addresses_gives_way_to_the_last_good_one() {
+    let setup = Setup::new("cache 30");
+    wait_until("the configuration to be saved", || {
+        setup.node.path("/var/lib/dnsebpf/config.json").exists()
+    });
+    setup.daemon.stop();
+    let binds: String = (1..10).map(|n| format!("bind 10.96.1.{n}\n")).collect();
+    let daemon = setup.node.daemon_with_corefile(&corefile(&binds), &[]);
+    daemon.wait_for_log("more than 8 addresses");
+    assert_eq!(addresses(&setup.ask("a.test")), [mock_address("a.test")]);
 }

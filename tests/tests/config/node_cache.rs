@@ -288,3 +288,42 @@ fn another_port_is_steered_with_dns_port() {
     }
     assert_eq!(daemon.kernel_hits(), 1);
 }
+
+#[test]
+fn the_filled_in_template_is_written_to_conf_and_never_loaded() {
+    let node = Node::new();
+    let _cluster_dns = node.cluster_dns();
+    mount(&node, "/etc/coredns", &[("Corefile.base", TEMPLATE)]);
+    let daemon = start(&node, &[]);
+    let filled_in = TEMPLATE
+        .replace("__PILLAR__CLUSTER__DNS__", "10.96.0.53:53")
+        .replace("__PILLAR__UPSTREAM__SERVERS__", "/etc/resolv.conf");
+    assert!(node.read("/etc/Corefile").ends_with(&filled_in));
+
+    let keys = [
+        ("stubDomains", r#"{"corp.test": ["198.51.100.2"]}"#),
+        ("upstreamNameservers", r#"["198.51.100.3"]"#),
+    ];
+    mount(&node, "/etc/kube-dns", &keys);
+    wait_until("the ConfigMap to show", || {
+        let text = node.read("/etc/Corefile");
+        ["corp.test.:53 {", ". 198.51.100.2:53", ". 198.51.100.3:53"]
+            .iter()
+            .all(|part| text.contains(part))
+    });
+    let checked = node.dnsebpf(&["check", "/etc/Corefile"]).output().unwrap();
+    assert!(checked.status.success(), "{checked:?}");
+
+    node.sh("rm /etc/coredns/Corefile.base");
+    daemon.wait_for_log("/etc/Corefile was written by dnsebpf");
+}
+
+#[test]
+fn a_file_of_the_users_at_conf_is_left_alone() {
+    let node = Node::new();
+    let _cluster_dns = node.cluster_dns();
+    mount(&node, "/etc/coredns", &[("Corefile.base", TEMPLATE)]);
+    node.write("/etc/Corefile", ". {\nwhoami\n}\n");
+    start(&node, &[]).wait_for_log("not written to /etc/Corefile");
+    assert_eq!(node.read("/etc/Corefile"), ". {\nwhoami\n}\n");
+}

@@ -73,3 +73,43 @@ fn certificates_are_verified_in_both_directions() {
     );
     assert!(reused > 0);
 }
+
+#[test]
+fn a_key_that_does_not_match_never_stops_a_restart() {
+    let node = Node::new();
+    let _upstream = node.upstream();
+    node.sh(MAKE_CERTIFICATES);
+    let _coredns = node.outside().coredns(&format!(
+        "tls://. {{\nbind {UPSTREAM_3}\nforward . {UPSTREAM}\ntls /run/server.pem /run/server.key\n}}\n"
+    ));
+    let start = |key: &str| {
+        let tls = format!("tls /run/client.pem /run/{key}.key /run/ca.pem");
+        let secure = format!("forward secure.test tls://{UPSTREAM_3} {{\n{tls}\n}}");
+        start_daemon(&node, &format!("{secure}\nforward . U1"))
+    };
+    let resolves = |name| addresses(&node.ask(NODE_IP, name)) == [mock_address(name)];
+    let daemon = start("client");
+    wait_until("the configuration to be saved", || {
+        node.path("/var/lib/dnsebpf/config.json").exists()
+    });
+    daemon.stop();
+
+    let daemon = start("other");
+    daemon.wait_for_log("cannot use the key in /run/other.key");
+    assert!(
+        resolves("a.secure.test"),
+        "the saved Corefile is not served"
+    );
+    daemon.stop();
+
+    // Now the saved Corefile names a bad key too.
+    node.sh("cd /run && mv client.key good.key && cp other.key client.key");
+    let daemon = start("client");
+    assert!(resolves("plain.test") && !resolves("b.secure.test"));
+    let broken = || daemon.metrics().count("dnsebpf_config_source_error", &[]);
+    assert_eq!(broken(), 1);
+    node.sh("mv /run/good.key /run/client.key");
+    wait_until("the mended key", || {
+        resolves("c.secure.test") && broken() == 0
+    });
+}

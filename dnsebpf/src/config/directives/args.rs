@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::config::context::Context;
 use crate::config::report::{Parsed, Problem, suggestion};
 use crate::config::syntax::{Node, Word};
-use crate::config::{Zones, values};
+use crate::config::{Pattern, Zones, values};
 
 /// The names that may start a line, and how each changes a `T`.
 pub type Table<T> = &'static [(&'static str, fn(&mut T, &mut Args) -> Parsed)];
@@ -68,6 +68,11 @@ impl<'a> Args<'a> {
         read: impl FnOnce(&str) -> Result<T, String>,
     ) -> Parsed<T> {
         self.word(what)?.parse(read)
+    }
+
+    pub fn pattern(&mut self) -> Parsed<Pattern> {
+        let cx = self.cx;
+        self.value("a regular expression", |word| cx.pattern(word))
     }
 
     pub fn optional<T>(

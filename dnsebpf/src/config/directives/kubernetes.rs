@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::args::{Args, Table, set};
-use super::forward::tls;
 use crate::config::report::Parsed;
 use crate::config::values::{choice, duration, seconds, text};
 use crate::config::{Block, Tls, Zone, Zones};
@@ -130,7 +129,7 @@ const OPTIONS: Table<Kubernetes> = &[
         )
     }),
     ("tls", |kubernetes, args| {
-        set(&mut kubernetes.tls, tls(args)?)
+        set(&mut kubernetes.tls, Tls::parse(args)?)
     }),
     ("ttl", |kubernetes, args| {
         set(&mut kubernetes.ttl, args.value("a TTL", seconds(0..=3600))?)

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tracing::Level;
 
 use super::args::{Args, Table, set};
-use crate::config::report::Parsed;
+use crate::config::report::{Parsed, suggestion};
 use crate::config::values::{choice, duration_from};
 use crate::config::{Block, Pattern, Zones};
 
@@ -18,6 +18,48 @@ pub struct Log {
     /// Text with placeholders such as `{name}`. `{common}` and `{combined}` are already expanded.
     pub format: String,
     pub classes: LogClasses,
+}
+
+/// What a placeholder in a format stands for.
+#[derive(Clone, Copy, Debug)]
+pub enum LogField {
+    Remote,
+    Port,
+    Local,
+    Type,
+    Class,
+    Name,
+    Protocol,
+    Size,
+    Rcode,
+    ReplySize,
+    Duration,
+    Id,
+    DnssecOk,
+    BufferSize,
+    ReplyFlags,
+    Opcode,
+}
+
+impl LogField {
+    pub const PLACEHOLDERS: [(&str, Self); 16] = [
+        ("{remote}", Self::Remote),
+        ("{port}", Self::Port),
+        ("{local}", Self::Local),
+        ("{type}", Self::Type),
+        ("{class}", Self::Class),
+        ("{name}", Self::Name),
+        ("{proto}", Self::Protocol),
+        ("{size}", Self::Size),
+        ("{rcode}", Self::Rcode),
+        ("{rsize}", Self::ReplySize),
+        ("{duration}", Self::Duration),
+        ("{>id}", Self::Id),
+        ("{>do}", Self::DnssecOk),
+        ("{>bufsize}", Self::BufferSize),
+        ("{>rflags}", Self::ReplyFlags),
+        ("{>opcode}", Self::Opcode),
+    ];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -110,6 +152,14 @@ pub(super) fn log(block: &mut Block, args: &mut Args) -> Parsed {
             .text
             .replace("{combined}", COMBINED)
             .replace("{common}", COMMON);
+        let known = LogField::PLACEHOLDERS.map(|(placeholder, _)| placeholder);
+        for unknown in placeholders(&format).filter(|found| !known.contains(found)) {
+            let hint = suggestion(unknown, known.into_iter().chain(["{common}", "{combined}"]));
+            args.cx.warn(last.problem(format!(
+                "`{unknown}` is not a placeholder, and is printed as it is{}",
+                hint.unwrap_or_default()
+            )));
+        }
         args.words = names;
     }
     let zones = args.zones_or(Zones::all());
@@ -126,6 +176,15 @@ pub(super) fn log(block: &mut Block, args: &mut Args) -> Parsed {
     Ok(())
 }
 
+/// Each `{word}`. Other braces, as of JSON, are plain text.
+fn placeholders(format: &str) -> impl Iterator<Item = &str> {
+    format.match_indices('{').filter_map(|(start, _)| {
+        let rest = &format[start + 1..];
+        let length = rest.find(|c: char| !c.is_ascii_alphanumeric() && !">_-".contains(c))?;
+        (length > 0 && rest[length..].starts_with('}')).then(|| &format[start..start + length + 2])
+    })
+}
+
 const LEVELS: &[(&str, Level)] = &[
     ("debug", Level::DEBUG),
     ("error", Level::ERROR),
@@ -137,7 +196,7 @@ const ERRORS_OPTIONS: Table<Errors> = &[
     ("consolidate", |errors, args| {
         errors.consolidate.push(Consolidate {
             period: args.value("a duration", duration_from(Duration::from_millis(1)))?,
-            pattern: args.value("a regular expression", str::parse)?,
+            pattern: args.pattern()?,
             level: args.next_if(choice(LEVELS)).unwrap_or(Level::ERROR),
             show_first: args.keyword("show_first"),
         });

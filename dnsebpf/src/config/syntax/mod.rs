@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::context::Context;
 use super::report::{Problem, Source, Span};
 
-pub(super) use variables::{CLUSTER_DNS, UPSTREAM_SERVERS};
+pub(super) use variables::{CLUSTER_DNS, UPSTREAM_SERVERS, render as render_variables};
 
 #[derive(Clone, Debug)]
 pub(super) struct Word {

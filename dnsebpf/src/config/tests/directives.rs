@@ -197,6 +197,11 @@ fn traps_and_lines_with_no_effect_get_one_warning() {
         ),
         ("rewrite name suffix .a .b", "add `answer auto`"),
         ("log {name}", "write `log . FORMAT`"),
+        ("log . {nmae}", "did you mean `{name}`?"),
+        (
+            r#"log . "{\"a\":\"{combined}\",\"b\":{},\"c\":{when}}""#,
+            "`{when}` is not a placeholder",
+        ),
     ] {
         let warnings = check_text(&format!("a {{\n{directives}\n}}\nb {{\n{directives}\n}}"))
             .unwrap()

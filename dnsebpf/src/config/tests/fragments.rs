@@ -3,7 +3,7 @@ use FragmentKind::{Corefile, Hosts, Import, Override, Servers, StubDomains, Upst
 use super::*;
 
 /// Fragments are named `f0`, `f1` and so on.
-fn apply(loader: &mut Loader, fragments: &[(FragmentKind, &str)]) -> Loaded {
+pub(super) fn apply(loader: &mut Loader, fragments: &[(FragmentKind, &str)]) -> Loaded {
     let fragment = |(index, &(kind, text)): (usize, &(FragmentKind, &str))| Fragment {
         name: format!("f{index}"),
         kind,

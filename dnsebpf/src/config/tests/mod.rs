@@ -2,6 +2,7 @@ mod directives;
 mod fragments;
 mod grammar;
 mod loading;
+mod patterns;
 mod properties;
 mod templates;
 

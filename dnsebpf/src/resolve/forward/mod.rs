@@ -43,7 +43,7 @@ pub struct Forwarder {
 }
 
 impl Forwarder {
-    /// Fails only over TLS files and names.
+    /// Fails only over TLS names.
     pub fn new(options: &Forward, block: &config::Block, context: &Context) -> Result<Arc<Self>> {
         LazyLock::force(&METRICS);
         let zones = overlap(block, options);

@@ -2,12 +2,13 @@
 
 mod options;
 mod targets;
+mod tls;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::time::Duration;
 
-pub(super) use self::options::{parse, tls};
+pub(super) use self::options::parse;
+pub use self::tls::Tls;
 use crate::config::{Zone, Zones};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -80,14 +81,6 @@ pub struct HealthCheck {
     pub interval: Duration,
     pub recursion_desired: bool,
     pub domain: Zone,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Tls {
-    /// None trusts the system's roots.
-    pub ca: Option<PathBuf>,
-    /// A client certificate and its key.
-    pub identity: Option<(PathBuf, PathBuf)>,
 }
 
 impl Default for Forward {

@@ -1,13 +1,10 @@
 //! Reads a `forward` line and its options.
 
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::targets::Targets;
 use super::{Forward, Policy, Tls, Transport};
 use crate::config::directives::args::{Args, Table, set};
-use crate::config::inputs::Reach;
 use crate::config::report::Parsed;
 use crate::config::syntax::{UPSTREAM_SERVERS, Word};
 use crate::config::values::{self, choice, duration, limit, number};
@@ -115,7 +112,9 @@ const OPTIONS: Table<Draft> = &[
         let resolvers = args.at_least_one("an address", |word| values::socket_address(word, 53))?;
         set(&mut draft.targets.resolvers, resolvers)
     }),
-    ("tls", |draft, args| set(&mut draft.forward.tls, tls(args)?)),
+    ("tls", |draft, args| {
+        set(&mut draft.forward.tls, Tls::parse(args)?)
+    }),
     ("tls_servername", |draft, args| {
         set(
             &mut draft.targets.server_name,
@@ -172,13 +171,8 @@ pub fn parse(block: &mut Block, args: &mut Args) -> Parsed {
         .iter()
         .chain(&forward.fallback)
         .any(|upstream| upstream.transport != Transport::Dns);
-    // Found now, this sets one source aside instead of failing the whole reload.
-    if uses_tls
-        && forward.tls.ca.is_none()
-        && args.cx.facts.inputs.reach == Reach::Node
-        && !has_system_roots()
-    {
-        return Err(args.name.problem("there is no CA certificate to trust: mount /etc/ssl/certs, or name a file with `tls CA`"));
+    if uses_tls {
+        forward.tls.check(args);
     }
     block.forward.push(forward);
     Ok(())
@@ -210,42 +204,4 @@ fn health_check(draft: &mut Draft, args: &mut Args) -> Parsed {
             return Ok(());
         }
     }
-}
-
-/// `tls [CA]` or `tls CERT KEY [CA]`
-pub fn tls(args: &mut Args) -> Parsed<Tls> {
-    let mut tls = Tls::default();
-    if args.words.len() >= 2 {
-        tls.identity = Some((pem_file(args)?, pem_file(args)?));
-    }
-    if !args.words.is_empty() {
-        tls.ca = Some(pem_file(args)?);
-    }
-    Ok(tls)
-}
-
-/// Reading the store is slow, so a success is remembered.
-fn has_system_roots() -> bool {
-    static FOUND: AtomicBool = AtomicBool::new(false);
-    let found =
-        FOUND.load(Ordering::Relaxed) || !rustls_native_certs::load_native_certs().certs.is_empty();
-    FOUND.store(found, Ordering::Relaxed);
-    found
-}
-
-fn pem_file(args: &mut Args) -> Parsed<PathBuf> {
-    let path = args.path("a PEM file")?;
-    let inputs = args.cx.facts.inputs;
-    if let Err(error) = inputs.read(&path) {
-        let problem = args
-            .name
-            .problem(format!("cannot read {}: {error}", path.display()));
-        // A workstation is not expected to have the node's keys.
-        if inputs.reach == Reach::Node {
-            args.cx.error(problem)
-        } else {
-            args.cx.warn(problem)
-        }
-    }
-    Ok(path)
 }

@@ -9,6 +9,7 @@ pub use self::edns::{EdnsAction, EdnsData, EdnsRewrite};
 pub use self::names::{NameMatch, Rename};
 use super::args::Args;
 use super::cache::MAX_TTL;
+use crate::config::context::Context;
 use crate::config::report::Parsed;
 use crate::config::syntax::{Node, Word};
 use crate::config::values::{self, choice, number};
@@ -144,7 +145,7 @@ fn name(args: &mut Args) -> Parsed<RewriteRule> {
         match args.value("`auto`, `name` or `value` after `answer`", choice(&clauses))? {
             None => answer.auto = true,
             Some(is_owner) => {
-                let from = NameMatch::Regex(args.value("a regular expression", str::parse)?);
+                let from = NameMatch::Regex(args.pattern()?);
                 let renames = if is_owner {
                     &mut answer.owners
                 } else {
@@ -180,16 +181,16 @@ fn replacement(from: NameMatch, args: &mut Args) -> Parsed<Rename> {
 
 /// `[KIND] NAME`. The kind is left out where only the rule's `least_words` remain.
 fn name_match(args: &mut Args, least_words: usize) -> Parsed<NameMatch> {
-    type Kind = fn(&str) -> Result<NameMatch, String>;
-    const EXACT: Kind = |word| Ok(NameMatch::Exact(word.parse::<Zone>()?.to_string()));
+    type Kind = fn(&str, &Context) -> Result<NameMatch, String>;
+    const EXACT: Kind = |word, _| Ok(NameMatch::Exact(word.parse::<Zone>()?.to_string()));
     const KINDS: &[(&str, Kind)] = &[
         ("exact", EXACT),
-        ("prefix", |word| Ok(NameMatch::Prefix(normalised(word)))),
-        ("regex", |word| word.parse().map(NameMatch::Regex)),
-        ("substring", |word| {
+        ("prefix", |word, _| Ok(NameMatch::Prefix(normalised(word)))),
+        ("regex", |word, cx| cx.pattern(word).map(NameMatch::Regex)),
+        ("substring", |word, _| {
             Ok(NameMatch::Substring(normalised(word)))
         }),
-        ("suffix", |word| Ok(NameMatch::Suffix(normalised(word)))),
+        ("suffix", |word, _| Ok(NameMatch::Suffix(normalised(word)))),
     ];
     let kind = match args.words.get(least_words) {
         Some(next) if !next.is("answer") && !FIELDS.iter().any(|(field, _)| next.is(field)) => {
@@ -197,7 +198,8 @@ fn name_match(args: &mut Args, least_words: usize) -> Parsed<NameMatch> {
         }
         _ => args.next_if(choice(KINDS)).unwrap_or(EXACT),
     };
-    args.value("a name to match", kind)
+    let cx = args.cx;
+    args.value("a name to match", |word| kind(word, cx))
 }
 
 fn normalised(word: &str) -> String {

@@ -109,9 +109,9 @@ const OPTIONS: Table<Template> = &[
         set(&mut template.fallthrough, args.zones_or(Zones::all()))
     }),
     ("match", |template, args| {
-        template
-            .patterns
-            .extend(args.at_least_one("a regular expression", str::parse::<Pattern>)?);
+        let cx = args.cx;
+        let patterns = args.at_least_one("a regular expression", |word| cx.pattern(word))?;
+        template.patterns.extend(patterns);
         Ok(())
     }),
     ("rcode", |template, args| {
@@ -129,7 +129,8 @@ pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
     template.record_type = args.value("a type after its class", values::record_type)?;
     template.zones = args.zones();
     if template.patterns.is_empty() {
-        template.patterns.push(".*".parse()?);
+        let any_name = args.name.parse(|_| args.cx.pattern(".*"))?;
+        template.patterns.push(any_name);
     }
     let records = [&template.answer, &template.authority, &template.additional];
     for group in records

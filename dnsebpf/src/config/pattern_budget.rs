@@ -1,0 +1,94 @@
+//! Bounds what the regular expressions of one load may cost, in memory and so in time.
+
+use std::cell::Cell;
+use std::ops::Add;
+
+use super::pattern::{MAX_COMPILED_BYTES, Pattern, PatternError};
+
+const PER_FRAGMENT: Usage = Usage {
+    count: 1_000,
+    bytes: 4 << 20,
+};
+const PER_CONFIGURATION: Usage = Usage {
+    count: 4_000,
+    bytes: 16 << 20,
+};
+/// Broken sources hold no memory, but any number of them must not hold up a load.
+const OF_BROKEN_SOURCES: Usage = Usage {
+    count: 40_000,
+    bytes: 160 << 20,
+};
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Usage {
+    count: usize,
+    bytes: usize,
+}
+
+impl Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            count: self.count + other.count,
+            bytes: self.bytes + other.bytes,
+        }
+    }
+}
+
+impl Usage {
+    fn fits(self, limit: Self, whose: &str) -> Result<(), String> {
+        if self.count <= limit.count && self.bytes <= limit.bytes {
+            return Ok(());
+        }
+        Err(format!(
+            "the regular expressions of {whose} exceed the limit of {}, or {} MiB in all",
+            limit.count,
+            limit.bytes >> 20
+        ))
+    }
+}
+
+/// What the sources that have been read so far have used.
+#[derive(Default)]
+pub(super) struct PatternBudget {
+    good: Cell<Usage>,
+    broken: Cell<Usage>,
+}
+
+impl PatternBudget {
+    /// Adds the cost to `source`. Once that is past a limit, nothing more is compiled for it.
+    pub fn compile(
+        &self,
+        text: &str,
+        source: &Cell<Usage>,
+        is_fragment: bool,
+    ) -> Result<Pattern, String> {
+        self.admits(source.get(), is_fragment)?;
+        let pattern = Pattern::new(text);
+        let bytes = match &pattern {
+            Ok(pattern) => pattern.memory(),
+            Err(PatternError::TooComplex) => MAX_COMPILED_BYTES,
+            Err(_) => 0,
+        };
+        source.set(source.get() + Usage { count: 1, bytes });
+        let pattern = pattern.map_err(|error| error.to_string())?;
+        self.admits(source.get(), is_fragment).map(|()| pattern)
+    }
+
+    fn admits(&self, source: Usage, is_fragment: bool) -> Result<(), String> {
+        if is_fragment {
+            source.fits(PER_FRAGMENT, "one imported fragment")?;
+            (self.broken.get()).fits(OF_BROKEN_SOURCES, "the broken sources before this one")?;
+        }
+        (self.good.get() + source).fits(PER_CONFIGURATION, "the whole configuration")
+    }
+
+    /// A source that is set aside leaves its room to the next.
+    pub fn settle(&self, mut source: Usage, is_good: bool) {
+        // One expression can be estimated at gigabytes, which it never got to use.
+        source.bytes = source.bytes.min(PER_CONFIGURATION.bytes);
+        let total = if is_good { &self.good } else { &self.broken };
+        total.set(total.get() + source);
+    }
+}

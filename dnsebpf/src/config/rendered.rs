@@ -1,0 +1,41 @@
+//! The filled-in template, which node-cache's operators look for at `-conf`.
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use super::context::Facts;
+use super::inputs::{Inputs, KnownAddresses, Reach};
+use super::{Block, syntax};
+use crate::state;
+
+/// Tells our file from a finished Corefile, which is loaded and never overwritten.
+const MARK: &str = "# Written by dnsebpf from its template, for reading. It is not loaded while it starts with this line.\n";
+
+pub(super) fn is_ours(text: &str) -> bool {
+    text.starts_with(MARK)
+}
+
+pub(super) fn text(template: &str, stub_domains: &[Block], facts: &Facts) -> String {
+    let template = syntax::render_variables(template.trim_start_matches('\u{feff}'), facts);
+    let mut text = format!("{MARK}{}\n", template.trim_end());
+    for block in stub_domains {
+        let keys = block.keys.iter();
+        text.extend(keys.map(|key| format!("{}:{} ", key.zone, key.port)));
+        text += "{\n    errors\n    cache 30\n";
+        text.extend(block.bind.iter().map(|ip| format!("    bind {ip}\n")));
+        text += "    forward .";
+        let upstreams = block.forward.iter().flat_map(|forward| &forward.to);
+        text.extend(upstreams.map(|upstream| format!(" {}", upstream.address)));
+        text += "\n}\n";
+    }
+    text
+}
+
+pub(super) fn write(path: &Path, text: &str) -> io::Result<()> {
+    match Inputs::new(Reach::Files, KnownAddresses::new()).read_unwatched(path) {
+        Ok(old) if old == text => Ok(()),
+        Ok(old) if !is_ours(&old) => Err(io::Error::other("it holds another Corefile")),
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+        _ => state::write(path, text.as_bytes(), 0o644),
+    }
+}

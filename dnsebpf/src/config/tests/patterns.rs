@@ -1,0 +1,66 @@
+use super::fragments::apply;
+use super::*;
+
+const ORDINARY: &str = r"^(.*)\.(apps|tools)\.example\.$";
+/// It takes about 0.8 MiB.
+const LARGE: &str = "[a-z]{10000}";
+
+fn zone(name: usize, pattern: &str, count: usize) -> String {
+    let rules = format!("rewrite ttl regex {pattern} 5\n").repeat(count);
+    format!("z{name}.test {{\n{rules}}}\n")
+}
+
+/// Why each fragment is set aside, if it is.
+fn verdicts(fragments: &[String]) -> Vec<Option<String>> {
+    let fragments = fragments.iter();
+    let fragments: Vec<_> = fragments
+        .map(|text| (FragmentKind::Servers, text.as_str()))
+        .collect();
+    let sources = apply(&mut Files::new().loader(), &fragments).sources;
+    sources.into_iter().map(|source| source.error).collect()
+}
+
+#[track_caller]
+fn assert_exceeds(verdict: &Option<String>, whose: &str) {
+    let expected = format!("{whose} exceed the limit");
+    assert!(
+        verdict
+            .as_ref()
+            .is_some_and(|error| error.contains(&expected)),
+        "{verdict:?}"
+    );
+}
+
+#[test]
+fn a_corefile_has_room_for_many_regular_expressions_but_not_for_any_number() {
+    config(&zone(0, ORDINARY, 2000));
+    for text in [
+        zone(0, "a", 4001),
+        zone(0, LARGE, 20_000),
+        zone(0, "(a{1000}){1000}", 20_000),
+        // Small once compiled, but a match would take hundreds of megabytes.
+        zone(0, &"(a?)".repeat(2000), 1),
+    ] {
+        assert_refused(&text, "the whole configuration exceed the limit");
+    }
+}
+
+#[test]
+fn a_fragment_past_its_share_is_set_aside_and_leaves_its_room_to_others() {
+    let mut fragments = vec![zone(0, "a", 1001)];
+    fragments.extend((1..6).map(|name| zone(name, LARGE, 6)));
+    fragments.push(zone(6, ORDINARY, 500));
+    let verdicts = verdicts(&fragments);
+    (verdicts[..6].iter()).for_each(|verdict| assert_exceeds(verdict, "one imported fragment"));
+    assert_eq!(verdicts[6], None);
+}
+
+#[test]
+fn fragments_together_are_bounded_too() {
+    let of = |pattern, count| -> Vec<_> { (0..count).map(|name| zone(name, pattern, 1)).collect() };
+    let large = verdicts(&of(LARGE, 30));
+    assert_eq!(large[0], None);
+    assert_exceeds(&large[29], "the whole configuration");
+    let broken = verdicts(&of("(a{1000}){1000}", 200));
+    assert_exceeds(&broken[199], "the broken sources before this one");
+}
