@@ -44,7 +44,7 @@ outcomes! {
     Steered = "steered",
     /// From the daemon, sent back the way the query came.
     Reply = "reply",
-    /// No daemon: left to the service proxy.
+    /// Left to its ordinary path: there is no daemon, or the connection is older than the hook.
     FallbackPassed = "fallback_passed",
     /// No daemon: readdressed to the fallback.
     FallbackTranslated = "fallback_translated",

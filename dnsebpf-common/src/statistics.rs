@@ -12,7 +12,9 @@ pub const SIZE_BOUNDS: [u16; 7] = [100, 200, 300, 400, 511, 1023, 2047];
 pub struct HitKey {
     pub label: u32,
     /// The place among the steered addresses of the one that was asked.
-    pub address: u32,
+    pub address: u16,
+    /// Each CPU has entries of its own. In a per-CPU map every entry would take room on all of them.
+    pub cpu: u16,
 }
 
 #[repr(C)]

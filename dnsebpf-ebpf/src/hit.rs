@@ -1,7 +1,7 @@
 //! Answering from the cache, for tc and XDP alike.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
-use aya_ebpf::helpers::bpf_ktime_get_ns;
+use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
 use aya_ebpf::programs::TcContext;
 use dnsebpf_common::bounded::{masked, reload};
 use dnsebpf_common::{
@@ -72,7 +72,9 @@ pub fn record(workspace: &Workspace) {
     let exchange = &workspace.exchange;
     let key = HitKey {
         label: exchange.label,
-        address: exchange.address.into(),
+        address: exchange.address,
+        // SAFETY: the helper takes no argument.
+        cpu: unsafe { bpf_get_smp_processor_id() } as u16,
     };
     if let Some(totals) = maps::value(HIT_TOTALS.get_ptr_mut(key)).or_else(|| first_totals(&key)) {
         totals.record(exchange.query.len, exchange.reply_len);
@@ -98,7 +100,6 @@ fn first_totals(key: &HitKey) -> Option<&'static mut HitTotals> {
         requests: [0; 8],
         responses: [0; 8],
     };
-    // Another CPU may have just added it, which is as good.
     let _ = HIT_TOTALS.insert(key, zero, BPF_NOEXIST.into());
     maps::value(HIT_TOTALS.get_ptr_mut(key))
 }

@@ -2,7 +2,7 @@
 
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, PerCpuHashMap, RingBuf};
+use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
 use dnsebpf_common::{
     Bucket, Connection, ConnectionKey, Control, HitKey, HitTotals, Interface, MAX_SLOTS, MIN_PAGES,
     NeighbourKey, Outcome, Page, Translation, TranslationKey, Workspace,
@@ -32,8 +32,8 @@ pub static TRANSLATIONS: LruHashMap<TranslationKey, Translation> =
 #[map]
 pub static OUTCOMES: PerCpuArray<u64> = PerCpuArray::with_max_entries(Outcome::ALL.len() as u32, 0);
 #[map]
-pub static HIT_TOTALS: PerCpuHashMap<HitKey, HitTotals> =
-    PerCpuHashMap::with_max_entries(2048, BPF_F_NO_PREALLOC);
+pub static HIT_TOTALS: HashMap<HitKey, HitTotals> =
+    HashMap::with_max_entries(2048, BPF_F_NO_PREALLOC);
 #[map]
 pub static HIT_EVENTS: RingBuf = RingBuf::with_byte_size(256 * 1024, 0);
 

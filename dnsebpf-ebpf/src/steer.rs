@@ -10,8 +10,7 @@ use crate::maps::{self, CONNECTIONS};
 use crate::skb::{self, End};
 
 /// The owner of the packet's flow: this instance if it serves `audience`, or else `fallback`.
-/// A TCP connection keeps the owner that it had at SYN. One that is not known was opened before
-/// we came; it belongs to the fallback too, unless the address exists only through us.
+/// A TCP connection keeps the owner that it had at SYN.
 #[inline(always)]
 pub fn owner(
     control: &Control,
@@ -24,8 +23,7 @@ pub fn owner(
         destination: fallback,
         cache_ifindex: 0,
     };
-    let may_be_ours = !packet.is_tcp() || packet.starts_flow() || audience != Audience::Everyone;
-    if may_be_ours && control.serves(audience, now_ns()) {
+    if control.serves(audience, now_ns()) {
         let tag = Tag {
             address: exchange.address as u8,
             slot: exchange.slot,
@@ -38,13 +36,7 @@ pub fn owner(
     if !packet.is_tcp() {
         return owner;
     }
-    let key = ConnectionKey {
-        client: packet.source.copied(),
-        asked: packet.destination.copied(),
-        ifindex: exchange.ifindex,
-        client_port: packet.source_port,
-        asked_port: packet.destination_port,
-    };
+    let key = connection_key(exchange);
     if packet.starts_flow() {
         if CONNECTIONS.insert(key, owner, 0).is_err() {
             return Connection {
@@ -55,6 +47,27 @@ pub fn owner(
         return owner;
     }
     maps::value(CONNECTIONS.get_ptr_mut(key)).map_or(owner, |known| *known)
+}
+
+/// Whether this is TCP from a connection that was opened without passing this hook.
+#[inline(always)]
+pub fn is_joined_midway(exchange: &Exchange) -> bool {
+    let packet = &exchange.packet;
+    packet.is_tcp()
+        && !packet.starts_flow()
+        && CONNECTIONS.get_ptr(connection_key(exchange)).is_none()
+}
+
+#[inline(always)]
+fn connection_key(exchange: &Exchange) -> ConnectionKey {
+    let packet = &exchange.packet;
+    ConnectionKey {
+        client: packet.source.copied(),
+        asked: packet.destination.copied(),
+        ifindex: exchange.ifindex,
+        client_port: packet.source_port,
+        asked_port: packet.destination_port,
+    }
 }
 
 /// Readies the packet for its owner's private namespace.

@@ -64,6 +64,9 @@ fn send_on(
 ) -> Option<Verdict> {
     let exchange = &workspace.exchange;
     let packet = &exchange.packet;
+    if steer::is_joined_midway(exchange) {
+        return Some(Verdict::pass(Outcome::FallbackPassed));
+    }
     let audience = if steered.is_local() {
         Audience::LocalAddresses
     } else {

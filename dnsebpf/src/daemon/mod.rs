@@ -168,7 +168,11 @@ impl Daemon {
                 Some(loaded) = self.loading.results.recv() => self.reload(loaded),
                 Ok(()) = self.leftovers.changed() => self.steer(&instance.routing())?,
                 _ = prefetches.tick(), if self.resolver.prefetches() => self.resolver.prefetch(),
-                _ = sweeps.tick() => instance.cache.store().sweep(now_ns()),
+                _ = sweeps.tick() => {
+                    instance.cache.store().sweep(now_ns());
+                    let is_cut_off = instance.dataplane.as_ref().is_some_and(|on| on.is_cut_off());
+                    anyhow::ensure!(!is_cut_off, "the cache's own veth was removed; a restart makes a new one");
+                }
             }
         }
     }

@@ -35,7 +35,16 @@ pub(super) async fn bring_up(instance: Arc<Instance>) -> Result<()> {
 
     let domain = &instance.settings.cluster_domain;
     let can_answer = async || instance.routing().can_answer(domain).await;
-    let (audience, phase) = match can_answer().await {
+    let mut answers = can_answer().await;
+    if !answers && dataplane.has_live_predecessor() {
+        warn!("cannot yet answer for {domain}, so the running instance keeps the hooks");
+    }
+    // A faulty upgrade must not displace what works, nor become ready and roll on to other nodes.
+    while !answers && dataplane.has_live_predecessor() {
+        sleep(PROBE_PAUSE).await;
+        answers = can_answer().await;
+    }
+    let (audience, phase) = match answers {
         true => (Audience::Everyone, Phase::Serving),
         false => (Audience::LocalAddresses, Phase::LocalOnly),
     };

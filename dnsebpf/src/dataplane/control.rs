@@ -55,6 +55,15 @@ impl ControlBlock {
         })
     }
 
+    /// From now on the programs treat this instance as dead.
+    pub fn disown(&self) {
+        self.with(|control| control.owner = 0);
+    }
+
+    pub fn is_disowned(&self) -> bool {
+        self.with(|control| control.owner == 0)
+    }
+
     pub fn heartbeat(&self) {
         self.with(|control| control.awake_until_ns = now_ns() + PATIENCE.as_nanos() as u64);
     }
@@ -65,7 +74,7 @@ impl ControlBlock {
     }
 
     pub fn serves_anyone(&self) -> bool {
-        self.with(|control| control.audience != Audience::Nobody as u32)
+        self.with(|control| control.owner != 0 && control.audience != Audience::Nobody as u32)
     }
 
     pub fn set_tracing(&self, on: bool) {

@@ -4,7 +4,6 @@
 //! replaced in place.
 
 use std::collections::HashMap;
-use std::fs;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
@@ -43,7 +42,7 @@ impl Hooks {
         !self.has_tcx
     }
 
-    /// This is the first hook to be made, and so the one that tells whether there is tcx.
+    /// The first hook to be made, and so the one that tells whether there is tcx.
     pub fn attach_cache(&mut self, link: &Link) -> Result<()> {
         let Err(error) = self.attach_tcx(link, Direction::Ingress, FROM_CACHE) else {
             return Ok(());
@@ -114,19 +113,6 @@ impl Hooks {
         if !self.has_tcx {
             let _ = Netlink::open().and_then(|mut netlink| netlink.remove_filters(ifindex));
         }
-    }
-
-    /// The interfaces that have a pinned link, whoever made it.
-    pub fn pinned_interfaces(&self) -> Vec<u32> {
-        let entries = self
-            .pins
-            .iter()
-            .flat_map(|pins| fs::read_dir(pins.links()))
-            .flatten()
-            .flatten();
-        entries
-            .filter_map(|entry| entry.file_name().to_str()?.split_once('-')?.0.parse().ok())
-            .collect()
     }
 
     fn attach(&mut self, link: &Link, direction: Direction, name: &str) -> Result<()> {

@@ -106,6 +106,7 @@ impl Dataplane {
             hooks,
             Arc::clone(&control),
             Arc::clone(&interfaces),
+            namespace.link().clone(),
         )?;
         let watcher = Watcher::spawn(reconciler, pins.clone(), Arc::clone(&control), debug_log)?;
         let events = Mutex::new(Some(events));
@@ -206,6 +207,18 @@ impl Dataplane {
     /// False before [`Self::take_over`], and while a newer instance holds the hooks.
     pub fn is_owner(&self) -> bool {
         self.watcher.has_taken_over() && self.pins.as_ref().is_none_or(|pins| pins.is_owner())
+    }
+
+    /// Whether another instance holds the hooks and still runs.
+    pub fn has_live_predecessor(&self) -> bool {
+        self.pins
+            .as_ref()
+            .is_some_and(|pins| !pins.is_owner() && pins.owner_is_alive())
+    }
+
+    /// Whether this instance has lost its way to the pods for good. Their misses bypass it.
+    pub fn is_cut_off(&self) -> bool {
+        self.control.is_disowned()
     }
 
     pub fn set_pod_rules(&self, rules: PodRules) {

@@ -60,7 +60,7 @@ impl Pins {
             _alive: alive,
         };
         // Or a daemon that keeps failing at start would pile up its maps.
-        pins.remove_dead_instances();
+        pins.remove_remains();
         Ok(Some(pins))
     }
 
@@ -111,11 +111,21 @@ impl Pins {
     }
 
     /// The owner's maps stay even when it is dead: its successor inherits them.
-    pub fn remove_dead_instances(&self) {
+    pub fn remove_remains(&self) {
         let owner = self.owner().map(|owner| self.root.join(owner));
         for (directory, _) in instances(&self.root) {
             if Some(&directory) != owner.as_ref() && !is_alive(&directory) {
                 let _ = fs::remove_dir_all(directory);
+            }
+        }
+        // A link holds its program, and so that program's maps, even when its interface is gone.
+        for pin in fs::read_dir(self.links()).into_iter().flatten().flatten() {
+            let index = pin
+                .file_name()
+                .to_str()
+                .and_then(|name| name.split_once('-')?.0.parse().ok());
+            if index.is_some_and(|index| !interface_exists(index)) {
+                let _ = fs::remove_file(pin.path());
             }
         }
     }
@@ -154,6 +164,11 @@ pub fn live_instances(root: &Path) -> Vec<String> {
         .filter(|(directory, _)| is_alive(directory))
         .map(|(_, name)| name)
         .collect()
+}
+
+/// nix reports a missing interface as an empty name, not as an error.
+fn interface_exists(index: u32) -> bool {
+    nix::net::if_::if_indextoname(index).is_ok_and(|name| !name.is_empty())
 }
 
 fn is_alive(directory: &Path) -> bool {

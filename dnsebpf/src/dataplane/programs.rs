@@ -27,30 +27,41 @@ const FLOW_TABLES: [&str; 2] = ["CONNECTIONS", "TRANSLATIONS"];
 /// With entries of about 128 bytes this leaves buckets a third full, and hardly any overflows.
 const CACHE_BYTES_PER_BUCKET: usize = 256;
 
+/// Each CPU keeps this many of an LRU map's free entries to itself, while others evict live ones.
+const LRU_RESERVE_PER_CPU: u32 = 128;
+/// Pairs of label and address that are counted. They take memory only once they are used.
+const HIT_LABELS: u32 = 512;
+
 pub struct Loaded(Ebpf);
 
 impl Loaded {
     pub fn new(options: &Options, pins: Option<&Pins>) -> Result<Self> {
         let pages = (options.cache_bytes / size_of::<Page>()).clamp(MIN_PAGES, MAX_PAGES);
         let buckets = (pages * size_of::<Page>() / CACHE_BYTES_PER_BUCKET).next_power_of_two();
+        let cpus = aya::util::nr_cpus().map_or(1, |count| count as u32);
+        let flows = options.flows + LRU_RESERVE_PER_CPU * cpus;
         let log_level = if options.debug { u8::MAX } else { 0 };
 
         let mut loader = EbpfLoader::new();
         loader
             .btf(None)
             .override_global(aya_log::LEVEL, &log_level, true)
+            .map_max_entries("HIT_TOTALS", HIT_LABELS * cpus.max(4))
             .map_max_entries(PAGES, pages as u32)
             .map_max_entries(BUCKETS, buckets as u32);
+        if !(options.xdp.is_empty() && options.include.is_empty()) {
+            loader.map_max_entries("NEIGHBOURS", flows);
+        }
         if !options.debug {
             loader.map_max_entries("AYA_LOGS", 1);
         }
         let predecessor = pins.and_then(Pins::predecessor);
         for name in FLOW_TABLES {
-            loader.map_max_entries(name, options.flows);
+            loader.map_max_entries(name, flows);
             let Some(path) = predecessor.as_ref().map(|directory| directory.join(name)) else {
                 continue;
             };
-            if MapInfo::from_pin(&path).is_ok_and(|map| map.max_entries() == options.flows) {
+            if MapInfo::from_pin(&path).is_ok_and(|map| map.max_entries() == flows) {
                 loader.map_pin_path(name, path);
             }
         }

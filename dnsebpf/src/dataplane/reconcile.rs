@@ -1,6 +1,6 @@
 //! Bringing hooks, slots and routes in line with the node's interfaces.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,6 +17,7 @@ use super::tracked::{InterfaceStatus, Tracked};
 use super::{Options, PodRules, namespace};
 
 const RETRY: Duration = Duration::from_secs(2);
+const CNI_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Reconciler {
     netlink: Netlink,
@@ -30,6 +31,8 @@ pub struct Reconciler {
     tracked: BTreeMap<u32, Tracked>,
     topology_is_stale: bool,
     front: Front,
+    cache_link: Link,
+    cache_link_is_stale: bool,
 }
 
 impl Reconciler {
@@ -38,6 +41,7 @@ impl Reconciler {
         hooks: Hooks,
         control: Arc<ControlBlock>,
         table: Arc<InterfaceTable>,
+        cache_link: Link,
     ) -> Result<Self> {
         Ok(Self {
             netlink: Netlink::open()?,
@@ -51,14 +55,22 @@ impl Reconciler {
             tracked: BTreeMap::new(),
             topology_is_stale: true,
             front: Front::default(),
+            cache_link,
+            cache_link_is_stale: false,
         })
     }
 
     /// Whether the change calls for a pass.
     pub fn note(&mut self, change: Change) -> bool {
         let front = self.control.front_ifindex();
+        self.cache_link_is_stale |= match &change {
+            Change::Link(link) => link.index == self.cache_link.index && !link.is_up,
+            Change::LinkGone(index) | Change::FilterGone(index) => *index == self.cache_link.index,
+            other => matches!(other, Change::Missed),
+        };
         match change {
             Change::Link(link) => {
+                self.make_way_for_bandwidth_plugin(&link);
                 self.front.is_stale |= topology::is_own(&link) && !link.is_up;
                 self.topology.links.insert(link.index, link);
             }
@@ -78,7 +90,9 @@ impl Reconciler {
                     tracked.applied = None;
                 }
             }
-            Change::RouteOrAddressGone(_) | Change::FilterGone(_) => return false,
+            Change::RouteOrAddressGone(_) | Change::FilterGone(_) => {
+                return self.cache_link_is_stale;
+            }
             Change::Missed => (self.topology_is_stale, self.front.is_stale) = (true, true),
         }
         true
@@ -110,7 +124,7 @@ impl Reconciler {
         self.tracked = (self.topology.links.keys())
             .map(|&index| (index, Tracked::new(now)))
             .collect();
-        self.front.is_stale = true;
+        (self.front.is_stale, self.cache_link_is_stale) = (true, true);
         self.pass();
 
         let links = &self.topology.links;
@@ -123,22 +137,16 @@ impl Reconciler {
                 "--xdp {name}: there is no such interface; it will be hooked if it appears"
             );
         }
-        let mut present: HashSet<u32> = links.keys().copied().collect();
-        present.insert(self.control.front_ifindex());
-        for link in links.values().filter(|link| topology::is_own(link)) {
+        for link in links
+            .values()
+            .filter(|link| topology::is_own(link) && link.index != self.cache_link.index)
+        {
             let instance = link.name.strip_prefix(namespace::LINK_PREFIX);
             if instance
                 .zip(live_instances)
                 .is_some_and(|(instance, live)| live.iter().all(|name| name != instance))
             {
                 let _ = self.netlink.remove_link(link.index);
-                present.remove(&link.index);
-            }
-        }
-        for index in self.hooks.pinned_interfaces() {
-            // A successor may have made its device since we looked.
-            if !present.contains(&index) && !interface_exists(index) {
-                self.hooks.detach(index);
             }
         }
         Ok(())
@@ -146,6 +154,9 @@ impl Reconciler {
 
     /// Returns how soon another pass is due, if one is.
     pub fn pass(&mut self) -> Option<Duration> {
+        if std::mem::take(&mut self.cache_link_is_stale) {
+            self.repair_cache_link();
+        }
         if self.topology_is_stale
             && let Err(error) = self.read_topology()
         {
@@ -187,6 +198,30 @@ impl Reconciler {
         due.into_iter().flatten().min()
     }
 
+    /// Without it every miss would be lost, so misses bypass an instance that cannot mend it.
+    fn repair_cache_link(&mut self) {
+        let link = self
+            .netlink
+            .bring_up(&self.cache_link.name)
+            .map_err(Into::into);
+        if let Err(error) = link.and_then(|link| self.hooks.attach_cache(&link)) {
+            tracing::error!("cannot mend the cache's own device: {error:#}");
+            self.control.disown();
+        }
+    }
+
+    /// Without tcx, our qdisc would take the place that the bandwidth plugin needs a moment later,
+    /// and the pod would fail to start. Its retry succeeds once we have seen the plugin's devices.
+    fn make_way_for_bandwidth_plugin(&mut self, link: &Link) {
+        let is_its_device = link.kind == "ifb" && link.name.starts_with("bwp");
+        if is_its_device && self.hooks.uses_clsact() && self.hook_delay < CNI_PATIENCE {
+            tracing::info!(
+                "the CNI limits bandwidth, so new pods are hooked after {CNI_PATIENCE:?}"
+            );
+            self.hook_delay = CNI_PATIENCE;
+        }
+    }
+
     fn read_topology(&mut self) -> Result<()> {
         let Topology {
             links,
@@ -205,6 +240,7 @@ impl Reconciler {
     }
 
     fn visit(&mut self, link: &Link, treatment: Treatment) -> Option<Duration> {
+        self.make_way_for_bandwidth_plugin(link);
         let now = Instant::now();
         let mut tracked = self
             .tracked
@@ -281,9 +317,4 @@ impl Reconciler {
         tracing::debug!("hooked {}", link.name);
         Ok(())
     }
-}
-
-/// nix reports a missing interface as an empty name, not as an error.
-fn interface_exists(index: u32) -> bool {
-    nix::net::if_::if_indextoname(index).is_ok_and(|name| !name.is_empty())
 }

@@ -1,9 +1,10 @@
 //! Reading the programs' per-CPU counters.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use anyhow::Result;
-use aya::maps::{MapData, PerCpuArray, PerCpuHashMap};
+use aya::maps::{HashMap, MapData, PerCpuArray};
 use dnsebpf_common::{HitKey, HitTotals, Outcome, SIZE_BOUNDS};
 
 use super::control::ControlBlock;
@@ -26,7 +27,7 @@ pub struct HitCounts {
 
 pub struct Statistics {
     outcomes: PerCpuArray<MapData, u64>,
-    hit_totals: PerCpuHashMap<MapData, u64, [u64; size_of::<HitTotals>() / 8]>,
+    hit_totals: HashMap<MapData, u64, [u64; size_of::<HitTotals>() / 8]>,
 }
 
 impl Statistics {
@@ -46,18 +47,22 @@ impl Statistics {
     }
 
     pub fn hit_counts(&self, control: &ControlBlock) -> Vec<HitCounts> {
-        let entries = self.hit_totals.iter().map_while(Result::ok);
-        let counts = entries.filter_map(|(key, per_cpu)| {
-            let key: HitKey = bytemuck::cast(key);
-            let sums: [u64; 16] =
-                std::array::from_fn(|index| per_cpu.iter().map(|cpu| cpu[index]).sum());
+        let mut totals = BTreeMap::<_, [u64; 16]>::new();
+        for (key, of_one_cpu) in self.hit_totals.iter().map_while(Result::ok) {
+            let HitKey { label, address, .. } = bytemuck::cast(key);
+            let sums = totals.entry((label, address)).or_default();
+            sums.iter_mut()
+                .zip(of_one_cpu)
+                .for_each(|(sum, part)| *sum += part);
+        }
+        let counts = totals.into_iter().filter_map(|((label, address), sums)| {
             let HitTotals {
                 requests: [request_buckets @ .., request_bytes],
                 responses: [response_buckets @ .., response_bytes],
             } = bytemuck::cast(sums);
             Some(HitCounts {
-                label: key.label,
-                address: control.last_address(key.address as usize)?,
+                label,
+                address: control.last_address(address.into())?,
                 hits: request_buckets.iter().sum(),
                 request_bytes,
                 response_bytes,

@@ -182,7 +182,7 @@ impl Worker {
         let live = self.pins.as_ref().map(|pins| pins.live_instances());
         self.reconciler.take_over(live.as_deref())?;
         if let Some(pins) = &self.pins {
-            pins.remove_dead_instances();
+            pins.remove_remains();
         }
         self.due = Some(Instant::now());
         let mut mailbox = self.mailbox.lock();

@@ -138,3 +138,19 @@ fn an_entry_is_inherited_only_if_its_server_block_is_unchanged() {
     );
     assert_eq!(rig.upstream.count("a.kept.test"), 1);
 }
+
+#[test]
+fn a_new_instance_that_cannot_answer_leaves_the_running_one_in_charge() {
+    let rig = Rig::new();
+    let pod = rig.pod();
+    let _old = rig.start(&[]);
+    let faulty = format!(". {{\nforward . {UPSTREAM_2}\n}}\n");
+    let faulty = rig.write("/run/faulty", faulty);
+    let new = Daemon::spawn(&rig, rig.dnsebpf(&["run", "--corefile", faulty]));
+    new.wait_for_log("the running instance keeps the hooks");
+    rig.assert_answerer(&pod, &STEERED_IPS, Answerer::Daemon);
+    assert!(!new.log().contains("ready to serve"));
+
+    let _mended = MockDns::start(rig.outside(), UPSTREAM_2);
+    new.wait_for_log("ready to serve");
+}

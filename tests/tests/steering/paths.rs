@@ -128,7 +128,7 @@ fn steering_needs_no_route_and_the_hosts_route_is_repaired() {
     rig.assert_answerer(&pod, &[LOCAL_IP, CLUSTER_IP], Answerer::Daemon);
 
     for damage in [
-        &format!("route flush {LOCAL_IP}"),
+        &format!("route flush table local {LOCAL_IP}"),
         "link set dnsebpf0 down",
         "link delete dnsebpf0",
     ] {

@@ -34,8 +34,13 @@ impl Route {
         Self(message)
     }
 
+    /// In the local table, which comes before the rules that some CNIs have for pods' traffic. If
+    /// the host itself has the address, as while node-cache runs, its own route still wins.
     pub fn to_host(destination: IpAddr, index: u32) -> Self {
-        Self::new(destination, host_prefix_len(destination), index)
+        let mut route = Self::new(destination, host_prefix_len(destination), index);
+        route.0.header.table = libc::RT_TABLE_LOCAL;
+        route.0.attributes.push(RouteAttribute::Priority(1024));
+        route
     }
 
     pub fn default_by(unspecified: IpAddr, index: u32) -> Self {
