@@ -49,13 +49,21 @@ impl HostFile {
                 Entry::Missing => return Ok(Vec::new()),
                 Entry::File(content) => return Ok(content),
                 Entry::Symlink(target) => match target.strip_prefix("/") {
-                    Ok(below_root) => self.root.join(below_root),
+                    Ok(below_root) => self.below_root(below_root),
                     Err(_) => at.with_file_name(target),
                 },
             };
             entry = read_entry(&at)?;
         }
         Err(nix::Error::ELOOP.into())
+    }
+
+    /// A pod sees the host's `/run`, but not the link to it at `/var/run`.
+    fn below_root(&self, path: &Path) -> PathBuf {
+        match path.strip_prefix("var/run") {
+            Ok(rest) if !self.root.join("var/run").exists() => self.root.join("run").join(rest),
+            _ => self.root.join(path),
+        }
     }
 
     /// Never writes through a link: its target belongs to another program.

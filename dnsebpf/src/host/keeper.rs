@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
@@ -59,6 +59,13 @@ impl Keeper {
         }
         let original = self.original_behind(&now)?;
         let content = self.file.content(&original)?;
+        // The host may well see a target that we cannot, and would lose its resolvers.
+        if let Entry::Symlink(target) = &original
+            && content.is_empty()
+        {
+            let target = target.display();
+            bail!("its link leads to {target}, which is empty, missing or not mounted here");
+        }
         if self.original.as_ref() != Some(&original) {
             let backup = Backup {
                 path: self.file.path.clone(),

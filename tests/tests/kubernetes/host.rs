@@ -121,7 +121,7 @@ fn a_link_to_the_stub_is_replaced_followed_and_restored() {
     let behind_stub = "/run/host/run/systemd/resolve/resolv.conf";
     let stub_text = "nameserver 127.0.0.53\nsearch corp.test\n";
     node.write(&format!("/run/host{stub}"), stub_text);
-    for target in [stub.to_owned(), format!("..{stub}")] {
+    for target in [stub.to_owned(), format!("..{stub}"), format!("/var{stub}")] {
         node.write(behind_stub, "nameserver 198.51.100.1\n");
         node.sh(&format!("mkdir -p /run/host/etc; ln -sf {target} {path}"));
         let daemon = start(&node, path, &[]);
@@ -135,6 +135,18 @@ fn a_link_to_the_stub_is_replaced_followed_and_restored() {
         assert_eq!(node.sh(&format!("readlink {path}")).trim(), target);
         assert_eq!(node.read(&format!("/run/host{stub}")), stub_text);
     }
+}
+
+#[test]
+fn a_link_whose_target_is_out_of_sight_is_left_alone() {
+    let node = Node::new();
+    let (path, target) = ("/run/host/etc/resolv.conf", "/opt/net/resolv.conf");
+    node.sh(&format!("mkdir -p /run/host/etc; ln -s {target} {path}"));
+    let daemon = start(&node, path, &[]);
+    daemon.wait_for_log("not mounted here");
+    assert_eq!(node.sh(&format!("readlink {path}")).trim(), target);
+    node.write(&format!("/run/host{target}"), ORIGINAL);
+    await_resolvers(&node, path, "198.51.100.1");
 }
 
 #[test]
