@@ -22,6 +22,17 @@ pub struct Fragment {
     pub text: String,
 }
 
+impl Fragment {
+    /// Every node holds every import, so without limits one large ConfigMap could end them all.
+    pub const MAX_IMPORTS: usize = 1000;
+    pub const MAX_IMPORTED_BYTES: usize = 2 << 20;
+
+    pub(super) fn why_dropped(&self) -> Option<&'static str> {
+        (self.kind == FragmentKind::ExcessImport)
+            .then_some("imports would add up to more than the limit of 1,000 keys or 2 MiB")
+    }
+}
+
 /// All but `Corefile` are kept from the node's files and environment, and open no listener.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -38,4 +49,6 @@ pub enum FragmentKind {
     Hosts,
     /// `Servers` or `Hosts`, whichever the text is.
     Import,
+    /// An import that came past the limits on all of them, and whose text was therefore dropped.
+    ExcessImport,
 }

@@ -58,7 +58,12 @@ impl<'a> Load<'a> {
             .iter()
             .map(|(fragment, error)| (fragment, error.as_deref()));
         let fragments: Vec<_> = mounted
-            .chain(cluster.fragments.iter().map(|fragment| (fragment, None)))
+            .chain(
+                cluster
+                    .fragments
+                    .iter()
+                    .map(|fragment| (fragment, fragment.why_dropped())),
+            )
             .collect();
         let of_kind = |kind| {
             fragments
@@ -98,7 +103,7 @@ impl<'a> Load<'a> {
                 FragmentKind::Servers => Merger::add_servers,
                 FragmentKind::Override => Merger::add_override,
                 FragmentKind::Hosts => Merger::add_hosts,
-                FragmentKind::Import => Merger::add_import,
+                FragmentKind::Import | FragmentKind::ExcessImport => Merger::add_import,
             };
             self.fragment(fragment, unreadable, &facts, |source, cx| {
                 add(&mut merger, source, cx)

@@ -57,6 +57,7 @@ impl SourcesWatch {
     /// that a newcomer loses a conflict on a new node as it does on the others.
     pub fn fragments(&self) -> Vec<Fragment> {
         let mut fragments: Vec<Fragment> = Vec::new();
+        let mut imported = Imported::default();
         for (table, reading) in &self.tables {
             let rows = table.rows();
             let mut maps: Vec<_> = rows.all().collect();
@@ -64,11 +65,14 @@ impl SourcesWatch {
             for map in maps {
                 for (key, text) in &map.data {
                     let name = format!("{}/{}/{key}", map.namespace(), map.name());
-                    if let Some(kind) = reading(key)
-                        && fragments.iter().all(|earlier| earlier.name != name)
-                    {
-                        let text = text.clone();
-                        fragments.push(Fragment { name, kind, text });
+                    let is_new = || fragments.iter().all(|earlier| earlier.name != name);
+                    let Some(kind) = reading(key).filter(|_| is_new()) else {
+                        continue;
+                    };
+                    fragments.push(imported.admit(name, kind, text));
+                    // One report stands for all further keys: each would be a metric and an Event.
+                    if imported.keys > Fragment::MAX_IMPORTS {
+                        return fragments;
                     }
                 }
             }
@@ -85,5 +89,28 @@ impl SourcesWatch {
             let map = rows.within(namespace).find(|map| map.name() == name);
             map.map(|map| map.metadata.clone())
         })
+    }
+}
+
+/// How much of the limits on imports is used.
+#[derive(Default)]
+struct Imported {
+    keys: usize,
+    bytes: usize,
+}
+
+impl Imported {
+    fn admit(&mut self, name: String, mut kind: FragmentKind, mut text: &str) -> Fragment {
+        if kind == FragmentKind::Import {
+            self.keys += 1;
+            if self.keys > Fragment::MAX_IMPORTS
+                || self.bytes + text.len() > Fragment::MAX_IMPORTED_BYTES
+            {
+                (kind, text) = (FragmentKind::ExcessImport, "");
+            }
+            self.bytes += text.len();
+        }
+        let text = text.to_owned();
+        Fragment { name, kind, text }
     }
 }

@@ -199,3 +199,31 @@ fn bad_sources_are_set_aside_and_good_ones_outlast_a_restart() {
     is("api.edge1.lab", &["192.168.100.4"]);
     assert_eq!(events(api, "garbled").len(), 1);
 }
+
+#[test]
+fn imports_past_the_limits_are_set_aside() {
+    let cluster = Cluster::new();
+    let (api, pod) = (&cluster.api, cluster.pod("default/client", json!({})));
+    let _daemon = cluster.daemon(&[]);
+    cluster.await_path(&pod, Path::Daemon);
+    let resolves = |name, address| await_addresses(&pod, CLUSTER_IP, name, &[address]);
+    let large = |line: &str| format!("{line}\n#{}", "x".repeat(900_000));
+    api.apply(&import("kube-system/a", &large("192.0.2.1 a.test")));
+    api.apply(&import("kube-system/b", &large("192.0.2.2 b.test")));
+    api.apply(&import("kube-system/c", "192.0.2.3 c.test"));
+    resolves("c.test", "192.0.2.3");
+
+    api.apply(&import("kube-system/c", &large("192.0.2.4 c.test")));
+    assert!(await_event(api, "c").contains("2 MiB"));
+    resolves("b.test", "192.0.2.2");
+    resolves("c.test", "192.0.2.3");
+    api.delete(&import("kube-system/a", ""));
+    resolves("c.test", "192.0.2.4");
+
+    let keys = (0..5000).map(|number| (format!("key-{number}"), json!("")));
+    let many = config_map("kube-system/many", keys.collect());
+    api.apply(&labelled(many, json!({ "dnsebpf/import": "" })));
+    assert!(await_event(api, "many").contains("1,000 keys"));
+    resolves("c.test", "192.0.2.4");
+    assert_eq!(events(api, "many").len(), 1);
+}
