@@ -81,6 +81,7 @@ fn connect(config: Config) -> anyhow::Result<Client> {
     }
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
+    tcp.set_nodelay(true);
     tcp.set_keepalive(Some(KEEPALIVE));
     tcp.set_keepalive_interval(Some(KEEPALIVE / 2));
     tcp.set_keepalive_retries(Some(3));

@@ -97,7 +97,8 @@ impl Query {
             Kind::Pod if self.fields.is_some() => (ListSemantic::Any, None),
             Kind::Pod => (ListSemantic::MostRecent, Some(100)),
             Kind::ConfigMap => (ListSemantic::MostRecent, Some(20)),
-            _ => (ListSemantic::MostRecent, Some(250)),
+            // A page is held whole, but for each one etcd counts all the keys that remain.
+            _ => (ListSemantic::MostRecent, Some(500)),
         };
         watcher::Config {
             label_selector: self.labels.clone(),
