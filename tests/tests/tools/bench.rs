@@ -100,6 +100,10 @@ fn a_query_file_is_replayed_and_failures_are_kept_apart() {
         (&10.into(), &10.into())
     );
 
+    namespace.write("/run/queries", "b.test MX\n");
+    let failed = bench(&namespace, "--file /run/queries --duration 100ms").stderr;
+    assert!(failed.contains("replied with an error"), "{failed}");
+
     namespace.write("/run/queries", "a.test A\nb.test NOPE\n");
     let refused = bench(&namespace, "--file /run/queries");
     assert_eq!(refused.code, Some(1));
@@ -130,6 +134,7 @@ fn silence_and_replies_to_other_questions_are_losses() {
         (&10.into(), &Value::Null)
     );
     assert_eq!(run.code, Some(1));
+    assert!(run.stderr.contains("no reply came"), "{}", run.stderr);
 }
 
 #[test]

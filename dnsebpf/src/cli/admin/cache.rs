@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 
 use anyhow::Result;
 
-use super::Connection;
+use super::{Connection, entries};
 use crate::cli::output::table;
 use crate::observe::admin::protocol::{CacheEntry, Flushed, Reply, Request, Selection};
 
@@ -45,9 +45,8 @@ pub fn run(Args { action, connection }: Args) -> Result<()> {
         Action::List(names) => list(&connection, selection(names)),
         Action::Flush(names) => connection.ask(Request::CacheFlush(selection(names)), |reply| {
             if let Reply::Flushed(flushed) = reply {
-                connection.print(&flushed, |&Flushed { flushed }| match flushed {
-                    1 => "Flushed 1 entry.\n".to_owned(),
-                    _ => format!("Flushed {flushed} entries.\n"),
+                connection.print(&flushed, |&Flushed { flushed }| {
+                    format!("Flushed {}.\n", entries(flushed))
                 })?;
             }
             Ok(true)

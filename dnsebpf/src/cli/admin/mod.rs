@@ -6,6 +6,7 @@ pub mod top;
 pub mod trace;
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::num::NonZeroU64;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -62,6 +63,24 @@ impl Connection {
         bail!("the daemon has stopped, or handed over to a newer instance")
     }
 
+    /// For replies that go on until we leave. It leaves once `show` has returned true `count` times.
+    fn watch(
+        &self,
+        request: Request,
+        activity: &str,
+        count: Option<NonZeroU64>,
+        mut show: impl FnMut(Reply) -> io::Result<bool>,
+    ) -> Result<()> {
+        let mut left = count.map_or(u64::MAX, NonZeroU64::get);
+        self.ask(request, |reply| {
+            match reply {
+                Reply::Watching => eprintln!("{activity}. Ctrl-C stops."),
+                reply => left -= u64::from(show(reply)?),
+            }
+            Ok(left > 0)
+        })
+    }
+
     fn connect(&self) -> Result<UnixStream> {
         let path = socket_path(&self.run_dir);
         UnixStream::connect(&path).map_err(|error| {
@@ -83,6 +102,10 @@ fn percent(part: u64, whole: u64) -> String {
         0 => "-".to_owned(),
         _ => format!("{:.1}%", 100.0 * part as f64 / whole as f64),
     }
+}
+
+fn entries(count: usize) -> String {
+    format!("{count} {}", if count == 1 { "entry" } else { "entries" })
 }
 
 fn joined(items: &[impl ToString]) -> String {

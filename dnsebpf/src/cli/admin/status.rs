@@ -4,10 +4,11 @@ use std::fmt::Write;
 
 use anyhow::Result;
 
-use super::{Connection, joined, percent, word};
+use super::{Connection, entries, joined, percent, word};
 use crate::cli::output::table;
 use crate::observe::admin::protocol::{Reply, Request};
 use crate::observe::admin::status::{Interface, Status};
+use crate::resolve::forward::UpstreamState;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
@@ -42,10 +43,14 @@ fn render(status: &Status) -> String {
     }
     let upstreams = status.upstreams.iter().map(|upstream| {
         let role = if upstream.fallback { " (fallback)" } else { "" };
+        let state = match (upstream.state, upstream.replies) {
+            (UpstreamState::Healthy, 0) => "no reply yet".to_owned(),
+            (state, _) => word(state),
+        };
         [
             upstream.address.to_string(),
             upstream.protocol.clone(),
-            word(upstream.state),
+            state,
             upstream.replies.to_string(),
             upstream.zones.join(" ") + role,
         ]
@@ -90,11 +95,11 @@ fn summary(status: &Status) -> String {
     let _ = writeln!(
         text,
         "Queries:  {total} ({} kernel hits, {} userspace hits, {} misses)\n\
-         Cache:    {} entries, {} of {} KiB",
+         Cache:    {}, {} of {} KiB",
         percent(queries.kernel_hits, total),
         percent(queries.userspace_hits, total),
         percent(queries.misses, total),
-        cache.entries,
+        entries(cache.entries),
         cache.bytes.div_ceil(1024),
         cache.budget_bytes / 1024,
     );

@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::{Connection, percent};
 use crate::cli::output::table;
 use crate::config::parse_duration;
-use crate::observe::admin::protocol::{Reply, Request, TopFrame, TopRow};
+use crate::observe::admin::protocol::{Reply, Request, SHORTEST_INTERVAL, TopFrame, TopRow};
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
@@ -19,7 +19,7 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
   dnsebpf top --interval 10s --count 1 --json")]
 pub struct Args {
     /// How long each view covers
-    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = interval)]
     interval: Duration,
     /// How many pods, and how many names, to show
     #[arg(long, value_name = "N", default_value_t = 10)]
@@ -32,26 +32,26 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let Args {
-        interval,
-        rows,
-        count,
-        connection,
-    } = args;
-    let mut left = count.map_or(u64::MAX, NonZeroU64::get);
-    let live = stdout().is_terminal() && count.is_none();
-    connection.ask(Request::Top { interval, rows }, |reply| {
-        match reply {
-            Reply::Watching => eprintln!("Counting queries, {interval:?} at a time. Ctrl-C stops."),
-            Reply::Top(frame) => {
-                let (before, after) = if live { (CLEAR_SCREEN, "") } else { ("", "\n") };
-                connection.print(&frame, |frame| format!("{before}{}{after}", render(frame)))?;
-                left -= 1;
-            }
-            _ => {}
-        }
-        Ok(left > 0)
+    let (interval, rows, connection) = (args.interval, args.rows, &args.connection);
+    let live = stdout().is_terminal() && args.count.is_none();
+    let (before, after) = if live { (CLEAR_SCREEN, "") } else { ("", "\n") };
+    let activity = format!("Counting queries, {interval:?} at a time");
+    let request = Request::Top { interval, rows };
+    connection.watch(request, &activity, args.count, |reply| {
+        let Reply::Top(frame) = reply else {
+            return Ok(false);
+        };
+        connection.print(&frame, |frame| format!("{before}{}{after}", render(frame)))?;
+        Ok(true)
     })
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    let parsed = parse_duration(text).ok();
+    let usable = parsed.filter(|interval| *interval >= SHORTEST_INTERVAL);
+    usable.ok_or(format!(
+        "expected a duration of at least {SHORTEST_INTERVAL:?}"
+    ))
 }
 
 fn render(frame: &TopFrame) -> String {

@@ -37,27 +37,18 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let Args {
-        pod,
-        name,
-        count,
-        connection,
-    } = args;
-    let mut left = count.map_or(u64::MAX, NonZeroU64::get);
+    let (pod, name, connection) = (args.pod, args.name, args.connection);
     let mut headings = Some(line(HEADINGS));
-    connection.ask(Request::Trace { pod, name }, |reply| {
-        match reply {
-            Reply::Watching => eprintln!("Tracing queries. Ctrl-C stops."),
+    let request = Request::Trace { pod, name };
+    connection.watch(request, "Tracing queries", args.count, |reply| {
+        match &reply {
             Reply::Skipped(count) => eprintln!("({count} queries came too fast to be shown)"),
-            Reply::Query(query) => {
-                connection.print(&query, |query| {
-                    headings.take().unwrap_or_default() + &render(query)
-                })?;
-                left -= 1;
-            }
+            Reply::Query(query) => connection.print(query, |query| {
+                headings.take().unwrap_or_default() + &render(query)
+            })?,
             _ => {}
         }
-        Ok(left > 0)
+        Ok(matches!(reply, Reply::Query(_)))
     })
 }
 

@@ -110,7 +110,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     super::output::print(args.json, &report, |_| report::side_by_side(&servers))?;
     if let Some(silent) = servers.iter().find(|report| report.answered == 0) {
-        bail!("{} answered no look-up", silent.server);
+        let cause = match silent.failed {
+            0 => "no reply came",
+            _ => "it replied with an error such as SERVFAIL, so try a --name that it serves",
+        };
+        bail!("{} answered no look-up: {cause}", silent.server);
     }
     Ok(ExitCode::SUCCESS)
 }

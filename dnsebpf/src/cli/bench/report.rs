@@ -16,7 +16,7 @@ pub struct ServerReport {
     lookups: u64,
     queries: u64,
     pub answered: u64,
-    failed: u64,
+    pub failed: u64,
     lost: u64,
     answered_per_second: f64,
     /// Absent if nothing was answered.

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::status::Status;
 
 pub const VERSION: u32 = 1;
+/// Of `top`.
+pub const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Envelope<T> {

@@ -6,15 +6,13 @@ use anyhow::Result;
 use tokio::time::{Instant, sleep};
 
 use super::directory::Directory;
-use super::protocol::{Counts, Outcome, Reply, TopFrame, TopRow};
+use super::protocol::{Counts, Outcome, Reply, SHORTEST_INTERVAL, TopFrame, TopRow};
 use super::server::Replies;
 use super::tally::Tally;
 use super::tap::{Watch, Watcher};
 use crate::observe::{Exchange, Instance};
 use crate::resolve::ClientId;
 use crate::wire::{Name, ResponseCode};
-
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 struct Interval {

@@ -1,0 +1,7 @@
+//! `status`, `top`, `trace` and `cache`, against a running daemon.
+
+mod cache;
+mod console;
+mod socket;
+mod status;
+mod watching;

@@ -1,0 +1,114 @@
+//! `dnsebpf top` and `dnsebpf trace`
+
+use dnsebpf_tests::*;
+
+use crate::console::*;
+
+#[test]
+fn top_splits_every_query_by_pod_and_name() {
+    let console = Console::new(&[]);
+    let top = console.watch("top --interval 200ms --json");
+    for (pod, name, count) in [
+        (&console.pods[0], "nx.test", 100),
+        (&console.pods[1], "busy.test", 900),
+    ] {
+        let client = pod.connect(Transport::Udp, CLUSTER_IP).unwrap();
+        for _ in 0..count {
+            client.exchange(&query(name, RecordType::A)).unwrap();
+        }
+    }
+    let sum = |section: &str, name: &str, field: &str| -> u64 {
+        let frames = json_lines(&top);
+        let rows = frames
+            .iter()
+            .flat_map(|frame| frame[section].as_array().unwrap());
+        rows.filter(|row| row["name"] == name)
+            .map(|row| row[field].as_u64().unwrap())
+            .sum()
+    };
+    let [quiet, busy] = [0, 1].map(|n| console.pods[n].ip.to_string());
+    wait_until("every query", || sum("pods", &busy, "queries") == 900);
+    assert_eq!(sum("pods", &quiet, "queries"), 100);
+    assert_eq!(sum("names", "busy.test.", "kernel_hits"), 899);
+    assert_eq!(sum("names", "busy.test.", "misses"), 1);
+    assert_eq!(sum("names", "nx.test.", "nxdomain"), 100);
+
+    let _load = Load::start(&console.pods[1], CLUSTER_IP, 100, |_| {
+        "busy.test".to_owned()
+    });
+    let text = console.text("top --interval 500ms --count 1");
+    assert_row(&text, &["100.0%", &busy]);
+    assert_row(&text, &["100.0%", "busy.test."]);
+    console.assert_refused("top --interval 0s", "at least 100ms");
+}
+
+#[test]
+fn trace_follows_one_pod_and_name_through_every_tier() {
+    let console = Console::new(&[]);
+    let [traced, other] = &console.pods;
+    let trace = console.watch(&format!(
+        "trace --pod {} --name Corp.test --count 3 --json",
+        traced.veth
+    ));
+    let table = console.watch("trace --count 2");
+    other.ask(LOCAL_IP, "b.corp.test");
+    let mut escape = query(".", RecordType::A);
+    escape.queries[0].name = Name::from_labels([&b"\x1b[2J"[..], b"test"]).unwrap();
+    traced.exchange(Transport::Udp, LOCAL_IP, &escape);
+    traced.ask(LOCAL_IP, "a.corp.test");
+    traced.ask(LOCAL_IP, "a.corp.test");
+    wait_until("the kernel hit", || json_lines(&trace).len() == 2);
+    traced.exchange(
+        Transport::Tcp,
+        LOCAL_IP,
+        &query("a.corp.test", RecordType::A),
+    );
+    assert!(trace.wait().success() && table.wait().success());
+
+    let expected = [("miss", "udp"), ("kernel_hit", "udp"), ("hit", "tcp")];
+    for (line, (outcome, protocol)) in json_lines(&trace).iter().zip(expected) {
+        let fields =
+            ["pod", "name", "type", "rcode", "outcome", "protocol"].map(|key| line[key].clone());
+        assert_eq!(
+            fields,
+            [
+                &traced.ip.to_string(),
+                "a.corp.test.",
+                "A",
+                "NOERROR",
+                outcome,
+                protocol
+            ]
+        );
+        assert_eq!(line["latency_us"].is_u64(), outcome != "kernel_hit");
+    }
+    assert_row(
+        &table.log(),
+        &[
+            &other.ip.to_string(),
+            "miss",
+            "ms",
+            "NOERROR",
+            "b.corp.test.",
+        ],
+    );
+    assert!(!table.log().contains('\x1b'));
+    console.assert_refused("trace --pod nobody", "no pod or interface called `nobody`");
+}
+
+#[test]
+fn a_watcher_that_stops_reading_holds_up_no_query_and_too_many_are_refused() {
+    let console = Console::new(&[]);
+    let watchers: Vec<_> = (0..8).map(|_| console.watch("trace --json")).collect();
+    watchers.iter().for_each(Process::freeze);
+    console.assert_refused("status", "8 sessions are already open");
+
+    let client = console.pods[0].connect(Transport::Tcp, LOCAL_IP).unwrap();
+    for _ in 0..2500 {
+        client.exchange(&query("a.test", RecordType::A)).unwrap();
+    }
+    watchers[0].thaw();
+    watchers[0].wait_for_log("came too fast to be shown");
+    drop(watchers);
+    wait_until("a free session", || console.run("status").status.success());
+}
