@@ -86,6 +86,13 @@ fn lint(summary: &mut Summary) {
         let strict = ["--all-targets", "--locked", "--", "--deny", "warnings"];
         cargo().args(["clippy", "--workspace"]).args(strict).run()
     });
+    summary.step("fuzz targets", || {
+        let fuzz = ["--manifest-path", "fuzz/Cargo.toml"];
+        cargo().args(["fmt", "--check"]).args(fuzz).run()?;
+        // Not every target: the modules that it includes by path bring their unit tests along.
+        let strict = ["--bins", "--locked", "--", "--deny", "warnings"];
+        cargo().arg("clippy").args(fuzz).args(strict).run()
+    });
     summary.step("embedded eBPF object", crate::ebpf::check);
     summary.step("documentation examples", || {
         cargo().args(["test", "--doc"]).args(HOST_CRATES).run()
