@@ -13,7 +13,7 @@ mod rows;
 mod stage;
 mod upstream;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{env, fs, thread};
 
 use anyhow::{Result, ensure};
@@ -36,7 +36,7 @@ pub struct Args {
     rows: Vec<Row>,
     #[command(flatten)]
     plan: Plan,
-    /// Where to write benchmark.md and benchmark.svg
+    /// Where to write benchmark.svg and the tables of performance.md
     #[arg(long, default_value = "target")]
     out: PathBuf,
     /// Set on the second run, which is optimised and runs as root
@@ -87,12 +87,25 @@ fn measure(args: &Args) -> Result<()> {
         report::markdown(&figures)
     );
     println!("\n{text}");
-    fs::write(args.out.join("benchmark.md"), text)?;
+    write_tables(&args.out.join("performance.md"), &text)?;
     if let Some(svg) = chart::draw(&figures) {
         fs::write(args.out.join("benchmark.svg"), svg)?;
     }
     ensure!(failures.is_empty(), "some rows were not measured");
     Ok(())
+}
+
+/// Replaces the tables of an existing page, and keeps its prose.
+fn write_tables(path: &Path, tables: &str) -> Result<()> {
+    const START: &str = "<!-- Written by `cargo xtask bench` -->";
+    const END: &str = "<!-- End of its tables -->";
+    let page = fs::read_to_string(path).unwrap_or_default();
+    let before = page.split(START).next().unwrap_or_default();
+    let after = page.split_once(END).map_or("\n", |(_, after)| after);
+    Ok(fs::write(
+        path,
+        format!("{before}{START}\n{tables}\n{END}{after}"),
+    )?)
 }
 
 fn conditions(
