@@ -2,6 +2,7 @@
 
 pub mod cache;
 pub mod cli;
+mod clock;
 pub mod config;
 pub mod daemon;
 pub mod dataplane;

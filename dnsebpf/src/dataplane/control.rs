@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 
 use super::programs::Loaded;
 use super::shared_memory::SharedMemory;
-use super::{KernelCache, Options, Steering, now_ns};
+use super::{KernelCache, Options, Steering};
+use crate::clock::now_ns;
 
 /// Several heartbeats, so that CPU throttling is not taken for a hang.
 const PATIENCE: Duration = Duration::from_millis(750);

@@ -7,9 +7,9 @@ use aya::maps::MapData;
 use dnsebpf_common::{Bucket, Cursor, Key, Page, Reply, Store};
 use parking_lot::Mutex;
 
-use super::now_ns;
 use super::programs::{BUCKETS, Loaded, PAGES};
 use super::shared_memory::SharedMemory;
+use crate::clock::now_ns;
 
 /// Bounded: the oldest entries make room for new ones, so one may be gone before it expires.
 pub struct KernelCache {

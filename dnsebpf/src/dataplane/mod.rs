@@ -273,9 +273,3 @@ impl Dataplane {
         }
     }
 }
-
-/// `CLOCK_MONOTONIC`, which the programs read too.
-fn now_ns() -> u64 {
-    let now = nix::time::ClockId::CLOCK_MONOTONIC.now();
-    now.map_or(0, |now| Duration::from(now).as_nanos() as u64)
-}

@@ -10,22 +10,16 @@ mod shared;
 use std::future::ready;
 use std::sync::Arc;
 
-use nix::time::{ClockId, clock_gettime};
-
 use self::shared::State;
 use super::admission::Gate;
 use super::{BoxFuture, Handler, Next, Request, Response, Transport};
-use crate::cache::{Entry, PartitionId, Question, Scopes, Slot, Source, nanos};
+use crate::cache::{Entry, PartitionId, Question, Scopes, Slot, Source};
 use crate::config;
 use crate::wire::{DNSClass, Query, RecordType};
 
+pub use crate::clock::now_ns;
 pub use meter::CacheMeter;
 pub use shared::SharedCache;
-
-/// The time on the kernel cache's clock.
-pub fn now_ns() -> u64 {
-    clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |time| nanos(time.into()))
-}
 
 pub(super) struct Caching {
     pub cache: Arc<SharedCache>,
