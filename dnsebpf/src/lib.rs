@@ -1,7 +1,13 @@
 //! A node-local DNS dataplane for Kubernetes.
+//!
+//! The product is the `dnsebpf` binary, and this library is its inside. What a release made public
+//! keeps working, but nothing here is designed for use by other crates. To learn how the parts fit
+//! together, start with docs/architecture.md.
 
+mod admin;
 pub mod cache;
 pub mod cli;
+mod client;
 mod clock;
 pub mod config;
 pub mod daemon;
@@ -10,7 +16,9 @@ pub mod host;
 pub mod kube;
 pub mod metrics;
 pub mod observe;
+mod released;
 pub mod resolve;
+mod runtime;
 pub mod serve;
 mod state;
 pub mod wire;

@@ -69,7 +69,7 @@ pub struct Entry {
     pub source: Source,
     /// Hits carry the stored TTLs, instead of the time left.
     pub keep_ttls: bool,
-    /// It came from an upstream as it stands, so a later instance may take it over.
+    /// The answer is an upstream's own, unedited, so a later instance may take it over.
     pub inheritable: bool,
     pub expires_ns: u64,
     lifetime_s: u32,
@@ -83,11 +83,11 @@ pub struct Entry {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Usage {
-    /// Hits in the current run, which a long gap ends. It outlives a refresh.
+    /// Hits with no gap between them longer than the prefetch window. A refresh keeps the count.
     pub streak: u32,
     pub last_hit_s: u32,
     pub hit_since_stored: bool,
-    /// Hit since eviction last looked.
+    /// Whether it was hit since eviction last passed over it.
     pub referenced: bool,
 }
 
@@ -119,7 +119,7 @@ impl Entry {
         now < self.expires_ns
     }
 
-    /// Rounded up, as in the kernel.
+    /// Rounds up, as the kernel's program does.
     pub fn seconds_left(&self, now: u64) -> u32 {
         self.expires_ns.saturating_sub(now).div_ceil(SECOND) as u32
     }
@@ -134,7 +134,7 @@ impl Entry {
         answer
     }
 
-    /// Local data needs no stale copy, and an old failure is worth nothing.
+    /// Whether `serve_stale` applies. Local data is always at hand, and an old failure helps nobody.
     pub fn may_go_stale(&self) -> bool {
         self.source == Source::Cache
             && matches!(self.rcode(), ResponseCode::NoError | ResponseCode::NXDomain)
@@ -157,7 +157,7 @@ impl Entry {
     }
 
     pub(super) fn note_hits(&mut self, hits: u32, now: u64, prefetch: Option<&Prefetch>) {
-        if prefetch.is_some_and(|prefetch| self.has_cooled(prefetch, now)) {
+        if prefetch.is_some_and(|prefetch| self.is_idle(prefetch, now)) {
             self.usage.streak = 0;
         }
         self.usage = Usage {
@@ -168,7 +168,7 @@ impl Entry {
         };
     }
 
-    fn has_cooled(&self, prefetch: &Prefetch, now: u64) -> bool {
+    fn is_idle(&self, prefetch: &Prefetch, now: u64) -> bool {
         u64::from(second(now).saturating_sub(self.usage.last_hit_s))
             > nanos(prefetch.window).div_ceil(SECOND)
     }
@@ -184,6 +184,6 @@ impl Entry {
     pub(super) fn is_popular(&self, prefetch: &Prefetch, now: u64) -> bool {
         self.usage.hit_since_stored
             && self.usage.streak >= prefetch.hits
-            && !self.has_cooled(prefetch, now)
+            && !self.is_idle(prefetch, now)
     }
 }

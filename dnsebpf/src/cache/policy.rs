@@ -13,12 +13,14 @@ const RRSIG_EXPIRATION: usize = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Verdict {
     pub kind: Kind,
-    /// What every record leaves with, whether or not the answer is stored.
+    /// The TTL that every record is sent with, whether or not the answer is stored.
     pub ttl: u32,
     /// Zero if the answer is not stored.
     pub lifetime_ns: u64,
 }
 
+/// Decides an answer's TTL and how long it is stored.
+///
 /// `unix_time` is in seconds, and only serves to notice expired signatures.
 pub fn judge(settings: &config::Cache, query: &Query, answer: &Answer, unix_time: u32) -> Verdict {
     let kind = Kind::of(query, answer);
@@ -38,10 +40,12 @@ pub fn judge(settings: &config::Cache, query: &Query, answer: &Answer, unix_time
     let is_flawed =
         answer.is_truncated() || query.dnssec_ok() && has_expired_signature(answer, unix_time);
     let storable = storable && !is_flawed && !limits.disabled.contains(query.name().as_wire());
-    let lifetime_ns = match answer.rcode {
-        _ if !storable => 0,
-        ResponseCode::ServFail | ResponseCode::NotImp => nanos(settings.servfail),
-        _ => u64::from(ttl) * SECOND,
+    let lifetime_ns = if !storable {
+        0
+    } else if matches!(answer.rcode, ResponseCode::ServFail | ResponseCode::NotImp) {
+        nanos(settings.servfail)
+    } else {
+        u64::from(ttl) * SECOND
     };
     Verdict {
         kind,

@@ -27,6 +27,14 @@ pub struct Presentation {
     pub origin: u64,
 }
 
+/// How a new entry goes to the kernel.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Publication {
+    /// The scope that the query came by. `None` for a socket on the host, which has no kernel hits.
+    pub scope: Option<u8>,
+    pub presentation: Presentation,
+}
+
 /// A set of kernel scopes: those below 15, and that of cluster DNS's pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Scopes(u16);
@@ -54,23 +62,25 @@ impl Scopes {
     }
 }
 
-/// An entry in its place in the store.
-pub struct Slot<'a> {
+/// A stored entry, borrowed together with the kernel's cache so that both can be changed.
+pub struct EntryMut<'a> {
     pub question: &'a Question,
     pub entry: &'a mut Entry,
     pub(super) kernel: Option<&'a dyn Projection>,
     pub(super) prefetch: Option<&'a Prefetch>,
 }
 
-impl Slot<'_> {
+impl EntryMut<'_> {
     pub fn note_hit(&mut self, now: u64) {
         self.entry.note_hits(1, now, self.prefetch);
     }
 
     /// Whether the kernel could answer from this entry in `scope`, but does not have it.
     pub fn is_missing_from(&self, scope: u8) -> bool {
-        self.entry.body.len() <= MAX_REPLY_LEN
-            && (self.kernel).is_some_and(|kernel| kernel.hits(&self.question.key(scope)).is_none())
+        let Some(kernel) = self.kernel else {
+            return false;
+        };
+        self.entry.body.len() <= MAX_REPLY_LEN && kernel.hits(&self.question.key(scope)).is_none()
     }
 
     pub fn publish(&mut self, scope: u8, presentation: &Presentation) {
@@ -108,7 +118,7 @@ impl Slot<'_> {
         self.entry.scopes.iter().filter_map(hits).sum()
     }
 
-    /// Whether the kernel still has a copy: it evicts without telling.
+    /// Whether the kernel still has a copy. Its cache evicts entries without notice.
     pub fn is_held_by_kernel(&self) -> bool {
         let held = |scope| self.kernel?.hits(&self.question.key(scope));
         self.entry.scopes.iter().find_map(held).is_some()

@@ -3,21 +3,21 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::shelf::{Shelf, Surroundings, cost};
-use super::{Entry, Kind, Projection, Question, Scopes, Slot, Source, nanos};
+use super::table::{EntryContext, Table, cost};
+use super::{Entry, EntryMut, Kind, Projection, Publication, Question, Scopes, Source, nanos};
 use crate::config::{self, Prefetch};
 
 /// How many passes of [`Store::due_for_prefetch`] it takes to read every entry's kernel hits.
 const SAMPLING_PASSES: usize = 64;
 
-/// Names one block's part of the store. It stays the same for as long as the block's meaning does.
+/// Names one block's part of the store. It changes only when the block's fingerprint does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PartitionId(pub u64);
 
 /// What a block keeps.
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
-    /// Entries, by [`Kind`].
+    /// The most entries of each [`Kind`].
     pub capacity: [usize; 2],
     /// How long an entry stays after it expires.
     pub stale_ns: u64,
@@ -46,32 +46,32 @@ impl Retention {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ShelfStats {
+pub struct TableStats {
     pub entries: usize,
-    /// Since the statistics were last taken.
+    /// Evictions since the statistics were last taken.
     pub evictions: u64,
 }
 
 struct Partition {
     retention: Retention,
-    shelves: [Shelf; 2],
+    tables: [Table; 2],
 }
 
 impl Partition {
     fn locate(&self, question: &Question) -> Option<(usize, usize)> {
-        let mut shelves = self.shelves.iter().enumerate();
-        shelves.find_map(|(kind, shelf)| Some((kind, shelf.find(question)?)))
+        let mut tables = self.tables.iter().enumerate();
+        tables.find_map(|(kind, table)| Some((kind, table.find(question)?)))
     }
 
     fn split<'a>(
         &'a mut self,
         kernel: &'a Option<Arc<dyn Projection>>,
-    ) -> (&'a mut [Shelf; 2], Surroundings<'a>) {
-        let around = Surroundings {
+    ) -> (&'a mut [Table; 2], EntryContext<'a>) {
+        let context = EntryContext {
             kernel: kernel.as_deref(),
             prefetch: self.retention.prefetch.as_ref(),
         };
-        (&mut self.shelves, around)
+        (&mut self.tables, context)
     }
 }
 
@@ -99,31 +99,55 @@ impl Store {
         self.retain(|id, _| wanted.contains_key(&id));
         self.partitions.retain(|id, _| wanted.contains_key(id));
         for (&id, &retention) in wanted {
-            let shelves = Default::default();
-            let partition = Partition { retention, shelves };
+            let tables = Default::default();
+            let partition = Partition { retention, tables };
             self.partitions.entry(id).or_insert(partition).retention = retention;
         }
     }
 
-    /// The entry, fresh or stale.
-    pub fn get(&mut self, id: PartitionId, question: &Question, now: u64) -> Option<Slot<'_>> {
+    /// Finds an entry that is fresh, or stale and still allowed to be served.
+    pub fn get(&mut self, id: PartitionId, question: &Question, now: u64) -> Option<EntryMut<'_>> {
         let partition = self.partitions.get_mut(&id)?;
         let (kind, index) = partition.locate(question)?;
         let retention = partition.retention;
-        let (shelves, around) = partition.split(&self.kernel);
-        let slot = shelves[kind].slot(index, around)?;
-        retention.keeps(slot.entry, now).then_some(slot)
+        let (tables, context) = partition.split(&self.kernel);
+        let cached = tables[kind].entry_mut(index, context)?;
+        retention.keeps(cached.entry, now).then_some(cached)
     }
 
-    /// Replaces any entry for the question, and has `publish` offer the new one to the kernel, given
-    /// the scopes that held the old. Copies that it does not overwrite are withdrawn.
+    pub(crate) fn has_kernel_cache(&self) -> bool {
+        self.kernel.is_some()
+    }
+
+    /// Replaces any entry for the question, and writes the new one through to the kernel: in the
+    /// publication's scope, and in each scope that held the old one. With no publication, the
+    /// kernel is left with no copy.
+    pub(crate) fn put(
+        &mut self,
+        id: PartitionId,
+        question: Question,
+        entry: Entry,
+        publication: Option<Publication>,
+        now: u64,
+    ) {
+        self.insert(id, question, entry, now, |cached, old_scopes| {
+            if let Some(publication) = publication {
+                for scope in old_scopes.with(publication.scope).iter() {
+                    cached.publish(scope, &publication.presentation);
+                }
+            }
+        });
+    }
+
+    /// Replaces any entry for the question. `publish` is given the new entry and the scopes that
+    /// held the old one, and the old copies that it does not overwrite are withdrawn.
     pub fn insert(
         &mut self,
         id: PartitionId,
         question: Question,
         mut entry: Entry,
         now: u64,
-        publish: impl FnOnce(&mut Slot, Scopes),
+        publish: impl FnOnce(&mut EntryMut, Scopes),
     ) {
         // Overwriting in place leaves the kernel with no moment in which a hot name misses.
         let old = self.take(id, &question);
@@ -136,12 +160,12 @@ impl Store {
         if self.make_room(id, entry.kind, cost(&question, &entry), now)
             && let Some(partition) = self.partitions.get_mut(&id)
         {
-            let (shelves, around) = partition.split(&self.kernel);
-            let shelf = &mut shelves[entry.kind as usize];
-            let index = shelf.push(question.clone(), entry);
-            if let Some(mut slot) = shelf.slot(index, around) {
-                publish(&mut slot, old_scopes);
-                overwritten = slot.entry.scopes;
+            let (tables, context) = partition.split(&self.kernel);
+            let table = &mut tables[entry.kind as usize];
+            let index = table.push(question.clone(), entry);
+            if let Some(mut cached) = table.entry_mut(index, context) {
+                publish(&mut cached, old_scopes);
+                overwritten = cached.entry.scopes;
             }
         }
         if let Some(kernel) = &self.kernel {
@@ -154,7 +178,7 @@ impl Store {
     fn take(&mut self, id: PartitionId, question: &Question) -> Option<Entry> {
         let partition = self.partitions.get_mut(&id)?;
         let (kind, index) = partition.locate(question)?;
-        partition.shelves[kind].take(index)
+        partition.tables[kind].take(index)
     }
 
     fn make_room(&mut self, id: PartitionId, kind: Kind, needed: usize, now: u64) -> bool {
@@ -165,18 +189,18 @@ impl Store {
         if capacity == 0 || needed > self.budget {
             return false;
         }
-        let (shelves, around) = partition.split(&self.kernel);
-        while shelves[kind as usize].len() >= capacity {
-            shelves[kind as usize].evict(around, now);
+        let (tables, context) = partition.split(&self.kernel);
+        while tables[kind as usize].len() >= capacity {
+            tables[kind as usize].evict(context, now);
         }
-        // The largest shelf pays, so that a flood in one zone leaves the others warm.
+        // The largest table gives up an entry, so that a flood in one zone leaves the others warm.
         while self.bytes() + needed > self.budget {
-            let shelves = self.partitions.values_mut().flat_map(|partition| {
-                let (shelves, around) = partition.split(&self.kernel);
-                shelves.iter_mut().map(move |shelf| (shelf, around))
+            let tables = self.partitions.values_mut().flat_map(|partition| {
+                let (tables, context) = partition.split(&self.kernel);
+                tables.iter_mut().map(move |table| (table, context))
             });
-            if let Some((shelf, around)) = shelves.max_by_key(|(shelf, _)| shelf.bytes()) {
-                shelf.evict(around, now);
+            if let Some((table, context)) = tables.max_by_key(|(table, _)| table.bytes()) {
+                table.evict(context, now);
             }
         }
         true
@@ -186,18 +210,18 @@ impl Store {
         if let Some(partition) = self.partitions.get_mut(&id)
             && let Some((kind, index)) = partition.locate(question)
         {
-            let (shelves, around) = partition.split(&self.kernel);
-            shelves[kind].remove(index, around);
+            let (tables, context) = partition.split(&self.kernel);
+            tables[kind].remove(index, context);
         }
     }
 
     /// Visits every entry, and returns how many it removed.
-    pub fn retain(&mut self, mut keep: impl FnMut(PartitionId, &mut Slot) -> bool) -> usize {
+    pub fn retain(&mut self, mut keep: impl FnMut(PartitionId, &mut EntryMut) -> bool) -> usize {
         let mut removed = 0;
         for (&id, partition) in &mut self.partitions {
-            let (shelves, around) = partition.split(&self.kernel);
-            for shelf in shelves {
-                removed += shelf.retain(around, |slot| keep(id, slot));
+            let (tables, context) = partition.split(&self.kernel);
+            for table in tables {
+                removed += table.retain(context, |cached| keep(id, cached));
             }
         }
         removed
@@ -207,9 +231,9 @@ impl Store {
     pub fn sweep(&mut self, now: u64) {
         for partition in self.partitions.values_mut() {
             let retention = partition.retention;
-            let (shelves, around) = partition.split(&self.kernel);
-            for shelf in shelves {
-                shelf.retain(around, |slot| retention.keeps(slot.entry, now));
+            let (tables, context) = partition.split(&self.kernel);
+            for table in tables {
+                table.retain(context, |cached| retention.keeps(cached.entry, now));
             }
         }
     }
@@ -220,52 +244,50 @@ impl Store {
         let mut turn = self.prefetch_passes;
         let mut due = Vec::new();
         for (&id, partition) in &mut self.partitions {
-            let (shelves, around) = partition.split(&self.kernel);
-            let Some(prefetch) = around.prefetch else {
+            let (tables, context) = partition.split(&self.kernel);
+            let Some(prefetch) = context.prefetch else {
                 continue;
             };
-            let mut visit = |slot: &mut Slot| {
-                let expiring = slot.entry.is_expiring(prefetch, now);
+            let mut visit = |cached: &mut EntryMut| {
+                let expiring = cached.entry.is_expiring(prefetch, now);
                 turn += 1;
                 if expiring || turn.is_multiple_of(SAMPLING_PASSES) {
-                    slot.absorb_kernel_hits(now);
+                    cached.absorb_kernel_hits(now);
                 }
-                let entry = &slot.entry;
+                let entry = &cached.entry;
                 let refreshable = entry.source == Source::Cache && entry.may_refresh(now);
                 if expiring && refreshable && entry.is_popular(prefetch, now) {
-                    due.push((id, slot.question.clone()));
+                    due.push((id, cached.question.clone()));
                 }
                 true
             };
-            for shelf in shelves {
-                shelf.retain(around, &mut visit);
+            for table in tables {
+                table.retain(context, &mut visit);
             }
         }
         due
     }
 
-    /// By [`Kind`].
-    pub fn take_stats(&mut self, id: PartitionId) -> [ShelfStats; 2] {
-        let stats = |shelf: &mut Shelf| ShelfStats {
-            entries: shelf.len(),
-            evictions: std::mem::take(&mut shelf.evictions),
+    /// One for each [`Kind`]. It resets the counts of evictions.
+    pub fn take_stats(&mut self, id: PartitionId) -> [TableStats; 2] {
+        let stats = |table: &mut Table| TableStats {
+            entries: table.len(),
+            evictions: std::mem::take(&mut table.evictions),
         };
         let partition = self.partitions.get_mut(&id);
-        partition.map_or_else(Default::default, |found| {
-            found.shelves.each_mut().map(stats)
-        })
+        partition.map_or_else(Default::default, |found| found.tables.each_mut().map(stats))
     }
 
-    fn shelves(&self) -> impl Iterator<Item = &Shelf> {
-        self.partitions.values().flat_map(|found| &found.shelves)
+    fn tables(&self) -> impl Iterator<Item = &Table> {
+        self.partitions.values().flat_map(|found| &found.tables)
     }
 
     pub fn entries(&self) -> usize {
-        self.shelves().map(Shelf::len).sum()
+        self.tables().map(Table::len).sum()
     }
 
     pub fn bytes(&self) -> usize {
-        self.shelves().map(Shelf::bytes).sum()
+        self.tables().map(Table::bytes).sum()
     }
 
     pub fn budget(&self) -> usize {

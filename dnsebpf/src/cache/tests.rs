@@ -77,9 +77,14 @@ fn retention(capacity: usize) -> Retention {
 
 fn insert(store: &mut Store, name: u64, now: u64, ttl: u64) {
     let entry = Entry::new(&Answer::default(), Kind::Success, now, ttl * SECOND);
-    store.insert(BLOCK, question(name), entry, now, |slot, _| {
-        slot.publish(0, &Presentation::default())
-    });
+    store.put(BLOCK, question(name), entry, published_in(0), now);
+}
+
+fn published_in(scope: u8) -> Option<Publication> {
+    Some(Publication {
+        scope: Some(scope),
+        presentation: Presentation::default(),
+    })
 }
 
 #[derive(Clone, Debug)]
@@ -128,15 +133,14 @@ proptest! {
                     let answer = Answer::from_parts(0, [0; 3], vec![serial as u8; len]);
                     let entry = Entry::new(&answer, Kind::ALL[kind], now, ttl * SECOND);
                     latest.insert(question.clone(), (answer, entry.expires_ns));
-                    let publish = |slot: &mut Slot, _| scope.into_iter().for_each(|scope| slot.publish(scope, &Presentation::default()));
-                    store.insert(block, question.clone(), entry, now, publish);
+                    store.put(block, question.clone(), entry, scope.and_then(published_in), now);
                     prop_assert!(store.get(block, &question, now).is_some() || budget < len + 500);
                 }
-                Step::Hit => if let Some(mut slot) = store.get(block, &question, now) {
+                Step::Hit => if let Some(mut cached) = store.get(block, &question, now) {
                     let (answer, expires_ns) = &latest[&question];
-                    prop_assert_eq!(&slot.entry.answer(now), answer);
+                    prop_assert_eq!(&cached.entry.answer(now), answer);
                     prop_assert!(now < expires_ns + 2 * SECOND);
-                    slot.note_hit(now);
+                    cached.note_hit(now);
                 },
                 Step::Remove => {
                     store.remove(block, &question);
@@ -147,9 +151,9 @@ proptest! {
             }
 
             prop_assert!(store.bytes() <= budget);
-            prop_assert!(store.take_stats(block).iter().all(|shelf| shelf.entries <= 4));
+            prop_assert!(store.take_stats(block).iter().all(|table| table.entries <= 4));
             let mut held = Vec::new();
-            store.retain(|_, slot| { held.push(slot.question.clone()); true });
+            store.retain(|_, cached| { held.push(cached.question.clone()); true });
             for ((question, _), (body, _)) in &*kernel.0.lock() {
                 prop_assert!(held.contains(question));
                 prop_assert_eq!(&body[..], latest[question].0.body());

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::observe::Phase;
+use crate::runtime::Phase;
 
 const PATIENCE: Duration = Duration::from_secs(3);
 

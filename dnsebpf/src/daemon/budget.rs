@@ -9,15 +9,15 @@ const MIN_SPARE_BYTES: usize = 4 << 20;
 /// The figures in the comments are for the default limit of 48 MiB.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Budget {
-    /// 8 MiB.
+    /// The userspace cache: 8 MiB.
     pub cache_bytes: usize,
-    /// 2 MiB.
+    /// The kernel's cache: 2 MiB.
     pub kernel_cache_bytes: usize,
-    /// 4,096.
+    /// The entries of each flow table: 4,096.
     pub flows: u32,
-    /// 4,096 units of 2 KiB.
+    /// The room for queries that wait for an upstream: 4,096 units of 2 KiB.
     pub waiting_room: usize,
-    /// 512 connections, and 2 MiB for each UDP socket.
+    /// 512 TCP connections, and 2 MiB for each UDP socket.
     pub serving: serve::Limits,
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::Daemon;
-use super::loading::Order;
+use super::config_thread::Command;
 use crate::config::{CorefileSource, Settings, UpstreamChoice};
 use crate::dataplane::{Dataplane, PodRole, PodRules};
 use crate::host;
@@ -26,11 +26,14 @@ pub(super) fn watch(settings: &Settings, kube: &kube::Args, host: &host::Args) -
 impl Daemon {
     /// The first rules are set before this returns, and so before any pod is hooked.
     pub(super) fn follow_cluster(&self) {
-        let (mut cluster, orders) = (self.kube.cluster.clone(), self.loading.orders.clone());
+        let (mut cluster, commands) = (
+            self.kube.cluster.clone(),
+            self.config_thread.commands.clone(),
+        );
         tokio::spawn(async move {
             while cluster.changed().await.is_ok() {
                 if let Some(now) = cluster.borrow_and_update().clone() {
-                    let _ = orders.send(Order::SetCluster(now));
+                    let _ = commands.send(Command::SetCluster(now));
                 }
             }
         });

@@ -3,16 +3,15 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use dnsebpf_common::{Key, Reply};
 
 use super::budget::Budget;
-use crate::cache::Projection;
 use crate::config::Settings;
 use crate::dataplane::leftovers::Rules;
 use crate::dataplane::{
-    AddressKind, Dataplane, HEARTBEAT_INTERVAL, KernelCache, Options, SteeredAddress, Steering,
+    AddressKind, Dataplane, HEARTBEAT_INTERVAL, Options, SteeredAddress, Steering,
 };
 use crate::resolve::Routing;
+use crate::runtime::Instance;
 
 /// `None` under `--dataplane off`.
 pub(super) fn start(
@@ -35,32 +34,40 @@ pub(super) fn start(
         cluster_dns_may_loop,
         debug: settings.bpf_debug,
     })?);
-    tokio::spawn(beat(dataplane.clone()));
+    tokio::spawn(send_heartbeats(dataplane.clone()));
     Ok(Some(dataplane))
 }
 
-/// It shares its thread with the queries, so it stops whenever they do.
-async fn beat(dataplane: Arc<Dataplane>) {
+/// This runs on the thread that answers queries, so the heartbeats stop whenever the answers do.
+async fn send_heartbeats(dataplane: Arc<Dataplane>) {
     loop {
         dataplane.heartbeat();
         tokio::time::sleep(HEARTBEAT_INTERVAL).await;
     }
 }
 
-pub(super) fn steering(routing: &Routing, leftovers: &Rules) -> Steering {
+pub(super) fn steer(instance: &Instance, routing: &Routing, leftovers: &Rules) -> Result<()> {
+    match &instance.dataplane {
+        Some(dataplane) => dataplane.steer(&steering(routing, leftovers)),
+        None => Ok(()),
+    }
+}
+
+fn steering(routing: &Routing, leftovers: &Rules) -> Steering {
     let addresses = &routing.config.addresses;
     let steered = routing.steered.iter().filter_map(|(ip, view)| {
-        let is_local = addresses.local.contains(ip);
-        let mut fallbacks = addresses.fallback.iter().copied();
+        let (kind, fallback) = if addresses.local.contains(ip) {
+            let mut fallbacks = addresses.fallback.iter().copied();
+            let same_family = fallbacks.find(|fallback| fallback.is_ipv4() == ip.is_ipv4());
+            (AddressKind::Local, same_family)
+        } else {
+            (AddressKind::ClusterIp, None)
+        };
         Some(SteeredAddress {
             ip: *ip,
-            kind: if is_local {
-                AddressKind::Local
-            } else {
-                AddressKind::ClusterIp
-            },
+            kind,
             scope: view.scope()?,
-            fallback: fallbacks.find(|fallback| is_local && fallback.is_ipv4() == ip.is_ipv4()),
+            fallback,
         })
     });
     let mut steering = Steering {
@@ -75,18 +82,4 @@ pub(super) fn steering(routing: &Routing, leftovers: &Rules) -> Steering {
         );
     }
     steering
-}
-
-impl Projection for KernelCache {
-    fn publish(&self, key: &Key, reply: &Reply) -> bool {
-        KernelCache::publish(self, key, reply)
-    }
-
-    fn withdraw(&self, key: &Key) {
-        KernelCache::withdraw(self, key);
-    }
-
-    fn hits(&self, key: &Key) -> Option<u32> {
-        KernelCache::hits(self, key)
-    }
 }

@@ -1,4 +1,4 @@
-//! Keeps an eye on what node-cache has on the node, whether it still runs or was killed.
+//! Monitors node-cache's interface and firewall rules, whether node-cache still runs or was killed.
 
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -12,11 +12,11 @@ use crate::dataplane::leftovers::{Interface, Rules};
 const INTERFACE_INTERVAL: Duration = Duration::from_secs(1);
 const RULES_INTERVAL: Duration = Duration::from_secs(10);
 
-struct Lookout {
+struct Monitor {
     interface: String,
     port: u16,
     rules: watch::Sender<Rules>,
-    /// At the last look, if the interface was there.
+    /// Whether something listened on the interface at the last check. `None` if it was not there.
     was_listened_on: Option<bool>,
     last_failure: String,
 }
@@ -26,30 +26,32 @@ struct Lookout {
 pub(super) fn follow(settings: &Settings) -> io::Result<watch::Receiver<Rules>> {
     let (rules, receiver) = watch::channel(Rules::default());
     if settings.dataplane {
-        let mut lookout = Lookout {
+        let mut monitor = Monitor {
             interface: settings.node_cache_interface.clone(),
             port: settings.port,
             rules,
             was_listened_on: None,
             last_failure: String::new(),
         };
-        lookout.attempt(Lookout::read_rules);
+        monitor.attempt(Monitor::read_rules);
         thread::Builder::new()
             .name("leftovers".into())
-            .spawn(|| lookout.run())?;
+            .spawn(|| monitor.run())?;
     }
     Ok(receiver)
 }
 
-impl Lookout {
+impl Monitor {
     fn run(mut self) {
         let mut rules_read = Instant::now();
         while !self.rules.is_closed() {
-            self.attempt(Self::tend_interface);
-            thread::sleep(
-                self.was_listened_on
-                    .map_or(RULES_INTERVAL, |_| INTERFACE_INTERVAL),
-            );
+            self.attempt(Self::check_interface);
+            let has_interface = self.was_listened_on.is_some();
+            thread::sleep(if has_interface {
+                INTERFACE_INTERVAL
+            } else {
+                RULES_INTERVAL
+            });
             if rules_read.elapsed() >= RULES_INTERVAL {
                 self.attempt(Self::read_rules);
                 rules_read = Instant::now();
@@ -57,8 +59,8 @@ impl Lookout {
         }
     }
 
-    fn attempt(&mut self, look: fn(&mut Self) -> io::Result<()>) {
-        if let Err(error) = look(self)
+    fn attempt(&mut self, check: fn(&mut Self) -> io::Result<()>) {
+        if let Err(error) = check(self)
             && error.to_string() != self.last_failure
         {
             warn!("cannot deal with node-cache's leftovers: {error}");
@@ -69,16 +71,17 @@ impl Lookout {
     fn read_rules(&mut self) -> io::Result<()> {
         let rules = Rules::find()?;
         if rules != *self.rules.borrow() {
-            match rules.is_empty() {
-                true => info!("node-cache's rules are gone"),
-                false => warn!("the fallback goes around node-cache's {rules}"),
+            if rules.is_empty() {
+                info!("node-cache's rules are gone");
+            } else {
+                warn!("the fallback goes around node-cache's {rules}");
             }
             self.rules.send_replace(rules);
         }
         Ok(())
     }
 
-    fn tend_interface(&mut self) -> io::Result<()> {
+    fn check_interface(&mut self) -> io::Result<()> {
         let before = self.was_listened_on.take();
         let Some(interface) = Interface::find(&self.interface)? else {
             return Ok(());
@@ -86,7 +89,7 @@ impl Lookout {
         let is_listened_on = interface.is_listened_on(self.port)?;
         self.was_listened_on = Some(is_listened_on);
         match (before, is_listened_on) {
-            // Twice in a row, since node-cache makes its interface just before it listens.
+            // It must be unused at two checks in a row, since node-cache makes it just before it listens.
             (Some(false), false) => {
                 interface.remove()?;
                 info!("removed node-cache's {interface}");

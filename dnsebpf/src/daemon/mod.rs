@@ -1,10 +1,15 @@
 //! Wires the parts together, and runs them until the process is told to stop.
+//!
+//! `Daemon::start` loads the first configuration, starts the dataplane and opens the listeners.
+//! `startup` then takes the hooks over. From there the daemon waits for signals and for new
+//! configurations, which `config_thread` loads and `reload` applies. All of this runs on the thread
+//! that answers queries.
 
 mod budget;
 mod cluster;
+mod config_thread;
 mod kernel;
 mod leftovers;
-mod loading;
 mod lock;
 mod reload;
 mod resolv_conf;
@@ -19,25 +24,26 @@ use anyhow::{Context, Result};
 use futures_util::FutureExt;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::watch;
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio::time::{interval, sleep};
 use tracing::info;
 
 use self::budget::Budget;
-use self::loading::{Loading, Order};
+use self::config_thread::{Command, ConfigThread};
 use self::lock::RunLock;
-use self::signals::{Meaning, Signals};
+use self::signals::{Action, Signals};
+use crate::admin::{self, HttpListeners};
 use crate::cache::Projection;
 use crate::config::{Loader, Settings};
-use crate::dataplane::Audience;
 use crate::dataplane::leftovers::Rules;
+use crate::dataplane::{Audience, Dataplane};
 use crate::host::{self, ResolvConf};
 use crate::kube::{self, Kube};
-use crate::observe::{self, HttpListeners, Instance, Phase, logging};
-use crate::resolve::{self, Resolver, SharedCache, now_ns};
+use crate::observe::{self, logging};
+use crate::resolve::{self, RoutingBuilder, SharedCache};
+use crate::runtime::{self, Instance, Maintenance, Phase, Reloader};
 use crate::serve::{Listeners, Server};
 
-const PREFETCH_INTERVAL: Duration = Duration::from_millis(250);
-const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+const LINK_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 pub fn run(settings: Settings, kube: &kube::Args, host: host::Args) -> Result<()> {
     logging::init(settings.log_format, settings.log_level);
@@ -60,11 +66,11 @@ pub fn run(settings: Settings, kube: &kube::Args, host: host::Args) -> Result<()
 
 struct Daemon {
     instance: Arc<Instance>,
-    resolver: Resolver,
+    reloader: Reloader,
     server: Arc<Server>,
     listeners: Listeners,
     http: HttpListeners,
-    loading: Loading,
+    config_thread: ConfigThread,
     kube: Kube,
     resolv_conf: ResolvConf,
     leftovers: watch::Receiver<Rules>,
@@ -81,14 +87,14 @@ impl Daemon {
         if let Some(cluster) = kube.cluster.borrow().clone() {
             loader.set_cluster(cluster);
         }
-        let (loading, first) = Loading::start(loader)?;
+        let (config_thread, first) = ConfigThread::start(loader)?;
 
         let budget = Budget::new(settings.memory_limit);
         let dataplane = kernel::start(&settings, &budget, manages_resolv_conf)?;
         let leftovers = leftovers::follow(&settings)?;
         let projection = dataplane
             .as_ref()
-            .map(|on| on.cache() as Arc<dyn Projection>);
+            .map(|dataplane| dataplane.cache() as Arc<dyn Projection>);
         let cache = Arc::new(SharedCache::new(budget.cache_bytes, projection));
         let steered_port = dataplane.is_some().then_some(settings.port);
         let instance = Instance::new(settings, dataplane, cache.clone(), kube.verdicts.clone());
@@ -98,12 +104,15 @@ impl Daemon {
         };
         let server = Server::new(instance.clone(), budget.serving);
         let mut daemon = Self {
-            resolver: Resolver::new(cache, budget.waiting_room, steered_port, context),
+            reloader: Reloader {
+                instance: instance.clone(),
+                builder: RoutingBuilder::new(cache, budget.waiting_room, steered_port, context),
+            },
             listeners: Listeners::new(server.clone()),
             http: HttpListeners::new(instance.clone()),
             instance,
             server,
-            loading,
+            config_thread,
             kube,
             resolv_conf,
             leftovers,
@@ -120,15 +129,14 @@ impl Daemon {
         tokio::spawn(observe::watch_responsiveness());
         self.follow_cluster();
         if let Some(path) = self.instance.settings.probe_socket.clone() {
-            tokio::spawn(observe::answer_probes(self.instance.clone(), path));
+            tokio::spawn(admin::answer_probes(self.instance.clone(), path));
         }
         if let Some(dataplane) = &self.instance.dataplane {
-            (self
-                .listeners
-                .open_steered(dataplane, self.instance.settings.port))
-            .context("cannot listen at the steered addresses")?;
+            self.listeners
+                .open_steered(dataplane, self.instance.settings.port)
+                .context("cannot listen at the steered addresses")?;
             if let Some(events) = dataplane.take_events() {
-                tokio::spawn(observe::follow_hit_events(self.instance.clone(), events));
+                tokio::spawn(runtime::follow_hit_events(self.instance.clone(), events));
             }
         }
         Ok(())
@@ -138,39 +146,38 @@ impl Daemon {
         let ending = self.serve(signals).await;
         self.instance.phase.send_replace(Phase::Stopping);
         self.release_resolv_conf();
-        if let Ok(Meaning::Stop) = ending {
+        if let Ok(Action::Stop) = ending {
             self.hand_over(signals).await;
         }
         self.close();
         ending.map(|_| info!("stopped"))
     }
 
-    /// Returns the signal that ends it.
-    async fn serve(&mut self, signals: &mut Signals) -> Result<Meaning> {
+    /// Serves until a signal says to stop, and returns what that signal asks for.
+    async fn serve(&mut self, signals: &mut Signals) -> Result<Action> {
         let instance = self.instance.clone();
-        let mut bringing_up = pin!(startup::bring_up(instance.clone()).fuse());
+        let mut bringing_up =
+            pin!(startup::bring_up(&instance, instance.dataplane.as_ref()).fuse());
         let mut locking = pin!(RunLock::acquire(&instance.settings.run_dir).fuse());
-        let mut hosts_turn = pin!(resolv_conf::wait_for_turn(&instance).fuse());
-        let [mut prefetches, mut sweeps] = [PREFETCH_INTERVAL, SWEEP_INTERVAL].map(|period| {
-            let mut ticks = interval(period);
-            ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-            ticks
-        });
+        let mut resolv_conf_turn = pin!(resolv_conf::wait_for_turn(&instance).fuse());
+        let mut maintenance = Maintenance::new();
+        let mut link_checks = interval(LINK_CHECK_INTERVAL);
         loop {
             tokio::select! {
-                meaning = signals.next() => match meaning {
-                    Meaning::Reload => self.loading.order(Order::Reload),
+                action = signals.next() => match action {
+                    Action::Reload => self.config_thread.send(Command::Reload),
                     ending => return Ok(ending),
                 },
                 brought_up = &mut bringing_up => brought_up?,
                 lock = &mut locking => self.take_ownership(lock),
-                () = &mut hosts_turn => self.manage_resolv_conf(),
-                Some(loaded) = self.loading.results.recv() => self.reload(loaded),
-                Ok(()) = self.leftovers.changed() => self.steer(&instance.routing())?,
-                _ = prefetches.tick(), if self.resolver.prefetches() => self.resolver.prefetch(),
-                _ = sweeps.tick() => {
-                    instance.cache.store().sweep(now_ns());
-                    let is_cut_off = instance.dataplane.as_ref().is_some_and(|on| on.is_cut_off());
+                () = &mut resolv_conf_turn => self.manage_resolv_conf(),
+                Some(loaded) = self.config_thread.results.recv() => self.reload(loaded),
+                Ok(()) = self.leftovers.changed() => {
+                    kernel::steer(&instance, &instance.routing(), &self.leftovers.borrow())?;
+                }
+                () = maintenance.run_next(&instance) => {}
+                _ = link_checks.tick() => {
+                    let is_cut_off = instance.dataplane.as_deref().is_some_and(Dataplane::is_cut_off);
                     anyhow::ensure!(!is_cut_off, "the cache's own veth was removed; a restart makes a new one");
                 }
             }
@@ -181,19 +188,19 @@ impl Daemon {
     fn take_ownership(&mut self, lock: RunLock) {
         self.lock = Some(lock);
         self.instance.holds_lock.send_replace(true);
-        tokio::spawn(observe::admin::serve(self.instance.clone()));
+        tokio::spawn(admin::serve(self.instance.clone()));
         tokio::spawn(self.kube.keep_saved());
         self.save();
     }
 
-    /// Sends new queries elsewhere and answers those in hand. Each further signal skips a step.
+    /// Sends new queries to the fallback, and answers those that have arrived. Each further signal skips a step.
     async fn hand_over(&mut self, signals: &mut Signals) {
-        let lameduck = self.resolver.routing().config.lameduck;
+        let lameduck = self.instance.routing().config.lameduck;
         if !lameduck.is_zero() {
             info!("stopping after a lameduck period of {lameduck:?}");
             tokio::select! {
                 () = sleep(lameduck) => {}
-                ending = signals.next_ending() => if ending == Meaning::Quit { return },
+                ending = signals.next_ending() => if ending == Action::Quit { return },
             }
         }
         info!("handing over and draining");

@@ -1,25 +1,22 @@
-//! Swaps a configuration in.
+//! Applies each loaded configuration to the resolver, the dataplane and the listeners.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use tracing::{error, info, warn};
 
-use super::loading::Order;
+use super::config_thread::Command;
 use super::{Daemon, kernel};
 use crate::config::{Loaded, Report};
 use crate::observe::{count_failed_reload, record_loaded};
-use crate::resolve::Routing;
 
 impl Daemon {
     pub(super) fn reload(&mut self, loaded: Result<Loaded, Report>) {
-        let before = self.resolver.routing().config.clone();
+        let before = self.instance.routing().config.clone();
         let applied = match loaded {
             Ok(loaded) => self.apply(loaded).map_err(|error| format!("{error:#}")),
             Err(report) => Err(report.summary()),
         };
         match applied {
-            Ok(()) if self.resolver.routing().config != before => {
+            Ok(()) if self.instance.routing().config != before => {
                 info!("reloaded the configuration")
             }
             Ok(()) => {}
@@ -33,13 +30,8 @@ impl Daemon {
     /// After a failure, the running configuration is as it was.
     pub(super) fn apply(&mut self, loaded: Loaded) -> Result<()> {
         self.report(&loaded);
-        if loaded.config != self.resolver.routing().config {
-            let prepare = AssertUnwindSafe(|| self.resolver.prepare(&loaded.config));
-            let routing = catch_unwind(prepare)
-                .map_err(|_| anyhow!("a directive panicked while starting"))??;
-            self.steer(&routing)?;
-            self.resolver.commit(routing.clone());
-            self.instance.set_routing(routing.clone());
+        let steer = |routing: &_| kernel::steer(&self.instance, routing, &self.leftovers.borrow());
+        if let Some(routing) = self.reloader.apply(&loaded.config, steer)? {
             self.listeners
                 .set_host(routing.host.keys().copied().collect());
             self.http.set(&routing.config);
@@ -48,16 +40,9 @@ impl Daemon {
         Ok(())
     }
 
-    pub(super) fn steer(&self, routing: &Routing) -> Result<()> {
-        let Some(dataplane) = &self.instance.dataplane else {
-            return Ok(());
-        };
-        dataplane.steer(&kernel::steering(routing, &self.leftovers.borrow()))
-    }
-
     pub(super) fn save(&self) {
         if self.lock.is_some() {
-            self.loading.order(Order::Save);
+            self.config_thread.send(Command::Save);
         }
     }
 

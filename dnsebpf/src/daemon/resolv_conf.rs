@@ -5,9 +5,9 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use tracing::warn;
 
 use super::Daemon;
-use crate::observe::Instance;
+use crate::runtime::Instance;
 
-/// resolv.conf cannot name another.
+/// resolv.conf has no way to name another port.
 const PORT: u16 = 53;
 
 /// Ends once the instance both answers and holds the lock.
@@ -40,8 +40,8 @@ fn address_for_the_host(instance: &Instance) -> Option<IpAddr> {
     let local = local.map(|ip| SocketAddr::new(ip, instance.settings.port));
     let mut listeners = local.chain(routing.host.keys().copied());
     let ip = listeners.find(|listener| listener.port() == PORT)?.ip();
-    Some(match ip.is_unspecified() {
-        true => Ipv4Addr::LOCALHOST.into(),
-        false => ip,
-    })
+    if ip.is_unspecified() {
+        return Some(Ipv4Addr::LOCALHOST.into());
+    }
+    Some(ip)
 }

@@ -5,7 +5,7 @@ use std::io;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Meaning {
+pub(super) enum Action {
     Stop,
     /// Stop with no lameduck and no drain.
     Quit,
@@ -17,7 +17,7 @@ pub(super) struct Signals {
     interrupt: Signal,
     quit: Signal,
     reload: Signal,
-    /// CoreDNS executes itself again on this one, to the same end.
+    /// On this one CoreDNS executes itself again, which amounts to a reload.
     upgrade: Signal,
 }
 
@@ -34,21 +34,21 @@ impl Signals {
         })
     }
 
-    pub async fn next(&mut self) -> Meaning {
+    pub async fn next(&mut self) -> Action {
         tokio::select! {
-            _ = self.terminate.recv() => Meaning::Stop,
-            _ = self.interrupt.recv() => Meaning::Stop,
-            _ = self.quit.recv() => Meaning::Quit,
-            _ = self.reload.recv() => Meaning::Reload,
-            _ = self.upgrade.recv() => Meaning::Reload,
+            _ = self.terminate.recv() => Action::Stop,
+            _ = self.interrupt.recv() => Action::Stop,
+            _ = self.quit.recv() => Action::Quit,
+            _ = self.reload.recv() => Action::Reload,
+            _ = self.upgrade.recv() => Action::Reload,
         }
     }
 
     /// The next signal that asks the process to end.
-    pub async fn next_ending(&mut self) -> Meaning {
+    pub async fn next_ending(&mut self) -> Action {
         loop {
             match self.next().await {
-                Meaning::Reload => {}
+                Action::Reload => {}
                 ending => return ending,
             }
         }

@@ -1,4 +1,4 @@
-//! From listening to steering: no query is drawn here before it can be answered.
+//! Takes the hooks over, in an order that steers no query here before it can be answered.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,9 +8,9 @@ use tokio::task::{spawn_blocking, yield_now};
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
-use crate::dataplane::{Audience, Dataplane};
+use crate::dataplane::{Audience, Dataplane, Inherited};
 use crate::kube;
-use crate::observe::{Instance, Phase};
+use crate::runtime::{Instance, Phase};
 
 /// How long the fallback, or the previous instance, goes on answering while directives fetch their data.
 const DATA_WAIT: Duration = Duration::from_secs(5);
@@ -19,8 +19,37 @@ const PROBE_PAUSE: Duration = Duration::from_millis(250);
 /// Queries get a turn after this many entries are inherited.
 const INHERITED_PER_TURN: usize = 256;
 
+/// What start-up needs of the [`Dataplane`], whose methods of the same names it calls.
+pub(super) trait Takeover: Send + Sync + 'static {
+    fn has_live_predecessor(&self) -> bool;
+    fn inherited(&self) -> Vec<Inherited>;
+    fn serve(&self, audience: Audience);
+    fn take_over(&self) -> Result<()>;
+}
+
+impl Takeover for Dataplane {
+    fn has_live_predecessor(&self) -> bool {
+        Dataplane::has_live_predecessor(self)
+    }
+
+    fn inherited(&self) -> Vec<Inherited> {
+        Dataplane::inherited(self)
+    }
+
+    fn serve(&self, audience: Audience) {
+        Dataplane::serve(self, audience);
+    }
+
+    fn take_over(&self) -> Result<()> {
+        Dataplane::take_over(self)
+    }
+}
+
 /// Ends once every steered address is served.
-pub(super) async fn bring_up(instance: Arc<Instance>) -> Result<()> {
+pub(super) async fn bring_up(
+    instance: &Instance,
+    dataplane: Option<&Arc<impl Takeover>>,
+) -> Result<()> {
     let deadline = Instant::now() + DATA_WAIT;
     while !instance.routing().unready().is_empty()
         && Instant::now() < deadline
@@ -28,8 +57,8 @@ pub(super) async fn bring_up(instance: Arc<Instance>) -> Result<()> {
     {
         sleep(DATA_POLL).await;
     }
-    let Some(dataplane) = &instance.dataplane else {
-        announce(&instance, Phase::Serving);
+    let Some(dataplane) = dataplane else {
+        announce(instance, Phase::Serving);
         return Ok(());
     };
 
@@ -39,20 +68,22 @@ pub(super) async fn bring_up(instance: Arc<Instance>) -> Result<()> {
     if !answers && dataplane.has_live_predecessor() {
         warn!("cannot yet answer for {domain}, so the running instance keeps the hooks");
     }
-    // A faulty upgrade must not displace what works, nor become ready and roll on to other nodes.
+    // A faulty upgrade must not replace an instance that works. Nor may it become ready, which would
+    // let the rollout go on to other nodes.
     while !answers && dataplane.has_live_predecessor() {
         sleep(PROBE_PAUSE).await;
         answers = can_answer().await;
     }
-    let (audience, phase) = match answers {
-        true => (Audience::Everyone, Phase::Serving),
-        false => (Audience::LocalAddresses, Phase::LocalOnly),
+    let (audience, phase) = if answers {
+        (Audience::Everyone, Phase::Serving)
+    } else {
+        (Audience::LocalAddresses, Phase::LocalOnly)
     };
-    inherit(&instance, dataplane).await?;
+    inherit(instance, dataplane).await?;
     dataplane.serve(audience);
     let hooking = dataplane.clone();
     spawn_blocking(move || hooking.take_over()).await??;
-    announce(&instance, phase);
+    announce(instance, phase);
 
     if phase == Phase::LocalOnly {
         warn!(
@@ -68,7 +99,7 @@ pub(super) async fn bring_up(instance: Arc<Instance>) -> Result<()> {
     Ok(())
 }
 
-async fn inherit(instance: &Instance, dataplane: &Arc<Dataplane>) -> Result<()> {
+async fn inherit(instance: &Instance, dataplane: &Arc<impl Takeover>) -> Result<()> {
     let reading = dataplane.clone();
     let entries = spawn_blocking(move || reading.inherited()).await?;
     let mut kept = 0;

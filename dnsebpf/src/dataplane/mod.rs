@@ -14,6 +14,7 @@ mod pinned_link;
 mod pins;
 pub mod preflight;
 mod programs;
+mod projection;
 mod reconcile;
 mod settings;
 mod shared_memory;

@@ -18,7 +18,7 @@ use super::watch::{Change, Failure, Query, follow};
 use super::{Args, client};
 use crate::config::{Kubernetes, PodMode};
 use crate::resolve::kubernetes::objects::{Endpoint, Object, Port, Table, key};
-use crate::resolve::kubernetes::{Feed, Progress, Store};
+use crate::resolve::kubernetes::{Feed, ObjectStore, Progress};
 
 /// A burst of changes costs at most one walk of the cache in this time.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(25);
@@ -38,7 +38,11 @@ pub fn feed(args: &Args) -> Arc<Feed> {
 }
 
 /// Credentials may be written after we start, and the Corefile's other zones need none.
-async fn wait_for_client(settings: &Kubernetes, flag: &Option<PathBuf>, store: &Store) -> Client {
+async fn wait_for_client(
+    settings: &Kubernetes,
+    flag: &Option<PathBuf>,
+    store: &ObjectStore,
+) -> Client {
     let mut health = Health::of(&Query::all(Kind::Service));
     loop {
         match client_for(settings, flag) {
@@ -63,14 +67,14 @@ fn client_for(settings: &Kubernetes, flag: &Option<PathBuf>) -> anyhow::Result<C
 }
 
 struct Filling {
-    store: Arc<Store>,
+    store: Arc<ObjectStore>,
     changed: Notify,
     unlisted: AtomicUsize,
     started: Instant,
     pod_names: bool,
 }
 
-async fn fill(settings: Kubernetes, flag: Option<PathBuf>, store: Arc<Store>) {
+async fn fill(settings: Kubernetes, flag: Option<PathBuf>, store: Arc<ObjectStore>) {
     let client = wait_for_client(&settings, &flag, &store).await;
     let labelled = |kind| Query::all(kind).labelled(settings.labels.as_deref());
     let namespaces = Query::all(Kind::Namespace).labelled(settings.namespace_labels.as_deref());

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tracing::Level;
 
-use super::Exchange;
+use super::Transaction;
 use crate::config::{Consolidate, Errors};
 use crate::wire::type_name;
 
@@ -14,8 +14,8 @@ use crate::wire::type_name;
 const MAX_LINES_PER_SECOND: u64 = 20;
 
 pub(super) struct ErrorLog {
-    rules: Vec<(Consolidate, Tally)>,
-    others: Tally,
+    rules: Vec<(Consolidate, PeriodCounter)>,
+    others: PeriodCounter,
 }
 
 impl ErrorLog {
@@ -23,20 +23,20 @@ impl ErrorLog {
         let rules = settings
             .consolidate
             .iter()
-            .map(|rule| (rule.clone(), Tally::default()));
+            .map(|rule| (rule.clone(), PeriodCounter::default()));
         Self {
             rules: rules.collect(),
-            others: Tally::default(),
+            others: PeriodCounter::default(),
         }
     }
 
-    pub fn record(&self, exchange: &Exchange, error: &str) {
+    pub fn record(&self, transaction: &Transaction, error: &str) {
         let level = match self
             .rules
             .iter()
             .find(|(rule, _)| rule.pattern.is_match(error))
         {
-            Some((rule, tally)) => consolidate(rule, tally),
+            Some((rule, counter)) => consolidate(rule, counter),
             None => {
                 let count = self.others.add(Duration::from_secs(1), |total| {
                     if total > MAX_LINES_PER_SECOND {
@@ -51,7 +51,7 @@ impl ErrorLog {
             }
         };
         if let Some(level) = level {
-            let (rcode, query) = (u16::from(exchange.rcode), exchange.query);
+            let (rcode, query) = (u16::from(transaction.rcode), transaction.query);
             log(
                 level,
                 &format!(
@@ -65,9 +65,9 @@ impl ErrorLog {
 }
 
 /// The level at which to log this error in full, if at all.
-fn consolidate(rule: &Consolidate, tally: &Tally) -> Option<Level> {
+fn consolidate(rule: &Consolidate, counter: &PeriodCounter) -> Option<Level> {
     let summary = rule.clone();
-    let count = tally.add(rule.period, move |total| {
+    let count = counter.add(rule.period, move |total| {
         if total > u64::from(summary.show_first) {
             let (pattern, period) = (summary.pattern.as_str(), summary.period);
             log(
@@ -81,9 +81,9 @@ fn consolidate(rule: &Consolidate, tally: &Tally) -> Option<Level> {
 
 /// Counts errors in a period that the first of them starts.
 #[derive(Default)]
-struct Tally(Arc<AtomicU64>);
+struct PeriodCounter(Arc<AtomicU64>);
 
-impl Tally {
+impl PeriodCounter {
     /// Returns the count so far. `report` is given the total, when the period that this call starts is over.
     fn add(&self, period: Duration, report: impl FnOnce(u64) + Send + 'static) -> u64 {
         let count = self.0.fetch_add(1, Ordering::Relaxed) + 1;

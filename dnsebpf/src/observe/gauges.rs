@@ -7,11 +7,10 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 
-use super::{Instance, Phase};
-use crate::config::SourceStatus;
+use crate::cache::Store;
+use crate::config::{Block, Config, SourceStatus, Zone};
 use crate::dataplane::Dataplane;
 use crate::metrics::{Labelled, counters, register};
-use crate::resolve::Routing;
 
 const HEALTH_BUCKETS: [f64; 5] = [0.00025, 0.0025, 0.025, 0.25, 2.5];
 const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
@@ -124,21 +123,24 @@ pub fn record_loaded(sources: &[SourceStatus]) {
     }
 }
 
-pub(super) fn record_routing(routing: &Routing) {
+/// `routes` gives the `server` label, the zone and the block of each route.
+pub(crate) fn record_directives<'a>(routes: impl Iterator<Item = (&'a str, &'a Zone, &'a Block)>) {
     METRICS.plugin_enabled.clear();
-    for view in routing.views() {
-        for route in view.routes() {
-            for &name in &route.block.config.directives {
-                let (server, zone) = (
-                    ("server", view.server().into()),
-                    ("zone", route.zone.to_string()),
-                );
-                let labels = [("name", name.into()), server, ("view", String::new()), zone];
-                METRICS.plugin_enabled.get_or_create(&labels).set(1);
-            }
+    for (server, zone, block) in routes {
+        for &name in &block.directives {
+            let labels = [
+                ("name", name.into()),
+                ("server", server.into()),
+                ("view", String::new()),
+                ("zone", zone.to_string()),
+            ];
+            METRICS.plugin_enabled.get_or_create(&labels).set(1);
         }
     }
-    let blocks = routing.config.blocks.iter();
+}
+
+pub(crate) fn record_config_version(config: &Config) {
+    let blocks = config.blocks.iter();
     let digest = blocks.fold(0u64, |digest, block| {
         digest.rotate_left(1) ^ block.fingerprint
     });
@@ -150,26 +152,17 @@ pub(super) fn record_routing(routing: &Routing) {
     METRICS.config_version.get_or_create(&labels).set(1);
 }
 
-/// Samples what is only worked out for a scrape.
-pub(super) fn record_instance(instance: &Instance) {
-    let current = *instance.phase.borrow();
-    for phase in Phase::ALL {
-        METRICS
-            .phase
-            .get_or_create(&[("phase", phase.name().into())])
-            .set((phase == current).into());
-    }
-    let mut store = instance.cache.store();
-    instance.routing().record_cache_stats(&mut store);
-    METRICS.cache_bytes.set(store.bytes() as i64);
-    METRICS.cache_budget.set(store.budget() as i64);
-    drop(store);
-    if let Some(dataplane) = &instance.dataplane {
-        record_dataplane(dataplane);
-    }
+pub(crate) fn record_phase(name: &str, is_current: bool) {
+    let series = METRICS.phase.get_or_create(&[("phase", name.into())]);
+    series.set(is_current.into());
 }
 
-fn record_dataplane(dataplane: &Dataplane) {
+pub(crate) fn record_cache_size(store: &Store) {
+    METRICS.cache_bytes.set(store.bytes() as i64);
+    METRICS.cache_budget.set(store.budget() as i64);
+}
+
+pub(crate) fn record_dataplane(dataplane: &Dataplane) {
     let raise_to =
         |counter: &Counter, total: u64| counter.inc_by(total.saturating_sub(counter.get()));
     for (outcome, total) in dataplane.outcomes() {

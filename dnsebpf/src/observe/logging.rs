@@ -1,6 +1,6 @@
 //! The daemon's own log on standard error, and the query log on standard output.
 //!
-//! Threads do the writing, so a reader that stalls costs lines and never answers.
+//! A thread of its own writes each of them. If its reader stalls, lines are dropped and no query waits.
 
 use std::io::{self, Write};
 use std::sync::{LazyLock, Once, OnceLock};
@@ -28,7 +28,7 @@ static DROPPED: LazyLock<Counter> = LazyLock::new(|| {
     register("dnsebpf_dropped_log_lines", help, Counter::default())
 });
 
-/// Also has each panic logged and counted.
+/// Starts logging, and has each panic logged and counted.
 pub fn init(format: LogFormat, level: Level) {
     LazyLock::force(&DROPPED);
     FORMAT.get_or_init(|| format);

@@ -1,25 +1,29 @@
-//! What the daemon shows of itself: metrics, health and logs.
+//! Metrics and logs.
+//!
+//! The resolver hands each answered query to a [`Recorder`], as a [`Transaction`]. The recorder runs
+//! the `prometheus`, `log` and `errors` directives, and `tap` shows the transaction to `top` and
+//! `trace`. The kernel counts its own hits under a [`HitLabel`], and those counts are added to the
+//! same series at each scrape. Nothing here decides an answer.
 
-pub mod admin;
+pub(crate) mod cache_meter;
 mod error_log;
-mod gauges;
+pub(crate) mod gauges;
 mod histogram;
-mod http;
-mod instance;
-mod kernel_hits;
+pub(crate) mod label;
 pub mod logging;
-mod probe;
-mod process;
+pub(crate) mod process;
 mod query_log;
-mod site;
-mod task;
+mod recorder;
+pub(crate) mod tap;
 mod traffic;
+pub(crate) mod transaction;
 
+pub(crate) use cache_meter::CacheMeter;
 pub use gauges::{count_failed_reload, record_loaded, watch_responsiveness};
-pub use http::HttpListeners;
-pub use instance::{Instance, Phase};
-pub use kernel_hits::follow_hit_events;
-pub use probe::answer_probes;
-pub use site::{Exchange, Site, Sites};
-pub use task::{Task, keep_trying};
+pub(crate) use label::{HitLabel, QueryType, ResponseClass};
+pub(crate) use recorder::Recorder;
 pub use traffic::count_unreadable;
+pub(crate) use transaction::{Outcome, Transaction};
+
+#[doc(hidden)]
+pub use crate::released::observe::*;

@@ -13,11 +13,16 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
 
 #[derive(Debug)]
-pub(super) struct Process {
-    pub started: SystemTime,
+struct Process {
+    started: SystemTime,
 }
 
-/// Virtual and resident, in bytes.
+/// Adds them to the page. Call it once.
+pub fn register(started: SystemTime) {
+    crate::metrics::register_collector(Process { started });
+}
+
+/// The virtual and the resident size, in bytes.
 fn memory() -> Option<(f64, f64)> {
     let page = sysconf(SysconfVar::PAGE_SIZE).ok()?? as f64;
     let statm = fs::read_to_string("/proc/self/statm").ok()?;

@@ -3,12 +3,12 @@
 use std::fmt::{self, Write};
 use std::net::IpAddr;
 
-use super::{Exchange, logging};
+use super::{Transaction, logging};
+use crate::client::Transport;
 use crate::config::LogField;
-use crate::resolve::Transport;
 use crate::wire::{MIN_UDP_SIZE, class_name, rcode_name, type_name};
 
-fn write_field(out: &mut String, field: LogField, of: &Exchange) -> fmt::Result {
+fn write_field(out: &mut String, field: LogField, of: &Transaction) -> fmt::Result {
     match field {
         LogField::Remote => address(out, of.client.address.ip()),
         LogField::Port => write!(out, "{}", of.client.address.port()),
@@ -36,8 +36,8 @@ fn address(out: &mut String, ip: IpAddr) -> fmt::Result {
     }
 }
 
-fn buffer_size(exchange: &Exchange) -> u16 {
-    match (exchange.client.transport, &exchange.query.edns) {
+fn buffer_size(transaction: &Transaction) -> u16 {
+    match (transaction.client.transport, &transaction.query.edns) {
         (Transport::Tcp, _) => u16::MAX,
         (Transport::Udp, Some(edns)) => edns.udp_size.max(MIN_UDP_SIZE),
         (Transport::Udp, None) => MIN_UDP_SIZE,
@@ -73,11 +73,11 @@ impl LineFormat {
         Self { parts, tail: text }
     }
 
-    pub fn print(&self, exchange: &Exchange) {
+    pub fn print(&self, transaction: &Transaction) {
         let mut line = String::with_capacity(160);
         for (text, field) in &self.parts {
             line.push_str(text);
-            let _ = write_field(&mut line, *field, exchange);
+            let _ = write_field(&mut line, *field, transaction);
         }
         line.push_str(&self.tail);
         logging::print_query(&line);

@@ -7,14 +7,15 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 
-use super::Exchange;
 use super::histogram::Histogram;
+use super::label::{HitLabel, QueryType};
+use super::transaction::Transaction;
+use crate::client::Transport;
 use crate::dataplane::HitCounts;
 use crate::metrics::{Labelled, TIME_BUCKETS, counters, register};
-use crate::resolve::{HitLabel, QueryType, Transport};
 use crate::wire::{ResponseCode, rcode_name};
 
-/// 8291 is CoreDNS's own slip for 8191, which dashboards now expect.
+/// CoreDNS has 8291 where it meant 8191, and dashboards expect that.
 const SIZE_BUCKETS: [f64; 14] = [
     0.0, 100.0, 200.0, 300.0, 400.0, 511.0, 1023.0, 2047.0, 4095.0, 8291.0, 16e3, 32e3, 48e3, 64e3,
 ];
@@ -58,7 +59,7 @@ pub fn count_unreadable() {
     FAMILIES.unreadable.inc();
 }
 
-/// The handles of the series that a meter has used. Searching so few beats hashing their labels.
+/// The series that a meter has used. There are so few that a search is quicker than hashing labels.
 struct Handles<K, M>(Vec<(K, M)>);
 
 impl<K, M> Default for Handles<K, M> {
@@ -97,7 +98,7 @@ struct Class {
     qtype: QueryType,
     dnssec_ok: bool,
     rcode: ResponseCode,
-    plugin: &'static str,
+    plugin_label: &'static str,
 }
 
 pub(super) struct Meter {
@@ -118,19 +119,19 @@ impl Meter {
         }
     }
 
-    pub fn record(&self, exchange: &Exchange, plugin: &'static str) {
+    pub fn record(&self, transaction: &Transaction, plugin_label: &'static str) {
         let class = Class {
-            transport: exchange.client.transport,
-            is_ipv6: exchange.client.address.is_ipv6(),
-            qtype: QueryType::of(exchange.query.qtype),
-            dnssec_ok: exchange.query.dnssec_ok(),
-            rcode: exchange.rcode,
-            plugin,
+            transport: transaction.client.transport,
+            is_ipv6: transaction.client.address.is_ipv6(),
+            qtype: QueryType::of(transaction.query.qtype),
+            dnssec_ok: transaction.query.dnssec_ok(),
+            rcode: transaction.rcode,
+            plugin_label,
         };
         self.count(&class, 1, |duration, [request_size, response_size]| {
-            duration.observe(exchange.duration.as_secs_f64());
-            request_size.observe(exchange.query_len as f64);
-            response_size.observe(exchange.reply_len as f64);
+            duration.observe(transaction.duration.as_secs_f64());
+            request_size.observe(transaction.query_len as f64);
+            response_size.observe(transaction.reply_len as f64);
         });
     }
 
@@ -141,7 +142,7 @@ impl Meter {
             qtype: label.qtype,
             dnssec_ok: label.dnssec_ok,
             rcode: label.rcode,
-            plugin: label.source.name(),
+            plugin_label: label.source.name(),
         };
         let buckets = |counts| SIZE_BOUNDS.map(f64::from).into_iter().zip(counts);
         self.count(
@@ -177,10 +178,10 @@ impl Meter {
                     .get_or_create_owned(&[family, proto(), server, qtype, view, zone])
             });
         requests.inc_by(queries);
-        let responses = series.responses.get((class.rcode, class.plugin), || {
+        let responses = series.responses.get((class.rcode, class.plugin_label), || {
             let [server, view, zone] = self.labels.clone();
             let (plugin, rcode) = (
-                ("plugin", class.plugin.into()),
+                ("plugin", class.plugin_label.into()),
                 ("rcode", rcode_name(class.rcode).into()),
             );
             families

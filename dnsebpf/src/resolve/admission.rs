@@ -1,4 +1,4 @@
-//! Shares out the room for queries that wait on an upstream.
+//! Admission control: bounds the queries that wait for an upstream, and shares that room fairly.
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
@@ -8,12 +8,13 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 
-use super::{BoxFuture, Client, ClientId, Handler, Next, Request, Response};
+use super::{BoxFuture, Handler, Next, Plugin, Request, Response};
 use crate::cache::PartitionId;
+use crate::client::{Client, ClientId};
 use crate::metrics::{Labelled, register};
 use crate::wire::{Answer, ResponseCode};
 
-/// What any client may hold, for as long as there is room at all.
+/// Any client may hold this many units, as long as they are free.
 const SMALL_SHARE: usize = 16;
 
 /// How many of the latest refused clients have a series of their own.
@@ -43,11 +44,12 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     ),
 });
 
-/// What a query takes up, in units of about 2 KiB.
+/// The memory that a waiting query takes, in units of about 2 KiB.
 #[derive(Clone, Copy)]
 pub(super) enum Weight {
-    /// It waits for another's upstream query.
+    /// It waits for the answer to an identical query.
     Follower = 1,
+    /// It asks an upstream itself.
     Upstream = 2,
 }
 
@@ -57,17 +59,17 @@ type Holder = (ClientId, PartitionId);
 type Series = ([(&'static str, String); 2], Counter);
 
 #[derive(Default)]
-struct Ledger {
+struct Usage {
     used: usize,
     held: HashMap<Holder, usize>,
     refused: IndexMap<ClientId, Series>,
 }
 
-/// A holder may have no more than is still free. One flood so takes under half of the room, and
-/// each further flood makes all of them give some up.
+/// Beyond its small share, a holder may take no more units than it leaves free. So one flooding
+/// client gets under half of the room, and each further one shrinks the share of them all.
 pub(super) struct Admission {
     capacity: usize,
-    ledger: Mutex<Ledger>,
+    usage: Mutex<Usage>,
 }
 
 impl Admission {
@@ -75,23 +77,24 @@ impl Admission {
         LazyLock::force(&METRICS);
         Self {
             capacity,
-            ledger: Mutex::default(),
+            usage: Mutex::default(),
         }
     }
 
     fn admit(&self, holder: Holder, weight: Weight) -> Option<Permit<'_>> {
         let units = weight as usize;
-        let mut ledger = self.ledger.lock();
-        let wanted = ledger.held.get(&holder).unwrap_or(&0) + units;
-        let must_be_free = match wanted {
-            ..=SMALL_SHARE => units,
-            _ => wanted + self.capacity / 16,
+        let mut usage = self.usage.lock();
+        let wanted = usage.held.get(&holder).unwrap_or(&0) + units;
+        let must_be_free = if wanted <= SMALL_SHARE {
+            units
+        } else {
+            wanted + self.capacity / 16
         };
-        if self.capacity - ledger.used < must_be_free {
+        if self.capacity - usage.used < must_be_free {
             return None;
         }
-        ledger.used += units;
-        ledger.held.insert(holder, wanted);
+        usage.used += units;
+        usage.held.insert(holder, wanted);
         METRICS.waiting.inc();
         Some(Permit {
             admission: self,
@@ -100,20 +103,22 @@ impl Admission {
         })
     }
 
+    #[cfg(test)]
+    pub fn used(&self) -> usize {
+        self.usage.lock().used
+    }
+
     fn count_refusal(&self, client: &Client) {
         METRICS.refusals.inc();
-        let refused = &mut self.ledger.lock().refused;
+        let refused = &mut self.usage.lock().refused;
         if !refused.contains_key(&client.id)
             && refused.len() == NAMED_CLIENTS
             && let Some((_, (labels, _))) = refused.shift_remove_index(0)
         {
             METRICS.by_client.remove(&labels);
         }
-        refused
-            .entry(client.id)
-            .or_insert_with(|| series(client))
-            .1
-            .inc();
+        let (_, counter) = refused.entry(client.id).or_insert_with(|| series(client));
+        counter.inc();
     }
 }
 
@@ -139,23 +144,23 @@ pub(super) struct Permit<'a> {
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
         METRICS.waiting.dec();
-        let mut ledger = self.admission.ledger.lock();
-        ledger.used -= self.units;
-        match ledger.held.get_mut(&self.holder) {
+        let mut usage = self.admission.usage.lock();
+        usage.used -= self.units;
+        match usage.held.get_mut(&self.holder) {
             Some(held) if *held > self.units => *held -= self.units,
-            _ => drop(ledger.held.remove(&self.holder)),
+            _ => drop(usage.held.remove(&self.holder)),
         }
     }
 }
 
-/// One block's way in. As a handler, it stands ahead of the directives that ask an upstream.
+/// Admits one block's queries. As a handler, it runs just before the directives that ask an upstream.
 #[derive(Clone)]
-pub(super) struct Gate {
+pub(super) struct BlockAdmission {
     admission: Arc<Admission>,
     partition: PartitionId,
 }
 
-impl Gate {
+impl BlockAdmission {
     pub fn new(admission: Arc<Admission>, partition: PartitionId) -> Self {
         Self {
             admission,
@@ -178,14 +183,14 @@ impl Gate {
     }
 }
 
-impl Handler for Gate {
+impl Handler for BlockAdmission {
     fn name(&self) -> &'static str {
-        "admission"
+        Plugin::Admission.name()
     }
 
     fn handle<'a>(&'a self, request: &'a Request, next: Next<'a>) -> BoxFuture<'a, Response> {
         Box::pin(async move {
-            request.note(|needs| needs.remote = true);
+            request.note(|dependencies| dependencies.remote = true);
             match self.admit(request, Weight::Upstream) {
                 Some(_permit) => next.run(request).await,
                 None => self.refuse(request),
@@ -217,8 +222,8 @@ mod tests {
                 .is_some()
         );
         drop(permits);
-        let ledger = admission.ledger.lock();
-        assert_eq!((ledger.used, ledger.held.len()), (0, 0));
+        let usage = admission.usage.lock();
+        assert_eq!((usage.used, usage.held.len()), (0, 0));
     }
 
     #[test]

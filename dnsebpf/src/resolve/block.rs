@@ -1,32 +1,15 @@
-//! One server block, running.
+//! A running server block: its chain of handlers.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::admission::{Admission, Gate};
+use super::admission::{Admission, BlockAdmission};
 use super::cache::Caching;
 use super::{Context, Directives, Handler, Next, ReplyShape, SharedCache};
-use crate::cache::{Entry, Kind, PartitionId};
+use crate::cache::{Entry, PartitionId};
 use crate::config;
-use crate::wire::{Query, ResponseCode};
-
-/// The classes of the `log` directive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ResponseClass {
-    Success,
-    Denial,
-    Error,
-}
-
-impl ResponseClass {
-    pub fn of(rcode: ResponseCode, kind: Kind) -> Self {
-        match (rcode, kind) {
-            (ResponseCode::NoError, Kind::Success) => Self::Success,
-            (ResponseCode::NoError | ResponseCode::NXDomain, _) => Self::Denial,
-            _ => Self::Error,
-        }
-    }
-}
+use crate::observe::ResponseClass;
+use crate::wire::Query;
 
 pub struct Block {
     pub config: Arc<config::Block>,
@@ -35,7 +18,7 @@ pub struct Block {
     pub(super) caching: Arc<Caching>,
     pub(super) context: Context,
     handlers: Vec<Arc<dyn Handler>>,
-    /// Where the directives with local data are. The cache stands just before them.
+    /// The indices of the directives with local data. The cache's handler is just before them.
     local: Range<usize>,
 }
 
@@ -52,13 +35,13 @@ impl Block {
             ..common.clone()
         };
         let directives = Directives::build(config, &context)?;
-        let gate = Gate::new(admission.clone(), partition);
+        let admission = BlockAdmission::new(admission.clone(), partition);
         let caching = Arc::new(Caching {
             cache: cache.clone(),
             partition,
             settings: config.cache.clone(),
             has_local_data: !directives.local.is_empty(),
-            gate: gate.clone(),
+            admission: admission.clone(),
         });
 
         let mut handlers = directives.ahead_of_cache;
@@ -70,7 +53,7 @@ impl Block {
         let local = handlers.len()..handlers.len() + directives.local.len();
         handlers.extend(directives.local);
         if !directives.remote.is_empty() {
-            handlers.push(Arc::new(gate));
+            handlers.push(Arc::new(admission));
         }
         handlers.extend(directives.remote);
         handlers.extend(directives.last);
@@ -97,12 +80,19 @@ impl Block {
         &self.handlers[self.local.clone()]
     }
 
+    /// Whether a directive ahead of the cache may do something to this answer that the kernel cannot.
     pub(super) fn must_see(&self, query: &Query, entry: &Entry, now: u64) -> bool {
         let ahead = &self.handlers[..self.local.start - 1];
-        !ahead.is_empty() && {
-            let answer = entry.answer(now);
-            ahead.iter().any(|handler| handler.must_see(query, &answer))
+        if ahead.is_empty() {
+            return false;
         }
+        let answer = entry.answer(now);
+        ahead.iter().any(|handler| handler.must_see(query, &answer))
+    }
+
+    /// Whether it takes queries of classes other than IN. CoreDNS has the same rule.
+    pub(super) fn takes_any_class(&self) -> bool {
+        !self.config.forward.is_empty() || self.config.chaos.is_some()
     }
 
     /// The directives that still lack their data.
@@ -111,7 +101,7 @@ impl Block {
         unready.map(|handler| handler.name())
     }
 
-    /// The place of the `log` rule that prints a reply of this class, if one does.
+    /// The index of the `log` rule that prints a reply of this class, if one does.
     pub fn log_rule(&self, name: &[u8], class: impl Fn() -> ResponseClass) -> Option<usize> {
         let mut rules = self.config.log.iter().enumerate();
         let (index, rule) = rules.find(|(_, rule)| rule.zones.contains(name))?;

@@ -11,19 +11,14 @@ impl Handler for Bufsize {
 
     fn handle<'a>(&'a self, request: &'a Request, next: Next<'a>) -> BoxFuture<'a, Response> {
         Box::pin(async move {
-            if request
-                .query()
-                .edns
-                .as_ref()
-                .is_none_or(|edns| edns.udp_size <= self.0)
-            {
+            let edns = request.query().edns.as_ref();
+            if edns.is_none_or(|edns| edns.udp_size <= self.0) {
                 return next.run(request).await;
             }
             let mut query = request.query().clone();
-            query
-                .edns
-                .iter_mut()
-                .for_each(|edns| edns.udp_size = self.0);
+            if let Some(edns) = &mut query.edns {
+                edns.udp_size = self.0;
+            }
             next.run(&request.with_query(query)).await
         })
     }

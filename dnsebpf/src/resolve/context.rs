@@ -2,10 +2,14 @@
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
+use std::convert::Infallible;
+use std::hash::Hash;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use rand::rngs::StdRng;
 
+use super::network::{Network, SystemNetwork};
 use crate::wire::Name;
 
 /// Directives are built on the DNS runtime, so they may spawn tasks.
@@ -18,7 +22,7 @@ pub struct Context {
 
 type Invalidate = dyn Fn(&dyn Fn(&Name) -> bool) + Send + Sync;
 
-/// Drops one block's answers from both cache tiers. It works from any thread.
+/// Drops one block's answers from the cache, and from the kernel's copy of it. It works from any thread.
 ///
 /// Change the data first, then invalidate: a miss that read the old data is then not stored either.
 /// Answers that reached a name by rewriting or through a CNAME go with it, in every block.
@@ -40,29 +44,72 @@ impl Invalidator {
     }
 }
 
-type SharedValues = HashMap<(TypeId, String), Weak<dyn Any + Send + Sync>>;
-
 /// State that several blocks use, or that outlives a change to its block: a watch, a connection pool.
 ///
 /// A reload builds the new blocks before it drops the old. A value lives while someone holds it.
-#[derive(Clone, Default)]
-pub struct SharedState(Arc<Mutex<SharedValues>>);
+#[derive(Clone)]
+pub struct SharedState {
+    /// Holds one `Registry<K, T>` for each pair of types in use.
+    registries: Arc<Mutex<HashMap<TypeId, Box<dyn Any + Send>>>>,
+    pub(super) network: Arc<dyn Network>,
+    /// Orders upstreams under `policy random`. Query IDs never come from it, since a test seeds it.
+    pub(super) rng: Arc<Mutex<StdRng>>,
+}
+
+type Registry<K, T> = HashMap<K, Weak<T>>;
+
+impl Default for SharedState {
+    fn default() -> Self {
+        Self::new(Arc::new(SystemNetwork), rand::make_rng())
+    }
+}
 
 impl SharedState {
-    pub fn get_or_try_make<T: Any + Send + Sync, E>(
+    pub(crate) fn new(network: Arc<dyn Network>, rng: StdRng) -> Self {
+        Self {
+            registries: Arc::default(),
+            network,
+            rng: Arc::new(Mutex::new(rng)),
+        }
+    }
+
+    /// The live value of type `T` under `key`, or else a new one from `make`.
+    pub(crate) fn get_or_try_insert<K, T, E>(
         &self,
-        key: &str,
-        make: impl FnOnce() -> Result<Arc<T>, E>,
-    ) -> Result<Arc<T>, E> {
-        let key = (TypeId::of::<T>(), key.to_owned());
-        let known = self.0.lock().get(&key).and_then(Weak::upgrade);
-        if let Some(value) = known.and_then(|value| value.downcast().ok()) {
+        key: K,
+        make: impl FnOnce(&K) -> Result<Arc<T>, E>,
+    ) -> Result<Arc<T>, E>
+    where
+        K: Hash + Eq + Send + 'static,
+        T: Send + Sync + 'static,
+    {
+        let live =
+            self.with_registry(|registry: &mut Registry<K, T>| registry.get(&key)?.upgrade());
+        if let Some(value) = live {
             return Ok(value);
         }
-        let value = make()?;
-        let mut values = self.0.lock();
-        values.retain(|_, value| value.strong_count() > 0);
-        values.insert(key, Arc::<T>::downgrade(&value));
+        // No lock is held here, since `make` may ask for other shared values.
+        let value = make(&key)?;
+        self.with_registry(|registry: &mut Registry<K, T>| {
+            registry.retain(|_, value| value.strong_count() > 0);
+            registry.insert(key, Arc::downgrade(&value));
+        });
         Ok(value)
+    }
+
+    pub(crate) fn get_or_insert<K, T>(&self, key: K, make: impl FnOnce(&K) -> T) -> Arc<T>
+    where
+        K: Hash + Eq + Send + 'static,
+        T: Send + Sync + 'static,
+    {
+        let Ok(value) = self.get_or_try_insert(key, |key| Ok::<_, Infallible>(Arc::new(make(key))));
+        value
+    }
+
+    fn with_registry<R: Default + Send + 'static, T>(&self, access: impl FnOnce(&mut R) -> T) -> T {
+        let mut registries = self.registries.lock();
+        let entry = registries.entry(TypeId::of::<R>());
+        let registry = entry.or_insert_with(|| Box::new(R::default()));
+        access(registry.downcast_mut().expect("it is filed under its type"))
     }
 }

@@ -9,7 +9,7 @@ use super::{BoxFuture, Handler, Next, Request, Response};
 use crate::config;
 use crate::wire::{Answer, DNSClass, Flags, Query, RecordType, ResponseCode, Section, WireError};
 
-/// For a denial that has no SOA (section 5.1.7).
+/// The longest TTL of a made-up record when the denial has no SOA (section 5.1.7).
 const DEFAULT_TTL: u32 = 600;
 /// The octet of an address that must stay zero (RFC 6052, section 2.2).
 const RESERVED_OCTET: usize = 8;
@@ -81,9 +81,9 @@ fn embed(prefix: Ipv6Net, address: Ipv4Addr) -> Ipv6Addr {
     let mut octets = prefix.addr().octets();
     let places = (usize::from(prefix.prefix_len() / 8)..octets.len())
         .filter(|&place| place != RESERVED_OCTET);
-    places
-        .zip(address.octets())
-        .for_each(|(place, octet)| octets[place] = octet);
+    for (place, octet) in places.zip(address.octets()) {
+        octets[place] = octet;
+    }
     octets.into()
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 pub use futures_util::future::BoxFuture;
 
-use super::{Request, Response};
+use super::{Plugin, Request, Response};
 use crate::wire::{Answer, Query};
 
 /// One directive of one server block.
@@ -25,7 +25,8 @@ pub trait Handler: Send + Sync + 'static {
         true
     }
 
-    /// For a directive ahead of the cache: has the kernel do to its hits what `handle` does to others.
+    /// For a directive ahead of the cache: describes what `handle` does to a reply, so that the
+    /// kernel can do the same to its hits.
     fn shape_replies(&self, _shape: &mut ReplyShape) {}
 
     /// For a directive ahead of the cache: whether it may do something to this answer that the
@@ -67,10 +68,26 @@ impl<'a> Next<'a> {
         self.0.iter().map(|handler| handler.name())
     }
 
-    /// A panic costs this one query, which gets SERVFAIL.
-    pub(super) async fn run_despite_panics(self, request: &Request) -> Response {
+    pub(super) fn starts_with(self, plugin: Plugin) -> bool {
+        self.names().next().and_then(Plugin::from_label) == Some(plugin)
+    }
+
+    /// A directive that panics fails this one query, with SERVFAIL.
+    pub(super) async fn run_catching_panics(self, request: &Request) -> Response {
         let outcome = AssertUnwindSafe(self.run(request)).catch_unwind().await;
         outcome.unwrap_or_else(|_| Response::failure("a directive panicked"))
+    }
+
+    /// Runs the rest of the chain, unless the directive has its own `response`.
+    pub fn unless(
+        self,
+        response: Option<Response>,
+        request: &'a Request,
+    ) -> BoxFuture<'a, Response> {
+        match response {
+            Some(response) => Box::pin(std::future::ready(response)),
+            None => Box::pin(self.run(request)),
+        }
     }
 
     /// A chain that ends with no answer gives SERVFAIL.
@@ -89,7 +106,7 @@ impl<'a> Next<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::resolve::Client;
+    use crate::client::Client;
     use crate::wire::{Name, RecordType, ResponseCode};
 
     struct Broken;
@@ -110,7 +127,7 @@ mod tests {
         let request = Request::new(query, Client::DAEMON, Arc::default());
         let handlers: [Arc<dyn Handler>; 1] = [Arc::new(Broken)];
         let response = Next::new(&handlers)
-            .run_despite_panics(&request)
+            .run_catching_panics(&request)
             .now_or_never()
             .unwrap();
         assert_eq!(response.answer.rcode, ResponseCode::ServFail);

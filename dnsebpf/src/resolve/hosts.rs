@@ -2,17 +2,15 @@
 //!
 //! The entries are part of the configuration, so a changed file arrives as a reload.
 
-use std::convert::Infallible;
-use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
-use std::time::SystemTime;
 
 use hickory_proto::rr::rdata::PTR;
 use hickory_proto::rr::{RData, Record};
 use prometheus_client::metrics::gauge::Gauge;
 
 use super::records::{authoritative, zone_name};
-use super::{BoxFuture, Context, Handler, Next, Request, Response};
+use super::{BoxFuture, Context, Handler, Next, Plugin, Request, Response};
+use crate::clock::{Clock, SystemClock};
 use crate::config::{self, HostsAnswer};
 use crate::metrics::{Labelled, register};
 use crate::wire::{RecordType, Sections};
@@ -49,20 +47,14 @@ impl Drop for Series {
 impl Hosts {
     pub fn new(sources: Vec<config::Hosts>, context: &Context) -> Self {
         let series = |hosts: &config::Hosts| {
-            let make =
-                || Ok::<_, Infallible>(Arc::new(Series([("hostsfile", hosts.source.clone())])));
-            let Ok(series) = context.shared.get_or_try_make(&hosts.source, make);
+            let make = |source: &String| Series([("hostsfile", source.clone())]);
+            let series = context.shared.get_or_insert(hosts.source.clone(), make);
             ENTRIES
                 .get_or_create(&series.0)
                 .set(hosts.table.entry_count() as i64);
             series
         };
-        RELOADED.set(
-            SystemTime::UNIX_EPOCH
-                .elapsed()
-                .unwrap_or_default()
-                .as_secs() as i64,
-        );
+        RELOADED.set(SystemClock.unix_time() as i64);
         Self {
             _series: sources.iter().map(series).collect(),
             sources,
@@ -72,35 +64,16 @@ impl Hosts {
     /// A listed name has no other records, so no type of query for it goes further.
     fn answer(&self, request: &Request) -> Option<Response> {
         let query = request.query();
-        let (data, ttl): (Vec<RData>, u32) = match (
-            HostsAnswer::find(&self.sources, query.name().as_wire()),
-            query.qtype,
-        ) {
-            (HostsAnswer::Names { names, ttl }, RecordType::PTR) => (
-                names
-                    .iter()
-                    .map(|name| RData::PTR(PTR(zone_name(name))))
-                    .collect(),
-                ttl,
-            ),
+        let found = HostsAnswer::find(&self.sources, query.name().as_wire());
+        let (data, ttl): (Vec<RData>, u32) = match (found, query.qtype) {
+            (HostsAnswer::Names { names, ttl }, RecordType::PTR) => {
+                let pointers = names.iter().map(|name| RData::PTR(PTR(zone_name(name))));
+                (pointers.collect(), ttl)
+            }
             (HostsAnswer::Addresses { addresses, ttl }, qtype) => {
-                let is_asked = |ip: &IpAddr| {
-                    qtype
-                        == if ip.is_ipv4() {
-                            RecordType::A
-                        } else {
-                            RecordType::AAAA
-                        }
-                };
-                (
-                    addresses
-                        .iter()
-                        .copied()
-                        .filter(is_asked)
-                        .map(RData::from)
-                        .collect(),
-                    ttl,
-                )
+                let all = addresses.iter().map(|&ip| RData::from(ip));
+                let asked = all.filter(|data| data.record_type() == qtype);
+                (asked.collect(), ttl)
             }
             (HostsAnswer::Unknown, qtype) if qtype != RecordType::PTR => {
                 return Some(Response::failure(
@@ -126,7 +99,7 @@ impl Hosts {
 
 impl Handler for Hosts {
     fn name(&self) -> &'static str {
-        "hosts"
+        Plugin::Hosts.name()
     }
 
     fn handle<'a>(&'a self, request: &'a Request, next: Next<'a>) -> BoxFuture<'a, Response> {

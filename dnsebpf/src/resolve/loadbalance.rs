@@ -20,7 +20,7 @@ impl LoadBalance {
         self.0.weights.as_ref()?.get(query.name().as_wire())
     }
 
-    /// Lower is better. None for an address in no preferred network.
+    /// The index of the first preferred network that holds the address, if any does.
     fn rank(&self, address: &[u8]) -> Option<usize> {
         let ip = ip(address)?;
         self.0

@@ -1,39 +1,56 @@
-//! The chain of directives that turns a query into an answer.
+//! Turns a query into an answer.
+//!
+//! Each configuration is built into one immutable [`Routing`]. That has a [`View`] for each address
+//! that is listened on, and a view has a [`Route`] for each zone, which leads to a [`Block`]. A block
+//! is a chain of [`Handler`]s, one for each directive, in CoreDNS's order. A [`Request`] passes down
+//! the chain until a handler returns a [`Response`].
+//!
+//! The cache's clock and the sockets to upstreams are given to the resolver, so tests can run all of
+//! it in simulated time.
 
+// The chain, and what holds it.
 mod admission;
 mod block;
-mod bufsize;
-mod build;
-mod cache;
-mod chaos;
+mod carry_over;
 mod context;
-mod dns64;
-pub mod forward;
+mod dependencies;
+mod directives;
 mod handler;
-mod hosts;
-pub mod kubernetes;
-mod label;
-mod loadbalance;
-mod nsid;
+pub(crate) mod network;
+mod plugin;
+mod prefetch;
 mod records;
 mod request;
-mod resolver;
 mod response;
-mod rewrite;
 mod routing;
-mod template;
-mod trail;
+mod routing_builder;
 mod view;
+
+// The directives.
+mod bufsize;
+mod cache;
+mod chaos;
+mod dns64;
+pub mod forward;
+mod hosts;
+pub mod kubernetes;
+mod loadbalance;
+mod nsid;
+mod rewrite;
+mod template;
 mod whoami;
 
-pub use block::{Block, ResponseClass};
-pub use build::Directives;
-pub use cache::{CacheMeter, SharedCache, now_ns};
+pub use block::Block;
+pub use cache::SharedCache;
 pub use context::{Context, Invalidator, SharedState};
+pub use directives::Directives;
 pub use handler::{BoxFuture, Handler, Next, ReplyShape};
-pub use label::{HitLabel, QueryType};
-pub use request::{Client, ClientId, Request, Transport};
-pub use resolver::Resolver;
+pub(crate) use plugin::Plugin;
+pub use request::Request;
 pub use response::Response;
 pub use routing::Routing;
+pub(crate) use routing_builder::RoutingBuilder;
 pub use view::{Route, View};
+
+#[doc(hidden)]
+pub use crate::released::resolve::*;

@@ -18,21 +18,15 @@ impl Handler for Nsid {
             if edns.is_none_or(|edns| edns.options.get(EdnsOptions::NSID).is_none()) {
                 return next.run(request).await;
             }
-            // The question is for us and not for an upstream.
+            // The option asks for our name, so it must not reach an upstream.
             let mut query = request.query().clone();
-            query
-                .edns
-                .iter_mut()
-                .for_each(|edns| edns.options.retain(|code| code != EdnsOptions::NSID));
+            if let Some(edns) = &mut query.edns {
+                edns.options.retain(|code| code != EdnsOptions::NSID);
+            }
             let mut response = next.run(&request.with_query(query)).await;
-            response
-                .answer
-                .options
-                .retain(|code| code != EdnsOptions::NSID);
-            response
-                .answer
-                .options
-                .push(EdnsOptions::NSID, self.0.as_bytes());
+            let options = &mut response.answer.options;
+            options.retain(|code| code != EdnsOptions::NSID);
+            options.push(EdnsOptions::NSID, self.0.as_bytes());
             response
         })
     }

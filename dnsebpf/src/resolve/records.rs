@@ -2,7 +2,7 @@
 
 use hickory_proto::rr;
 
-use super::{BoxFuture, Next, Request, Response};
+use super::{Request, Response};
 use crate::config::Zone;
 use crate::wire::{Answer, Flags, Name, Query, ResponseCode, Sections};
 
@@ -30,18 +30,4 @@ pub async fn follow_alias(
         question.name()
     );
     Ok((answer.rcode, answer.sections(&question)?))
-}
-
-impl<'a> Next<'a> {
-    /// Runs the rest of the chain, unless the directive has its own `response`.
-    pub fn unless(
-        self,
-        response: Option<Response>,
-        request: &'a Request,
-    ) -> BoxFuture<'a, Response> {
-        match response {
-            Some(response) => Box::pin(std::future::ready(response)),
-            None => Box::pin(self.run(request)),
-        }
-    }
 }

@@ -1,71 +1,22 @@
 //! A query on its way down the chain.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use super::trail::{Dependencies, Trail};
+use super::dependencies::{Dependencies, DependencyTracker};
 use super::{BoxFuture, Response, Route, View};
+use crate::client::Client;
+use crate::observe::Transaction;
 use crate::wire::{Answer, Flags, Name, Query, RecordType, ResponseCode};
 
 /// How many look-ups may nest, which ends a CNAME loop.
 const MAX_DEPTH: u8 = 8;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Transport {
-    Udp,
-    Tcp,
-}
-
-impl Transport {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Udp => "udp",
-            Self::Tcp => "tcp",
-        }
-    }
-}
-
-/// Whose share of the daemon a query uses up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum ClientId {
-    /// A hooked pod, by the index of its interface, which it cannot forge.
-    Interface(u32),
-    Address(IpAddr),
-    /// Prefetches and probes.
-    Daemon,
-}
-
-impl ClientId {
-    pub fn of(hooked_interface: Option<u32>, source: IpAddr) -> Self {
-        hooked_interface.map_or(Self::Address(source), Self::Interface)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Client {
-    pub id: ClientId,
-    pub address: SocketAddr,
-    /// The address that the client asked.
-    pub local: SocketAddr,
-    pub transport: Transport,
-}
-
-impl Client {
-    /// The daemon itself. It counts as a TCP client, since it can use no truncated answer.
-    pub const DAEMON: Self = Self {
-        id: ClientId::Daemon,
-        address: SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0),
-        local: SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0),
-        transport: Transport::Tcp,
-    };
-}
 
 #[derive(Clone)]
 pub struct Request {
     pub client: Client,
     query: Query,
     pub(super) view: Arc<View>,
-    pub(super) trail: Option<Arc<Trail>>,
+    pub(super) tracker: Option<Arc<DependencyTracker>>,
     route: Option<usize>,
     depth: u8,
 }
@@ -77,7 +28,7 @@ impl Request {
             route: view.route_index(&query),
             query,
             view,
-            trail: None,
+            tracker: None,
             depth: 0,
         }
     }
@@ -98,25 +49,30 @@ impl Request {
     /// Runs the chain of the query's block.
     pub async fn resolve(&self) -> Response {
         match self.route() {
-            Some(route) => route.block.chain().run_despite_panics(self).await,
+            Some(route) => route.block.chain().run_catching_panics(self).await,
             None => Answer::empty(ResponseCode::Refused).into(),
         }
     }
 
-    /// The same request with a trail of its own, as the cache sends it on after a miss.
+    /// The request as the cache sends it on after a miss, with `tracker` if one is given.
     ///
     /// It asks for recursion and AD whatever the client did, so that the answer suits every client.
-    pub(super) fn for_miss(&self, trail: Option<Arc<Trail>>) -> Self {
+    pub(super) fn for_miss(&self, tracker: Option<Arc<DependencyTracker>>) -> Self {
         let mut request = self.clone();
         request.query.flags = request.query.flags | Flags::RD | Flags::AD;
-        request.trail = trail.or(request.trail);
+        request.tracker = tracker.or(request.tracker);
         request
     }
 
     pub(super) fn note(&self, change: impl Fn(&mut Dependencies)) {
-        if let Some(trail) = &self.trail {
-            trail.note(change);
+        if let Some(tracker) = &self.tracker {
+            tracker.note(change);
         }
+    }
+
+    /// Counts and logs the reply to this request.
+    pub(crate) fn record(&self, transaction: &Transaction, response: &Response) {
+        self.view.record(self.route(), transaction, response);
     }
 
     /// The `server` label of metrics, such as `dns://169.254.20.10:53`.
@@ -129,13 +85,13 @@ impl Request {
     /// The cache learns that the answer depends on the new name.
     pub fn with_query(&self, query: Query) -> Self {
         if query.name() != self.query.name() {
-            self.note(|needs| needs.aliases.push(query.name().clone()));
+            self.note(|dependencies| dependencies.aliases.push(query.name().clone()));
         }
         Self {
             client: self.client,
             query,
             view: self.view.clone(),
-            trail: self.trail.clone(),
+            tracker: self.tracker.clone(),
             route: self.route,
             depth: self.depth,
         }
@@ -144,7 +100,7 @@ impl Request {
     /// Says that the answer depends on more than the name, type, DO and CD: on the client's address,
     /// say. It is then never cached, shared with a waiting query, or given to the kernel.
     pub fn mark_client_dependent(&self) {
-        self.note(|needs| needs.client = true);
+        self.note(|dependencies| dependencies.client = true);
     }
 
     /// Asks the whole server another question, as when following a CNAME.
@@ -158,9 +114,10 @@ impl Request {
         request.depth += 1;
         request.route = request.view.route_index(&request.query);
         Box::pin(async move {
-            let response = match request.depth {
-                ..=MAX_DEPTH => request.resolve().await,
-                _ => Response::failure("too many nested look-ups"),
+            let response = if request.depth <= MAX_DEPTH {
+                request.resolve().await
+            } else {
+                Response::failure("too many nested look-ups")
             };
             (request.query, response)
         })

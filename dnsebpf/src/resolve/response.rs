@@ -2,19 +2,34 @@
 
 use std::fmt::Display;
 
+use super::Plugin;
 use crate::wire::{Answer, ResponseCode, WireError};
 
 #[derive(Clone, Debug)]
 pub struct Response {
     pub answer: Answer,
-    /// The directive that made it. The chain fills it in when it is empty.
+    /// The `plugin` label that it is counted under. If it is left empty, the chain fills in the
+    /// name of the handler that returned it.
     pub plugin: &'static str,
     /// Why the query failed here, as opposed to upstream. `errors` logs it, and it is never cached.
     pub error: Option<String>,
 }
 
 impl Response {
-    /// SERVFAIL, made here.
+    pub(crate) fn made_by(&self) -> Option<Plugin> {
+        Plugin::from_label(self.plugin)
+    }
+
+    /// Whether it says what the name has or lacks, as opposed to reporting a failure.
+    pub(super) fn is_definite(&self) -> bool {
+        self.error.is_none()
+            && matches!(
+                self.answer.rcode,
+                ResponseCode::NoError | ResponseCode::NXDomain
+            )
+    }
+
+    /// A SERVFAIL of our own.
     pub fn failure(cause: impl Display) -> Self {
         Self::error(ResponseCode::ServFail, cause)
     }

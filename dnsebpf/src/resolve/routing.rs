@@ -4,21 +4,21 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use dnsebpf_common::{Key, Reply};
+use dnsebpf_common::{CLUSTER_DNS_SCOPE, Key, Reply};
 
-use super::{Block, Client, Request, Route, View, forward};
+use super::{Block, Request, Route, View, forward};
 use crate::cache::{PartitionId, Question, Store};
+use crate::client::Client;
 use crate::config::{Config, Zone};
+use crate::observe::HitLabel;
 use crate::wire::{Name, Query, RecordType};
 
-/// Bounds the work of one pass. What is left over is still due at the next.
-const MAX_PREFETCHES_PER_PASS: usize = 512;
-
+/// One configuration, running. It never changes: a reload builds another and swaps it in.
 #[derive(Default)]
 pub struct Routing {
     pub config: Arc<Config>,
     pub blocks: Vec<Arc<Block>>,
-    /// Addresses that are served by the same blocks have the same scope.
+    /// The steered addresses. Those that are served by the same blocks have the same scope.
     pub steered: Vec<(IpAddr, Arc<View>)>,
     /// For queries from cluster DNS's own pods.
     pub cluster_dns_pods: Arc<View>,
@@ -38,12 +38,29 @@ impl Routing {
         self.views().find(|view| view.scope() == Some(scope))
     }
 
-    /// Where a partition's own work is counted: the first route to its block.
-    fn home_of(&self, partition: PartitionId) -> Option<(&Arc<View>, &Route)> {
-        let mut routes = self
-            .views()
-            .flat_map(|view| view.routes().iter().map(move |route| (view, route)));
-        routes.find(|(_, route)| route.block.partition == partition)
+    /// The view for a steered query that was sent to `address`.
+    pub(crate) fn steered_view(
+        &self,
+        address: IpAddr,
+        from_cluster_dns: bool,
+    ) -> Option<&Arc<View>> {
+        if from_cluster_dns {
+            return Some(&self.cluster_dns_pods);
+        }
+        let (_, view) = self.steered.iter().find(|(ip, _)| *ip == address)?;
+        Some(view)
+    }
+
+    /// The route that a kernel hit at `address` belongs to, unless a reload has since removed it.
+    pub(crate) fn route_of_hit(&self, address: IpAddr, label: HitLabel) -> Option<(&View, &Route)> {
+        let view = self.steered_view(address, label.zone_id == HitLabel::CLUSTER_DNS_ZONE)?;
+        let mut routes = view.routes().iter();
+        Some((view, routes.find(|route| route.zone_id == label.zone_id)?))
+    }
+
+    fn first_route_to(&self, partition: PartitionId) -> Option<&Route> {
+        let mut routes = self.views().flat_map(|view| view.routes());
+        routes.find(|route| route.block.partition == partition)
     }
 
     /// The directives that still lack their data, each once.
@@ -63,73 +80,63 @@ impl Routing {
         let name = Name::from_wire(domain.wire()).unwrap_or_else(|_| Name::root());
         let query = Query::new(name, RecordType::SOA);
         let mut probed = Vec::new();
-        for route in self
-            .steered
-            .iter()
-            .filter_map(|(_, view)| view.route(&query))
-        {
-            let block = &route.block;
+        for (_, view) in &self.steered {
+            let Some(Route { block, .. }) = view.route(&query) else {
+                continue;
+            };
             if probed.contains(&block.partition) {
                 continue;
             }
             probed.push(block.partition);
-            let mut forwards = block.config.forward.iter();
-            let forward = forwards.find(|forward| forward.from.contains(domain.wire()));
-            let answers = match forward.filter(|_| block.config.kubernetes.is_none()) {
-                Some(options) => forward::reachable(options, domain, &block.context).await,
-                None => block.unready().next().is_none(),
-            };
-            if !answers {
+            if !can_answer(block, domain).await {
                 return false;
             }
         }
         true
     }
 
-    /// Takes over an earlier instance's kernel entry, wherever it still holds. False if nowhere.
+    /// Stores an earlier instance's kernel entry in each scope whose block would give the same
+    /// answer. False if there is no such scope.
     pub fn inherit(&self, key: &Key, reply: &Reply) -> bool {
         let query = Question::from_key(key).to_query();
-        let mut scopes = Vec::new();
+        let mut scopes_seen = Vec::new();
         let mut inherited = false;
         for view in self.views() {
-            let Some(scope) = view.scope().filter(|scope| !scopes.contains(scope)) else {
+            let Some(scope) = view.scope() else { continue };
+            if scopes_seen.contains(&scope) {
                 continue;
-            };
-            scopes.push(scope);
-            // Other scopes are numbered afresh by each instance.
-            let is_cluster_dns = |scope| scope == dnsebpf_common::CLUSTER_DNS_SCOPE;
+            }
+            scopes_seen.push(scope);
+            // Each instance numbers its scopes afresh. Only this one means the same in all of them.
+            if (scope == CLUSTER_DNS_SCOPE) != (key.scope == CLUSTER_DNS_SCOPE) {
+                continue;
+            }
             let request = Request::new(query.clone(), Client::DAEMON, view.clone());
-            if let Some(Route { block, .. }) = request.route()
-                && is_cluster_dns(scope) == is_cluster_dns(key.scope)
-            {
+            if let Some(Route { block, .. }) = request.route() {
                 inherited |= block.caching.inherit(block, &request, reply);
             }
         }
         inherited
     }
 
-    pub(super) fn prefetch(&self, due: Vec<(PartitionId, Question)>) {
-        let started = due.into_iter().filter(|(partition, question)| {
-            let query = question.to_query();
-            let serves = |view: &&Arc<View>| {
-                (view.route(&query)).is_some_and(|route| route.block.partition == *partition)
-            };
-            self.views().find(serves).is_some_and(|view| {
-                let request = Request::new(query.clone(), Client::DAEMON, view.clone());
-                (request.route())
-                    .is_some_and(|route| route.block.caching.prefetch(&request, question.clone()))
-            })
-        });
-        started.take(MAX_PREFETCHES_PER_PASS).for_each(drop);
-    }
-
-    /// Brings `coredns_cache_entries` and `coredns_cache_evictions_total` up to date.
+    /// Brings `coredns_cache_entries` and `coredns_cache_evictions_total` up to date. A block's
+    /// entries are counted once, under the first route to it.
     pub fn record_cache_stats(&self, store: &mut Store) {
         for block in &self.blocks {
-            let home = self.home_of(block.partition);
-            if let Some(meter) = home.and_then(|(_, route)| route.cache_meter.as_ref()) {
+            let route = self.first_route_to(block.partition);
+            if let Some(meter) = route.and_then(|route| route.cache_meter.as_ref()) {
                 meter.record(store.take_stats(block.partition));
             }
         }
     }
+}
+
+async fn can_answer(block: &Block, domain: &Zone) -> bool {
+    let mut forwards = block.config.forward.iter();
+    if block.config.kubernetes.is_none()
+        && let Some(options) = forwards.find(|forward| forward.from.contains(domain.wire()))
+    {
+        return forward::reachable(options, domain, &block.context).await;
+    }
+    block.unready().next().is_none()
 }

@@ -6,7 +6,7 @@ use hickory_proto::rr::{RData, Record};
 use prometheus_client::metrics::counter::Counter;
 
 use super::records::follow_alias;
-use super::{BoxFuture, Handler, Next, Request, Response};
+use super::{BoxFuture, Handler, Next, Plugin, Request, Response};
 use crate::config::{self, RecordTemplate, TemplateData, TemplateError};
 use crate::metrics::{Labelled, register};
 use crate::wire::{
@@ -35,7 +35,7 @@ static RECORD_FAILURES: LazyLock<Labelled<7, Counter>> = LazyLock::new(|| {
     )
 });
 
-/// As a class and as a type.
+/// The number of ANY, both as a class and as a type.
 const ANY: u16 = 255;
 
 /// A block's templates, in written order.
@@ -47,10 +47,10 @@ impl Templates {
         let (class, record_type) = (query.qclass.into(), query.qtype.into());
         let agrees = |rule: u16, asked: u16| rule == asked || rule == ANY || asked == ANY;
         for template in &self.0 {
-            let zone = template.zones.longest_match(query.name().as_wire());
-            let Some(zone) = zone.filter(|_| {
-                agrees(template.class, class) && agrees(template.record_type, record_type)
-            }) else {
+            if !agrees(template.class, class) || !agrees(template.record_type, record_type) {
+                continue;
+            }
+            let Some(zone) = template.zones.longest_match(query.name().as_wire()) else {
                 continue;
             };
             let name = &query.name().to_string();
@@ -90,7 +90,7 @@ impl Templates {
 
 impl Handler for Templates {
     fn name(&self) -> &'static str {
-        "template"
+        Plugin::Template.name()
     }
 
     fn handle<'a>(&'a self, request: &'a Request, next: Next<'a>) -> BoxFuture<'a, Response> {

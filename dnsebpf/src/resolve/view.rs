@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{Block, CacheMeter, HitLabel, QueryType};
-use crate::cache::{Presentation, Slot};
+use super::{Block, Plugin, Response};
+use crate::cache::{Entry, Kind, Presentation, Source};
 use crate::config::Zone;
+use crate::dataplane::HitCounts;
+use crate::observe::{CacheMeter, HitLabel, QueryType, Recorder, ResponseClass, Transaction, tap};
 use crate::wire::{DNSClass, Query, RecordType};
 
 /// One zone of a view.
 pub struct Route {
-    /// Its place in [`View::routes`].
+    /// Its index in [`View::routes`].
     pub index: usize,
     pub zone: Zone,
     /// Stands for the zone in a [`HitLabel`].
@@ -22,11 +24,16 @@ pub struct Route {
 }
 
 impl Route {
-    /// Gives the kernel an entry, unless the block has to see each query for it.
-    pub(super) fn publish(&self, slot: &mut Slot, query: &Query, scope: u8, now: u64) {
-        let (block, entry) = (&self.block, &*slot.entry);
+    /// How the kernel is to answer from `entry`. `None` if the block has to see each query for it.
+    pub(super) fn presentation(
+        &self,
+        query: &Query,
+        entry: &Entry,
+        now: u64,
+    ) -> Option<Presentation> {
+        let block = &self.block;
         if block.must_see(query, entry, now) {
-            return;
+            return None;
         }
         let label = HitLabel {
             zone_id: self.zone_id,
@@ -37,7 +44,7 @@ impl Route {
             source: entry.source,
         };
         let name = query.name().as_wire();
-        let presentation = Presentation {
+        Some(Presentation {
             udp_size_cap: block.shape.udp_size_cap,
             rotate: block.shape.rotate,
             log: block.log_rule(name, || label.class()).is_some(),
@@ -47,41 +54,55 @@ impl Route {
             } else {
                 0
             },
-        };
-        slot.publish(scope, &presentation);
+        })
     }
 }
 
-/// The default has no blocks, and serves to test a directive on its own.
-#[derive(Default)]
+/// Finds the route for each query to one address, and counts and logs the replies.
 pub struct View {
     server: String,
     scope: Option<u8>,
     routes: Vec<Route>,
+    /// One for each route, in the same order.
+    recorders: Vec<Recorder>,
+    /// Counts the queries that no route takes.
+    unrouted: Recorder,
     by_zone: BTreeMap<Box<[u8]>, usize>,
     takes_any_class: bool,
     retired: AtomicBool,
 }
 
+/// A view with no blocks, which refuses every query.
+impl Default for View {
+    fn default() -> Self {
+        Self::new(String::new(), None, [])
+    }
+}
+
 impl View {
-    /// `scope` is where the kernel looks for this view's answers, if it does.
+    /// `scope` is where the kernel looks for this view's answers, if it does. Each zone comes with
+    /// its ID and its block.
     pub(super) fn new(
         server: String,
         scope: Option<u8>,
         zones: impl IntoIterator<Item = (Zone, u32, Arc<Block>)>,
     ) -> Self {
         let mut view = Self {
+            unrouted: Recorder::for_unrouted(&server),
             server,
             scope,
-            ..Self::default()
+            routes: Vec::new(),
+            recorders: Vec::new(),
+            by_zone: BTreeMap::new(),
+            takes_any_class: false,
+            retired: AtomicBool::new(false),
         };
         for (index, (zone, zone_id, block)) in zones.into_iter().enumerate() {
             let cache = block.config.cache.as_ref();
-            view.takes_any_class |= block
-                .chain()
-                .names()
-                .any(|name| matches!(name, "forward" | "chaos"));
+            view.takes_any_class |= block.takes_any_class();
             view.by_zone.insert(zone.wire().into(), index);
+            view.recorders
+                .push(Recorder::new(&view.server, &zone, &block.config));
             view.routes.push(Route {
                 index,
                 zone,
@@ -93,6 +114,7 @@ impl View {
         view
     }
 
+    /// The `server` label of its metrics.
     pub fn server(&self) -> &str {
         &self.server
     }
@@ -124,12 +146,54 @@ impl View {
         Some(parents.last().unwrap_or(longest))
     }
 
-    /// From now on, what its remaining queries find is not cached.
+    /// Marks the view as replaced by a reload. The answers to its remaining queries are not cached.
     pub(super) fn retire(&self) {
         self.retired.store(true, Ordering::Relaxed);
     }
 
     pub(super) fn is_retired(&self) -> bool {
         self.retired.load(Ordering::Relaxed)
+    }
+
+    /// Counts and logs a reply that the daemon sent. `route` must be one of this view's.
+    pub(crate) fn record(
+        &self,
+        route: Option<&Route>,
+        transaction: &Transaction,
+        response: &Response,
+    ) {
+        tap::record(transaction, Plugin::outcome(response.made_by()));
+        let Some(route) = route else {
+            return self.unrouted.count(transaction, response.plugin);
+        };
+        let recorder = &self.recorders[route.index];
+        recorder.count(transaction, response.plugin);
+        if let Some(error) = &response.error {
+            recorder.log_error(transaction, error);
+        }
+        self.log_query(route, transaction, || {
+            let kind = Kind::of(transaction.query, &response.answer);
+            ResponseClass::of(transaction.rcode, kind)
+        });
+    }
+
+    /// Prints the query, if a `log` rule of the route's block asks for it.
+    pub(crate) fn log_query(
+        &self,
+        route: &Route,
+        transaction: &Transaction,
+        class: impl Fn() -> ResponseClass,
+    ) {
+        let name = transaction.query.name().as_wire();
+        if let Some(rule) = route.block.log_rule(name, class) {
+            self.recorders[route.index].log_query(rule, transaction);
+        }
+    }
+
+    pub(crate) fn count_kernel_hits(&self, route: &Route, label: HitLabel, counts: &HitCounts) {
+        self.recorders[route.index].count_kernel_hits(label, counts);
+        if let (Some(meter), Source::Cache) = (&route.cache_meter, label.source) {
+            meter.count_hits(label.kind, counts.hits);
+        }
     }
 }

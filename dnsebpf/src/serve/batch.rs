@@ -12,7 +12,7 @@ use tokio::net::UdpSocket;
 
 pub(super) const BATCH: usize = 32;
 
-/// A jumbo frame's worth. A longer query is cut short, and then fails to parse.
+/// The size of a jumbo frame. A longer query is cut short, and then fails to parse.
 const MAX_QUERY_LEN: usize = 9216;
 
 /// The two ends of a datagram.
@@ -132,27 +132,27 @@ impl Envelope {
     }
 }
 
-/// Datagrams, as places in one buffer.
+/// A batch of datagrams, kept as ranges of one buffer.
 #[derive(Default)]
 pub(super) struct Datagrams {
     bytes: Vec<u8>,
-    places: Vec<(Range<usize>, Path)>,
+    spans: Vec<(Range<usize>, Path)>,
 }
 
 impl Datagrams {
     pub fn len(&self) -> usize {
-        self.places.len()
+        self.spans.len()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], Path)> + Clone {
-        self.places
+        self.spans
             .iter()
-            .map(|(place, path)| (&self.bytes[place.clone()], *path))
+            .map(|(span, path)| (&self.bytes[span.clone()], *path))
     }
 
     /// Forgets the datagrams that were received.
     pub fn clear(&mut self) {
-        self.places.clear();
+        self.spans.clear();
     }
 
     /// Fills an empty batch with what is waiting at a socket that reports packet information.
@@ -178,9 +178,9 @@ impl Datagrams {
         let count = usize::try_from(count).map_err(|_| io::Error::last_os_error())?;
         for index in 0..count {
             let start = index * MAX_QUERY_LEN;
-            let place = start..start + call.headers[index].msg_len as usize;
-            self.places
-                .extend(call.envelopes[index].path().map(|path| (place, path)));
+            let span = start..start + call.headers[index].msg_len as usize;
+            self.spans
+                .extend(call.envelopes[index].path().map(|path| (span, path)));
         }
         Ok(count == BATCH)
     }
@@ -189,18 +189,18 @@ impl Datagrams {
     pub fn push(&mut self, path: Path, write: impl FnOnce(&mut Vec<u8>)) {
         let start = self.bytes.len();
         write(&mut self.bytes);
-        self.places.push((start..self.bytes.len(), path));
+        self.spans.push((start..self.bytes.len(), path));
     }
 
     /// Sends everything without waiting, and returns how many datagrams the socket refused.
     pub fn send(&mut self, socket: &UdpSocket) -> u64 {
         let mut refused = 0;
-        let mut rest = &self.places[..];
+        let mut rest = &self.spans[..];
         while !rest.is_empty() {
             let mut call = Call::new();
-            for (envelope, (place, path)) in call.envelopes.iter_mut().zip(rest) {
-                envelope.data.iov_base = self.bytes[place.clone()].as_ptr().cast_mut().cast();
-                envelope.data.iov_len = place.len();
+            for (envelope, (span, path)) in call.envelopes.iter_mut().zip(rest) {
+                envelope.data.iov_base = self.bytes[span.clone()].as_ptr().cast_mut().cast();
+                envelope.data.iov_len = span.len();
                 envelope.set_path(*path);
             }
             let count = rest.len().min(BATCH);
@@ -211,7 +211,7 @@ impl Datagrams {
             refused += u64::from(sent <= 0);
             rest = &rest[sent.max(1) as usize..];
         }
-        self.places.clear();
+        self.spans.clear();
         self.bytes.clear();
         self.bytes.shrink_to(BATCH * 2048);
         refused

@@ -1,5 +1,6 @@
 //! The bounded table of clients' TCP connections.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, LazyLock};
 
@@ -8,8 +9,8 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::task::AbortHandle;
 
+use crate::client::ClientId;
 use crate::metrics::register;
-use crate::resolve::ClientId;
 
 static OPEN: LazyLock<Gauge> = LazyLock::new(|| {
     let help = "Open TCP connections from clients";
@@ -30,6 +31,7 @@ pub(super) struct Connections {
 
 #[derive(Default)]
 struct Table {
+    /// Each client's connections by serial number, so the first is the oldest.
     by_client: HashMap<ClientId, BTreeMap<u64, AbortHandle>>,
     open: usize,
     next_serial: u64,
@@ -49,8 +51,9 @@ impl Table {
 
     fn evict(&mut self) -> Option<AbortHandle> {
         let oldest = |held: &BTreeMap<u64, _>| held.keys().next().copied();
-        let (&client, held) = (self.by_client.iter())
-            .max_by_key(|(_, held)| (held.len(), std::cmp::Reverse(oldest(held))))?;
+        let clients = self.by_client.iter();
+        let (&client, held) =
+            clients.max_by_key(|(_, held)| (held.len(), Reverse(oldest(held))))?;
         self.remove(client, oldest(held)?)
     }
 }
@@ -75,14 +78,14 @@ impl Connections {
         serve: impl Future<Output = ()> + Send + 'static,
     ) {
         let serial = self.table.lock().next_serial;
-        let place = Place {
+        let registration = Registration {
             connections: self.clone(),
             client,
             serial,
         };
         // The runtime has one thread, so the task cannot end before it is listed.
         let task = tokio::spawn(async move {
-            let _place = place;
+            let _registration = registration;
             serve.await;
         });
         let mut table = self.table.lock();
@@ -103,13 +106,14 @@ impl Connections {
     }
 }
 
-struct Place {
+/// Takes a connection out of the table when its task ends.
+struct Registration {
     connections: Arc<Connections>,
     client: ClientId,
     serial: u64,
 }
 
-impl Drop for Place {
+impl Drop for Registration {
     fn drop(&mut self) {
         self.connections
             .table

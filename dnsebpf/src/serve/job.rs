@@ -4,11 +4,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, Waker};
-use std::time::Instant;
+
+use tokio::time::Instant;
 
 use super::{Origin, Server};
-use crate::observe::{Exchange, Site, count_unreadable};
-use crate::resolve::{BoxFuture, Request, Response, Transport};
+use crate::client::Transport;
+use crate::observe::{Transaction, count_unreadable};
+use crate::resolve::{BoxFuture, Request, Response};
 use crate::wire::{Answer, Query, Rejection, ReplyLimits, ResponseCode};
 
 pub(super) enum Progress {
@@ -20,13 +22,13 @@ pub(super) enum Progress {
 }
 
 pub(super) enum Reply {
+    /// A header alone, for a query that could not be read.
     Bare([u8; crate::wire::HEADER_LEN]),
     Resolved(Box<Job>, Response),
 }
 
 pub(super) struct Job {
     request: Request,
-    site: Arc<Site>,
     max_datagram: u16,
     query_len: usize,
     started: Instant,
@@ -52,8 +54,7 @@ impl Server {
 
     fn resolve(&self, query: Query, query_len: usize, origin: Origin) -> Progress {
         let job = Box::new(Job {
-            request: Request::new(query, origin.client, origin.site.view.clone()),
-            site: origin.site,
+            request: Request::new(query, origin.client, origin.view),
             max_datagram: origin.max_datagram,
             query_len,
             started: Instant::now(),
@@ -84,7 +85,7 @@ impl Job {
             udp_size_cap: route.map_or(u16::MAX, |route| route.block.shape.udp_size_cap),
             max_datagram: (request.client.transport == Transport::Udp).then_some(self.max_datagram),
         };
-        let exchange = Exchange {
+        let transaction = Transaction {
             reply_flags: response.answer.render(request.query(), limits, out),
             reply_len: out.len() - start,
             client: &request.client,
@@ -93,7 +94,7 @@ impl Job {
             rcode: response.answer.rcode,
             duration: self.started.elapsed(),
         };
-        self.site.record(route, &exchange, response);
+        request.record(&transaction, response);
     }
 }
 
@@ -102,7 +103,7 @@ impl Reply {
     pub(super) fn write(self, out: &mut Vec<u8>) {
         match self {
             Self::Bare(header) => out.extend_from_slice(&header),
-            // The panic hook has reported it, and the listener must live on.
+            // A panic must not end the listener. The panic hook reports it.
             Self::Resolved(job, response) => {
                 let _ = catch_unwind(AssertUnwindSafe(|| job.finish(&response, out)));
             }

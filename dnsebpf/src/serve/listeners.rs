@@ -10,9 +10,9 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::TcpListener;
 
 use super::udp::UdpListener;
-use super::{Door, Server, tcp};
+use super::{ListenerKind, Server, tcp};
 use crate::dataplane::Dataplane;
-use crate::observe::{Task, keep_trying};
+use crate::runtime::{Task, keep_trying};
 
 const BACKLOG: i32 = 1024;
 
@@ -38,16 +38,16 @@ impl Listeners {
     /// Serves the dataplane's sockets, for as long as the process lives.
     pub fn open_steered(&self, dataplane: &Dataplane, port: u16) -> io::Result<()> {
         let (datagrams, streams) = dataplane.dns_sockets()?;
-        let door = Door::Steered { port };
+        let kind = ListenerKind::Steered { port };
         for socket in datagrams {
             let listener = UdpListener::new(socket, self.server.limits.socket_buffer_bytes)?;
-            tokio::spawn(listener.serve(self.server.clone(), door));
+            tokio::spawn(listener.serve(self.server.clone(), kind));
         }
         for socket in streams {
             tokio::spawn(tcp::accept(
                 tcp::listener(socket)?,
                 self.server.clone(),
-                door,
+                kind,
             ));
         }
         Ok(())
@@ -62,7 +62,7 @@ impl Listeners {
         }
     }
 
-    /// Takes no more on the host's sockets than has already arrived.
+    /// Stops the host's sockets from taking new queries and connections.
     pub fn stop_accepting(&mut self) {
         for listener in self.host.values_mut() {
             listener.tcp_task = None;
@@ -75,7 +75,7 @@ impl Listeners {
 
 impl HostListener {
     fn open(server: &Arc<Server>, address: SocketAddr) -> Self {
-        let (door, bound) = (Door::Host(address), Arc::new(OnceLock::new()));
+        let (kind, bound) = (ListenerKind::Host(address), Arc::new(OnceLock::new()));
         let buffer_bytes = server.limits.socket_buffer_bytes;
         let udp = keep_trying(format!("DNS over UDP at {address}"), move || {
             bind_udp(address, buffer_bytes)
@@ -91,11 +91,11 @@ impl HostListener {
                 bound
                     .get_or_init(|| listener)
                     .clone()
-                    .serve(for_udp, door)
+                    .serve(for_udp, kind)
                     .await;
             }),
             tcp_task: Some(Task::spawn(async move {
-                tcp::accept(tcp.await, for_tcp, door).await
+                tcp::accept(tcp.await, for_tcp, kind).await
             })),
         }
     }

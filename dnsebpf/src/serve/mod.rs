@@ -1,4 +1,9 @@
 //! The UDP and TCP listeners that clients' queries arrive at.
+//!
+//! [`Listeners`] opens the sockets, and all of them share one [`Server`]. For each packet, the server
+//! finds the client and its view in the routing, and starts a `Job`. A hit is answered on the spot,
+//! and only a query that has to wait gets a task. `overload` and `connections` keep one client from
+//! crowding out the others.
 
 mod batch;
 mod connections;
@@ -19,15 +24,19 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use self::connections::Connections;
-use crate::observe::{Instance, Site};
-use crate::resolve::{Client, ClientId, Transport};
+use crate::client::{Client, ClientId, Transport};
+use crate::dataplane::Arrival;
+use crate::resolve::View;
+use crate::runtime::Instance;
 
 pub use listeners::Listeners;
 
-/// Into a drain, TCP connections take no more queries after this long.
+/// This long after a drain starts, TCP connections take no more queries.
 const DRAIN_CONNECTIONS: Duration = Duration::from_millis(3500);
+/// A drain ends after this long, whatever is left.
 const DRAIN_LIMIT: Duration = Duration::from_millis(4300);
-/// Long enough for a packet that was steered just before the drain to arrive.
+/// A drain ends once nothing has happened for this long. That lets a packet arrive that was steered
+/// just before the drain.
 const DRAIN_QUIET: Duration = Duration::from_millis(50);
 
 /// The largest UDP payload over IPv4.
@@ -36,15 +45,19 @@ const MAX_DATAGRAM: u16 = 65_507;
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub tcp_connections: usize,
-    /// For each UDP socket and direction.
+    /// The size of each UDP socket's buffers, in each direction.
     pub socket_buffer_bytes: usize,
 }
 
+/// Says who sent a steered packet and to which address, from the tag that it arrived at.
+type DecodeTag = dyn Fn(IpAddr) -> Option<Arrival> + Send + Sync;
+
 pub struct Server {
     instance: Arc<Instance>,
+    decode_tag: Box<DecodeTag>,
     limits: Limits,
     connections: Arc<Connections>,
-    /// Each query that is being resolved holds a clone.
+    /// Each query that is being resolved holds a clone, so the reference count counts them.
     jobs: Arc<()>,
     received: AtomicU64,
     closing_connections: watch::Sender<bool>,
@@ -52,20 +65,22 @@ pub struct Server {
 
 /// Which kind of socket a query came by.
 #[derive(Clone, Copy, Debug)]
-enum Door {
+pub(crate) enum ListenerKind {
+    /// One in the dataplane's namespace, which serves every steered address.
     Steered { port: u16 },
+    /// One on the host, bound to this address.
     Host(SocketAddr),
 }
 
 /// Who asked, and what answers them.
 struct Origin {
     client: Client,
-    site: Arc<Site>,
+    view: Arc<View>,
     max_datagram: u16,
 }
 
-/// A listener that died in a panic would swallow queries, while the heartbeat went on drawing them here.
-async fn despite_panics<F: Future<Output = ()>>(listen: impl Fn() -> F) {
+/// Without this, the heartbeat would keep queries coming to a listener that a panic has ended.
+async fn restart_on_panic<F: Future<Output = ()>>(listen: impl Fn() -> F) {
     while AssertUnwindSafe(listen()).catch_unwind().await.is_err() {
         tokio::task::yield_now().await;
     }
@@ -73,8 +88,19 @@ async fn despite_panics<F: Future<Output = ()>>(listen: impl Fn() -> F) {
 
 impl Server {
     pub fn new(instance: Arc<Instance>, limits: Limits) -> Arc<Self> {
+        let dataplane = instance.dataplane.clone();
+        let decode_tag = move |tag| dataplane.as_ref()?.arrival(tag);
+        Self::with_tag_decoder(instance, limits, Box::new(decode_tag))
+    }
+
+    pub(crate) fn with_tag_decoder(
+        instance: Arc<Instance>,
+        limits: Limits,
+        decode_tag: Box<DecodeTag>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             instance,
+            decode_tag,
             limits,
             connections: Connections::new(limits.tcp_connections),
             jobs: Arc::new(()),
@@ -86,60 +112,53 @@ impl Server {
     /// `None` if nothing is served at that address any more.
     fn origin(
         &self,
-        door: Door,
+        kind: ListenerKind,
         peer: SocketAddr,
         local: IpAddr,
         transport: Transport,
     ) -> Option<Origin> {
-        let sites = self.instance.sites.load();
-        let (id, local, site, max_datagram) = match door {
-            Door::Host(bound) => {
-                let local = SocketAddr::new(local, bound.port());
-                (
-                    ClientId::Address(peer.ip()),
-                    local,
-                    sites.host(bound)?,
-                    MAX_DATAGRAM,
-                )
-            }
-            Door::Steered { port } => {
-                let arrival = self.instance.dataplane.as_ref()?.arrival(local)?;
-                let id = ClientId::of(arrival.hooked.then_some(arrival.interface), peer.ip());
-                let site = sites.steered(arrival.address, arrival.cluster_dns)?;
-                (
-                    id,
-                    SocketAddr::new(arrival.address, port),
-                    site,
-                    arrival.max_udp_size,
-                )
-            }
+        let client = |id, local| Client {
+            id,
+            address: peer,
+            local,
+            transport,
         };
-        Some(Origin {
-            client: Client {
-                id,
-                address: peer,
-                local,
-                transport,
-            },
-            site: site.clone(),
-            max_datagram,
+        self.instance.with_routing(|routing| match kind {
+            ListenerKind::Host(bound) => {
+                let id = ClientId::Address(peer.ip());
+                Some(Origin {
+                    client: client(id, SocketAddr::new(local, bound.port())),
+                    view: routing.host.get(&bound)?.clone(),
+                    max_datagram: MAX_DATAGRAM,
+                })
+            }
+            ListenerKind::Steered { port } => {
+                let arrival = (self.decode_tag)(local)?;
+                let id = ClientId::of(arrival.hooked.then_some(arrival.interface), peer.ip());
+                let view = routing.steered_view(arrival.address, arrival.cluster_dns)?;
+                Some(Origin {
+                    client: client(id, SocketAddr::new(arrival.address, port)),
+                    view: view.clone(),
+                    max_datagram: arrival.max_udp_size,
+                })
+            }
         })
     }
 
     /// Waits until every query that has arrived is answered and every connection closed, or time is up.
     pub async fn drain(&self) {
         let started = Instant::now();
-        let mut was_idle_at = None;
+        let mut received_when_idle = None;
         while started.elapsed() < DRAIN_LIMIT {
             if started.elapsed() >= DRAIN_CONNECTIONS {
                 self.closing_connections.send_replace(true);
             }
             let is_idle = Arc::strong_count(&self.jobs) == 1 && self.connections.is_empty();
-            let idle_at = is_idle.then(|| self.received.load(Ordering::Relaxed));
-            if is_idle && idle_at == was_idle_at {
+            let received = self.received.load(Ordering::Relaxed);
+            if is_idle && received_when_idle == Some(received) {
                 return;
             }
-            was_idle_at = idle_at;
+            received_when_idle = is_idle.then_some(received);
             sleep(DRAIN_QUIET).await;
         }
     }

@@ -4,16 +4,16 @@
 //! a query costs far less than replying to it, so we discard those of whoever is filling the queue.
 
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
-use tokio::net::UdpSocket;
+use tokio::time::Instant;
 
-use super::batch::{BATCH, queue_state};
+use super::batch::{BATCH, QueueState};
+use crate::client::ClientId;
 use crate::metrics::{Labelled, counters};
-use crate::resolve::ClientId;
 
-/// A client with this many queries in one batch of a long queue is a cause of it.
+/// While the queue is long, a client with this many queries in one batch is taken to be a cause.
 const HEAVY: usize = BATCH / 5;
 
 /// For this long after shedding, a far shorter queue starts it again.
@@ -44,23 +44,25 @@ impl Overload {
         }
     }
 
-    /// Call after each batch. Once shedding starts, it lasts until the queue is empty.
-    pub fn assess(&mut self, socket: &UdpSocket, has_more: bool) {
-        self.is_shedding &= has_more;
-        if has_more && let Ok(queue) = queue_state(socket) {
-            // A burst may use most of the queue. A flood may not, since other work stalls us at times.
-            let is_flood = self
-                .last_shed_at
-                .is_some_and(|at| at.elapsed() < FLOOD_MEMORY);
-            let eighths = if is_flood { 1 } else { 5 };
-            self.is_shedding |= queue.used > queue.capacity / 8 * eighths;
-            if self.is_shedding {
-                self.last_shed_at = Some(Instant::now());
-            }
-            let seen = std::mem::replace(&mut self.overflows_seen, queue.overflows);
-            self.overflows
-                .inc_by(queue.overflows.wrapping_sub(seen).into());
+    /// Call it after a batch that emptied the queue. Only this ends shedding.
+    pub fn note_empty_queue(&mut self) {
+        self.is_shedding = false;
+    }
+
+    /// Call it after a batch that left more in the queue.
+    pub fn note_backlog(&mut self, queue: &QueueState) {
+        // A burst may use most of the queue. A flood may not, since other work stalls us at times.
+        let is_flood = self
+            .last_shed_at
+            .is_some_and(|at| at.elapsed() < FLOOD_MEMORY);
+        let eighths = if is_flood { 1 } else { 5 };
+        self.is_shedding |= queue.used > queue.capacity / 8 * eighths;
+        if self.is_shedding {
+            self.last_shed_at = Some(Instant::now());
         }
+        let seen = std::mem::replace(&mut self.overflows_seen, queue.overflows);
+        self.overflows
+            .inc_by(queue.overflows.wrapping_sub(seen).into());
     }
 
     pub fn is_shedding(&self) -> bool {
@@ -74,5 +76,47 @@ impl Overload {
             self.shed.inc();
         }
         sheds
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn queue(percent_full: u32) -> QueueState {
+        QueueState {
+            used: percent_full * 80,
+            capacity: 8000,
+            overflows: 0,
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_burst_may_fill_most_of_the_queue_and_a_flood_little_of_it() {
+        let mut overload = Overload::new();
+        let mut sheds_at = |percent_full| {
+            overload.note_empty_queue();
+            overload.note_backlog(&queue(percent_full));
+            overload.is_shedding()
+        };
+        assert!(!sheds_at(60));
+        assert!(sheds_at(65));
+        assert!(!sheds_at(10));
+        assert!(sheds_at(15));
+        tokio::time::sleep(FLOOD_MEMORY).await;
+        assert!(!sheds_at(60));
+    }
+
+    #[test]
+    fn shedding_lasts_until_the_queue_is_empty_and_spares_quiet_clients() {
+        let mut overload = Overload::new();
+        overload.note_backlog(&queue(90));
+        overload.note_backlog(&queue(1));
+        assert!(overload.is_shedding());
+
+        let [noisy, quiet] = [1, 2].map(ClientId::Interface);
+        let batch = [vec![noisy; BATCH - 2], vec![quiet; 2]].concat();
+        assert!(overload.sheds(noisy, &batch));
+        assert!(!overload.sheds(quiet, &batch));
     }
 }

@@ -9,23 +9,23 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use socket2::SockRef;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::job::{Progress, Reply};
-use super::{Door, Server, despite_panics};
+use super::{ListenerKind, Server, restart_on_panic};
+use crate::client::{ClientId, Transport};
 use crate::config::Timeouts;
-use crate::resolve::Transport;
+use crate::wire::framing::{append_frame, declared_len, split_frame};
 
-const LENGTH_LEN: usize = 2;
 const MAX_QUERY_LEN: usize = 9216;
 const READ_SIZE: usize = 2048;
 /// With this much unsent, or this many queries upstream, a connection is not read from.
 const MAX_UNSENT: usize = 8192;
 const MAX_PENDING: usize = 128;
-/// In each direction. It caps what a client that never reads can pin in the kernel.
+/// The size in each direction. It bounds the kernel memory that a client that never reads can hold.
 const SOCKET_BUFFER: usize = 16 << 10;
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
@@ -39,49 +39,59 @@ pub(super) fn listener(socket: std::net::TcpListener) -> io::Result<TcpListener>
     TcpListener::from_std(socket)
 }
 
-pub(super) async fn accept(listener: TcpListener, server: Arc<Server>, door: Door) {
-    despite_panics(|| listen(&listener, &server, door)).await;
+pub(super) async fn accept(listener: TcpListener, server: Arc<Server>, kind: ListenerKind) {
+    restart_on_panic(|| listen(&listener, &server, kind)).await;
 }
 
-async fn listen(listener: &TcpListener, server: &Arc<Server>, door: Door) {
+async fn listen(listener: &TcpListener, server: &Arc<Server>, kind: ListenerKind) {
     loop {
-        let Ok((stream, peer)) = listener.accept().await else {
+        let Ok((mut stream, peer)) = listener.accept().await else {
             // Out of descriptors or memory, most likely.
             sleep(ACCEPT_RETRY).await;
             continue;
         };
         if let Ok(local) = stream.local_addr()
-            && let Some(origin) = server.origin(door, peer, local.ip(), Transport::Tcp)
+            && let Some(connection) = Connection::new(server, kind, peer, local.ip())
         {
-            let connection = Connection::new(server.clone(), door, peer, local.ip());
-            server.connections.spawn(origin.client.id, async move {
-                let _ = connection.serve(stream).await;
+            server.connections.spawn(connection.client, async move {
+                let (reader, writer) = stream.split();
+                let _ = connection.serve(reader, writer).await;
             });
         }
     }
 }
 
-struct Connection {
+pub(super) struct Connection {
+    pub client: ClientId,
     server: Arc<Server>,
-    door: Door,
+    kind: ListenerKind,
     peer: SocketAddr,
     local: IpAddr,
     timeouts: Timeouts,
     input: Vec<u8>,
     output: Vec<u8>,
-    /// Tasks of their own, so that a client that stops reading holds up nobody who waits for the same answer.
+    /// Each waiting query has a task of its own. So a client that stops reading does not hold up
+    /// others who wait for the same answer.
     pending: FuturesUnordered<JoinHandle<Reply>>,
     has_asked: bool,
-    /// When a query was last begun or completed, or a reply last moved.
+    /// When a query last began or finished arriving, or a reply was last queued or written.
     progress_at: Instant,
 }
 
 impl Connection {
-    fn new(server: Arc<Server>, door: Door, peer: SocketAddr, local: IpAddr) -> Self {
-        Self {
-            timeouts: server.instance.sites.load().routing.config.timeouts,
-            server,
-            door,
+    /// `None` if nothing is served at `local`.
+    pub fn new(
+        server: &Arc<Server>,
+        kind: ListenerKind,
+        peer: SocketAddr,
+        local: IpAddr,
+    ) -> Option<Self> {
+        let origin = server.origin(kind, peer, local, Transport::Tcp)?;
+        Some(Self {
+            client: origin.client.id,
+            timeouts: server.instance.routing().config.timeouts,
+            server: server.clone(),
+            kind,
             peer,
             local,
             input: Vec::new(),
@@ -89,11 +99,14 @@ impl Connection {
             pending: FuturesUnordered::new(),
             has_asked: false,
             progress_at: Instant::now(),
-        }
+        })
     }
 
-    async fn serve(mut self, mut stream: TcpStream) -> io::Result<()> {
-        let (mut reader, mut writer) = stream.split();
+    pub async fn serve(
+        mut self,
+        mut reader: impl AsyncRead + Unpin,
+        mut writer: impl AsyncWrite + Unpin,
+    ) -> io::Result<()> {
         let mut closing = self.server.closing_connections.subscribe();
         let mut closing = pin!(async { closing.wait_for(|&closing| closing).await.is_ok() });
         let mut timer = pin!(sleep_until(self.progress_at + self.timeouts.read));
@@ -136,7 +149,7 @@ impl Connection {
         self.output.len() < MAX_UNSENT && self.pending.len() < MAX_PENDING
     }
 
-    /// `None` while the client is waiting for us.
+    /// How long the client may go without progress. `None` while it is waiting for us.
     fn timeout(&self) -> Option<Duration> {
         if !self.output.is_empty() {
             Some(self.timeouts.write)
@@ -152,28 +165,22 @@ impl Connection {
     /// Starts the queries that have arrived whole. Fails on what is not DNS.
     fn take_queries(&mut self) -> io::Result<()> {
         let mut taken = 0;
-        while self.has_room()
-            && let Some((&length, rest)) = self.input[taken..].split_first_chunk()
-        {
-            let length = usize::from(u16::from_be_bytes(length));
-            if length > MAX_QUERY_LEN {
+        while self.has_room() {
+            let unread = &self.input[taken..];
+            if declared_len(unread).is_some_and(|len| len > MAX_QUERY_LEN) {
                 return Err(io::ErrorKind::InvalidData.into());
             }
-            let Some(packet) = rest.get(..length) else {
+            let Some((packet, rest)) = split_frame(unread) else {
                 break;
             };
-            let origin = self
-                .server
-                .origin(self.door, self.peer, self.local, Transport::Tcp);
-            match self
-                .server
-                .start(packet, origin.ok_or(io::ErrorKind::AddrNotAvailable)?)
-            {
+            taken = self.input.len() - rest.len();
+            let server = &self.server;
+            let origin = server.origin(self.kind, self.peer, self.local, Transport::Tcp);
+            match server.start(packet, origin.ok_or(io::ErrorKind::AddrNotAvailable)?) {
                 Progress::Ignored => return Err(io::ErrorKind::InvalidData.into()),
                 Progress::Ready(reply) => self.queue(reply),
                 Progress::Pending(work) => self.pending.push(tokio::spawn(work)),
             }
-            taken += LENGTH_LEN + length;
         }
         if taken > 0 {
             self.input.drain(..taken);
@@ -184,10 +191,6 @@ impl Connection {
     }
 
     fn queue(&mut self, reply: Reply) {
-        let start = self.output.len() + LENGTH_LEN;
-        self.output.resize(start, 0);
-        reply.write(&mut self.output);
-        let length = (self.output.len() - start) as u16;
-        self.output[start - LENGTH_LEN..start].copy_from_slice(&length.to_be_bytes());
+        append_frame(&mut self.output, |out| reply.write(out));
     }
 }

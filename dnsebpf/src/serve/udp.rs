@@ -1,7 +1,6 @@
 //! One UDP socket.
 
 use std::io;
-
 use std::sync::{Arc, LazyLock};
 
 use nix::sys::socket::{setsockopt, sockopt};
@@ -11,12 +10,12 @@ use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::sync::Notify;
 
-use super::batch::{BATCH, Datagrams, Path};
+use super::batch::{BATCH, Datagrams, Path, queue_state};
 use super::job::{Progress, Reply};
 use super::overload::Overload;
-use super::{Door, Server, despite_panics};
+use super::{ListenerKind, Server, restart_on_panic};
+use crate::client::{ClientId, Transport};
 use crate::metrics::register;
-use crate::resolve::{ClientId, Transport};
 
 static UNSENT: LazyLock<Counter> = LazyLock::new(|| {
     let help = "UDP replies that the socket did not take";
@@ -34,7 +33,8 @@ impl UdpListener {
     /// The socket must be non-blocking, and report packet information.
     pub fn new(socket: std::net::UdpSocket, buffer_bytes: usize) -> io::Result<Arc<Self>> {
         LazyLock::force(&UNSENT);
-        // The kernel doubles what it is given. Going past the sysctl takes a capability.
+        // The kernel doubles the size that it is given. The forcing options pass the sysctl's limit,
+        // but need a capability.
         let size = buffer_bytes / 2;
         setsockopt(&socket, sockopt::RcvBufForce, &size)
             .or_else(|_| setsockopt(&socket, sockopt::RcvBuf, &size))?;
@@ -52,11 +52,11 @@ impl UdpListener {
         socket2::SockRef::from(&self.socket).connect(&self.socket.local_addr()?.into())
     }
 
-    pub async fn serve(self: Arc<Self>, server: Arc<Server>, door: Door) {
-        despite_panics(|| self.listen(&server, door)).await;
+    pub async fn serve(self: Arc<Self>, server: Arc<Server>, kind: ListenerKind) {
+        restart_on_panic(|| self.listen(&server, kind)).await;
     }
 
-    async fn listen(self: &Arc<Self>, server: &Server, door: Door) {
+    async fn listen(self: &Arc<Self>, server: &Server, kind: ListenerKind) {
         let (mut inbox, mut overload) = (Datagrams::default(), Overload::new());
         loop {
             let mut has_more = false;
@@ -64,8 +64,12 @@ impl UdpListener {
                 biased;
                 Ok(()) = self.socket.readable() => {
                     has_more = self.receive(&mut inbox);
-                    overload.assess(&self.socket, has_more);
-                    self.take_queries(server, door, &inbox, &overload);
+                    if !has_more {
+                        overload.note_empty_queue();
+                    } else if let Ok(queue) = queue_state(&self.socket) {
+                        overload.note_backlog(&queue);
+                    }
+                    self.take_queries(server, kind, &inbox, &overload);
                 }
                 () = self.outbox_filled.notified() => {}
             }
@@ -79,10 +83,12 @@ impl UdpListener {
     /// Returns whether more may be waiting.
     fn receive(&self, inbox: &mut Datagrams) -> bool {
         inbox.clear();
-        let receive = || match inbox.receive(&self.socket)? {
-            true => Ok(()),
-            // A short batch emptied the queue, which saves the call that would say so.
-            false => Err(io::ErrorKind::WouldBlock.into()),
+        let receive = || {
+            if inbox.receive(&self.socket)? {
+                return Ok(());
+            }
+            // A short batch emptied the queue. Saying so here saves the call that would find nothing.
+            Err(io::ErrorKind::WouldBlock.into())
         };
         let outcome = self.socket.try_io(Interest::READABLE, receive);
         !outcome.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
@@ -91,32 +97,26 @@ impl UdpListener {
     fn take_queries(
         self: &Arc<Self>,
         server: &Server,
-        door: Door,
+        kind: ListenerKind,
         inbox: &Datagrams,
         overload: &Overload,
     ) {
         let queries = inbox.iter().filter_map(|(packet, path)| {
-            Some((
-                packet,
-                path,
-                server.origin(door, path.peer, path.local, Transport::Udp)?,
-            ))
+            let origin = server.origin(kind, path.peer, path.local, Transport::Udp)?;
+            Some((packet, path, origin))
         });
-        let senders: Vec<ClientId> = match overload.is_shedding() {
-            true => queries
-                .clone()
-                .map(|(_, _, origin)| origin.client.id)
-                .collect(),
-            false => Vec::new(),
-        };
+        let mut senders: Vec<ClientId> = Vec::new();
+        if overload.is_shedding() {
+            senders.extend(queries.clone().map(|(_, _, origin)| origin.client.id));
+        }
         for (packet, path, origin) in queries {
             if !overload.sheds(origin.client.id, &senders) {
-                self.follow(server.start(packet, origin), path);
+                self.reply_when_ready(server.start(packet, origin), path);
             }
         }
     }
 
-    fn follow(self: &Arc<Self>, progress: Progress, path: Path) {
+    fn reply_when_ready(self: &Arc<Self>, progress: Progress, path: Path) {
         match progress {
             Progress::Ignored => {}
             Progress::Ready(reply) => self.queue(reply, path),

@@ -3,6 +3,7 @@
 mod answer;
 mod edns;
 mod flags;
+pub(crate) mod framing;
 mod mnemonic;
 mod name;
 mod query;

@@ -5,8 +5,8 @@ use std::io::ErrorKind;
 use anyhow::Result;
 
 use super::{Connection, entries};
+use crate::admin::protocol::{CacheEntry, Flushed, Reply, Request, Selection};
 use crate::cli::output::table;
-use crate::observe::admin::protocol::{CacheEntry, Flushed, Reply, Request, Selection};
 
 const ANSWERS_SHOWN: usize = 3;
 

@@ -15,9 +15,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use serde::Serialize;
 
 use super::output;
+use crate::admin::protocol::{Envelope, Reply, Request, VERSION};
+use crate::admin::socket_path;
 use crate::config::Settings;
-use crate::observe::admin::protocol::{Envelope, Reply, Request, VERSION};
-use crate::observe::admin::socket_path;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -5,9 +5,9 @@ use std::fmt::Write;
 use anyhow::Result;
 
 use super::{Connection, entries, joined, percent, word};
+use crate::admin::protocol::{Reply, Request};
+use crate::admin::status::{Interface, Status};
 use crate::cli::output::table;
-use crate::observe::admin::protocol::{Reply, Request};
-use crate::observe::admin::status::{Interface, Status};
 use crate::resolve::forward::UpstreamState;
 
 #[derive(Debug, clap::Args)]

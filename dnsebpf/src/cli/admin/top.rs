@@ -7,9 +7,9 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{Connection, percent};
+use crate::admin::protocol::{Reply, Request, SHORTEST_INTERVAL, TopFrame, TopRow};
 use crate::cli::output::table;
 use crate::config::parse_duration;
-use crate::observe::admin::protocol::{Reply, Request, SHORTEST_INTERVAL, TopFrame, TopRow};
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 

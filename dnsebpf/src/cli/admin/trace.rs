@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use anyhow::Result;
 
 use super::{Connection, word};
-use crate::observe::admin::protocol::{Reply, Request, TracedQuery};
+use crate::admin::protocol::{Reply, Request, TracedQuery};
 
 const HEADINGS: [&str; 8] = [
     "TIME (UTC)",

@@ -1,84 +1,84 @@
-//! One miss on its way upstream, which identical misses wait for.
+//! Request coalescing: identical misses share one upstream query, which is called a flight.
+//!
+//! The first miss leads the flight and asks the rest of the chain. Later ones follow it, and wait
+//! for its response.
 
-use std::collections::hash_map;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use tokio::sync::SetOnce;
 
-use super::shared::State;
-use super::{Caching, SharedCache};
 use crate::cache::{PartitionId, Question};
-use crate::resolve::trail::Trail;
-use crate::resolve::{Request, Response};
+use crate::resolve::Response;
+use crate::resolve::dependencies::DependencyTracker;
+
+pub(super) type FlightKey = (PartitionId, Question);
 
 pub(super) struct Flight {
-    pub trail: Arc<Trail>,
-    /// `None` if there is nothing that another client could use.
+    pub tracker: Arc<DependencyTracker>,
     outcome: SetOnce<Option<Response>>,
 }
 
 impl Flight {
+    /// Waits for the leader. `None` means that the follower has to ask for itself.
     pub async fn outcome(&self) -> Option<Response> {
         self.outcome.wait().await.clone()
     }
+
+    pub fn is_finished(&self) -> bool {
+        self.outcome.initialized()
+    }
+
+    pub fn finish(&self, outcome: Option<Response>) {
+        let _ = self.outcome.set(outcome);
+    }
 }
 
-pub(super) enum Role {
-    Lead(Lead),
-    Follow(Arc<Flight>),
+pub(super) enum Joined {
+    New(Arc<Flight>),
+    Existing(Arc<Flight>),
 }
 
-impl Caching {
-    pub(super) fn board(&self, request: &Request, question: Question) -> Role {
-        let key = (self.partition, question);
-        match self.cache.lock().flights.entry(key.clone()) {
-            hash_map::Entry::Occupied(flight) => Role::Follow(flight.get().clone()),
-            hash_map::Entry::Vacant(place) => {
+/// The flights that can still be joined. A response is stored only if its flight is still here.
+#[derive(Default)]
+pub(super) struct Flights(HashMap<FlightKey, Arc<Flight>>);
+
+impl Flights {
+    /// `parent` is the tracker of the miss that made this look-up, if one did.
+    pub fn join(&mut self, key: FlightKey, parent: &Option<Arc<DependencyTracker>>) -> Joined {
+        match self.0.entry(key) {
+            Entry::Occupied(listed) => Joined::Existing(listed.get().clone()),
+            Entry::Vacant(vacant) => {
                 let flight = Arc::new(Flight {
-                    trail: Trail::within(request.trail.clone()),
+                    tracker: DependencyTracker::new(parent.clone()),
                     outcome: SetOnce::new(),
                 });
-                Role::Lead(Lead {
-                    cache: self.cache.clone(),
-                    key,
-                    flight: place.insert(flight).clone(),
-                })
+                Joined::New(vacant.insert(flight).clone())
             }
         }
     }
-}
 
-/// The duty to end a flight. If it is dropped, the followers are left to ask for themselves.
-pub(super) struct Lead {
-    cache: Arc<SharedCache>,
-    key: (PartitionId, Question),
-    pub flight: Arc<Flight>,
-}
-
-impl Lead {
-    pub fn question(&self) -> &Question {
-        &self.key.1
-    }
-
-    /// Lets no more followers join. False if an invalidation got there first.
-    pub fn close(&self, state: &mut State) -> bool {
-        let listed = state.flights.get(&self.key);
-        let is_ours = listed.is_some_and(|flight| Arc::ptr_eq(flight, &self.flight));
-        is_ours && state.flights.remove(&self.key).is_some()
-    }
-
-    /// Call it after [`Self::close`], with the lock released.
-    pub fn share(self, response: Option<&Response>) {
-        let has_followers = Arc::strong_count(&self.flight) > 1;
-        let _ = (self.flight.outcome).set(response.filter(|_| has_followers).cloned());
-    }
-}
-
-impl Drop for Lead {
-    fn drop(&mut self) {
-        if !self.flight.outcome.initialized() {
-            self.close(&mut self.cache.lock());
-            let _ = self.flight.outcome.set(None);
+    /// False if an invalidation or a reload has already removed the flight.
+    pub fn remove(&mut self, key: &FlightKey, flight: &Arc<Flight>) -> bool {
+        let listed = self.0.get(key);
+        let is_listed = listed.is_some_and(|listed| Arc::ptr_eq(listed, flight));
+        if is_listed {
+            self.0.remove(key);
         }
+        is_listed
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&FlightKey, &Flight) -> bool) {
+        self.0.retain(|key, flight| keep(key, flight));
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    #[cfg(test)]
+    pub fn len(&self) -> usize {
+        self.0.len()
     }
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use dnsebpf_common::Reply;
 use futures_util::FutureExt;
 
-use super::{Caching, now_ns};
+use super::Caching;
 use crate::cache::{Entry, Kind};
-use crate::resolve::trail::Trail;
-use crate::resolve::{Block, BoxFuture, Handler, Next, Request, Response};
+use crate::resolve::dependencies::DependencyTracker;
+use crate::resolve::{Block, BoxFuture, Handler, Next, Plugin, Request, Response};
 use crate::wire::{Answer, ResponseCode};
 
 impl Caching {
@@ -19,7 +19,7 @@ impl Caching {
         request: &Request,
         reply: &Reply,
     ) -> bool {
-        let (query, now) = (request.query(), now_ns());
+        let (query, now) = (request.query(), self.now());
         if reply.expires_ns <= now
             || reply.origin != block.config.origin(query.name().as_wire())
             || !passes_local_directives(block, request)
@@ -35,28 +35,29 @@ impl Caching {
         );
         entry.keep_ttls = reply.keep_ttls;
         entry.inheritable = true;
-        self.keep(&mut self.cache.lock(), request, entry, now);
+        self.store(&mut self.cache.lock(), request, entry, now);
         true
     }
 }
 
-/// Local data, such as a new Service, may have claimed the name since.
+/// Whether the query would reach `forward` unchanged. Local data, such as a new Service, may have
+/// claimed the name since the entry was made.
 fn passes_local_directives(block: &Block, request: &Request) -> bool {
     let mut handlers = block.local_directives().to_vec();
-    handlers.push(Arc::new(Upstreams));
-    let trail = Trail::within(None);
-    let request = request.for_miss(Some(trail.clone()));
+    handlers.push(Arc::new(ForwardStub));
+    let tracker = DependencyTracker::new(None);
+    let request = request.for_miss(Some(tracker.clone()));
     let response = Next::new(&handlers).run(&request).now_or_never();
-    response.is_some_and(|response| response.plugin == Upstreams.name())
-        && trail.dependencies().aliases.is_empty()
+    response.is_some_and(|response| response.made_by() == Some(Plugin::Forward))
+        && tracker.dependencies().aliases.is_empty()
 }
 
-/// Stands in for the rest of the chain.
-struct Upstreams;
+/// Stands in for `forward`, and answers at once.
+struct ForwardStub;
 
-impl Handler for Upstreams {
+impl Handler for ForwardStub {
     fn name(&self) -> &'static str {
-        "upstreams"
+        Plugin::Forward.name()
     }
 
     fn handle<'a>(&'a self, _: &'a Request, _: Next<'a>) -> BoxFuture<'a, Response> {

@@ -1,24 +1,29 @@
 //! Misses, stale answers and prefetches: everything that asks the rest of the chain.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use super::flight::{Flight, Lead, Role};
-use super::shared::State;
-use super::{Caching, meter, now_ns};
+use super::flight::Flight;
+use super::shared::{Leader, Role, State};
+use super::{Caching, meter};
 use crate::cache::{Entry, Kind, Question, SECOND, Verdict, judge};
 use crate::config::{self, StaleMode};
+use crate::observe::CacheMeter;
 use crate::resolve::admission::Weight;
-use crate::resolve::trail::Dependencies;
+use crate::resolve::dependencies::Dependencies;
 use crate::resolve::{Next, Request, Response};
-use crate::wire::{EdnsOptions, ResponseCode};
+use crate::wire::EdnsOptions;
 
-/// How long a client waits for a fresh answer before it gets the stale one: less than any resolver's timeout.
+/// How long a client waits for a fresh answer before it gets the stale one. This is shorter than
+/// any stub resolver's timeout.
 const STALE_WAIT: Duration = Duration::from_millis(1500);
 
 /// After a failed refresh, a stale answer is given at once for this long (RFC 8767, section 5).
-const STALE_RECHECK_NS: u64 = 5 * SECOND;
+const STALE_RETRY_NS: u64 = 5 * SECOND;
+/// After a failed prefetch, the entry is not prefetched again for this long.
+const PREFETCH_RETRY_NS: u64 = SECOND / 2;
 
+/// An expired entry that `serve_stale` still allows.
 pub(super) struct Stale {
     pub response: Response,
     pub kind: Kind,
@@ -36,22 +41,22 @@ impl Caching {
         if let Some(meter) = meter(request) {
             meter.count_miss();
         }
-        let lead = match self.board(request, question) {
-            Role::Lead(lead) => Some(lead),
+        let leader = match self.join_flight(request, question) {
+            Role::Leader(leader) => Some(leader),
             // In a loop of CNAMEs, the flight is waiting for this very look-up.
-            Role::Follow(_) if request.is_nested() => None,
-            Role::Follow(flight) => {
-                let Some(_permit) = self.gate.admit(request, Weight::Follower) else {
-                    return self.gate.refuse(request);
+            Role::Follower(_) if request.is_nested() => None,
+            Role::Follower(flight) => {
+                let Some(_permit) = self.admission.admit(request, Weight::Follower) else {
+                    return self.admission.refuse(request);
                 };
                 if let Some(response) = flight.outcome().await {
-                    super::CacheMeter::count_coalesced();
+                    CacheMeter::count_coalesced();
                     return response;
                 }
                 None
             }
         };
-        self.fetch(settings, request, next, lead).await
+        self.fetch(settings, request, next, leader).await
     }
 
     pub(super) async fn resolve_stale(
@@ -67,19 +72,24 @@ impl Caching {
             Some(StaleMode::Verify { wait: None }) | None => Some(STALE_WAIT),
         };
         if stale.may_refresh {
-            let (flight, _) = self.refresh(request, question.clone());
+            let flight = match self.join_flight(request, question.clone()) {
+                Role::Leader(leader) => fetch_in_background(request, leader),
+                Role::Follower(flight) => flight,
+            };
             if let Some(wait) = wait
-                && let Some(_permit) = self.gate.admit(request, Weight::Follower)
+                && let Some(_permit) = self.admission.admit(request, Weight::Follower)
             {
                 match tokio::time::timeout(wait, flight.outcome()).await {
-                    Ok(Some(response)) if is_definite(&response) => {
+                    Ok(Some(response)) if response.is_definite() => {
                         if let Some(meter) = meter(request) {
                             meter.count_miss();
                         }
                         return response;
                     }
                     Ok(_) => {}
-                    Err(_) => _ = self.postpone(&mut self.cache.lock(), &question, now_ns()),
+                    Err(_) => {
+                        self.postpone_refresh(&mut self.cache.lock(), &question, self.now());
+                    }
                 }
             }
         }
@@ -89,124 +99,116 @@ impl Caching {
         stale.response
     }
 
-    /// Starts a refresh of a popular entry. False if one is under way.
+    /// Starts a refresh of a popular entry. False if one is already under way.
     pub(in crate::resolve) fn prefetch(&self, request: &Request, question: Question) -> bool {
-        let (_, started) = self.refresh(request, question);
-        if let Some(meter) = meter(request).filter(|_| started) {
+        let Role::Leader(leader) = self.join_flight(request, question) else {
+            return false;
+        };
+        fetch_in_background(request, leader);
+        if let Some(meter) = meter(request) {
             meter.count_prefetch();
         }
-        started
+        true
     }
 
-    /// The flight that refreshes an entry in the background, and whether this call started it.
-    fn refresh(&self, request: &Request, question: Question) -> (Arc<Flight>, bool) {
-        let lead = match self.board(request, question) {
-            Role::Follow(flight) => return (flight, false),
-            Role::Lead(lead) => lead,
-        };
-        let (flight, request) = (lead.flight.clone(), request.clone());
-        tokio::spawn(async move {
-            let block = &request.route()?.block;
-            let (caching, next) = (&block.caching, block.behind_cache());
-            Some(
-                caching
-                    .fetch(caching.settings.as_ref()?, &request, next, Some(lead))
-                    .await,
-            )
-        });
-        (flight, true)
+    fn join_flight(&self, request: &Request, question: Question) -> Role {
+        self.cache.join_flight((self.partition, question), request)
     }
 
-    /// Asks the rest of the chain. Only the lead of a flight stores what comes back.
+    /// Asks the rest of the chain. Only the leader of a flight stores what comes back.
     async fn fetch(
         &self,
         settings: &config::Cache,
         request: &Request,
         next: Next<'_>,
-        lead: Option<Lead>,
+        leader: Option<Leader>,
     ) -> Response {
-        let trail = lead.as_ref().map(|lead| lead.flight.trail.clone());
-        let mut response = next.run(&request.for_miss(trail)).await;
-        let verdict = judge(settings, request.query(), &response.answer, unix_time());
+        let tracker = leader.as_ref().map(|leader| leader.flight.tracker.clone());
+        let mut response = next.run(&request.for_miss(tracker)).await;
+        let unix_time = self.cache.clock().unix_time() as u32;
+        let verdict = judge(settings, request.query(), &response.answer, unix_time);
         response.answer.map_ttls(|_| verdict.ttl);
-        let Some(lead) = lead else {
+        let Some(leader) = leader else {
             return response;
         };
 
         let mut state = self.cache.lock();
-        let is_current = lead.close(&mut state);
-        let needs = std::mem::take(&mut *lead.flight.trail.dependencies());
-        let is_for_anyone = !needs.client && !response.answer.is_truncated();
-        if is_current && is_for_anyone {
-            self.learn(
+        let is_current = leader.close(&mut state);
+        let dependencies = leader.flight.tracker.take();
+        let suits_any_client = !dependencies.client && !response.answer.is_truncated();
+        if is_current && suits_any_client {
+            self.store_response(
                 &mut state,
                 request,
-                lead.question(),
+                leader.question(),
                 &mut response,
                 verdict,
-                needs,
+                dependencies,
             );
         }
         drop(state);
-        lead.share(is_for_anyone.then_some(&response));
+        if suits_any_client {
+            leader.share(&response);
+        }
         response
     }
 
-    fn learn(
+    fn store_response(
         &self,
         state: &mut State,
         request: &Request,
         question: &Question,
         response: &mut Response,
         verdict: Verdict,
-        needs: Dependencies,
+        dependencies: Dependencies,
     ) {
-        let now = now_ns();
-        if !is_definite(response) && self.postpone(state, question, now) {
+        let now = self.now();
+        // An older answer is better than a failure, so it stays.
+        if !response.is_definite() && self.postpone_refresh(state, question, now) {
             return;
         }
         if response.error.is_some() || verdict.lifetime_ns == 0 {
-            return state.store.remove(self.partition, question);
+            state.store.remove(self.partition, question);
+            return;
         }
-        // Hits carry no options, and the miss must be the same.
+        // Hits carry no options, so the miss must carry none either.
         response.answer.options = EdnsOptions::default();
         let mut entry = Entry::new(&response.answer, verdict.kind, now, verdict.lifetime_ns);
         entry.keep_ttls = self
             .settings
             .as_ref()
             .is_some_and(|settings| settings.keep_ttl);
-        entry.inheritable = needs.remote && needs.aliases.is_empty();
-        entry.aliases = needs.aliases.into();
-        self.keep(state, request, entry, now);
+        entry.inheritable = dependencies.remote && dependencies.aliases.is_empty();
+        entry.aliases = dependencies.aliases.into();
+        self.store(state, request, entry, now);
     }
 
-    /// Notes a failed refresh. True if there is an older answer, which is better than the failure.
-    fn postpone(&self, state: &mut State, question: &Question, now: u64) -> bool {
-        let slot = state.store.get(self.partition, question, now);
-        let Some(slot) = slot.filter(|slot| slot.entry.may_go_stale()) else {
+    /// Puts off the next refresh of an entry after a failed one. False if there is no such entry.
+    fn postpone_refresh(&self, state: &mut State, question: &Question, now: u64) -> bool {
+        let cached = state.store.get(self.partition, question, now);
+        let Some(cached) = cached.filter(|cached| cached.entry.may_go_stale()) else {
             return false;
         };
-        let pause = if slot.entry.is_fresh(now) {
-            SECOND / 2
+        let pause = if cached.entry.is_fresh(now) {
+            PREFETCH_RETRY_NS
         } else {
-            STALE_RECHECK_NS
+            STALE_RETRY_NS
         };
-        slot.entry.postpone_refresh(now + pause);
+        cached.entry.postpone_refresh(now + pause);
         true
     }
 }
 
-pub(super) fn is_definite(response: &Response) -> bool {
-    response.error.is_none()
-        && matches!(
-            response.answer.rcode,
-            ResponseCode::NoError | ResponseCode::NXDomain
-        )
-}
-
-fn unix_time() -> u32 {
-    SystemTime::UNIX_EPOCH
-        .elapsed()
-        .unwrap_or_default()
-        .as_secs() as u32
+/// Leads a flight from a task of its own, which goes on after the client has its stale answer.
+fn fetch_in_background(request: &Request, leader: Leader) -> Arc<Flight> {
+    let (flight, request) = (leader.flight.clone(), request.clone());
+    tokio::spawn(async move {
+        if let Some(route) = request.route()
+            && let Some(settings) = &route.block.caching.settings
+        {
+            let (caching, next) = (&route.block.caching, route.block.behind_cache());
+            caching.fetch(settings, &request, next, Some(leader)).await;
+        }
+    });
+    flight
 }

@@ -1,9 +1,14 @@
 //! The `cache` directive, and the keeping of local answers in blocks without it.
+//!
+//! [`Caching`] is one block's handler. It answers hits itself, and sends each miss on as a flight
+//! that identical misses wait for. All blocks share one [`SharedCache`].
+//!
+//! An answer reaches the kernel in one direction: [`Caching::store`] has the route say how it is to
+//! be presented, the store writes it through, and the dataplane encodes it.
 
 mod flight;
 mod inherit;
 mod local;
-mod meter;
 mod miss;
 mod shared;
 
@@ -11,52 +16,55 @@ use std::future::ready;
 use std::sync::Arc;
 
 use self::shared::State;
-use super::admission::Gate;
-use super::{BoxFuture, Handler, Next, Request, Response, Transport};
-use crate::cache::{Entry, PartitionId, Question, Scopes, Slot, Source};
+use super::admission::BlockAdmission;
+use super::{BoxFuture, Handler, Next, Plugin, Request, Response};
+use crate::cache::{Entry, EntryMut, PartitionId, Publication, Question, Source};
+use crate::client::Transport;
 use crate::config;
+use crate::observe::CacheMeter;
 use crate::wire::{DNSClass, Query, RecordType};
 
-pub use crate::clock::now_ns;
-pub use meter::CacheMeter;
 pub use shared::SharedCache;
 
 pub(super) struct Caching {
     pub cache: Arc<SharedCache>,
     pub partition: PartitionId,
+    /// `None` in a block without `cache`.
     pub settings: Option<config::Cache>,
     pub has_local_data: bool,
-    pub gate: Gate,
+    pub admission: BlockAdmission,
 }
 
 impl Handler for Caching {
     fn name(&self) -> &'static str {
-        "cache"
+        Plugin::Cache.name()
     }
 
     fn handle<'a>(&'a self, request: &'a Request, next: Next<'a>) -> BoxFuture<'a, Response> {
         let query = request.query();
         let settings = self.settings_for(query);
-        if !is_plain(query) || settings.is_none() && !self.has_local_data {
+        let keeps_answers = settings.is_some() || self.has_local_data;
+        if !keeps_answers || !is_cacheable(query) {
             return Box::pin(next.run(request));
         }
-        let (question, now) = (Question::of(query), now_ns());
-        let meter = settings.and(meter(request));
+        let (question, now) = (Question::of(query), self.now());
         let mut state = self.cache.lock();
         let mut stale = None;
-        if let Some(mut slot) = state.store.get(self.partition, &question, now) {
-            let response = recall(request, &mut slot, now);
-            if slot.entry.is_fresh(now) {
-                if let Some(meter) = meter {
-                    meter.count_hits(slot.entry.kind, 1);
+        if let Some(mut cached) = state.store.get(self.partition, &question, now) {
+            let response = respond_from(&mut cached, request, now);
+            if cached.entry.is_fresh(now) {
+                if settings.is_some()
+                    && let Some(meter) = meter(request)
+                {
+                    meter.count_hits(cached.entry.kind, 1);
                 }
-                restore_to_kernel(request, &mut slot, now);
+                republish(&mut cached, request, now);
                 return Box::pin(ready(response));
             }
             stale = Some(miss::Stale {
                 response,
-                kind: slot.entry.kind,
-                may_refresh: slot.entry.may_refresh(now),
+                kind: cached.entry.kind,
+                may_refresh: cached.entry.may_refresh(now),
             });
         }
         match (settings, stale) {
@@ -72,29 +80,40 @@ impl Handler for Caching {
 }
 
 impl Caching {
+    fn now(&self) -> u64 {
+        self.cache.clock().now_ns()
+    }
+
+    /// `None` unless the block's `cache` covers the name.
     fn settings_for(&self, query: &Query) -> Option<&config::Cache> {
         let settings = self.settings.as_ref();
         settings.filter(|settings| settings.zones.contains(query.name().as_wire()))
     }
 
-    /// Stores an entry, and gives it to the kernel for this request's address and wherever the old one was.
-    fn keep(&self, state: &mut State, request: &Request, entry: Entry, now: u64) {
-        let Some(route) = request.route().filter(|_| !request.view.is_retired()) else {
+    /// Stores `entry` as the answer to `request`, in userspace and in the kernel.
+    fn store(&self, state: &mut State, request: &Request, entry: Entry, now: u64) {
+        let (query, view) = (request.query(), &request.view);
+        let Some(route) = request.route() else { return };
+        if view.is_retired() {
             return;
-        };
-        let publish = |slot: &mut Slot, old: Scopes| {
-            for scope in old.with(request.view.scope()).iter() {
-                route.publish(slot, request.query(), scope, now);
-            }
-        };
-        let question = Question::of(request.query());
+        }
+        let mut publication = None;
+        if state.store.has_kernel_cache()
+            && let Some(presentation) = route.presentation(query, &entry, now)
+        {
+            publication = Some(Publication {
+                scope: view.scope(),
+                presentation,
+            });
+        }
+        let question = Question::of(query);
         state
             .store
-            .insert(self.partition, question, entry, now, publish);
+            .put(self.partition, question, entry, publication, now);
     }
 }
 
-fn is_plain(query: &Query) -> bool {
+fn is_cacheable(query: &Query) -> bool {
     query.qclass == DNSClass::IN
         && query.flags.opcode() == 0
         && !matches!(query.qtype, RecordType::AXFR | RecordType::IXFR)
@@ -104,12 +123,12 @@ fn meter(request: &Request) -> Option<&CacheMeter> {
     request.route()?.cache_meter.as_ref()
 }
 
-fn recall(request: &Request, slot: &mut Slot, now: u64) -> Response {
-    slot.note_hit(now);
-    let entry = &*slot.entry;
-    request.note(|needs| {
-        needs.aliases.extend_from_slice(&entry.aliases);
-        needs.remote |= entry.source == Source::Cache;
+fn respond_from(cached: &mut EntryMut, request: &Request, now: u64) -> Response {
+    cached.note_hit(now);
+    let entry = &*cached.entry;
+    request.note(|dependencies| {
+        dependencies.aliases.extend_from_slice(&entry.aliases);
+        dependencies.remote |= entry.source == Source::Cache;
     });
     Response {
         plugin: entry.source.name(),
@@ -117,13 +136,15 @@ fn recall(request: &Request, slot: &mut Slot, now: u64) -> Response {
     }
 }
 
-/// A datagram that hits here missed in the kernel, perhaps because the kernel evicted its copy.
-fn restore_to_kernel(request: &Request, slot: &mut Slot, now: u64) {
+/// A datagram that hits here has missed in the kernel, perhaps because the kernel evicted its copy.
+/// If so, the kernel is given a new one.
+fn republish(cached: &mut EntryMut, request: &Request, now: u64) {
     if request.client.transport == Transport::Udp
         && let (Some(scope), Some(route)) = (request.view.scope(), request.route())
         && !request.view.is_retired()
-        && slot.is_missing_from(scope)
+        && cached.is_missing_from(scope)
+        && let Some(presentation) = route.presentation(request.query(), cached.entry, now)
     {
-        route.publish(slot, request.query(), scope, now);
+        cached.publish(scope, &presentation);
     }
 }

@@ -1,20 +1,19 @@
 //! Whether a server is worth asking.
 //!
-//! An unanswered name proves nothing about its server: only probes count against one, and only while
-//! it answers nothing else.
+//! One unanswered name does not show that its server is down. So only failed probes count against a
+//! server, and only while it answers nothing else.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::metrics::UpstreamMetrics;
 use super::transport::{Failure, Outgoing};
-use super::upstream::Upstream;
-use crate::config::{Forward, Zone};
+use crate::config::{HealthCheck, Zone};
 use crate::wire::{Flags, Name, Query, RecordType};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
@@ -22,8 +21,8 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 pub struct Health {
     address: SocketAddr,
     max_fails: u32,
-    interval: Duration,
-    probe: Arc<Outgoing>,
+    pub interval: Duration,
+    pub probe: Arc<Outgoing>,
     replies: AtomicU64,
     failed_probes: AtomicU32,
     probing: AtomicBool,
@@ -32,15 +31,19 @@ pub struct Health {
 }
 
 impl Health {
-    pub fn new(address: SocketAddr, options: &Forward, metrics: Arc<UpstreamMetrics>) -> Self {
-        let check = &options.health_check;
+    pub fn new(
+        address: SocketAddr,
+        check: &HealthCheck,
+        max_fails: u32,
+        metrics: Arc<UpstreamMetrics>,
+    ) -> Self {
         let mut probe = question(&check.domain, RecordType::NS);
         if !check.recursion_desired {
             probe.flags = Flags::NONE;
         }
         Self {
             address,
-            max_fails: options.max_fails,
+            max_fails,
             interval: check.interval.max(SHORTEST_INTERVAL),
             probe: Outgoing::probe(probe),
             replies: AtomicU64::new(0),
@@ -64,7 +67,7 @@ impl Health {
         self.last_failure.lock().clone()
     }
 
-    /// Only grows: two readings that differ show that the server was alive between them.
+    /// How many replies it has given. Two counts that differ show that it was alive between them.
     pub fn replies(&self) -> u64 {
         self.replies.load(Relaxed)
     }
@@ -82,7 +85,16 @@ impl Health {
         *self.last_failure.lock() = None;
     }
 
-    fn note_failed_probe(&self, failure: Failure) {
+    /// True if the caller is to start probing: checks are on, and none is under way.
+    pub fn start_probing(&self) -> bool {
+        self.max_fails > 0 && !self.probing.swap(true, Relaxed)
+    }
+
+    pub fn stop_probing(&self) {
+        self.probing.store(false, Relaxed);
+    }
+
+    pub fn note_failed_probe(&self, failure: Failure) {
         self.metrics.probe_failures.inc();
         if self.failed_probes.fetch_add(1, Relaxed) == self.max_fails {
             tracing::warn!("upstream {} is down: {failure}", self.address);
@@ -95,33 +107,4 @@ impl Health {
 pub fn question(zone: &Zone, qtype: RecordType) -> Query {
     let name = Name::from_wire(zone.wire()).unwrap_or_else(|_| Name::root());
     Query::new(name, qtype)
-}
-
-/// Starts probing the server, which goes on until it replies or is no longer configured.
-pub fn check(upstream: &Arc<Upstream>) {
-    let health = &upstream.health;
-    if health.max_fails > 0 && !health.probing.swap(true, Relaxed) {
-        tokio::spawn(probe_until_reply(Arc::downgrade(upstream)));
-    }
-}
-
-async fn probe_until_reply(watched: Weak<Upstream>) -> Option<()> {
-    loop {
-        let upstream = watched.upgrade()?;
-        let health = &upstream.health;
-        let replies = health.replies();
-        match upstream.probe(&health.probe).await {
-            Ok(_) | Err(Failure::Overloaded) => {}
-            Err(_) if health.replies() != replies => {}
-            Err(failure) => health.note_failed_probe(failure),
-        }
-        let interval = health.interval;
-        drop(upstream);
-        tokio::time::sleep(interval).await;
-        let health = &watched.upgrade()?.health;
-        if health.failed_probes() == 0 {
-            health.probing.store(false, Relaxed);
-            return Some(());
-        }
-    }
 }

@@ -11,11 +11,10 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 
-use super::transport::Counters;
+use super::transport::{Counters, Protocol};
 use crate::metrics::{Labelled, register, time_histogram};
 use crate::wire::{ResponseCode, rcode_name};
 
-const PROTOCOLS: [&str; 3] = ["udp", "tcp", "tcp-tls"];
 /// Rcodes with no name share one label, so that an upstream cannot make thousands of series.
 const LAST_NAMED_RCODE: u16 = 23;
 
@@ -28,7 +27,7 @@ pub struct Metrics {
     healthy: Labelled<1, Gauge>,
     pub all_down: Counter,
     pub rejects: Counter,
-    pub fallbacks: Counter,
+    pub backup_answers: Counter,
     pub loops: Gauge,
 }
 
@@ -73,9 +72,9 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
         "Queries refused because of max_concurrent",
         Counter::default(),
     ),
-    fallbacks: register(
+    backup_answers: register(
         "dnsebpf_forward_fallback_answers",
-        "Queries that a fallback upstream answered",
+        "Queries that a backup upstream answered",
         Counter::default(),
     ),
     loops: register(
@@ -85,7 +84,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     ),
 });
 
-/// One address's series. They go when it does, since cluster DNS's endpoints come and go.
+/// One address's series. They are removed with it, since cluster DNS's endpoints come and go.
 pub struct UpstreamMetrics {
     to: String,
     durations: Mutex<HashMap<u16, Histogram>>,
@@ -108,8 +107,8 @@ impl UpstreamMetrics {
         }
     }
 
-    pub fn counters(&self, protocol: &str) -> Counters {
-        let labels = self.labels("proto", protocol);
+    pub fn counters(&self, protocol: Protocol) -> Counters {
+        let labels = self.labels("proto", protocol.name());
         Counters {
             reused: METRICS.reused.get_or_create_owned(&labels),
             opened: METRICS.opened.get_or_create_owned(&labels),
@@ -134,10 +133,10 @@ impl UpstreamMetrics {
     }
 
     fn rcode_labels(&self, rcode: u16) -> [(&'static str, String); 3] {
-        match rcode {
-            ..=LAST_NAMED_RCODE => self.labels("rcode", &rcode_name(rcode.into())),
-            _ => self.labels("rcode", "other"),
+        if rcode > LAST_NAMED_RCODE {
+            return self.labels("rcode", "other");
         }
+        self.labels("rcode", &rcode_name(rcode.into()))
     }
 
     fn labels(&self, name: &'static str, value: &str) -> [(&'static str, String); 3] {
@@ -155,9 +154,13 @@ impl Drop for UpstreamMetrics {
         for &rcode in self.durations.lock().keys() {
             METRICS.durations.remove(&self.rcode_labels(rcode));
         }
-        for protocol in PROTOCOLS {
-            METRICS.reused.remove(&self.labels("proto", protocol));
-            METRICS.opened.remove(&self.labels("proto", protocol));
+        for protocol in Protocol::ALL {
+            METRICS
+                .reused
+                .remove(&self.labels("proto", protocol.name()));
+            METRICS
+                .opened
+                .remove(&self.labels("proto", protocol.name()));
         }
         METRICS.probe_failures.remove(&proxy_labels(&self.to));
         METRICS.discarded.remove(&[("to", self.to.clone())]);

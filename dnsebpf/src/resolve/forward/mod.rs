@@ -1,15 +1,19 @@
 //! `forward`, and the loop detection that `loop` asks for.
+//!
+//! A [`Forwarder`] is one `forward` line. Its primary upstreams are those that the line names, and
+//! its backups those of the `fallback` option. For each query, a `HedgedQuery` follows a `Schedule`
+//! through them. An `Upstream` holds one server's health and its sockets, which `transport` runs.
 
-mod exchange;
 mod health;
+mod hedged;
 mod metrics;
+mod order;
 mod schedule;
 mod status;
 mod target;
 mod transport;
 mod upstream;
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, LazyLock};
 
 use anyhow::Result;
@@ -17,33 +21,33 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::Semaphore;
 
-use self::exchange::Exchange;
+use self::hedged::HedgedQuery;
 use self::metrics::METRICS;
+use self::order::Order;
 use self::target::Target;
 use self::transport::Outgoing;
 use self::upstream::Upstream;
-use super::{BoxFuture, ClientId, Context, Handler, Next, Request, Response, Transport};
+use super::{BoxFuture, Context, Handler, Next, Plugin, Request, Response};
+use crate::client::{ClientId, Transport};
 use crate::config::{self, Forward, Zone};
 use crate::wire::{Answer, Name, RecordType, ResponseCode};
 
 pub use status::{UpstreamState, UpstreamStatus, upstreams};
-
-const NAME: &str = "forward";
 
 /// One `forward` line.
 pub struct Forwarder {
     options: Forward,
     /// Where the block's zones and the line's own overlap.
     zones: Vec<Zone>,
-    targets: Vec<Arc<Target>>,
-    fallbacks: Vec<Arc<Target>>,
+    primaries: Vec<Arc<Target>>,
+    backups: Vec<Arc<Target>>,
     udp_size_cap: u16,
-    turn: AtomicUsize,
+    order: Order,
     concurrency: Option<Semaphore>,
 }
 
 impl Forwarder {
-    /// Fails only over TLS names.
+    /// Fails only if a TLS server name is invalid.
     pub fn new(options: &Forward, block: &config::Block, context: &Context) -> Result<Arc<Self>> {
         LazyLock::force(&METRICS);
         let zones = overlap(block, options);
@@ -58,12 +62,12 @@ impl Forwarder {
         };
         let limit = options.max_concurrent.filter(|&most| most > 0);
         let forwarder = Arc::new(Self {
-            targets: targets(&options.to)?,
-            fallbacks: targets(&options.fallback)?,
+            primaries: targets(&options.to)?,
+            backups: targets(&options.fallback)?,
             options: options.clone(),
             zones,
             udp_size_cap: block.bufsize.unwrap_or(u16::MAX),
-            turn: AtomicUsize::new(0),
+            order: Order::new(options.policy, &context.shared),
             concurrency: limit.map(|most| Semaphore::new(most.min(Semaphore::MAX_PERMITS))),
         });
         status::register(&forwarder);
@@ -71,7 +75,7 @@ impl Forwarder {
     }
 
     fn all_targets(&self) -> impl Iterator<Item = &Arc<Target>> {
-        self.targets.iter().chain(&self.fallbacks)
+        self.primaries.iter().chain(&self.backups)
     }
 
     async fn forward(&self, request: &Request) -> Response {
@@ -79,26 +83,24 @@ impl Forwarder {
         if query.qtype == RecordType::HINFO && self.all_targets().any(|to| to.catch_check(query)) {
             return Answer::empty(ResponseCode::Refused).into();
         }
-        let Ok(_permit) = self
-            .concurrency
-            .as_ref()
-            .map(Semaphore::try_acquire)
-            .transpose()
-        else {
+        let permit = self.concurrency.as_ref().map(Semaphore::try_acquire);
+        if let Some(Err(_)) = permit {
             METRICS.rejects.inc();
             return Response::error(ResponseCode::Refused, "concurrent queries exceeded maximum");
-        };
+        }
         let outgoing = Outgoing::new(query, client.id, self.udp_size_cap);
         if outgoing.has_options() {
             request.mark_client_dependent();
         }
-        let transport = match self.options.prefer_udp || client.id == ClientId::Daemon {
-            true => Transport::Udp,
-            false => client.transport,
+        let transport = if self.options.prefer_udp || client.id == ClientId::Daemon {
+            Transport::Udp
+        } else {
+            client.transport
         };
-        Exchange::run(self, &outgoing, transport).await
+        HedgedQuery::run(self, &outgoing, transport).await
     }
 
+    /// Whether `next` or `next_on_nodata` sends the query on to a following `forward`.
     fn passes_on(&self, response: &Response) -> bool {
         let answer = &response.answer;
         let no_data = answer.rcode == ResponseCode::NoError && answer.counts()[0] == 0;
@@ -108,7 +110,7 @@ impl Forwarder {
 
 impl Handler for Forwarder {
     fn name(&self) -> &'static str {
-        NAME
+        Plugin::Forward.name()
     }
 
     fn handle<'a>(&'a self, request: &'a Request, next: Next<'a>) -> BoxFuture<'a, Response> {
@@ -118,7 +120,7 @@ impl Handler for Forwarder {
         }
         Box::pin(async move {
             let response = self.forward(request).await;
-            if self.passes_on(&response) && next.names().next() == Some(NAME) {
+            if self.passes_on(&response) && next.starts_with(Plugin::Forward) {
                 return next.run(request).await;
             }
             response
@@ -127,15 +129,20 @@ impl Handler for Forwarder {
 }
 
 fn overlap(block: &config::Block, options: &Forward) -> Vec<Zone> {
-    let pairs = block.keys.iter().flat_map(|key| {
-        let from = options.from.0.iter();
-        from.flat_map(|from| [(from, &key.zone), (&key.zone, from)])
-    });
-    let nested = pairs.filter(|(outer, inner)| outer.contains(inner.wire()));
-    nested.map(|(_, inner)| inner.clone()).collect()
+    let mut zones = Vec::new();
+    for key in &block.keys {
+        for from in &options.from.0 {
+            if from.contains(key.zone.wire()) {
+                zones.push(key.zone.clone());
+            } else if key.zone.contains(from.wire()) {
+                zones.push(from.clone());
+            }
+        }
+    }
+    zones
 }
 
-/// Whether any of the upstreams proper replies, within a second, to a question about `zone`.
+/// Whether any of the primary upstreams replies, within a second, to a question about `zone`.
 ///
 /// Unlike a health check, this needs nothing of cluster DNS's own upstreams.
 pub async fn reachable(options: &Forward, zone: &Zone, context: &Context) -> bool {

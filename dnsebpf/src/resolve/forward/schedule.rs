@@ -3,24 +3,26 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rand::seq::SliceRandom;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
+use super::order::Order;
 use super::target::Target;
-use crate::config::Policy;
 
 /// How long an upstream has before the next one is asked too.
-const HEDGE: Duration = Duration::from_millis(400);
-/// How long before the same upstream is asked again. Also the pace once `QUICK_ATTEMPTS` are made.
-const REPEAT: Duration = Duration::from_secs(1);
+const HEDGE_DELAY: Duration = Duration::from_millis(400);
+/// How long before the same upstream is asked again. After `QUICK_ATTEMPTS`, also the time between
+/// any two attempts.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 const QUICK_ATTEMPTS: u32 = 2;
 
 pub struct Schedule<'a> {
     /// Each upstream that is left, with the earliest time to ask it.
     queue: SmallVec<[(&'a Arc<Target>, Instant); 4]>,
+    /// The earliest time for the next attempt.
     due: Instant,
-    /// The upstream asked last and its count of replies then, until it fails or is overdue.
+    /// The upstream that was asked last, and its count of replies then. It is cleared when that
+    /// attempt fails or is overdue.
     awaited: Option<(&'a Arc<Target>, u64)>,
     attempts: u32,
     /// How many upstreams replied with an error.
@@ -30,7 +32,7 @@ pub struct Schedule<'a> {
 
 impl<'a> Schedule<'a> {
     /// Leaves out upstreams that loop, and those that are down unless all are.
-    pub fn new(targets: &'a [Arc<Target>], policy: Policy, turn: usize, due: Instant) -> Self {
+    pub fn new(targets: &'a [Arc<Target>], order: &Order, due: Instant) -> Self {
         let usable = targets.iter().filter(|target| !target.is_looping());
         let is_up = |target: &Target| !target.upstream.health.is_down();
         let all_down = !usable.clone().any(|target| is_up(target));
@@ -38,11 +40,7 @@ impl<'a> Schedule<'a> {
             .filter(|target| all_down || is_up(target))
             .map(|target| (target, due))
             .collect();
-        match (policy, queue.len()) {
-            (Policy::Sequential, _) | (_, ..=1) => {}
-            (Policy::RoundRobin, count) => queue.rotate_left(turn % count),
-            (Policy::Random, _) => queue.shuffle(&mut rand::rng()),
-        }
+        order.apply(&mut queue);
         Self {
             queue,
             due,
@@ -53,7 +51,7 @@ impl<'a> Schedule<'a> {
         }
     }
 
-    pub fn is_spent(&self) -> bool {
+    pub fn is_exhausted(&self) -> bool {
         self.queue.is_empty()
     }
 
@@ -61,7 +59,7 @@ impl<'a> Schedule<'a> {
         self.queue.clear();
     }
 
-    /// Keeps a schedule that has not begun waiting until `due`.
+    /// Sets the time of the first attempt, unless that has been made.
     pub fn begin_at(&mut self, due: Instant) {
         if self.attempts == 0 {
             self.due = due;
@@ -76,6 +74,7 @@ impl<'a> Schedule<'a> {
         }
     }
 
+    /// The upstream to ask now, if one is due.
     pub fn take_due(&mut self, now: Instant) -> Option<&'a Arc<Target>> {
         if now < self.due {
             return None;
@@ -85,15 +84,15 @@ impl<'a> Schedule<'a> {
         }
         let (target, earliest) = self.queue.first_mut().filter(|(_, at)| *at <= now)?;
         let target = *target;
-        *earliest = now + REPEAT;
+        *earliest = now + RETRY_DELAY;
         self.queue.rotate_left(1);
         self.attempts += 1;
-        self.due = now
-            + if self.attempts <= QUICK_ATTEMPTS {
-                HEDGE
-            } else {
-                REPEAT
-            };
+        let delay = if self.attempts <= QUICK_ATTEMPTS {
+            HEDGE_DELAY
+        } else {
+            RETRY_DELAY
+        };
+        self.due = now + delay;
         self.awaited = Some((target, target.upstream.health.replies()));
         Some(target)
     }

@@ -15,6 +15,7 @@ static RUNNING: Mutex<Vec<Weak<Forwarder>>> = Mutex::new(Vec::new());
 pub struct UpstreamStatus {
     pub address: SocketAddr,
     pub protocol: String,
+    /// Whether it is a backup, named by the `fallback` option.
     pub fallback: bool,
     pub state: UpstreamState,
     /// Why its last health check failed.
@@ -44,9 +45,9 @@ pub fn upstreams() -> Vec<UpstreamStatus> {
     let running: Vec<_> = RUNNING.lock().iter().filter_map(Weak::upgrade).collect();
     let mut rows: Vec<UpstreamStatus> = Vec::new();
     for forwarder in &running {
-        let proper = forwarder.targets.iter().map(|target| row(target, false));
-        let fallbacks = forwarder.fallbacks.iter().map(|target| row(target, true));
-        for row in proper.chain(fallbacks) {
+        let primaries = forwarder.primaries.iter().map(|target| row(target, false));
+        let backups = forwarder.backups.iter().map(|target| row(target, true));
+        for row in primaries.chain(backups) {
             let key =
                 |row: &UpstreamStatus| (row.address, row.protocol.clone(), row.fallback, row.state);
             let index = rows
@@ -67,15 +68,18 @@ pub fn upstreams() -> Vec<UpstreamStatus> {
 
 fn row(target: &Target, fallback: bool) -> UpstreamStatus {
     let health = &target.upstream.health;
-    let state = match health.failed_probes() {
-        _ if target.is_looping() => UpstreamState::Looping,
-        _ if health.is_down() => UpstreamState::Down,
-        0 => UpstreamState::Healthy,
-        _ => UpstreamState::Failing,
+    let state = if target.is_looping() {
+        UpstreamState::Looping
+    } else if health.is_down() {
+        UpstreamState::Down
+    } else if health.failed_probes() > 0 {
+        UpstreamState::Failing
+    } else {
+        UpstreamState::Healthy
     };
     UpstreamStatus {
         address: target.upstream.address,
-        protocol: target.upstream.protocol.to_owned(),
+        protocol: target.upstream.protocol.name().to_owned(),
         fallback,
         state,
         error: health.last_failure().map(|failure| failure.to_string()),

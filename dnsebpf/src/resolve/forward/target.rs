@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::health;
 use super::metrics::METRICS;
 use super::transport::Outgoing;
 use super::upstream::Upstream;
@@ -19,7 +18,7 @@ use crate::wire::{Name, Query, RecordType, ResponseCode};
 
 /// The pauses before the checks that `loop` makes at start, while the daemon may not yet listen.
 const FIRST_CHECKS_MS: [u64; 7] = [100, 400, 1000, 2000, 4000, 8000, 16_000];
-/// The least time between checks that trouble sets off, and between those of a looping upstream.
+/// The least time between two checks, whether failed queries or a known loop call for them.
 const RECHECK: Duration = Duration::from_secs(5);
 
 pub struct Target {
@@ -53,7 +52,7 @@ impl Target {
         self.looping.load(Relaxed)
     }
 
-    /// Whether `query` is this target's own check come back, in which case it is now skipped.
+    /// Whether `query` is one of this target's own checks. If so, the target is marked as looping.
     pub fn catch_check(self: &Arc<Self>, query: &Query) -> bool {
         let caught = query.name().labels().nth(1) == Some(self.token.as_bytes());
         self.checks_caught.fetch_add(caught.into(), Relaxed);
@@ -69,10 +68,11 @@ impl Target {
         caught
     }
 
-    /// For a query that failed or is late. `replies` is the server's count from when it was sent.
+    /// Starts the checks that a failed or late query calls for. `replies` is the server's count of
+    /// replies from when that query was sent.
     pub fn suspect(self: &Arc<Self>, replies: u64) {
         if self.upstream.health.replies() == replies {
-            health::check(&self.upstream);
+            self.upstream.check_health();
         }
         self.check_for_loop();
     }

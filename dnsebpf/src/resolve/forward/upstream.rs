@@ -1,17 +1,20 @@
 //! One server, shared by every `forward` that reaches it in the same way.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::health::Health;
 use super::metrics::UpstreamMetrics;
-use super::transport::{Dialer, Failure, Outgoing, PacketBudget, StreamPool, TlsClient, UdpPool};
-use crate::config::{self, Forward};
-use crate::resolve::{Context, Transport};
+use super::transport::{
+    Dialer, Failure, Outgoing, PacketBudget, Protocol, StreamPool, TlsClient, UdpPool,
+};
+use crate::client::Transport;
+use crate::config::{self, Forward, HealthCheck, Tls};
+use crate::resolve::{Context, SharedState};
 use crate::wire::{Answer, ResponseCode};
 
 /// Short enough that connections to a Service spread over its new backends soon.
@@ -20,10 +23,25 @@ const DEFAULT_MAX_AGE: Duration = Duration::from_secs(30);
 const TCP_RETRY_TIMEOUT: Duration = Duration::from_millis(1500);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// All that an [`Upstream`] is made from. `forward` lines that agree on it share one.
+#[derive(PartialEq, Eq, Hash)]
+struct Settings {
+    address: SocketAddr,
+    transport: config::Transport,
+    tls: Tls,
+    force_tcp: bool,
+    max_idle: Duration,
+    max_age: Option<Duration>,
+    max_idle_connections: Option<usize>,
+    max_fails: u32,
+    health_check: HealthCheck,
+    packet_budget: Option<u32>,
+}
+
 pub struct Upstream {
     pub address: SocketAddr,
     /// How it is asked when the client came by UDP.
-    pub protocol: &'static str,
+    pub protocol: Protocol,
     pub health: Health,
     /// Absent under `force_tcp` and TLS.
     udp: Option<UdpPool>,
@@ -33,71 +51,74 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    /// Connections and health thus carry over a reload.
+    /// The running upstream with these settings, or else a new one. So connections and health carry
+    /// over a reload.
     pub fn shared(
         to: &config::Upstream,
         options: &Forward,
         context: &Context,
     ) -> Result<Arc<Self>> {
-        let route = (to.address, &to.transport, &options.tls, options.force_tcp);
-        let pooling = (options.expire, options.max_age, options.max_idle_conns);
-        let limits = (
-            options.max_fails,
-            &options.health_check,
-            options.packet_budget,
-        );
-        let key = format!("{route:?}{pooling:?}{limits:?}");
-        let make = || Self::new(to, options, context).map(Arc::new);
-        let upstream = context.shared.get_or_try_make(&key, make);
+        let settings = Settings {
+            address: to.address,
+            transport: to.transport.clone(),
+            tls: options.tls.clone(),
+            force_tcp: options.force_tcp,
+            max_idle: options.expire,
+            max_age: options.max_age,
+            max_idle_connections: options.max_idle_conns,
+            max_fails: options.max_fails,
+            health_check: options.health_check.clone(),
+            packet_budget: options.packet_budget,
+        };
+        let make = |settings: &Settings| Self::new(settings, &context.shared).map(Arc::new);
+        let upstream = context.shared.get_or_try_insert(settings, make);
         upstream.with_context(|| format!("forward to {}", to.address))
     }
 
-    fn new(to: &config::Upstream, options: &Forward, context: &Context) -> Result<Self> {
-        let address = to.address;
-        let metrics = context.shared.get_or_try_make(&address.to_string(), || {
-            anyhow::Ok(Arc::new(UpstreamMetrics::new(address)))
-        })?;
-        let budget = options.packet_budget.map(|limit| {
-            let make = || anyhow::Ok(Arc::new(PacketBudget::new(limit)));
-            context
-                .shared
-                .get_or_try_make(&format!("{address} {limit}"), make)
-        });
-        let budget = budget.transpose()?;
-        let (tls, stream_protocol) = match &to.transport {
-            config::Transport::Dns => (None, "tcp"),
+    fn new(settings: &Settings, shared: &SharedState) -> Result<Self> {
+        let address = settings.address;
+        let metrics = shared.get_or_insert(address, |_| UpstreamMetrics::new(address));
+        let budget = settings
+            .packet_budget
+            .map(|limit| shared.get_or_insert((address, limit), |_| PacketBudget::new(limit)));
+        let (tls, stream_protocol) = match &settings.transport {
+            config::Transport::Dns => (None, Protocol::Tcp),
             config::Transport::Tls { server_name } => {
-                let client = TlsClient::new(&options.tls, server_name.as_deref(), address.ip())?;
-                (Some(client), "tcp-tls")
+                let client = TlsClient::new(&settings.tls, server_name.as_deref(), address.ip())?;
+                (Some(client), Protocol::Tls)
             }
         };
-        let udp = (tls.is_none() && !options.force_tcp)
-            .then(|| UdpPool::new(address, metrics.counters("udp")));
-        let max_age = options.max_age.filter(|age| !age.is_zero());
+        let (udp, protocol) = if tls.is_none() && !settings.force_tcp {
+            let counters = metrics.counters(Protocol::Udp);
+            let pool = UdpPool::new(shared.network.clone(), address, counters);
+            (Some(pool), Protocol::Udp)
+        } else {
+            (None, stream_protocol)
+        };
+        let max_age = settings.max_age.filter(|age| !age.is_zero());
         let dialer = Dialer {
+            network: shared.network.clone(),
             address,
             tls,
             budget: budget.clone(),
-            max_idle: options.expire,
+            max_idle: settings.max_idle,
             max_age: max_age.unwrap_or(DEFAULT_MAX_AGE),
             counters: metrics.counters(stream_protocol),
         };
+        let max_idle_connections = settings.max_idle_connections.filter(|&most| most > 0);
+        let check = &settings.health_check;
         Ok(Self {
             address,
-            protocol: if udp.is_some() {
-                "udp"
-            } else {
-                stream_protocol
-            },
-            health: Health::new(address, options, Arc::clone(&metrics)),
+            protocol,
+            health: Health::new(address, check, settings.max_fails, Arc::clone(&metrics)),
             udp,
-            streams: StreamPool::new(dialer, options.max_idle_conns.filter(|&most| most > 0)),
+            streams: StreamPool::new(dialer, max_idle_connections),
             budget,
             metrics,
         })
     }
 
-    /// Waits for as long as it is polled.
+    /// It has no timeout of its own: the caller drops it to give up.
     pub async fn ask(
         &self,
         query: &Arc<Outgoing>,
@@ -111,7 +132,7 @@ impl Upstream {
             // The server may predate EDNS (RFC 6891, section 7).
             outcome = Box::pin(self.send(&plain, transport)).await;
         }
-        if self.is_datagram(transport) && outcome.as_ref().is_ok_and(Answer::is_truncated) {
+        if self.udp_pool(transport).is_some() && outcome.as_ref().is_ok_and(Answer::is_truncated) {
             let retry = timeout(TCP_RETRY_TIMEOUT, self.send(query, Transport::Tcp));
             if let Ok(Ok(whole)) = Box::pin(retry).await
                 && whole.rcode != ResponseCode::FormErr
@@ -134,15 +155,29 @@ impl Upstream {
         }
     }
 
-    fn is_datagram(&self, transport: Transport) -> bool {
-        self.udp.is_some() && transport == Transport::Udp
+    /// Starts probing the server, which goes on until it replies or is no longer configured.
+    pub fn check_health(self: &Arc<Self>) {
+        if self.health.start_probing() {
+            tokio::spawn(probe_until_reply(Arc::downgrade(self)));
+        }
+    }
+
+    /// `None` if a query that came by `transport` goes on a stream.
+    fn udp_pool(&self, transport: Transport) -> Option<&UdpPool> {
+        match transport {
+            Transport::Udp => self.udp.as_ref(),
+            Transport::Tcp => None,
+        }
     }
 
     async fn send(&self, query: &Arc<Outgoing>, transport: Transport) -> Result<Answer, Failure> {
-        let udp = self.udp.as_ref().filter(|_| self.is_datagram(transport));
+        let udp = self.udp_pool(transport);
         loop {
             if let Some(budget) = &self.budget {
-                let packets = udp.map_or(PacketBudget::STREAM_QUERY, |_| PacketBudget::DATAGRAM);
+                let packets = match udp {
+                    Some(_) => PacketBudget::DATAGRAM,
+                    None => PacketBudget::STREAM_QUERY,
+                };
                 Box::pin(budget.spend(packets)).await;
             }
             let outcome = match udp {
@@ -150,12 +185,34 @@ impl Upstream {
                 None => self.streams.ask(query, Instant::now()).await,
             };
             match outcome {
-                // The connection had answered others, so each round makes progress.
+                // The connection answered other queries before it closed, so this loop ends.
                 Err(Failure::Closed) => continue,
                 Ok(_) | Err(Failure::Rejected(_)) => self.health.note_reply(),
                 Err(_) => {}
             }
             return outcome;
+        }
+    }
+}
+
+async fn probe_until_reply(watched: Weak<Upstream>) -> Option<()> {
+    loop {
+        let upstream = watched.upgrade()?;
+        let health = &upstream.health;
+        let replies = health.replies();
+        match upstream.probe(&health.probe).await {
+            Ok(_) | Err(Failure::Overloaded) => {}
+            Err(_) if health.replies() != replies => {}
+            Err(failure) => health.note_failed_probe(failure),
+        }
+        let interval = health.interval;
+        // Holding it through the pause would keep a removed upstream alive.
+        drop(upstream);
+        sleep(interval).await;
+        let health = &watched.upgrade()?.health;
+        if health.failed_probes() == 0 {
+            health.stop_probing();
+            return Some(());
         }
     }
 }

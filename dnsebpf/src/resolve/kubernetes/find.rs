@@ -103,9 +103,10 @@ impl Finder<'_> {
         {
             ips.iter().for_each(|ip| add(&service, *ip, ports));
         }
-        match targets.is_empty() {
-            true => Found::Missing,
-            false => Found::Targets(targets),
+        if targets.is_empty() {
+            Found::Missing
+        } else {
+            Found::Targets(targets)
         }
     }
 
@@ -126,9 +127,10 @@ impl Finder<'_> {
                 }
             }
         }
-        match names.is_empty() {
-            true => Found::Missing,
-            false => Found::Pointers(names),
+        if names.is_empty() {
+            Found::Missing
+        } else {
+            Found::Pointers(names)
         }
     }
 }

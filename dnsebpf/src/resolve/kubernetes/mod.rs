@@ -1,37 +1,45 @@
 //! `kubernetes`: the cluster's zone, answered from its objects.
+//!
+//! A watch on another thread fills an `ObjectStore`. For each query, `subject` says what the name
+//! asks about, `find` looks that up in the store, and `records` makes the answer. When an object
+//! changes, `invalidation` drops the cached answers that it went into.
 
 mod find;
+mod invalidation;
 pub mod objects;
 mod records;
-mod stale;
-mod store;
+pub(crate) mod store;
 mod subject;
 
 use std::any::Any;
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
 
 use anyhow::Context as _;
 use hickory_proto::rr;
 
-use super::{BoxFuture, Context, Handler, Next, Request, Response};
+use super::{BoxFuture, Context, Handler, Next, Plugin, Request, Response};
+use crate::clock::{Clock, SystemClock};
 use crate::config::{self, PodMode, Zone};
 use crate::resolve::records::{follow_alias, zone_name};
 use crate::wire::{Answer, DNSClass, Flags, Name, RecordType, ResponseCode, Sections};
 use find::{Finder, Found};
+use invalidation::Subscriber;
 use records::Records;
-use stale::Reader;
-pub use store::{Progress, Store};
+pub(crate) use store::ObjectStore;
+pub use store::Progress;
 use subject::Subject;
 
+#[doc(hidden)]
+pub use crate::released::kubernetes::*;
+
 /// Keeps a store filled until the value that it returns is dropped.
-pub type Feed = dyn Fn(&config::Kubernetes, Arc<Store>) -> anyhow::Result<Box<dyn Any + Send + Sync>>
+pub type Feed = dyn Fn(&config::Kubernetes, Arc<ObjectStore>) -> anyhow::Result<Box<dyn Any + Send + Sync>>
     + Send
     + Sync;
 
-struct FedStore {
-    store: Arc<Store>,
-    _feeding: Box<dyn Any + Send + Sync>,
+struct WatchedStore {
+    store: Arc<ObjectStore>,
+    _watch: Box<dyn Any + Send + Sync>,
 }
 
 pub struct Kubernetes {
@@ -39,8 +47,8 @@ pub struct Kubernetes {
     /// The zone that PTR records point into.
     primary_zone: rr::Name,
     serial: u32,
-    fed: Arc<FedStore>,
-    reader: Arc<Reader>,
+    watched: Arc<WatchedStore>,
+    subscriber: Arc<Subscriber>,
 }
 
 impl Kubernetes {
@@ -48,27 +56,29 @@ impl Kubernetes {
         let mut zones = settings.zones.0.iter();
         let primary_zone = zones.find(|zone| !zone.is_reverse());
         let primary_zone = primary_zone.map_or_else(rr::Name::root, zone_name);
-        let fed = context.shared.get_or_try_make(&store_key(settings), || {
-            let feed = context.kubernetes.as_ref();
-            let store = Arc::new(Store::new());
-            let _feeding = feed.context("nothing watches the API")?(settings, store.clone())?;
-            anyhow::Ok(Arc::new(FedStore { store, _feeding }))
-        });
-        let fed = fed.context("kubernetes")?;
-        let reader = Reader::new(settings.zones.clone(), context.invalidator.clone());
-        let reader = Arc::new(reader);
-        fed.store.add_reader(&reader);
+        let watched = context
+            .shared
+            .get_or_try_insert(WatchKey::of(settings), |_| {
+                let feed = context.kubernetes.as_ref();
+                let store = Arc::new(ObjectStore::new());
+                let _watch = feed.context("nothing watches the API")?(settings, store.clone())?;
+                anyhow::Ok(Arc::new(WatchedStore { store, _watch }))
+            });
+        let watched = watched.context("kubernetes")?;
+        let subscriber = Subscriber::new(settings.zones.clone(), context.invalidator.clone());
+        let subscriber = Arc::new(subscriber);
+        watched.store.subscribe(&subscriber);
         Ok(Self {
             settings: settings.clone(),
             primary_zone,
-            serial: UNIX_EPOCH.elapsed().map_or(1, |age| age.as_secs() as u32),
-            fed,
-            reader,
+            serial: SystemClock.unix_time() as u32,
+            watched,
+            subscriber,
         })
     }
 
     async fn answer(&self, request: &Request, zone: &Zone, next: Next<'_>) -> Response {
-        let (query, store) = (request.query(), &self.fed.store);
+        let (query, store) = (request.query(), &self.watched.store);
         if matches!(query.qtype, RecordType::AXFR | RecordType::IXFR) {
             return Answer::empty(ResponseCode::Refused).into();
         }
@@ -77,7 +87,7 @@ impl Kubernetes {
             store.wait_for_sync(self.settings.startup_timeout).await;
         }
         let subject = Subject::of(query.name(), zone);
-        self.reader.note_query(&subject);
+        self.subscriber.note_query(&subject);
         let is_synced = store.is_synced();
         let asked = request.client.local.ip();
         let found = Finder {
@@ -135,7 +145,7 @@ impl Kubernetes {
 
 impl Handler for Kubernetes {
     fn name(&self) -> &'static str {
-        "kubernetes"
+        Plugin::Kubernetes.name()
     }
 
     fn handle<'a>(&'a self, request: &'a Request, next: Next<'a>) -> BoxFuture<'a, Response> {
@@ -149,7 +159,7 @@ impl Handler for Kubernetes {
     }
 
     fn is_ready(&self) -> bool {
-        self.fed.store.is_synced()
+        self.watched.store.is_synced()
     }
 }
 
@@ -167,11 +177,31 @@ async fn alias_chain(
     Ok(chain)
 }
 
-/// Blocks whose settings need the same objects share a store, across reloads too.
-fn store_key(settings: &config::Kubernetes) -> String {
-    let server = (&settings.endpoint, &settings.tls, &settings.kubeconfig);
-    let selectors = (&settings.labels, &settings.namespace_labels);
-    let endpoints = (settings.no_endpoints, settings.endpoint_pod_names);
-    let pods = settings.pods == PodMode::Verified;
-    format!("{:?}", (server, selectors, endpoints, pods))
+/// The settings that decide what is watched. Blocks that agree on them share a store, across
+/// reloads too.
+#[derive(PartialEq, Eq, Hash)]
+struct WatchKey {
+    endpoint: Option<String>,
+    tls: config::Tls,
+    kubeconfig: Option<config::Kubeconfig>,
+    labels: Option<String>,
+    namespace_labels: Option<String>,
+    no_endpoints: bool,
+    endpoint_pod_names: bool,
+    watches_pods: bool,
+}
+
+impl WatchKey {
+    fn of(settings: &config::Kubernetes) -> Self {
+        Self {
+            endpoint: settings.endpoint.clone(),
+            tls: settings.tls.clone(),
+            kubeconfig: settings.kubeconfig.clone(),
+            labels: settings.labels.clone(),
+            namespace_labels: settings.namespace_labels.clone(),
+            no_endpoints: settings.no_endpoints,
+            endpoint_pod_names: settings.endpoint_pod_names,
+            watches_pods: settings.pods == PodMode::Verified,
+        }
+    }
 }

@@ -67,7 +67,7 @@ impl Object {
     }
 }
 
-/// Trees rather than hash tables: they grow with no pause and no spike in memory.
+/// These are trees rather than hash tables, because trees grow with no pause and no spike in memory.
 #[derive(Default)]
 pub(super) struct Objects {
     tables: [BTreeMap<Key, Object>; 4],

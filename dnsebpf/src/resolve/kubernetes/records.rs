@@ -13,7 +13,7 @@ const SCHEMA_VERSION: &str = "1.1.0";
 const SCHEMA_VERSION_TTL: u32 = 28800;
 const MAX_DENIAL_TTL: u32 = 300;
 
-/// Names that no message can hold are left out.
+/// Makes the records for one query. A record whose name would be too long is left out.
 pub struct Records {
     pub owner: Name,
     pub zone: Name,

@@ -1,13 +1,14 @@
 //! The objects that the directive answers from, filled by a watcher on another thread.
 
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Semaphore, watch};
+use tokio::time::Instant;
 
+use super::invalidation::{Subscriber, Topic};
 use super::objects::{Key, Object, Objects, Table, namespace_and_name};
-use super::stale::{Reader, Topic};
 
 /// How many queries may wait for the first sync.
 const MAX_WAITING: usize = 256;
@@ -20,19 +21,19 @@ pub enum Progress {
     Synced,
 }
 
-pub struct Store {
+pub struct ObjectStore {
     pub(super) objects: RwLock<Objects>,
-    readers: Mutex<Vec<Weak<Reader>>>,
+    subscribers: Mutex<Vec<Weak<Subscriber>>>,
     progress: watch::Sender<Progress>,
     waiting: Semaphore,
     made: Instant,
 }
 
-impl Store {
+impl ObjectStore {
     pub(super) fn new() -> Self {
         Self {
             objects: RwLock::default(),
-            readers: Mutex::default(),
+            subscribers: Mutex::default(),
             progress: watch::Sender::new(Progress::Syncing),
             waiting: Semaphore::new(MAX_WAITING),
             made: Instant::now(),
@@ -56,7 +57,7 @@ impl Store {
                 None => objects.remove(table, &key),
             }
         }
-        self.for_each_reader(|reader| reader.note_changes(&topics));
+        self.for_each_subscriber(|subscriber| subscriber.note_changes(&topics));
     }
 
     /// Removes the objects whose namespace and name `keep` refuses.
@@ -75,7 +76,7 @@ impl Store {
 
     /// Drops the cached answers that the changes so far may have made wrong.
     pub fn flush(&self) {
-        self.for_each_reader(Reader::flush);
+        self.for_each_subscriber(Subscriber::flush);
     }
 
     /// Once synced, a store answers from what it has, whatever happens to the API.
@@ -85,7 +86,7 @@ impl Store {
         }
         self.progress.send_replace(progress);
         if progress == Progress::Synced {
-            self.for_each_reader(|reader| reader.note_changes(&[Topic::Everything]));
+            self.for_each_subscriber(|subscriber| subscriber.note_changes(&[Topic::Everything]));
         }
     }
 
@@ -93,26 +94,26 @@ impl Store {
         *self.progress.borrow() == Progress::Synced
     }
 
-    /// Waits while the first sync is going well and the store is younger than `patience`.
-    pub(super) async fn wait_for_sync(&self, patience: Duration) {
-        let Ok(_place) = self.waiting.try_acquire() else {
+    /// Waits while the first sync is going well and the store is younger than `limit`.
+    pub(super) async fn wait_for_sync(&self, limit: Duration) {
+        let Ok(_permit) = self.waiting.try_acquire() else {
             return;
         };
         let mut progress = self.progress.subscribe();
         let settled = progress.wait_for(|progress| *progress != Progress::Syncing);
-        let _ = tokio::time::timeout(patience.saturating_sub(self.made.elapsed()), settled).await;
+        let _ = tokio::time::timeout(limit.saturating_sub(self.made.elapsed()), settled).await;
     }
 
-    pub(super) fn add_reader(&self, reader: &Arc<Reader>) {
-        let mut readers = self.readers.lock();
-        readers.retain(|reader| reader.strong_count() > 0);
-        readers.push(Arc::downgrade(reader));
+    pub(super) fn subscribe(&self, subscriber: &Arc<Subscriber>) {
+        let mut subscribers = self.subscribers.lock();
+        subscribers.retain(|subscriber| subscriber.strong_count() > 0);
+        subscribers.push(Arc::downgrade(subscriber));
     }
 
-    fn for_each_reader(&self, visit: impl Fn(&Reader)) {
-        let readers = self.readers.lock();
-        let alive = readers.iter().filter_map(Weak::upgrade);
-        alive.for_each(|reader| visit(&reader));
+    fn for_each_subscriber(&self, visit: impl Fn(&Subscriber)) {
+        let subscribers = self.subscribers.lock();
+        let alive = subscribers.iter().filter_map(Weak::upgrade);
+        alive.for_each(|subscriber| visit(&subscriber));
     }
 }
 

@@ -57,7 +57,9 @@ impl Rewrites {
                     if !edns::apply(rule, query, request) {
                         continue;
                     }
-                    effects.extend(rule.revert.then_some(Effect::RevertOption(rule.code)));
+                    if rule.revert {
+                        effects.push(Effect::RevertOption(rule.code));
+                    }
                 }
                 _ => continue,
             }

@@ -64,7 +64,7 @@ pub async fn apply(
     Ok(())
 }
 
-/// Edited records are no longer the ones that an upstream validated.
+/// Also clears AD, since edited records are no longer the ones that an upstream validated.
 fn replace_records(
     answer: &mut Answer,
     question: &Query,
@@ -102,27 +102,28 @@ fn rename_records(
 
 /// Maps the new name, and names under it, back. A suffix rule maps its whole suffix back.
 fn undo(name: &str, asked: &str, renamed: &str, rule: &Rename) -> Option<String> {
-    let under = name
-        .strip_suffix(renamed)
-        .filter(|rest| rest.is_empty() || rest.ends_with('.'));
-    under
-        .map(|rest| format!("{rest}{asked}"))
-        .or_else(|| match &rule.from {
-            NameMatch::Suffix(suffix) => name
-                .strip_suffix(&rule.to)
-                .map(|rest| format!("{rest}{suffix}")),
-            _ => None,
-        })
+    if let Some(prefix) = name.strip_suffix(renamed)
+        && (prefix.is_empty() || prefix.ends_with('.'))
+    {
+        return Some(format!("{prefix}{asked}"));
+    }
+    let NameMatch::Suffix(suffix) = &rule.from else {
+        return None;
+    };
+    let prefix = name.strip_suffix(&rule.to)?;
+    Some(format!("{prefix}{suffix}"))
 }
 
 /// False, with the name left alone, if `change` gives no valid name.
 fn rename(name: &mut rr::Name, change: impl Fn(&str) -> Option<String>) -> bool {
-    let changed = Name::from_hickory(name)
-        .ok()
-        .and_then(|old| change(&old.to_string())?.parse::<Name>().ok());
-    changed
-        .map(|changed| *name = changed.to_hickory())
-        .is_some()
+    if let Ok(old) = Name::from_hickory(name)
+        && let Some(text) = change(&old.to_string())
+        && let Ok(new) = text.parse::<Name>()
+    {
+        *name = new.to_hickory();
+        return true;
+    }
+    false
 }
 
 fn target(data: &mut RData) -> Option<&mut rr::Name> {

@@ -8,8 +8,8 @@ use tokio::time::{Instant, sleep_until};
 pub struct PacketBudget {
     interval: Duration,
     burst: Duration,
-    /// When the packets sent so far will have been paid for. The lock queues senders in order.
-    paid_up: Mutex<Instant>,
+    /// When the packets sent so far would have left at the steady rate. The lock queues senders in order.
+    busy_until: Mutex<Instant>,
 }
 
 impl PacketBudget {
@@ -27,15 +27,15 @@ impl PacketBudget {
         Self {
             interval,
             burst: interval * burst,
-            paid_up: Mutex::new(Instant::now()),
+            busy_until: Mutex::new(Instant::now()),
         }
     }
 
     pub async fn spend(&self, packets: u32) {
-        let mut paid_up = self.paid_up.lock().await;
-        if *paid_up > Instant::now() + self.burst {
-            sleep_until(*paid_up - self.burst).await;
+        let mut busy_until = self.busy_until.lock().await;
+        if *busy_until > Instant::now() + self.burst {
+            sleep_until(*busy_until - self.burst).await;
         }
-        *paid_up = Instant::now().max(*paid_up) + self.interval * packets;
+        *busy_until = Instant::now().max(*busy_until) + self.interval * packets;
     }
 }

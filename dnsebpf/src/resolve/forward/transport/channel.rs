@@ -1,6 +1,7 @@
 //! Many queries in flight on one socket, told apart by random IDs.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -9,15 +10,14 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
-use super::Failure;
-use super::Outgoing;
-use crate::resolve::ClientId;
+use super::{Failure, Outgoing};
+use crate::client::ClientId;
 use crate::wire::Answer;
 
 /// Far below the 65,536 IDs there are, so that a free one is found at once.
 const MAX_UNANSWERED: usize = 1024;
 
-/// The meeting point of the tasks that ask and the one task that owns the socket.
+/// Passes queries from the tasks that ask to the one task that owns the socket, and replies back.
 pub struct Channel {
     state: Mutex<State>,
     /// Tells the socket's task that there is something to send, or that it may be finished.
@@ -26,11 +26,12 @@ pub struct Channel {
 }
 
 struct State {
-    /// A slot outlasts a ticket that gave up, so that its ID is not used again.
-    unanswered: HashMap<u16, Slot>,
+    /// By ID. A query stays here after its asker gives up, so that the ID is not used again.
+    unanswered: HashMap<u16, SentQuery>,
     /// Queries not yet written, each after its two-byte length.
     outbox: Vec<u8>,
-    tickets: usize,
+    /// How many [`PendingReply`]s there are.
+    waiters: usize,
     sent: u32,
     answered: u32,
     reordered: bool,
@@ -40,8 +41,9 @@ struct State {
     closed: bool,
 }
 
-struct Slot {
+struct SentQuery {
     query: Arc<Outgoing>,
+    /// How many queries were sent before it.
     position: u32,
     outcome: oneshot::Sender<Result<Answer, Failure>>,
 }
@@ -58,7 +60,7 @@ pub struct Load {
     pub unflushed: bool,
     /// Who asked last.
     pub client: ClientId,
-    /// When the last reply came, or the channel last ceased to be idle.
+    /// When the last reply came, or when a query was last sent on the channel while it was idle.
     pub progressed: Instant,
     pub accepting: bool,
 }
@@ -69,7 +71,7 @@ impl Channel {
             state: Mutex::new(State {
                 unanswered: HashMap::new(),
                 outbox: Vec::new(),
-                tickets: 0,
+                waiters: 0,
                 sent: 0,
                 answered: 0,
                 reordered: false,
@@ -98,11 +100,11 @@ impl Channel {
     }
 
     /// Queues `query` under a fresh ID. The caller has seen that the channel is accepting.
-    pub fn submit(self: &Arc<Self>, query: &Arc<Outgoing>, now: Instant) -> Ticket {
+    pub fn submit(self: &Arc<Self>, query: &Arc<Outgoing>, now: Instant) -> PendingReply {
         let (outcome, receiver) = oneshot::channel();
         let mut state = self.state.lock();
         let position = state.sent;
-        state.tickets += 1;
+        state.waiters += 1;
         if !state.closed {
             let id = loop {
                 let id = rand::random();
@@ -120,14 +122,14 @@ impl Channel {
             state.sent += 1;
             state.client = query.client;
             let query = Arc::clone(query);
-            let slot = Slot {
+            let sent = SentQuery {
                 query,
                 position,
                 outcome,
             };
-            state.unanswered.insert(id, slot);
+            state.unanswered.insert(id, sent);
         }
-        Ticket {
+        PendingReply {
             queued_behind: position > state.answered,
             channel: Arc::clone(self),
             position,
@@ -148,17 +150,18 @@ impl Channel {
             return false;
         };
         let mut state = self.state.lock();
-        let slot = state.unanswered.get(&id);
-        let outcome = slot.and_then(|slot| slot.query.accept(message));
-        let Some((outcome, slot)) = outcome.and_then(|o| Some((o, state.unanswered.remove(&id)?)))
-        else {
+        let Entry::Occupied(sent) = state.unanswered.entry(id) else {
             return false;
         };
-        state.reordered |= slot.position != state.answered;
+        let Some(outcome) = sent.get().query.accept(message) else {
+            return false;
+        };
+        let sent = sent.remove();
+        state.reordered |= sent.position != state.answered;
         state.answered += 1;
         state.progressed = now;
         // The asker may have given up.
-        let _ = slot.outcome.send(outcome);
+        let _ = sent.outcome.send(outcome);
         true
     }
 
@@ -166,14 +169,14 @@ impl Channel {
     pub fn retire(&self) {
         let mut state = self.state.lock();
         state.retired = true;
-        if state.tickets == 0 {
+        if state.waiters == 0 {
             self.wake.notify_one();
         }
     }
 
     pub fn is_finished(&self) -> bool {
         let state = self.state.lock();
-        state.retired && state.tickets == 0
+        state.retired && state.waiters == 0
     }
 
     /// Fails every query that is still waiting.
@@ -181,14 +184,17 @@ impl Channel {
         let mut state = self.state.lock();
         state.retired = true;
         state.closed = true;
-        for (_, slot) in state.unanswered.drain() {
-            let _ = slot.outcome.send(Err(failure.clone()));
+        // In the order of sending, so that their retries keep it.
+        let mut unanswered: Vec<_> = state.unanswered.drain().map(|(_, sent)| sent).collect();
+        unanswered.sort_unstable_by_key(|sent| sent.position);
+        for sent in unanswered {
+            let _ = sent.outcome.send(Err(failure.clone()));
         }
     }
 }
 
-/// One query's claim on its reply. Dropping it gives up.
-pub struct Ticket {
+/// Resolves to the reply to one query. Dropping it gives the query up.
+pub struct PendingReply {
     channel: Arc<Channel>,
     position: u32,
     receiver: oneshot::Receiver<Result<Answer, Failure>>,
@@ -196,15 +202,16 @@ pub struct Ticket {
     pub queued_behind: bool,
 }
 
-impl Ticket {
-    /// When the connection last moved, if a server that takes one query at a time has yet to read this one.
+impl PendingReply {
+    /// When the connection last made progress, if this query may be stuck behind an earlier one.
+    /// That is so while the server has answered in order, and has not reached it.
     pub fn blocked_since(&self) -> Option<Instant> {
         let state = self.channel.state.lock();
         (!state.reordered && self.position > state.answered).then_some(state.progressed)
     }
 }
 
-impl Future for Ticket {
+impl Future for PendingReply {
     type Output = Result<Answer, Failure>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
@@ -213,18 +220,12 @@ impl Future for Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for PendingReply {
     fn drop(&mut self) {
         let mut state = self.channel.state.lock();
-        state.tickets -= 1;
-        if state.tickets == 0 && state.retired {
+        state.waiters -= 1;
+        if state.waiters == 0 && state.retired {
             self.channel.wake.notify_one();
         }
     }
-}
-
-/// Splits the first whole length-prefixed message from `bytes`.
-pub fn split_frame(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
-    let (length, rest) = bytes.split_first_chunk()?;
-    rest.split_at_checked(usize::from(u16::from_be_bytes(*length)))
 }

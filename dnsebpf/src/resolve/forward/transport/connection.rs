@@ -5,23 +5,25 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use socket2::{SockRef, Socket};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::channel::{Channel, split_frame};
+use super::channel::Channel;
 use super::{Counters, Failure, PacketBudget, TlsClient};
+use crate::resolve::network::{Connection, Network, QuickAck};
+use crate::wire::framing::split_frame;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Longer than any query is waited for.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
-/// A connection that has owed replies this long, and given none, takes no more queries.
+/// A connection with unanswered queries that gives no reply for this long takes no more.
 const STUCK: Duration = Duration::from_secs(3);
 const SHORTEST_CHECK: Duration = Duration::from_millis(10);
 const READ_SIZE: usize = 4096;
 
+/// Opens connections to one upstream.
 pub struct Dialer {
+    pub network: Arc<dyn Network>,
     pub address: SocketAddr,
     pub tls: Option<TlsClient>,
     pub budget: Option<Arc<PacketBudget>>,
@@ -34,8 +36,9 @@ impl Dialer {
     /// Connects, and carries the channel's queries until it is finished or the server closes.
     pub async fn run(&self, channel: &Channel) -> io::Result<()> {
         tokio::select! {
+            biased;
+            () = self.expire(channel) => Ok(()),
             ended = self.connect_and_carry(channel) => ended,
-            () = self.outlive(channel) => Ok(()),
         }
     }
 
@@ -43,21 +46,22 @@ impl Dialer {
         if let Some(budget) = &self.budget {
             budget.spend(PacketBudget::CONNECTION).await;
         }
-        let tcp = timeout(CONNECT_TIMEOUT, TcpStream::connect(self.address)).await??;
-        tcp.set_nodelay(true)?;
-        let socket = SockRef::from(&tcp).try_clone()?;
+        let connecting = self.network.connect_tcp(self.address);
+        let Connection { stream, quick_ack } = timeout(CONNECT_TIMEOUT, connecting).await??;
         let Some(tls) = &self.tls else {
-            return self.carry(tcp, &socket, channel).await;
+            return self.carry(stream, &quick_ack, channel).await;
         };
         // Boxed, so that plain connections do not pay for TLS's state.
         Box::pin(async {
-            let stream = timeout(CONNECT_TIMEOUT, tls.connect(tcp)).await??;
-            self.carry(stream, &socket, channel).await
+            let stream = timeout(CONNECT_TIMEOUT, tls.connect(stream)).await??;
+            self.carry(stream, &quick_ack, channel).await
         })
         .await
     }
 
-    async fn outlive(&self, channel: &Channel) {
+    /// Retires the channel once it is too old, idle or stuck, and ends when its queries have had
+    /// time to finish.
+    async fn expire(&self, channel: &Channel) {
         let too_old = channel.opened + self.max_age;
         loop {
             let load = channel.load();
@@ -81,11 +85,11 @@ impl Dialer {
     async fn carry(
         &self,
         stream: impl AsyncRead + AsyncWrite,
-        socket: &Socket,
+        quick_ack: &QuickAck,
         channel: &Channel,
     ) -> io::Result<()> {
         let (reader, writer) = tokio::io::split(stream);
-        let mut reading = std::pin::pin!(self.read_replies(reader, socket, channel));
+        let mut reading = std::pin::pin!(self.read_replies(reader, quick_ack, channel));
         tokio::select! {
             biased;
             read = &mut reading => read,
@@ -103,7 +107,7 @@ impl Dialer {
     async fn read_replies(
         &self,
         mut reader: impl AsyncRead + Unpin,
-        socket: &Socket,
+        quick_ack: &QuickAck,
         channel: &Channel,
     ) -> io::Result<()> {
         let mut buffer = Vec::new();
@@ -123,7 +127,7 @@ impl Dialer {
             // A server with Nagle's algorithm on, such as Unbound, holds its next reply until this
             // one is acknowledged, which Linux would put off for 40 ms.
             if channel.load().unanswered > 0 {
-                socket.set_tcp_quickack(true)?;
+                quick_ack()?;
             }
             buffer.drain(..buffer.len() - unread.len());
             if buffer.is_empty() {
@@ -145,12 +149,12 @@ async fn write_queries(mut writer: impl AsyncWrite + Unpin, channel: &Channel) -
             writer.flush().await?;
         }
     }
-    // Sends TLS's closing alert. Nobody is left to hear of a failure.
+    // This sends TLS's closing alert. A failure does not matter, since no query is waiting.
     let _ = writer.shutdown().await;
     Ok(())
 }
 
-/// What a connection's end means to the queries that it left unanswered.
+/// The failure to give the queries that a connection left unanswered when it ended.
 pub fn failure_of(ended: io::Result<()>, answered: u32) -> Failure {
     match ended {
         Err(error) if answered == 0 => error.into(),

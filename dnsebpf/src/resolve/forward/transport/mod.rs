@@ -1,10 +1,14 @@
 //! Carries one query to one server and brings back the reply that matches it.
+//!
+//! [`UdpPool`] and [`StreamPool`] choose a socket for each query. One task owns each socket, and a
+//! `Channel` passes queries to that task and matches the replies to them.
 
 mod budget;
 mod channel;
 mod connection;
 mod outgoing;
 mod pool;
+mod pool_choice;
 mod tls;
 mod udp;
 
@@ -21,6 +25,26 @@ pub use outgoing::Outgoing;
 pub use pool::StreamPool;
 pub use tls::TlsClient;
 pub use udp::UdpPool;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Udp,
+    Tcp,
+    Tls,
+}
+
+impl Protocol {
+    pub const ALL: [Self; 3] = [Self::Udp, Self::Tcp, Self::Tls];
+
+    /// CoreDNS's `proto` label.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Udp => "udp",
+            Self::Tcp => "tcp",
+            Self::Tls => "tcp-tls",
+        }
+    }
+}
 
 /// Why a server gave no usable reply.
 #[derive(Clone, Debug, thiserror::Error)]

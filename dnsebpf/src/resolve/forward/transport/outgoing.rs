@@ -1,9 +1,11 @@
 //! A query as it goes to an upstream.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::Failure;
-use crate::resolve::ClientId;
+use crate::client::ClientId;
+use crate::wire::framing::append_frame;
 use crate::wire::{Answer, Edns, EdnsOptions, Flags, Query};
 
 /// Fits one packet on any path (DNS Flag Day 2020).
@@ -11,6 +13,8 @@ const SAFE_UDP_SIZE: u16 = 1232;
 const MAX_UDP_SIZE: u16 = 4096;
 /// Far more than a subnet and a few local options need.
 const MAX_OPTIONS_LEN: usize = 512;
+/// Where a header has its count of questions.
+const QUESTION_COUNT: Range<usize> = 4..6;
 
 /// Options that concern only the hop from the client to us.
 const HOP_OPTIONS: [u16; 5] = [
@@ -56,7 +60,7 @@ impl Outgoing {
         edns.is_some_and(|edns| !edns.options.is_empty())
     }
 
-    /// The same query for a server that predates EDNS, if that is any different.
+    /// The same query for a server that predates EDNS. `None` if it has no EDNS already.
     pub fn without_edns(&self) -> Option<Arc<Self>> {
         let mut query = self.query.clone();
         query.edns.take()?;
@@ -65,19 +69,17 @@ impl Outgoing {
     }
 
     pub(super) fn append_frame(&self, id: u16, out: &mut Vec<u8>) {
-        let start = out.len();
-        out.extend_from_slice(&[0; 2]);
-        self.query.write(id, self.query.edns.as_ref(), out);
-        let length = (out.len() - start - 2) as u16;
-        out[start..][..2].copy_from_slice(&length.to_be_bytes());
+        append_frame(out, |out| {
+            self.query.write(id, self.query.edns.as_ref(), out)
+        });
     }
 
     /// `None` unless `message` is a well-formed reply to this question.
     pub(super) fn accept(&self, message: &[u8]) -> Option<Result<Answer, Failure>> {
         let answer = Answer::parse(message, &self.query).ok()?;
-        Some(match message.get(4..6) {
-            Some([0, 0]) => Err(Failure::Rejected(answer.rcode)),
-            _ => Ok(answer),
-        })
+        if message.get(QUESTION_COUNT) == Some(&[0, 0]) {
+            return Some(Err(Failure::Rejected(answer.rcode)));
+        }
+        Some(Ok(answer))
     }
 }

@@ -6,11 +6,11 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 use rustls::pki_types::ServerName;
-use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use crate::config::Tls;
+use crate::resolve::network::Stream;
 
 pub struct TlsClient {
     files: Tls,
@@ -46,7 +46,7 @@ impl TlsClient {
         Ok(self.connector.get_or_init(|| Arc::new(config).into()))
     }
 
-    pub async fn connect(&self, tcp: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+    pub async fn connect<S: Stream>(&self, tcp: S) -> io::Result<TlsStream<S>> {
         let connector = self.connector()?;
         connector.connect(self.server_name.clone(), tcp).await
     }

@@ -1,0 +1,183 @@
+//! `/health`, `/ready` and `/metrics`.
+
+use std::collections::{HashMap, VecDeque};
+use std::convert::Infallible;
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use prometheus_client::encoding::prometheus_text;
+use socket2::{Domain, Socket, Type};
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::config::{Config, Endpoint};
+use crate::runtime::{Instance, Task, keep_trying};
+
+/// Past this the oldest is closed, so that idle connections cannot make a probe fail.
+const MAX_CONNECTIONS: usize = 32;
+const CONNECTION_LIFETIME: Duration = Duration::from_secs(10);
+const MAX_REQUEST_BYTES: usize = 16 << 10;
+const BACKLOG: i32 = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Binding {
+    Host(Endpoint),
+    /// In the dataplane's namespace, where one socket serves every local address.
+    Steered {
+        port: u16,
+    },
+}
+
+/// The sockets that `endpoint` needs. A wildcard address includes the steered ones, as it does under
+/// node-cache, which has them on a dummy interface.
+fn bindings(endpoint: Endpoint, config: &Config, instance: &Instance) -> Vec<Binding> {
+    let on_host = Binding::Host(endpoint);
+    if instance.dataplane.is_none() {
+        return vec![on_host];
+    }
+    let steered = Binding::Steered {
+        port: endpoint.port,
+    };
+    match endpoint.ip {
+        None => vec![on_host, steered],
+        Some(ip) if config.addresses.steered().any(|steered| steered == ip) => vec![steered],
+        Some(_) => vec![on_host],
+    }
+}
+
+pub struct HttpListeners {
+    instance: Arc<Instance>,
+    open: HashMap<Binding, Task>,
+}
+
+impl HttpListeners {
+    pub fn new(instance: Arc<Instance>) -> Self {
+        Self {
+            instance,
+            open: HashMap::new(),
+        }
+    }
+
+    /// Opens the listeners that `config` names, and closes the others.
+    pub fn set(&mut self, config: &Config) {
+        let endpoints = config
+            .health
+            .iter()
+            .chain(&config.ready)
+            .chain(&config.metrics);
+        let wanted: Vec<Binding> = endpoints
+            .flat_map(|&at| bindings(at, config, &self.instance))
+            .collect();
+        self.open.retain(|binding, _| wanted.contains(binding));
+        for binding in wanted {
+            let open = || Task::spawn(listen(self.instance.clone(), binding));
+            self.open.entry(binding).or_insert_with(open);
+        }
+    }
+}
+
+fn listen(instance: Arc<Instance>, binding: Binding) -> impl Future<Output = ()> {
+    let what = match binding {
+        Binding::Host(endpoint) => format!("HTTP at {endpoint}"),
+        Binding::Steered { port } => format!("HTTP at port {port} of the local addresses"),
+    };
+    let dataplane = instance.dataplane.clone();
+    let listener = keep_trying(what, move || {
+        let listener = match (binding, &dataplane) {
+            (Binding::Steered { port }, Some(dataplane)) => dataplane.listen_tcp(port)?,
+            (Binding::Steered { .. }, None) => return Err(io::ErrorKind::AddrNotAvailable.into()),
+            (Binding::Host(endpoint), _) => bind_on_host(endpoint)?,
+        };
+        listener.set_nonblocking(true)?;
+        TcpListener::from_std(listener)
+    });
+    async move {
+        let (listener, mut connections) = (listener.await, VecDeque::<Task>::new());
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            connections.retain(|connection| !connection.is_finished());
+            if connections.len() == MAX_CONNECTIONS {
+                connections.pop_front();
+            }
+            connections.push_back(Task::spawn(serve_connection(
+                stream,
+                instance.clone(),
+                binding,
+            )));
+        }
+    }
+}
+
+fn bind_on_host(endpoint: Endpoint) -> io::Result<std::net::TcpListener> {
+    let bind = |ip| {
+        let address = SocketAddr::new(ip, endpoint.port);
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        socket.bind(&address.into())?;
+        socket.listen(BACKLOG)?;
+        io::Result::Ok(socket.into())
+    };
+    match bind(endpoint.ip.unwrap_or(Ipv6Addr::UNSPECIFIED.into())) {
+        Err(error) if endpoint.ip.is_none() && error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {
+            bind(Ipv4Addr::UNSPECIFIED.into())
+        }
+        other => other,
+    }
+}
+
+async fn serve_connection(stream: TcpStream, instance: Arc<Instance>, binding: Binding) {
+    let service = service_fn(|request: hyper::Request<_>| {
+        std::future::ready(Ok::<_, Infallible>(respond(
+            &instance,
+            binding,
+            request.uri().path(),
+        )))
+    });
+    let connection = http1::Builder::new()
+        .keep_alive(false)
+        .half_close(true)
+        .max_buf_size(MAX_REQUEST_BYTES)
+        .serve_connection(TokioIo::new(stream), service);
+    let _ = tokio::time::timeout(CONNECTION_LIFETIME, connection).await;
+}
+
+fn respond(instance: &Instance, binding: Binding, path: &str) -> Response<Full<Bytes>> {
+    let config = instance.routing().config.clone();
+    let is_here = |endpoints: &[Endpoint]| {
+        endpoints
+            .iter()
+            .flat_map(|&at| bindings(at, &config, instance))
+            .any(|at| at == binding)
+    };
+    let (status, body) = match path {
+        "/health" if is_here(&config.health) => (StatusCode::OK, "OK".into()),
+        "/ready" if is_here(&config.ready) => match instance.unready() {
+            unready if unready.is_empty() => (StatusCode::OK, "OK".into()),
+            unready => (StatusCode::SERVICE_UNAVAILABLE, unready.join(",")),
+        },
+        "/metrics" if is_here(&config.metrics) => match instance.metrics_page() {
+            Ok(page) => (StatusCode::OK, page),
+            Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+        },
+        _ => (StatusCode::NOT_FOUND, "Not found".into()),
+    };
+    let mut response = Response::new(Full::from(body));
+    *response.status_mut() = status;
+    let plain_text = HeaderValue::from_static(prometheus_text::CONTENT_TYPE);
+    response.headers_mut().insert(CONTENT_TYPE, plain_text);
+    response
+}

@@ -1,0 +1,124 @@
+//! Gathers the daemon's status.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::directory::pod_with;
+use super::status::{CacheUse, Interface, Problem, Queries, Source, State, Status};
+use crate::config::Addresses;
+use crate::dataplane::{Dataplane, InterfaceStatus, Outcome, PodRole};
+use crate::kube::{self, Policy, Verdict, Verdicts};
+use crate::observe::tap;
+use crate::resolve::forward;
+use crate::runtime::{Instance, Phase};
+
+pub fn status(instance: &Instance) -> Status {
+    let (routing, verdicts) = (instance.routing(), instance.verdicts.borrow().clone());
+    let (addresses, dataplane) = (&routing.config.addresses, instance.dataplane.as_deref());
+    let state = match *instance.phase.borrow() {
+        Phase::Starting => State::Starting,
+        Phase::LocalOnly => State::WaitingForClusterDns,
+        Phase::Serving if dataplane.is_none() => State::DataplaneOff,
+        Phase::Serving => State::Serving,
+        Phase::Stopping => State::Stopping,
+    };
+    let cache = {
+        let store = instance.cache.store();
+        CacheUse {
+            entries: store.entries(),
+            bytes: store.bytes(),
+            budget_bytes: store.budget(),
+        }
+    };
+    let sources = instance.sources.lock().clone().into_iter();
+    let interfaces = dataplane.into_iter().flat_map(Dataplane::interfaces);
+    let status = Status {
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        uptime_seconds: instance.started.elapsed().unwrap_or_default().as_secs(),
+        state,
+        addresses: routing
+            .steered
+            .iter()
+            .map(|(address, _)| *address)
+            .collect(),
+        queries: Queries {
+            kernel_hits: dataplane.map_or(0, kernel_hits),
+            userspace_hits: tap::HITS.load(Relaxed),
+            misses: tap::MISSES.load(Relaxed),
+        },
+        cache,
+        interfaces: interfaces
+            .map(|interface| describe(interface, &verdicts, addresses))
+            .collect(),
+        upstreams: forward::upstreams(),
+        sources: sources
+            .map(|source| Source {
+                name: source.name,
+                error: source.error,
+            })
+            .collect(),
+        network_policy: dataplane.map(|_| verdicts.policy),
+        problems: problems(state, &verdicts),
+    };
+    status.diagnosed(addresses.local.first().copied())
+}
+
+fn kernel_hits(dataplane: &Dataplane) -> u64 {
+    let outcomes = dataplane.outcomes().into_iter();
+    let hits = outcomes.filter(|(outcome, _)| matches!(outcome, Outcome::Hit | Outcome::XdpHit));
+    hits.map(|(_, count)| count).sum()
+}
+
+fn describe(interface: InterfaceStatus, verdicts: &Verdicts, steered: &Addresses) -> Interface {
+    let first = interface.addresses.first();
+    let verdict = first.map_or(verdicts.for_unknown_pod(), |&address| {
+        verdicts.for_address(address)
+    });
+    let hooked = interface.not_hooked.is_none();
+    let special = (interface.is_pod && verdict != Verdict::Served).then(|| verdict.to_string());
+    // A pod with `dnsPolicy: Default` asks the host's resolvers, as it is meant to.
+    let bypassing_to = interface.unsteered_to.filter(|server| {
+        interface.is_pod
+            && interface.packets == 0
+            && interface.role == PodRole::Served
+            && !steered.host_resolvers.contains(server)
+    });
+    Interface {
+        pod: pod_with(verdicts, &interface.addresses).map(|pod| pod.name.clone()),
+        name: interface.name,
+        addresses: interface.addresses,
+        hooked,
+        served: hooked && interface.role != PodRole::LeftToCni,
+        xdp: interface.xdp,
+        reason: interface.not_hooked.or(special),
+        packets: interface.packets,
+        bypassing_to,
+    }
+}
+
+fn problems(state: State, verdicts: &Verdicts) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    if state == State::WaitingForClusterDns {
+        problems.push(Problem::new(
+            "cluster_dns_unreachable",
+            "Cluster DNS has not answered us, so queries to its ClusterIP are not cached yet.",
+            "Check that the node can reach the cluster zone's upstream.",
+        ));
+    }
+    if let Some(cni) = verdicts.cni
+        && verdicts.policy != Policy::Ignored
+    {
+        problems.push(Problem::new(
+            "left_to_cni",
+            format!("The cache is bypassed: pods are left to {cni}, whose policies are not read."),
+            "If no policy restricts DNS or matches on names, run with --network-policy ignore.",
+        ));
+    }
+    problems.extend(kube::failing_watches().into_iter().map(|failing| {
+        Problem::new(
+            "kubernetes_api",
+            format!("Cannot watch {}: {}", failing.watch, failing.error),
+            "Check the API server and this pod's RBAC. What was last read still applies.",
+        )
+    }));
+    problems
+}

@@ -1,0 +1,22 @@
+//! The endpoints for operators and for kubelet.
+//!
+//! `socket` serves the admin socket, behind `status`, `top`, `trace` and `cache`, and `protocol` has
+//! its messages, which the command line uses too. `http` serves `/health`, `/ready` and `/metrics`,
+//! and `probe` answers `dnsebpf probe`. All of them run on the thread that answers queries.
+
+mod directory;
+mod entries;
+pub(crate) mod http;
+mod inspect;
+pub(crate) mod probe;
+pub mod protocol;
+mod replies;
+pub(crate) mod socket;
+pub mod status;
+mod tally;
+mod top;
+mod trace;
+
+pub(crate) use http::HttpListeners;
+pub(crate) use probe::answer_probes;
+pub(crate) use socket::{serve, socket_path};

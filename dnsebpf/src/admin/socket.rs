@@ -1,0 +1,142 @@
+//! Accepts root's connections, and answers one request on each.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::de::IgnoredAny;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::net::unix::OwnedReadHalf;
+use tokio::net::{UnixListener, UnixStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::protocol::{Envelope, Flushed, Reply, Request, Selection, VERSION};
+use super::replies::Replies;
+use super::{entries, inspect, top, trace};
+use crate::runtime::{Instance, keep_trying};
+use crate::wire::Name;
+
+const MAX_SESSIONS: usize = 8;
+const MAX_REQUEST_LEN: u64 = 4096;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+const RETRY: Duration = Duration::from_secs(1);
+
+pub fn socket_path(run_dir: &Path) -> PathBuf {
+    run_dir.join("admin.sock")
+}
+
+/// Replaces any socket that is there, so only the instance that holds the lock may call it. It
+/// never returns.
+pub async fn serve(instance: Arc<Instance>) {
+    let path = socket_path(&instance.settings.run_dir);
+    let listener = keep_trying(format!("operators at {}", path.display()), || bind(&path)).await;
+    let mut sessions = JoinSet::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(RETRY).await;
+            continue;
+        };
+        while sessions.try_join_next().is_some() {}
+        if sessions.len() < MAX_SESSIONS {
+            sessions.spawn(session(stream, Arc::clone(&instance)));
+        } else {
+            let busy = Reply::Error(format!("{MAX_SESSIONS} sessions are already open"));
+            let _ = timeout(RETRY, Replies(stream.into_split().1).send([busy])).await;
+        }
+    }
+}
+
+fn bind(path: &Path) -> std::io::Result<UnixListener> {
+    // If this fails for any reason but absence, so does binding.
+    let _ = fs::remove_file(path);
+    let listener = UnixListener::bind(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o600))?;
+    Ok(listener)
+}
+
+async fn session(stream: UnixStream, instance: Arc<Instance>) {
+    let own = nix::unistd::geteuid().as_raw();
+    let is_root = stream
+        .peer_cred()
+        .is_ok_and(|peer| [0, own].contains(&peer.uid()));
+    let (reader, writer) = stream.into_split();
+    let (mut reader, mut replies) = (BufReader::new(reader), Replies(writer));
+    let served = async {
+        let request = read_request(&mut reader).await?;
+        ensure!(is_root, "only root may use this socket");
+        tokio::select! {
+            biased;
+            served = respond(request, &instance, &mut replies) => served,
+            // The client has gone, so tracing stops even on a quiet node.
+            _ = reader.read_u8() => Ok(()),
+        }
+    };
+    let last = served
+        .await
+        .map_or_else(|error| Reply::Error(format!("{error:#}")), |()| Reply::End);
+    let _ = replies.send([last]).await;
+}
+
+async fn read_request(reader: &mut BufReader<OwnedReadHalf>) -> Result<Request> {
+    let mut line = String::new();
+    let mut reader = reader.take(MAX_REQUEST_LEN);
+    timeout(REQUEST_TIMEOUT, reader.read_line(&mut line))
+        .await
+        .context("no request came")??;
+    let malformed = "the request is malformed";
+    let Envelope::<IgnoredAny> { version, .. } = serde_json::from_str(&line).context(malformed)?;
+    ensure!(
+        version == VERSION,
+        "the daemon speaks version {VERSION} of this protocol, not {version}: use its own binary"
+    );
+    Ok(serde_json::from_str::<Envelope<Request>>(&line)
+        .context(malformed)?
+        .request)
+}
+
+async fn respond(request: Request, instance: &Instance, replies: &mut Replies) -> Result<()> {
+    match request {
+        Request::Status => {
+            replies
+                .send([Reply::Status(Box::new(inspect::status(instance)))])
+                .await
+        }
+        Request::Top { interval, rows } => top::stream(instance, replies, interval, rows).await,
+        Request::Trace { pod, name } => {
+            trace::stream(
+                instance,
+                replies,
+                pod.as_deref(),
+                parse_name(name.as_deref())?,
+            )
+            .await
+        }
+        Request::CacheList(selection) => {
+            let entries = entries::snapshot(&instance.cache, selector(&selection)?);
+            replies
+                .send(entries.into_iter().map(entries::describe))
+                .await
+        }
+        Request::CacheFlush(selection) => {
+            let flushed = instance.cache.flush(selector(&selection)?);
+            tracing::info!("flushed {flushed} cache entries at an operator's request");
+            replies.send([Reply::Flushed(Flushed { flushed })]).await
+        }
+    }
+}
+
+fn parse_name(text: Option<&str>) -> Result<Name> {
+    let text = text.unwrap_or(".");
+    text.parse()
+        .map_err(|error| anyhow!("`{text}` is not a domain name: {error}"))
+}
+
+fn selector(selection: &Selection) -> Result<impl Fn(&Name) -> bool + use<>> {
+    let selected = parse_name(selection.name.as_deref())?;
+    let subdomains = selection.subdomains || selection.name.is_none();
+    Ok(move |name: &Name| *name == selected || subdomains && name.is_within(&selected))
+}

@@ -1,0 +1,174 @@
+//! What `dnsebpf status` reports, and the problems that follow from it.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::kube::Policy;
+use crate::resolve::forward::{UpstreamState, UpstreamStatus};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub uptime_seconds: u64,
+    pub state: State,
+    /// The addresses that are steered.
+    pub addresses: Vec<IpAddr>,
+    pub queries: Queries,
+    pub cache: CacheUse,
+    pub interfaces: Vec<Interface>,
+    pub upstreams: Vec<UpstreamStatus>,
+    pub sources: Vec<Source>,
+    /// Absent with the dataplane off.
+    pub network_policy: Option<Policy>,
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Starting,
+    Serving,
+    Stopping,
+    /// Misses for the ClusterIPs are left to cluster DNS until it has answered a probe.
+    WaitingForClusterDns,
+    /// Some pods' queries do not reach the cache.
+    Bypassed,
+    DataplaneOff,
+}
+
+/// Counts since the daemon started.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Queries {
+    pub kernel_hits: u64,
+    pub userspace_hits: u64,
+    pub misses: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CacheUse {
+    pub entries: usize,
+    pub bytes: usize,
+    pub budget_bytes: usize,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Interface {
+    pub name: String,
+    pub pod: Option<String>,
+    pub addresses: Vec<IpAddr>,
+    pub hooked: bool,
+    /// Whether its queries are answered here. A hooked pod may be left to the CNI.
+    pub served: bool,
+    pub xdp: bool,
+    /// Why it is not hooked, or not served as other pods are.
+    pub reason: Option<String>,
+    /// DNS packets to a steered address.
+    pub packets: u64,
+    /// Where it sends DNS instead of to us, if it is taken to be bypassing the cache.
+    pub bypassing_to: Option<IpAddr>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Source {
+    pub name: String,
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Problem {
+    /// A word for scripts to match.
+    pub kind: String,
+    pub message: String,
+    pub remedy: String,
+}
+
+impl Problem {
+    pub fn new(kind: &str, message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self {
+            kind: kind.to_owned(),
+            message: message.into(),
+            remedy: remedy.into(),
+        }
+    }
+}
+
+impl Status {
+    /// Adds the problems that the other fields show. `local_ip` is offered as a remedy.
+    pub fn diagnosed(mut self, local_ip: Option<IpAddr>) -> Self {
+        if let Some(problem) = self.bypass(local_ip) {
+            self.state = State::Bypassed;
+            self.problems.insert(0, problem);
+        }
+        self.problems
+            .extend(self.upstreams.iter().filter_map(upstream_problem));
+        self.problems
+            .extend(self.sources.iter().filter_map(|source| {
+                let message = format!("{} is set aside: {}", source.name, source.error.as_ref()?);
+                Some(Problem::new(
+                    "config",
+                    message,
+                    "Correct it. Until then its last good version applies.",
+                ))
+            }));
+        self
+    }
+
+    fn bypass(&self, local_ip: Option<IpAddr>) -> Option<Problem> {
+        let bypassing = self
+            .interfaces
+            .iter()
+            .filter_map(|interface| interface.bypassing_to);
+        let pods = bypassing.clone().count();
+        if pods == 0 {
+            return None;
+        }
+        let servers: Vec<_> = bypassing
+            .collect::<BTreeSet<_>>()
+            .iter()
+            .map(IpAddr::to_string)
+            .collect();
+        let local_ip = local_ip.map_or("a local IP".to_owned(), |ip| ip.to_string());
+        let subject = if pods == 1 {
+            "1 pod sends".to_owned()
+        } else {
+            format!("{pods} pods send")
+        };
+        Some(Problem::new(
+            "bypassed",
+            format!(
+                "The cache is bypassed: {subject} DNS straight to {}. A socket load balancer does \
+                 this by translating the ClusterIP inside the pod; so does a pod's own dnsConfig.",
+                servers.join(", ")
+            ),
+            format!(
+                "Set kubelet's clusterDNS to {local_ip}, or keep the load balancer out of pods \
+                 (Cilium: socketLB.hostNamespaceOnly=true; Calico: bpfConnectTimeLoadBalancing=TCP)."
+            ),
+        ))
+    }
+}
+
+fn upstream_problem(upstream: &UpstreamStatus) -> Option<Problem> {
+    let (address, zones) = (upstream.address, upstream.zones.join(" "));
+    match upstream.state {
+        UpstreamState::Healthy | UpstreamState::Failing => None,
+        UpstreamState::Down => Some(Problem::new(
+            "upstream_down",
+            format!(
+                "Upstream {address} is down: {}",
+                upstream.error.as_deref().unwrap_or("no reply")
+            ),
+            format!(
+                "Check that it runs, and that the node can reach it over {}.",
+                upstream.protocol
+            ),
+        )),
+        UpstreamState::Looping => Some(Problem::new(
+            "loop",
+            format!("Upstream {address} sends queries for {zones} back to us, and is skipped."),
+            "Point it at a real resolver, or take it out of the Corefile or the host's resolv.conf.",
+        )),
+    }
+}

@@ -1,0 +1,135 @@
+//! Which of a pool's connections a query goes on.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::channel::Load;
+use crate::client::ClientId;
+
+/// A connection that gives no reply for this long takes further queries only as a last resort.
+pub(super) const STALL: Duration = Duration::from_millis(25);
+/// How many connections one client spreads over before it pipelines.
+const SPREAD: usize = 4;
+const SPREAD_WHEN_SLOW: usize = 16;
+const MAX_QUERIES_PER_WRITE: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Choice {
+    /// The connection with this index.
+    Reuse(usize),
+    Open,
+}
+
+/// Whether a query may be sent behind others that are still unanswered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pipelining {
+    Allowed,
+    /// It is the second copy of a query that is stuck.
+    Forbidden,
+}
+
+/// A busy connection that could take another query. The least is the best.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Candidate {
+    is_another_clients: bool,
+    is_stalled: bool,
+    unanswered: usize,
+    index: usize,
+}
+
+/// A pool's connections, as they concern one client.
+#[derive(Default)]
+pub(super) struct Summary {
+    first_idle: Option<usize>,
+    pub idle: usize,
+    busy: usize,
+    /// Busy with this client's queries.
+    own: usize,
+    /// Those of `own` that take more queries and have not stalled.
+    own_flowing: usize,
+    /// One of those with a write pending that the query could share.
+    pending_write: Option<usize>,
+    best_busy: Option<Candidate>,
+    /// Whether replies have overtaken each other, which shows that a slow name holds up no other.
+    answers_out_of_order: bool,
+}
+
+impl Summary {
+    pub fn add_idle(&mut self, index: usize) {
+        // The first is always chosen, so that those left over from a burst expire.
+        self.first_idle.get_or_insert(index);
+        self.idle += 1;
+    }
+
+    pub fn add_busy(&mut self, index: usize, load: &Load, client: ClientId, now: Instant) {
+        let is_own = load.client == client;
+        self.busy += 1;
+        self.own += usize::from(is_own);
+        self.answers_out_of_order |= load.reordered;
+        if !load.accepting {
+            return;
+        }
+        let is_stalled = now.saturating_duration_since(load.progressed) > STALL;
+        if is_own && !is_stalled {
+            self.own_flowing += 1;
+            if load.unflushed && load.unanswered < MAX_QUERIES_PER_WRITE {
+                self.pending_write = Some(index);
+            }
+        }
+        let candidate = Candidate {
+            is_another_clients: !is_own,
+            is_stalled,
+            unanswered: load.unanswered,
+            index,
+        };
+        if self.best_busy.is_none_or(|best| candidate < best) {
+            self.best_busy = Some(candidate);
+        }
+    }
+
+    /// `room` is how many more connections may be opened, of `limit` in all. `was_slow` says that
+    /// queries have lately had to wait behind others. `None` means that no connection will do.
+    pub fn choose(
+        &self,
+        limit: usize,
+        room: usize,
+        was_slow: bool,
+        pipelining: Pipelining,
+    ) -> Option<Choice> {
+        if pipelining == Pipelining::Forbidden {
+            return self.free_connection(limit, room);
+        }
+        let is_slow = was_slow && !self.answers_out_of_order;
+
+        // Sharing a write saves system calls. At a slow server it also risks a wait, so there the
+        // client first spreads over a few connections.
+        if let Some(index) = self.pending_write
+            && (!is_slow || self.own_flowing >= SPREAD)
+        {
+            return Some(Choice::Reuse(index));
+        }
+        let spread = if is_slow { SPREAD_WHEN_SLOW } else { SPREAD };
+        if self.own_flowing < spread
+            && let Some(choice) = self.free_connection(limit, room)
+        {
+            return Some(choice);
+        }
+        Some(Choice::Reuse(self.best_busy?.index))
+    }
+
+    /// An idle or a new connection, unless the client already has its share.
+    fn free_connection(&self, limit: usize, room: usize) -> Option<Choice> {
+        // A client leaves at least as many connections free as it holds.
+        let has_its_share = self.own >= limit - self.busy;
+        let can_pipeline = self.best_busy.is_some_and(|best| !best.is_another_clients);
+        if has_its_share && can_pipeline {
+            return None;
+        }
+        match self.first_idle {
+            Some(index) => Some(Choice::Reuse(index)),
+            None if room > 0 => Some(Choice::Open),
+            None => None,
+        }
+    }
+}

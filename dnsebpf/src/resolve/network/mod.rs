@@ -1,0 +1,65 @@
+//! The sockets that upstreams are reached through.
+//!
+//! The daemon uses [`SystemNetwork`]. A test supplies a network of its own, and everything above it,
+//! from the connection pools up, runs unchanged.
+
+mod udp;
+
+use std::io;
+use std::net::SocketAddr;
+
+use futures_util::future::BoxFuture;
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+
+pub(crate) trait Network: Send + Sync {
+    /// A socket on a new, random port that exchanges datagrams with `server` alone.
+    fn connect_udp(&self, server: SocketAddr) -> io::Result<Box<dyn DatagramSocket>>;
+
+    fn connect_tcp(&self, server: SocketAddr) -> BoxFuture<'_, io::Result<Connection>>;
+}
+
+/// Takes a batch of datagrams that have arrived.
+pub(crate) type Deliver<'a> = &'a (dyn Fn(&[&[u8]]) + Sync);
+
+pub(crate) trait DatagramSocket: Send + Sync {
+    /// Sends without waiting. Datagrams for which there is no room are lost, as on the wire.
+    fn send(&self, datagrams: &[&[u8]]) -> io::Result<()>;
+
+    /// Delivers whatever arrives, until the socket fails, as it does when the server's port is closed.
+    fn receive<'a>(&'a self, deliver: Deliver<'a>) -> BoxFuture<'a, io::Error>;
+}
+
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+
+/// Acknowledges at once what a connection has received, instead of after TCP's usual delay.
+pub(crate) type QuickAck = dyn Fn() -> io::Result<()> + Send + Sync;
+
+pub(crate) struct Connection {
+    pub stream: Box<dyn Stream>,
+    pub quick_ack: Box<QuickAck>,
+}
+
+/// The real sockets of the host's network namespace.
+pub(crate) struct SystemNetwork;
+
+impl Network for SystemNetwork {
+    fn connect_udp(&self, server: SocketAddr) -> io::Result<Box<dyn DatagramSocket>> {
+        Ok(Box::new(udp::connect(server)?))
+    }
+
+    fn connect_tcp(&self, server: SocketAddr) -> BoxFuture<'_, io::Result<Connection>> {
+        Box::pin(async move {
+            let stream = TcpStream::connect(server).await?;
+            stream.set_nodelay(true)?;
+            let socket = SockRef::from(&stream).try_clone()?;
+            Ok(Connection {
+                stream: Box::new(stream),
+                quick_ack: Box::new(move || socket.set_tcp_quickack(true)),
+            })
+        })
+    }
+}

@@ -1,0 +1,157 @@
+//! The running daemon, as its listeners and tools see it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::SystemTime;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::hit_totals::HitTotals;
+use crate::config::{Settings, SourceStatus};
+use crate::dataplane::Dataplane;
+use crate::kube::Verdicts;
+use crate::metrics;
+use crate::observe::{gauges, process};
+use crate::released::RoutingCell;
+use crate::resolve::{Routing, SharedCache};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Starting,
+    /// Cluster DNS has not yet answered us, so queries to its ClusterIP keep their ordinary path.
+    LocalOnly,
+    Serving,
+    Stopping,
+}
+
+impl Phase {
+    pub const ALL: [Self; 4] = [
+        Self::Starting,
+        Self::LocalOnly,
+        Self::Serving,
+        Self::Stopping,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::LocalOnly => "local_only",
+            Self::Serving => "serving",
+            Self::Stopping => "stopping",
+        }
+    }
+
+    /// Whether the instance answers and, with the dataplane on, has hooked the pods.
+    pub fn is_ready(self) -> bool {
+        matches!(self, Self::LocalOnly | Self::Serving)
+    }
+}
+
+pub struct Instance {
+    pub settings: Settings,
+    pub started: SystemTime,
+    pub dataplane: Option<Arc<Dataplane>>,
+    pub cache: Arc<SharedCache>,
+    /// The routing in force, under the field's released name. Read it with [`Self::routing`].
+    #[doc(hidden)]
+    pub sites: ArcSwap<RoutingCell>,
+    pub sources: Mutex<Vec<SourceStatus>>,
+    /// This node's pods by name, and which of them are left to the CNI.
+    pub verdicts: watch::Receiver<Verdicts>,
+    pub phase: watch::Sender<Phase>,
+    /// Whether this instance owns the admin socket, the saved state and resolv.conf. Of two that
+    /// overlap, only one does.
+    pub holds_lock: watch::Sender<bool>,
+    has_been_ready: AtomicBool,
+    kernel_hits: Mutex<HitTotals>,
+}
+
+impl Instance {
+    /// Call it once in a process, since it registers the process's metrics.
+    pub fn new(
+        settings: Settings,
+        dataplane: Option<Arc<Dataplane>>,
+        cache: Arc<SharedCache>,
+        verdicts: watch::Receiver<Verdicts>,
+    ) -> Arc<Self> {
+        let started = SystemTime::now();
+        process::register(started);
+        Arc::new(Self {
+            settings,
+            started,
+            dataplane,
+            cache,
+            sites: ArcSwap::from_pointee(RoutingCell::new(Arc::default())),
+            sources: Mutex::default(),
+            verdicts,
+            phase: watch::Sender::new(Phase::Starting),
+            holds_lock: watch::Sender::new(false),
+            has_been_ready: AtomicBool::new(false),
+            kernel_hits: Mutex::default(),
+        })
+    }
+
+    pub fn routing(&self) -> Arc<Routing> {
+        self.with_routing(Arc::clone)
+    }
+
+    /// Reads the routing in force without counting a reference, for the path of each query.
+    pub(crate) fn with_routing<T>(&self, read: impl FnOnce(&Arc<Routing>) -> T) -> T {
+        read(&self.sites.load().routing)
+    }
+
+    pub fn set_routing(&self, routing: Arc<Routing>) {
+        // The old zones must be credited with their hits while they still exist.
+        self.collect_kernel_hits();
+        gauges::record_config_version(&routing.config);
+        gauges::record_directives(routing.views().flat_map(|view| {
+            let routes = view.routes().iter();
+            routes.map(|route| (view.server(), &route.zone, &*route.block.config))
+        }));
+        self.sites.store(Arc::new(RoutingCell::new(routing)));
+    }
+
+    /// What `/ready` is waiting for.
+    pub fn unready(&self) -> Vec<&'static str> {
+        let (phase, routing) = (*self.phase.borrow(), self.routing());
+        let is_settled =
+            self.has_been_ready.load(Ordering::Relaxed) && !routing.config.ready_continuously;
+        let mut unready = if is_settled {
+            Vec::new()
+        } else {
+            routing.unready()
+        };
+        if unready.is_empty() && !phase.is_ready() {
+            unready.push(phase.name());
+        }
+        self.has_been_ready
+            .fetch_or(unready.is_empty(), Ordering::Relaxed);
+        unready
+    }
+
+    /// Samples the metrics that are only worked out for a scrape, and renders the page.
+    pub fn metrics_page(&self) -> Result<String, std::fmt::Error> {
+        self.collect_kernel_hits();
+        let current = *self.phase.borrow();
+        for phase in Phase::ALL {
+            gauges::record_phase(phase.name(), phase == current);
+        }
+        let mut store = self.cache.store();
+        self.routing().record_cache_stats(&mut store);
+        gauges::record_cache_size(&store);
+        drop(store);
+        if let Some(dataplane) = &self.dataplane {
+            gauges::record_dataplane(dataplane);
+        }
+        metrics::page()
+    }
+
+    fn collect_kernel_hits(&self) {
+        if let Some(dataplane) = &self.dataplane {
+            let mut totals = self.kernel_hits.lock();
+            totals.count_new(dataplane.hit_counts(), &self.routing());
+        }
+    }
+}

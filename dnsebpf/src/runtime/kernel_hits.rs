@@ -1,0 +1,62 @@
+//! Brings single kernel hits into the query log, `top` and `trace`.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::instance::Instance;
+use crate::client::{Client, ClientId, Transport};
+use crate::dataplane::{HitEvent, HitEvents};
+use crate::observe::{HitLabel, Outcome, Transaction, tap};
+use crate::wire::{Edns, Flags, Name, Query};
+
+/// Queries get a turn after this many events.
+const EVENTS_PER_TURN: usize = 64;
+
+/// The kernel sends events only for blocks with `log`, and while someone is tracing.
+pub async fn follow_hit_events(instance: Arc<Instance>, events: HitEvents) -> io::Result<()> {
+    let mut events = events.into_async()?;
+    loop {
+        let mut readiness = events.readable_mut().await?;
+        let mut count = 0;
+        for event in readiness.get_inner_mut().take(EVENTS_PER_TURN) {
+            report(&instance, &event);
+            count += 1;
+        }
+        if count < EVENTS_PER_TURN {
+            readiness.clear_ready();
+        }
+        tokio::task::yield_now().await;
+    }
+}
+
+fn report(instance: &Instance, event: &HitEvent) {
+    let Ok(name) = Name::from_wire(&event.name) else {
+        return;
+    };
+    let label = HitLabel::unpack(event.label);
+    let mut query = Query::new(name, event.qtype.into());
+    query.id = event.id;
+    query.flags = Flags(event.query_flags);
+    query.edns = event.edns_size.map(|size| Edns::new(size, event.dnssec_ok));
+    let client = Client {
+        id: ClientId::of(event.hooked.then_some(event.interface), event.client.ip()),
+        address: event.client,
+        local: SocketAddr::new(event.address, instance.settings.port),
+        transport: Transport::Udp,
+    };
+    let transaction = Transaction {
+        client: &client,
+        query: &query,
+        query_len: event.query_len.into(),
+        rcode: label.rcode,
+        reply_flags: Flags(event.reply_flags),
+        reply_len: event.reply_len.into(),
+        duration: Duration::ZERO,
+    };
+    tap::record(&transaction, Outcome::KernelHit);
+    if let Some((view, route)) = instance.routing().route_of_hit(event.address, label) {
+        view.log_query(route, &transaction, || label.class());
+    }
+}

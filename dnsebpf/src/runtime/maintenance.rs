@@ -1,0 +1,43 @@
+//! The cache's periodic work: prefetching, and freeing expired entries.
+
+use std::time::Duration;
+
+use tokio::time::{Interval, MissedTickBehavior, interval};
+
+use super::instance::Instance;
+
+const PREFETCH_INTERVAL: Duration = Duration::from_millis(250);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+
+pub(crate) struct Maintenance {
+    prefetches: Interval,
+    sweeps: Interval,
+}
+
+impl Maintenance {
+    pub fn new() -> Self {
+        Self {
+            prefetches: ticks(PREFETCH_INTERVAL),
+            sweeps: ticks(SWEEP_INTERVAL),
+        }
+    }
+
+    /// Waits until the next job is due, and does it.
+    ///
+    /// With no `prefetch` in the configuration, that timer is left alone so that an idle daemon
+    /// sleeps. So cancel this at a reload, and call it again.
+    pub async fn run_next(&mut self, instance: &Instance) {
+        let (cache, prefetches) = (&instance.cache, instance.routing().prefetches());
+        tokio::select! {
+            biased;
+            _ = self.sweeps.tick() => cache.store().sweep(cache.clock().now_ns()),
+            _ = self.prefetches.tick(), if prefetches => instance.routing().prefetch(cache),
+        }
+    }
+}
+
+fn ticks(period: Duration) -> Interval {
+    let mut ticks = interval(period);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    ticks
+}

@@ -1,0 +1,18 @@
+//! The state of a running daemon.
+//!
+//! [`Instance`] owns the routing in force, the cache and the dataplane. Listeners and the admin
+//! endpoints read all three through it. The [`Reloader`] swaps each new routing in, and
+//! [`Maintenance`] does the cache's periodic work.
+
+mod hit_totals;
+pub(crate) mod instance;
+pub(crate) mod kernel_hits;
+mod maintenance;
+mod reloader;
+pub(crate) mod task;
+
+pub(crate) use instance::{Instance, Phase};
+pub(crate) use kernel_hits::follow_hit_events;
+pub(crate) use maintenance::Maintenance;
+pub(crate) use reloader::Reloader;
+pub(crate) use task::{Task, keep_trying};
