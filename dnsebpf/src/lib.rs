@@ -20,5 +20,7 @@ mod released;
 pub mod resolve;
 mod runtime;
 pub mod serve;
+#[cfg(test)]
+mod simulation;
 mod state;
 pub mod wire;

@@ -13,6 +13,7 @@ mod leftovers;
 mod lock;
 mod reload;
 mod resolv_conf;
+mod shutdown;
 mod signals;
 mod startup;
 
@@ -24,7 +25,7 @@ use anyhow::{Context, Result};
 use futures_util::FutureExt;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::watch;
-use tokio::time::{interval, sleep};
+use tokio::time::interval;
 use tracing::info;
 
 use self::budget::Budget;
@@ -193,25 +194,20 @@ impl Daemon {
         self.save();
     }
 
-    /// Sends new queries to the fallback, and answers those that have arrived. Each further signal skips a step.
     async fn hand_over(&mut self, signals: &mut Signals) {
-        let lameduck = self.instance.routing().config.lameduck;
-        if !lameduck.is_zero() {
-            info!("stopping after a lameduck period of {lameduck:?}");
-            tokio::select! {
-                () = sleep(lameduck) => {}
-                ending = signals.next_ending() => if ending == Action::Quit { return },
+        let stop_taking_queries = || {
+            if let Some(dataplane) = &self.instance.dataplane {
+                dataplane.serve(Audience::Nobody);
             }
-        }
-        info!("handing over and draining");
-        if let Some(dataplane) = &self.instance.dataplane {
-            dataplane.serve(Audience::Nobody);
-        }
-        self.listeners.stop_accepting();
-        tokio::select! {
-            () = self.server.drain() => {}
-            _ = signals.next_ending() => {}
-        }
+            self.listeners.stop_accepting();
+        };
+        shutdown::hand_over(
+            self.instance.routing().config.lameduck,
+            stop_taking_queries,
+            self.server.drain(),
+            async || signals.next_ending().await,
+        )
+        .await;
     }
 
     fn close(&self) {

@@ -129,3 +129,125 @@ fn announce(instance: &Instance, phase: Phase) {
         .collect();
     info!("ready to serve at {}", addresses.join(", "));
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+    use parking_lot::Mutex;
+
+    use super::*;
+    use crate::runtime::Task;
+    use crate::simulation::run;
+    use crate::simulation::script::Scenario;
+
+    const CLUSTER_DNS_IS_BACK: &str = "upstream 10.0.0.1 => NODATA\nwait 1250ms";
+
+    #[derive(Debug, PartialEq)]
+    enum Call {
+        Serve(Audience),
+        TakeOver,
+    }
+
+    #[derive(Default)]
+    struct FakeDataplane {
+        has_live_predecessor: AtomicBool,
+        calls: Mutex<Vec<Call>>,
+    }
+
+    impl Takeover for FakeDataplane {
+        fn has_live_predecessor(&self) -> bool {
+            self.has_live_predecessor.load(Relaxed)
+        }
+
+        fn inherited(&self) -> Vec<Inherited> {
+            Vec::new()
+        }
+
+        fn serve(&self, audience: Audience) {
+            self.calls.lock().push(Call::Serve(audience));
+        }
+
+        fn take_over(&self) -> Result<()> {
+            self.calls.lock().push(Call::TakeOver);
+            Ok(())
+        }
+    }
+
+    struct Starting {
+        scenario: Scenario,
+        dataplane: Arc<FakeDataplane>,
+        _task: Task,
+    }
+
+    impl Starting {
+        async fn with_silent_cluster_dns(has_live_predecessor: bool) -> Self {
+            let mut scenario = Scenario::new();
+            let script = "
+                corefile
+                    cluster.local {
+                        forward . 10.0.0.1
+                    }
+                end
+                upstream 10.0.0.1 => silence
+            ";
+            scenario.play(script).await;
+            let dataplane = Arc::new(FakeDataplane {
+                has_live_predecessor: has_live_predecessor.into(),
+                ..FakeDataplane::default()
+            });
+            let (instance, given) = (scenario.node.instance.clone(), dataplane.clone());
+            let task = async move { bring_up(&instance, Some(&given)).await.unwrap() };
+            Self {
+                scenario,
+                dataplane,
+                _task: Task::spawn(task),
+            }
+        }
+
+        /// Plays `script`, and checks the phase and the calls that were made meanwhile.
+        async fn after(&mut self, script: &str, phase: Phase, calls: &[Call]) {
+            self.scenario.play(script).await;
+            assert_eq!(*self.scenario.node.instance.phase.borrow(), phase);
+            assert_eq!(std::mem::take(&mut *self.dataplane.calls.lock()), calls);
+        }
+    }
+
+    #[test]
+    fn the_cluster_ip_is_steered_only_once_cluster_dns_answers() {
+        run(async {
+            let mut daemon = Starting::with_silent_cluster_dns(false).await;
+            daemon.after("wait 999ms", Phase::Starting, &[]).await;
+            let calls = [Call::Serve(Audience::LocalAddresses), Call::TakeOver];
+            daemon.after("wait 2ms", Phase::LocalOnly, &calls).await;
+            daemon.after("wait 1m", Phase::LocalOnly, &[]).await;
+            let calls = [Call::Serve(Audience::Everyone)];
+            daemon
+                .after(CLUSTER_DNS_IS_BACK, Phase::Serving, &calls)
+                .await;
+        });
+    }
+
+    #[test]
+    fn a_running_instance_keeps_the_hooks_until_the_new_one_can_answer() {
+        run(async {
+            let mut daemon = Starting::with_silent_cluster_dns(true).await;
+            daemon.after("wait 10m", Phase::Starting, &[]).await;
+            let calls = [Call::Serve(Audience::Everyone), Call::TakeOver];
+            daemon
+                .after(CLUSTER_DNS_IS_BACK, Phase::Serving, &calls)
+                .await;
+        });
+    }
+
+    #[test]
+    fn the_wait_ends_when_the_running_instance_does() {
+        run(async {
+            let mut daemon = Starting::with_silent_cluster_dns(true).await;
+            daemon.after("wait 1m", Phase::Starting, &[]).await;
+            daemon.dataplane.has_live_predecessor.store(false, Relaxed);
+            let calls = [Call::Serve(Audience::LocalAddresses), Call::TakeOver];
+            daemon.after("wait 1251ms", Phase::LocalOnly, &calls).await;
+        });
+    }
+}

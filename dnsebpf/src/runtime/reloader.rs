@@ -38,3 +38,41 @@ impl Reloader {
         Ok(Some(routing))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use anyhow::bail;
+
+    use crate::config::check_text;
+    use crate::simulation::run;
+    use crate::simulation::script::Scenario;
+
+    #[test]
+    fn a_configuration_that_cannot_be_steered_changes_nothing() {
+        run(async {
+            let mut scenario = Scenario::new();
+            let before = "
+                corefile
+                    . {
+                        cache
+                        forward . 10.0.0.1
+                    }
+                end
+                upstream 10.0.0.1 => A 192.0.2.1
+                ask a.test => A 192.0.2.1
+            ";
+            scenario.play(before).await;
+
+            let config = check_text(". {\nforward . 10.0.0.2\n}").unwrap().config;
+            let steer = |_: &_| bail!("no room");
+            assert!(scenario.node.reloader.lock().apply(&config, steer).is_err());
+
+            let after = "
+                ask a.test => A 192.0.2.1 from the kernel
+                ask b.test => A 192.0.2.1
+                ask b.test => A 192.0.2.1 from the kernel
+            ";
+            scenario.play(after).await;
+        });
+    }
+}

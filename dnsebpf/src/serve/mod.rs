@@ -11,7 +11,11 @@ mod job;
 mod listeners;
 mod overload;
 mod tcp;
+#[cfg(test)]
+mod tests;
 mod udp;
+#[cfg(test)]
+mod without_sockets;
 
 use std::net::{IpAddr, SocketAddr};
 use std::panic::AssertUnwindSafe;

@@ -1,0 +1,179 @@
+//! A daemon's parts, wired as `daemon` wires them, on a simulated network.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use tokio::io::DuplexStream;
+use tokio::sync::{Notify, watch};
+
+use super::clock::PausedClock;
+use super::kernel::Kernel;
+use super::network::{SimulatedNetwork, Traffic, Upstreams};
+use crate::config::{self, Settings};
+use crate::dataplane::Arrival;
+use crate::kube::{Policy, Verdicts};
+use crate::resolve::{Context, RoutingBuilder, SharedCache, SharedState};
+use crate::runtime::{Instance, Maintenance, Reloader, Task};
+use crate::serve::{self, Server};
+
+pub const LOCAL_IP: IpAddr = Settings::LOCAL_IP;
+pub const CLUSTER_IP: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 96, 0, 10));
+const STEERED: [IpAddr; 2] = [LOCAL_IP, CLUSTER_IP];
+
+/// As much as a real connection's buffers hold.
+const STREAM_BUFFER: usize = 16 << 10;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub cache_bytes: usize,
+    pub waiting_room: usize,
+    pub tcp_connections: usize,
+}
+
+impl Default for Limits {
+    /// Those of the default `--memory-limit`.
+    fn default() -> Self {
+        Self {
+            cache_bytes: 8 << 20,
+            waiting_room: 4096,
+            tcp_connections: 512,
+        }
+    }
+}
+
+pub struct Node {
+    pub instance: Arc<Instance>,
+    pub server: Arc<Server>,
+    pub kernel: Arc<Kernel>,
+    pub traffic: Arc<Mutex<Traffic>>,
+    pub reloader: Mutex<Reloader>,
+    loads: AtomicUsize,
+    reloaded: Arc<Notify>,
+    _maintenance: Task,
+}
+
+impl Node {
+    /// It serves nothing until [`Self::load`]. `seed` decides the order of `policy random`.
+    pub fn new(upstreams: Arc<dyn Upstreams>, limits: Limits, seed: u64) -> Arc<Self> {
+        let (kernel, clock) = (Arc::new(Kernel::default()), Arc::new(PausedClock::new()));
+        let cache = SharedCache::with_clock(limits.cache_bytes, Some(kernel.clone()), clock);
+        let cache = Arc::new(cache);
+        let (_, verdicts) = watch::channel(Verdicts {
+            policy: Policy::Ignored,
+            cni: None,
+            pods: Vec::new(),
+        });
+        let instance = Instance::new(Settings::default(), None, cache.clone(), verdicts);
+
+        let traffic = Arc::<Mutex<Traffic>>::default();
+        let network = Arc::new(SimulatedNetwork {
+            upstreams,
+            traffic: traffic.clone(),
+        });
+        let context = Context {
+            shared: SharedState::new(network, StdRng::seed_from_u64(seed)),
+            ..Context::default()
+        };
+        let reloader = Reloader {
+            instance: instance.clone(),
+            builder: RoutingBuilder::new(cache, limits.waiting_room, Some(53), context),
+        };
+        let serving = serve::Limits {
+            tcp_connections: limits.tcp_connections,
+            socket_buffer_bytes: 0,
+        };
+        let reloaded = Arc::new(Notify::new());
+        Arc::new(Self {
+            server: Server::with_tag_decoder(instance.clone(), serving, Box::new(decode_tag)),
+            _maintenance: Task::spawn(maintain(instance.clone(), reloaded.clone())),
+            reloader: Mutex::new(reloader),
+            instance,
+            kernel,
+            traffic,
+            loads: AtomicUsize::new(0),
+            reloaded,
+        })
+    }
+
+    pub fn load(&self, corefile: &str) {
+        let loaded = config::check_text(corefile);
+        let mut config = loaded.unwrap_or_else(|report| panic!("{report}")).config;
+        Arc::make_mut(&mut config).addresses.cluster_ips = vec![CLUSTER_IP];
+        self.reloader.lock().apply(&config, |_| Ok(())).unwrap();
+        self.loads.fetch_add(1, Ordering::Relaxed);
+        self.reloaded.notify_one();
+    }
+
+    /// How many loads there have been after the first.
+    pub fn reloads(&self) -> usize {
+        self.loads.load(Ordering::Relaxed) - 1
+    }
+
+    /// The reply that the kernel would give to a datagram, with no help from the daemon.
+    pub fn kernel_hit(&self, address: IpAddr, packet: &[u8]) -> Option<Vec<u8>> {
+        let scope = self
+            .instance
+            .routing()
+            .steered_view(address, false)?
+            .scope()?;
+        let now = self.instance.cache.clock().now_ns();
+        self.kernel.answer(packet, scope, now)
+    }
+
+    /// Steers a pod's datagram to the daemon.
+    pub fn send(
+        &self,
+        pod: u8,
+        address: IpAddr,
+        packet: &[u8],
+    ) -> BoxFuture<'static, Option<Vec<u8>>> {
+        self.server
+            .receive_datagram(packet, peer(pod), tag(pod, address))
+    }
+
+    /// Opens a TCP connection from a pod.
+    pub fn connect(&self, pod: u8, address: IpAddr) -> DuplexStream {
+        let (pod_end, daemon_end) = tokio::io::duplex(STREAM_BUFFER);
+        self.server
+            .accept_stream(daemon_end, peer(pod), tag(pod, address));
+        pod_end
+    }
+}
+
+async fn maintain(instance: Arc<Instance>, reloaded: Arc<Notify>) {
+    let mut maintenance = Maintenance::new();
+    loop {
+        tokio::select! {
+            biased;
+            () = reloaded.notified() => {}
+            () = maintenance.run_next(&instance) => {}
+        }
+    }
+}
+
+fn peer(pod: u8) -> SocketAddr {
+    ([10, 244, 0, pod], 40_000).into()
+}
+
+fn tag(pod: u8, address: IpAddr) -> IpAddr {
+    let index = STEERED.iter().position(|&steered| steered == address);
+    [240, 0, pod, index.expect("a steered address") as u8].into()
+}
+
+fn decode_tag(tag: IpAddr) -> Option<Arrival> {
+    let IpAddr::V4(tag) = tag else { return None };
+    let [_, _, pod, index] = tag.octets();
+    Some(Arrival {
+        address: STEERED[usize::from(index)],
+        scope: 0,
+        interface: pod.into(),
+        hooked: true,
+        cluster_dns: false,
+        max_udp_size: u16::MAX,
+    })
+}

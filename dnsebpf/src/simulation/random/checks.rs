@@ -1,0 +1,218 @@
+//! The rules that every reply must keep.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use hickory_proto::op::ResponseCode;
+use tokio::time::Instant;
+
+use super::configuration::{Block, Configuration};
+use super::upstreams::{BIG_RECORD_COUNT, Given, Record, serial_of};
+use crate::client::Transport;
+use crate::simulation::clients::{Reply, Sent};
+use crate::simulation::message::name_of;
+
+/// How long `forward` tries.
+const FORWARD_DEADLINE: Duration = Duration::from_millis(3500);
+
+/// This long after the last fault or flood, no query may fail. That covers the queries then in
+/// flight, a cached SERVFAIL, and the health checks.
+pub const RECOVERY_TIME: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ReplyKind {
+    Forwarded,
+    FromBackup,
+    KernelHit,
+    UserspaceHit,
+    Stale,
+    Truncated,
+    Refused,
+    Failed,
+}
+
+impl ReplyKind {
+    pub const ALL: [Self; 8] = [
+        Self::Forwarded,
+        Self::FromBackup,
+        Self::KernelHit,
+        Self::UserspaceHit,
+        Self::Stale,
+        Self::Truncated,
+        Self::Refused,
+        Self::Failed,
+    ];
+}
+
+/// What happened in a run, apart from the queries.
+pub struct History<'a> {
+    pub configurations: &'a [(Instant, Configuration)],
+    pub upstreams: &'a Record,
+    pub floods: &'a [Instant],
+}
+
+impl History<'_> {
+    pub fn check(&self, sent: &Sent) -> Result<ReplyKind> {
+        let [reply] = &sent.replies[..] else {
+            bail!("the query got {} replies", sent.replies.len());
+        };
+        check_form(sent, reply)?;
+
+        // A reload may come between a query and its reply. Then either configuration may answer.
+        let mut verdict = None;
+        for block in self.blocks_in_force(sent, reply.at) {
+            match self.check_under(block, sent, reply) {
+                Ok(kind) => return Ok(kind),
+                Err(error) => verdict = Some(error),
+            }
+        }
+        Err(verdict.expect("some configuration is in force"))
+    }
+
+    fn blocks_in_force(&self, sent: &Sent, until: Instant) -> impl Iterator<Item = &Block> {
+        let loaded_by = |time| self.configurations.partition_point(|(at, _)| *at <= time);
+        let in_force = &self.configurations[sent.reloads_before..loaded_by(until)];
+        let query = sent.query.clone();
+        in_force
+            .iter()
+            .map(move |(_, configuration)| configuration.block_for(&query.name, query.address))
+    }
+
+    fn check_under(&self, block: &Block, sent: &Sent, reply: &Reply) -> Result<ReplyKind> {
+        let message = &reply.message;
+        let Some(record) = message.answers.first().or(message.authorities.first()) else {
+            let kind = match message.response_code {
+                ResponseCode::NoError if message.truncation => ReplyKind::Truncated,
+                ResponseCode::Refused => ReplyKind::Refused,
+                ResponseCode::ServFail => ReplyKind::Failed,
+                other => bail!("no upstream said {other} with no records"),
+            };
+            ensure!(
+                self.had_trouble(block, sent, reply),
+                "the query failed, though there was no fault or flood"
+            );
+            return Ok(kind);
+        };
+        let given = serial_of(&record.data).and_then(|serial| self.upstreams.given.get(serial));
+        let given = given.context("no upstream gave this answer")?;
+        check_content(given, sent, reply)?;
+        ensure!(
+            block.upstreams().any(|server| server == given.server),
+            "the answer is from {}, which is no upstream of its block",
+            given.server
+        );
+        check_age(block, given, sent, reply, record.ttl)
+    }
+
+    fn had_trouble(&self, block: &Block, sent: &Sent, reply: &Reply) -> bool {
+        let from = sent.at - RECOVERY_TIME;
+        let had_flood = self.floods.iter().any(|at| (from..=reply.at).contains(at));
+        let was_healthy = |server| self.upstreams.was_healthy(server, from, reply.at);
+        had_flood || !block.upstreams().all(was_healthy)
+    }
+
+    pub fn describe(&self, sent: &Sent, started: Instant) -> String {
+        let mut lines = vec![format!("At {:?}: {:?}", sent.at - started, sent.query)];
+        for reply in &sent.replies {
+            let source = if reply.from_kernel {
+                "kernel"
+            } else {
+                "daemon"
+            };
+            let at = reply.at - started;
+            lines.push(format!("At {at:?}, from the {source}:\n{}", reply.message));
+            lines.extend(self.blocks_in_force(sent, reply.at).map(Block::text));
+        }
+        lines.join("\n")
+    }
+}
+
+fn check_form(sent: &Sent, reply: &Reply) -> Result<()> {
+    let (query, message) = (&sent.query, &reply.message);
+    ensure!(
+        name_of(message) == query.name && message.queries[0].query_type == query.qtype,
+        "the reply is to another question"
+    );
+    // A query may wait for an identical one, find that it cannot use that reply, and ask for itself.
+    // On a connection, it may first wait for two rounds of a flood that is ahead of it.
+    let (rounds, most) = match query.transport {
+        Transport::Udp => (2, query.edns_size.unwrap_or(512)),
+        Transport::Tcp => (4, u16::MAX),
+    };
+    let took = reply.at - sent.at;
+    ensure!(took <= FORWARD_DEADLINE * rounds, "the reply took {took:?}");
+    ensure!(
+        reply.len <= most.into(),
+        "the reply has {} bytes",
+        reply.len
+    );
+    Ok(())
+}
+
+fn check_content(given: &Given, sent: &Sent, reply: &Reply) -> Result<()> {
+    let (query, message) = (&sent.query, &reply.message);
+    ensure!(
+        (&given.name, given.qtype, given.checking_disabled)
+            == (&query.name, query.qtype, query.checking_disabled),
+        "the answer was given to another question: {given:?}"
+    );
+    ensure!(
+        given.rcode == message.response_code,
+        "the upstream said {}",
+        given.rcode
+    );
+    let is_cut_short = query.name.starts_with("big.") && message.answers.len() < BIG_RECORD_COUNT;
+    ensure!(
+        is_cut_short == message.truncation,
+        "TC does not say whether records are missing"
+    );
+    Ok(())
+}
+
+fn check_age(
+    block: &Block,
+    given: &Given,
+    sent: &Sent,
+    reply: &Reply,
+    ttl: u32,
+) -> Result<ReplyKind> {
+    let is_from_backup = Some(given.server) == block.backup;
+    let mut received = given.at;
+    if is_from_backup && given.rcode == ResponseCode::NXDomain {
+        // A backup's denial is held back in case a primary answers, and its TTL starts after that.
+        received += FORWARD_DEADLINE;
+    }
+    let max_ttl = block.cache.as_ref().map_or(u32::MAX, |cache| cache.max_ttl);
+    let expiry = received + Duration::from_secs(given.ttl.min(max_ttl).into());
+    let seconds_left = (expiry - reply.at).as_secs_f64().ceil() as u32;
+    ensure!(
+        ttl <= seconds_left,
+        "the TTL is {ttl}, with {seconds_left} s left: {given:?}"
+    );
+
+    if given.at >= sent.at && reply.at <= received {
+        return Ok(if is_from_backup {
+            ReplyKind::FromBackup
+        } else {
+            ReplyKind::Forwarded
+        });
+    }
+    let cache = block
+        .cache
+        .as_ref()
+        .context("the answer is old, and its block has no cache")?;
+    if reply.at < expiry {
+        return Ok(if reply.from_kernel {
+            ReplyKind::KernelHit
+        } else {
+            ReplyKind::UserspaceHit
+        });
+    }
+    // A stale answer is chosen when its query arrives, and may then wait for a refresh.
+    ensure!(
+        !reply.from_kernel && !cache.stale_time.is_zero() && sent.at < expiry + cache.stale_time,
+        "the answer expired {:?} before the reply: {given:?}",
+        reply.at - expiry
+    );
+    Ok(ReplyKind::Stale)
+}

@@ -1,0 +1,65 @@
+//! Identical misses that share one upstream query.
+
+use crate::simulation::script::run;
+
+#[test]
+fn later_misses_wait_for_the_first_ones_answer() {
+    run("
+        corefile
+            . {
+                cache
+                forward . 10.0.0.1
+            }
+        end
+        upstream 10.0.0.1 => A 192.0.2.1 after 300ms
+
+        send a.test
+        wait 100ms
+        send a.test over tcp from pod 2
+        wait 100ms
+        ask a.test from pod 3 at 10.96.0.10 => A 192.0.2.1 after 100ms
+        expect a.test => A 192.0.2.1 after 300ms
+        expect a.test => A 192.0.2.1 after 200ms
+        10.0.0.1 was asked a.test 1 time
+    ");
+}
+
+#[test]
+fn a_failure_is_shared_but_not_kept() {
+    run("
+        corefile
+            . {
+                cache
+                forward . 10.0.0.1
+            }
+        end
+        upstream 10.0.0.1 => A 192.0.2.1
+        upstream 10.0.0.1 a.test => silence
+
+        send a.test
+        wait 3s
+        ask a.test from pod 2 => SERVFAIL after 500ms
+        expect a.test => SERVFAIL after 3500ms
+        upstream 10.0.0.1 => A 192.0.2.1
+        ask a.test => A 192.0.2.1
+    ");
+}
+
+#[test]
+fn a_truncated_reply_is_not_shared() {
+    run("
+        corefile
+            . {
+                cache
+                forward . 10.0.0.1
+            }
+        end
+        upstream 10.0.0.1 over udp => truncated after 100ms
+        upstream 10.0.0.1 over tcp => A 192.0.2.1
+        upstream 10.0.0.1 over tcp once => close
+
+        send big.test
+        ask big.test over tcp from pod 2 => A 192.0.2.1 after 100ms
+        expect big.test => truncated after 100ms
+    ");
+}

@@ -1,0 +1,14 @@
+//! What the resolver does over time. `script` describes the language.
+
+mod backups;
+mod coalescing;
+mod connections;
+mod expiry;
+mod failover;
+mod health;
+mod limits;
+mod loops;
+mod prefetch;
+mod reload;
+mod replies;
+mod stale;
