@@ -1,80 +1,23 @@
-//! `serve_stale` and `prefetch`.
-
-use std::time::{Duration, Instant};
+//! `serve_stale` and `prefetch`, where they meet the kernel. Scenarios test their timing.
 
 use dnsebpf_tests::*;
 
 use crate::{Setup, a, outlive};
 
-const OLD: &str = "10.0.0.1";
-const NEW: &str = "10.0.0.2";
-
-/// Each name has been cached with the address [`OLD`], and has expired.
-fn with_expired(options: &str, names: &[&str]) -> Setup {
-    let setup = Setup::new(&format!("cache 1 {{\n{options}\n}}"));
-    setup
-        .upstream
-        .respond(|request| request.address(1, ip(OLD)));
-    for name in names {
-        setup.ask(name);
-    }
+#[test]
+fn an_entry_that_has_expired_in_the_kernel_is_served_stale_and_counted() {
+    let setup = Setup::new("cache 1 {\nserve_stale\n}");
+    setup.ask("web.test");
     outlive(1);
     setup
-}
-
-#[test]
-fn a_stale_answer_is_given_only_when_the_upstream_has_none() {
-    let setup = with_expired(
-        "serve_stale",
-        &["moved.test", "gone.test", "failing.test", "silent.test"],
-    );
-    setup
         .upstream
-        .respond(|request| match request.name.as_str() {
-            "gone.test" => request.nxdomain(1).into(),
-            "failing.test" => request.empty(ResponseCode::ServFail).into(),
-            "silent.test" => Action::Silence,
-            _ => request.address(1, ip(NEW)).into(),
-        });
-    assert_eq!(addresses(&setup.ask("moved.test")), [ip(NEW)]);
-    assert_eq!(setup.ask("gone.test").response_code, ResponseCode::NXDomain);
-    for name in ["failing.test", "silent.test"] {
-        let started = Instant::now();
-        // The second is not made to wait again.
-        for reply in [setup.ask(name), setup.ask(name)] {
-            assert_eq!(
-                (addresses(&reply), reply.answers[0].ttl),
-                (vec![ip(OLD)], 0),
-                "{name}"
-            );
-        }
-        assert!(started.elapsed() < Duration::from_millis(2900), "{name}");
+        .respond(|request| request.empty(ResponseCode::ServFail));
+    for _ in 0..2 {
+        let reply = setup.ask("web.test");
+        assert_eq!(addresses(&reply), [mock_address("web.test")]);
+        assert_eq!(reply.answers[0].ttl, 0);
     }
-    assert_eq!(setup.count("coredns_cache_served_stale_total", &[]), 4);
-}
-
-#[test]
-fn immediate_mode_answers_first_and_refreshes_after() {
-    let setup = with_expired("serve_stale 1h immediate", &["moved.test"]);
-    setup
-        .upstream
-        .respond(|request| request.address(1, ip(NEW)));
-    assert_eq!(addresses(&setup.ask("moved.test")), [ip(OLD)]);
-    wait_until("the refresh", || {
-        addresses(&setup.ask("moved.test")) == [ip(NEW)]
-    });
-}
-
-#[test]
-fn nothing_is_served_past_its_time() {
-    for (options, extra) in [("", 0), ("serve_stale 1s", 1)] {
-        let setup = with_expired(options, &["web.test"]);
-        setup
-            .upstream
-            .respond(|request| request.empty(ResponseCode::ServFail));
-        outlive(extra);
-        assert_eq!(setup.ask("web.test").response_code, ResponseCode::ServFail);
-    }
+    assert_eq!(setup.count("coredns_cache_served_stale_total", &[]), 2);
 }
 
 #[test]

@@ -20,12 +20,13 @@ impl Setup {
 #[test]
 fn a_flood_at_a_silent_upstream_is_refused_and_its_neighbour_answered() {
     let setup = Setup::new("cache 30\nerrors");
-    setup
-        .upstream
-        .respond(|request| match request.name.starts_with("flood") {
-            true => Action::Silence,
-            false => request.default_reply().into(),
-        });
+    setup.upstream.respond(|request| {
+        if request.name.starts_with("flood") {
+            Action::Silence
+        } else {
+            request.default_reply().into()
+        }
+    });
     setup.ask("cached.test");
     let neighbour = setup.node.pod();
     setup.wait_for_hooks(2);

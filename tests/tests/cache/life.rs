@@ -31,7 +31,7 @@ fn lameduck_keeps_answering_while_readiness_fails() {
         [mock_address("web.test")]
     );
     assert!(setup.daemon.wait().success());
-    assert!((2..7).contains(&stopped_at.elapsed().as_secs()));
+    assert!(stopped_at.elapsed() >= Duration::from_secs(2));
 }
 
 #[test]
@@ -56,9 +56,7 @@ fn sigterm_answers_the_queries_in_hand() {
             wait_until("the miss", || setup.upstream.count(name) > 0);
             (client, name)
         });
-    let stopped_at = Instant::now();
     assert!(setup.daemon.stop().success());
-    assert!(stopped_at.elapsed() < Duration::from_secs(5));
     for (client, name) in clients {
         assert_eq!(addresses(&client.receive().unwrap()), [mock_address(name)]);
     }

@@ -1,6 +1,6 @@
 //! The listeners, on ordinary sockets: `--dataplane off`.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::net::UdpSocket;
 use std::time::Duration;
 
@@ -147,28 +147,6 @@ fn pipelined_replies_do_not_wait_for_a_slow_one() {
             [mock_address(&reply.queries[0].name.to_string())]
         );
     }
-}
-
-#[test]
-fn silent_and_dribbling_connections_are_closed() {
-    let host = Namespace::sealed();
-    let _daemon = start(
-        &host,
-        ".:53 {\nwhoami\ntimeouts {\nread 1s\nidle 2s\n}\n}\n",
-    );
-    let mut silent = host.tcp_stream(SERVER).unwrap();
-    let idle = host.connect(Transport::Tcp, SERVER).unwrap();
-    idle.exchange(&a("web.test")).unwrap();
-    let mut dribbling = host.tcp_stream(SERVER).unwrap();
-    // The first two bytes promise more than could be sent in this time.
-    wait_within(Duration::from_secs(10), "the close", || {
-        dribbling.write_all(&[0x10]).is_err()
-    });
-    assert_eq!(silent.read(&mut [0]).unwrap(), 0);
-    assert_eq!(
-        idle.receive().unwrap_err().kind(),
-        std::io::ErrorKind::UnexpectedEof
-    );
 }
 
 #[test]

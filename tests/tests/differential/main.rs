@@ -161,9 +161,10 @@ impl Pair {
 
     /// Returns CoreDNS's reply, and whether ours is one that the kernel can send.
     fn compare(&self, trial: &Trial, findings: &mut Findings) -> (Message, bool) {
-        let (theirs, ours) = match self.scenario.ipv6 {
-            true => (self.reference.ip_v6, LOCAL_IP_V6),
-            false => (self.reference.ip, LOCAL_IP),
+        let (theirs, ours) = if self.scenario.ipv6 {
+            (self.reference.ip_v6, LOCAL_IP_V6)
+        } else {
+            (self.reference.ip, LOCAL_IP)
         };
         let (reference, _) = self.ask(theirs, trial);
         let (actual, size) = self.ask(ours, trial);

@@ -26,21 +26,20 @@ fn installing_changes_no_answer_even_where_cluster_dns_is_slow() {
 }
 
 #[test]
-fn outside_names_fall_back_within_a_second_and_cluster_names_never() {
+fn outside_names_go_to_the_hosts_resolvers_and_cluster_names_never() {
     let node = Node::new();
     let (cluster_dns, host, pod) = (node.cluster_dns(), node.upstream(), node.pod());
     let daemon = start(&node, &[]);
-    let assert_falls_back =
-        |name| assert_resolved(&within(SECOND, || pod.ask(LOCAL_IP, name)), name);
+    let assert_backup_answers = |name| assert_resolved(&pod.ask(LOCAL_IP, name), name);
 
     cluster_dns.respond(|request| request.empty(ResponseCode::ServFail));
-    assert_falls_back("failing.test");
+    assert_backup_answers("failing.test");
     cluster_dns.go_silent();
-    assert_falls_back("silent.test");
-    let denial = within(SECOND, || pod.ask(LOCAL_IP, "nx.test"));
+    assert_backup_answers("silent.test");
+    let denial = pod.ask(LOCAL_IP, "nx.test");
     assert_eq!(denial.response_code, ResponseCode::NXDomain);
     drop(cluster_dns);
-    assert_falls_back("closed.test");
+    assert_backup_answers("closed.test");
 
     assert_eq!(pod.ask(LOCAL_IP, WEB).response_code, ResponseCode::ServFail);
     assert!(

@@ -1,4 +1,4 @@
-//! `forward`, against upstreams that are slow, silent, wrong or in a loop.
+//! `forward`, over real sockets. The scenarios in `dnsebpf/src/simulation` test its timing.
 
 mod defaults;
 mod failover;
@@ -9,7 +9,7 @@ mod streams;
 mod tls;
 
 use std::net::IpAddr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use dnsebpf_tests::*;
 
@@ -68,21 +68,12 @@ fn assert_resolved(reply: &Message, name: &str) {
     assert_eq!(addresses(reply), [mock_address(name)], "{reply}");
 }
 
-#[track_caller]
-fn within<T>(limit: Duration, work: impl FnOnce() -> T) -> T {
-    let started = Instant::now();
-    let result = work();
-    let took = started.elapsed();
-    assert!(took < limit, "took {took:?}, over {limit:?}");
-    result
-}
-
 /// Answers at once, but for names that start with `slow`.
 fn ignore_slow_names(request: &Request) -> Action {
-    match request.name.starts_with("slow") {
-        true => Action::Silence,
-        false => request.default_reply().into(),
+    if request.name.starts_with("slow") {
+        return Action::Silence;
     }
+    request.default_reply().into()
 }
 
 /// Sends a query for each name without waiting, and then checks every reply.

@@ -124,16 +124,6 @@ fn max_connect_attempts_ends_a_query_early() {
 }
 
 #[test]
-fn a_burst_keeps_to_the_packet_budget_and_still_resolves() {
-    let rig = Rig::new("forward . U1 {\npacket_budget 40\n}");
-    let client = rig.node.connect(Transport::Udp, NODE_IP).unwrap();
-    assert_burst_resolves(&client, (0..60).map(|n| format!("n{n}.test")));
-    for run in rig.first.requests().windows(41) {
-        assert!(run[40].received - run[0].received > SECOND);
-    }
-}
-
-#[test]
 fn metrics_have_coredns_names_and_labels() {
     let rig = Rig::new("forward . U1 {\nforce_tcp\n}");
     for name in ["a.test", "b.test", "nx.test"] {

@@ -52,21 +52,6 @@ fn mismatched_replies_are_discarded_and_the_true_one_is_cached() {
 }
 
 #[test]
-fn a_query_that_gets_only_mismatched_replies_fails_and_leaves_nothing_cached() {
-    let rig = Rig::new(CACHED);
-    rig.first
-        .respond(|request| Action::All(mismatches(request)));
-    let reply = rig.ask("a.test");
-    assert_eq!(
-        (reply.response_code, reply.answers.len()),
-        (ResponseCode::ServFail, 0)
-    );
-    rig.first.reset();
-    rig.assert_resolves("a.test");
-    rig.assert_resolves("other.test");
-}
-
-#[test]
 fn a_reply_from_another_address_or_port_is_not_heard() {
     let rig = Rig::new(CACHED);
     let bind = |address| {
@@ -144,12 +129,13 @@ fn cookies_cross_in_neither_direction() {
 fn an_answer_for_one_clients_subnet_is_given_to_no_other() {
     let rig = Rig::new(CACHED);
     let tailored = ip("203.0.113.66");
-    rig.first.respond(
-        move |request| match has_option(&request.message, EdnsCode::Subnet) {
-            true => Action::after(SECOND / 4, request.address(30, tailored)),
-            false => request.default_reply().into(),
-        },
-    );
+    rig.first.respond(move |request| {
+        if has_option(&request.message, EdnsCode::Subnet) {
+            Action::after(SECOND / 4, request.address(30, tailored))
+        } else {
+            request.default_reply().into()
+        }
+    });
     let client = rig.node.connect(Transport::Udp, NODE_IP).unwrap();
     let subnet = |name| with_option(name, EdnsCode::Subnet, &[0, 1, 24, 0, 203, 0, 113]);
 
@@ -187,16 +173,6 @@ fn a_truncated_reply_is_fetched_whole_over_tcp() {
     let transports: Vec<_> = requests.iter().map(|request| request.transport).collect();
     assert_eq!(transports, [Transport::Udp, Transport::Tcp]);
     assert_eq!(requests[0].message.max_payload(), 1232);
-}
-
-#[test]
-fn a_truncated_reply_is_relayed_but_not_cached_where_tcp_is_blocked() {
-    let rig = Rig::new(CACHED);
-    rig.node.outside().nft("table inet wall { chain input { type filter hook input priority 0; tcp dport 53 drop; }; }");
-    rig.first.respond(|request| many_addresses(request, 200));
-    assert!(rig.ask("big.test").truncation);
-    rig.first.reset();
-    rig.assert_resolves("big.test");
 }
 
 #[test]

@@ -38,9 +38,12 @@ fn the_host_resolves_cluster_names_and_gets_its_file_back() {
     let node = Node::new();
     let (cluster_dns, _upstream) = (node.cluster_dns(), node.upstream());
     let registry = "registry.infra.svc.cluster.local";
-    cluster_dns.respond(move |request| match request.name == registry {
-        true => request.default_reply(),
-        false => request.nxdomain(30),
+    cluster_dns.respond(move |request| {
+        if request.name == registry {
+            request.default_reply()
+        } else {
+            request.nxdomain(30)
+        }
     });
     node.write(PATH, ORIGINAL);
     node.sh("chmod 664 /etc/resolv.conf");

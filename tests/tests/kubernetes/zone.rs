@@ -85,9 +85,10 @@ fn populate(api: &ApiServer) {
 fn questions() -> Vec<(String, RecordType)> {
     use RecordType::{A, AAAA, CNAME, MX, PTR, SOA, SRV, TXT};
     let forward = NAMES.split_whitespace().flat_map(|name| {
-        let name = match name.ends_with('.') {
-            true => name.to_owned(),
-            false => format!("{name}.cluster.local."),
+        let name = if name.ends_with('.') {
+            name.to_owned()
+        } else {
+            format!("{name}.cluster.local.")
         };
         [A, AAAA, SRV, CNAME, TXT, MX, SOA].map(|kind| (name.clone(), kind))
     });
@@ -200,10 +201,13 @@ fn stand_in<'a>(options: &str, name: &'a str, kind: RecordType) -> Option<(&'a s
         _ if options == "noendpoints" && needs_endpoints.iter().any(|part| name.contains(part)) => {
             ("absent.shop.svc.cluster.local.", MX)
         }
-        (_, PTR) if options == "noendpoints" => match name.ends_with("ip6.arpa.") {
-            true => ("absent.ip6.arpa.", MX),
-            false => ("absent.in-addr.arpa.", MX),
-        },
+        (_, PTR) if options == "noendpoints" => {
+            if name.ends_with("ip6.arpa.") {
+                ("absent.ip6.arpa.", MX)
+            } else {
+                ("absent.in-addr.arpa.", MX)
+            }
+        }
         // For these types it claims that every name exists.
         (_, TXT | SOA) => (name, MX),
         // It makes up an SRV record with port 0 for a pod.
