@@ -1,4 +1,5 @@
 mod directives;
+mod fingerprints;
 mod fragments;
 mod grammar;
 mod loading;
