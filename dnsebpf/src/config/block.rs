@@ -1,13 +1,10 @@
 //! One server block: its keys, its addresses and its directives.
 
-use std::hash::{Hash, Hasher};
 use std::net::IpAddr;
-
-use sha2::{Digest, Sha256};
 
 use super::{
     Cache, Chaos, Dns64, Errors, Forward, Hosts, HostsAnswer, Kubernetes, LoadBalance, Log,
-    Rewrite, Template, UpstreamOrigin, Zone,
+    Rewrite, Template, Zone, fingerprint,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -24,8 +21,9 @@ pub struct Block {
     pub bind: Vec<IpAddr>,
     /// The names of the directives that the block uses, sorted, each once.
     pub directives: Vec<&'static str>,
-    /// A digest of what the block means, whatever its layout, and the same in every process.
-    /// It leaves out hosts entries and the current addresses of cluster DNS.
+    /// A digest of the block's settings, which is the same in every process and release. It ignores
+    /// the Corefile's layout, hosts entries, and the addresses of cluster DNS among `forward`'s
+    /// main upstreams.
     pub fingerprint: u64,
     /// Whether the block names `prometheus`, and so counts in `coredns_dns_*`.
     pub prometheus: bool,
@@ -63,7 +61,7 @@ impl Block {
     pub fn origin(&self, name: &[u8]) -> u64 {
         match HostsAnswer::find(&self.hosts, name) {
             HostsAnswer::Fallthrough => self.fingerprint,
-            answer => digest(&(self.fingerprint, answer)),
+            answer => fingerprint::of_hosts_answer(self.fingerprint, answer),
         }
     }
 
@@ -76,40 +74,7 @@ impl Block {
     }
 
     pub(super) fn with_fingerprint(mut self) -> Self {
-        let mut meaning = Self {
-            fingerprint: 0,
-            directives: Vec::new(),
-            hosts: Vec::new(),
-            ..self.clone()
-        };
-        for forward in &mut meaning.forward {
-            forward
-                .to
-                .retain(|upstream| upstream.origin != UpstreamOrigin::ClusterDns);
-        }
-        self.fingerprint = digest(&meaning);
+        self.fingerprint = fingerprint::of_block(&self);
         self
     }
-}
-
-/// Unlike the standard hashers, this one has no random seed.
-fn digest(value: &impl Hash) -> u64 {
-    struct Stable(Sha256);
-
-    impl Hasher for Stable {
-        fn write(&mut self, bytes: &[u8]) {
-            self.0.update(bytes);
-        }
-
-        fn finish(&self) -> u64 {
-            let digest = self.0.clone().finalize();
-            digest[..8]
-                .iter()
-                .fold(0, |sum, &byte| sum << 8 | u64::from(byte))
-        }
-    }
-
-    let mut hasher = Stable(Sha256::new());
-    value.hash(&mut hasher);
-    hasher.finish()
 }

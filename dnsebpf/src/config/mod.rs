@@ -9,6 +9,7 @@ mod built_in;
 mod cluster;
 mod context;
 mod directives;
+mod fingerprint;
 mod host_table;
 mod inputs;
 mod kube_dns;

@@ -7,7 +7,7 @@ mod tokens;
 
 use hickory_proto::rr::Record;
 
-use self::parse::{Expression, Field, Part};
+pub(in crate::config) use self::parse::{Expression, Field, Function, Part};
 pub use self::render::TemplateData;
 use super::args::{Args, Table, set};
 use crate::config::report::Parsed;
@@ -34,9 +34,9 @@ pub struct Template {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct RecordTemplate {
     pub text: String,
-    parts: Vec<Part>,
+    pub(in crate::config) parts: Vec<Part>,
     /// The groups that it reads as `.Group.NAME`.
-    groups: Vec<String>,
+    pub(in crate::config) groups: Vec<String>,
     /// Whether it reads the client's address or the message ID.
     pub depends_on_client: bool,
 }
