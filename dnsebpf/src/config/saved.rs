@@ -10,8 +10,6 @@ use super::context::Snapshot;
 use super::inputs::KnownAddresses;
 use crate::state;
 
-const VERSION: u32 = 1;
-
 /// Texts and not their parsed form, so that it outlives changes to the types.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Saved {
@@ -24,10 +22,10 @@ pub(super) struct Saved {
 
 impl Saved {
     pub fn read(state_dir: &Path) -> anyhow::Result<Self> {
-        state::load(&state_dir.join(state::CONFIG_FILE), VERSION).map(Option::unwrap_or_default)
+        state::CONFIG.load(state_dir).map(Option::unwrap_or_default)
     }
 
     pub fn write(&self, state_dir: &Path) -> anyhow::Result<()> {
-        state::save(&state_dir.join(state::CONFIG_FILE), VERSION, self)
+        state::CONFIG.save(state_dir, self)
     }
 }

@@ -11,8 +11,6 @@ use super::file::{Entry, HostFile};
 use super::text::{self, Additions};
 use crate::state;
 
-const BACKUP_FILE: &str = "resolv-conf.json";
-const BACKUP_VERSION: u32 = 1;
 const SYSTEMD_RESOLVERS: &str = "/run/systemd/resolve/resolv.conf";
 
 #[derive(Serialize, Deserialize)]
@@ -24,7 +22,7 @@ struct Backup {
 pub struct Keeper {
     file: HostFile,
     additions: Additions,
-    backup: PathBuf,
+    state_dir: PathBuf,
     original: Option<Entry>,
     /// What the last look found, to tell whether another writer has finished.
     last_seen: Option<Entry>,
@@ -32,9 +30,8 @@ pub struct Keeper {
 
 impl Keeper {
     pub fn new(path: &Path, state_dir: &Path, additions: Additions) -> Self {
-        let backup = state_dir.join(BACKUP_FILE);
         let file = HostFile::new(path);
-        let original = match state::load::<Backup>(&backup, BACKUP_VERSION) {
+        let original = match state::RESOLV_CONF.load::<Backup>(state_dir) {
             Ok(Some(saved)) if saved.path == path => Some(saved.original),
             Ok(Some(_)) => restore(state_dir).map_or_else(ignore_backup, |_| None),
             Ok(None) => None,
@@ -45,7 +42,7 @@ impl Keeper {
         Self {
             file,
             additions,
-            backup,
+            state_dir: state_dir.to_owned(),
             original: original.filter(|_| is_managed),
             last_seen: None,
         }
@@ -71,7 +68,7 @@ impl Keeper {
                 path: self.file.path.clone(),
                 original,
             };
-            state::save(&self.backup, BACKUP_VERSION, &backup)?;
+            state::RESOLV_CONF.save(&self.state_dir, &backup)?;
             self.original = Some(backup.original);
         }
         let managed = text::render(&content, &self.additions, &self.behind_stub(&content));
@@ -117,8 +114,7 @@ impl Keeper {
 /// Puts the original resolv.conf back, unless the host has replaced ours already, and returns its
 /// path if it did. It can be called any number of times.
 pub fn restore(state_dir: &Path) -> anyhow::Result<Option<PathBuf>> {
-    let backup = state_dir.join(BACKUP_FILE);
-    let Some(Backup { path, original }) = state::load(&backup, BACKUP_VERSION)? else {
+    let Some(Backup { path, original }) = state::RESOLV_CONF.load(state_dir)? else {
         return Ok(None);
     };
     let restore = || {
@@ -129,7 +125,7 @@ pub fn restore(state_dir: &Path) -> anyhow::Result<Option<PathBuf>> {
         if let Some(content) = content.clone() {
             file.put(&original_under_ours(content, Some(original)))?;
         }
-        std::fs::remove_file(&backup).map(|()| content.is_some())
+        std::fs::remove_file(state::RESOLV_CONF.path(state_dir)).map(|()| content.is_some())
     };
     let restored = restore().with_context(|| format!("cannot restore {}", path.display()))?;
     Ok(restored.then_some(path))

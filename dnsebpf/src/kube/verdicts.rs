@@ -9,8 +9,6 @@ use serde::{Deserialize, Serialize};
 use super::cni::Cni;
 use crate::state;
 
-const VERSION: u32 = 1;
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Verdicts {
     pub policy: Policy,
@@ -91,7 +89,7 @@ impl Verdicts {
     }
 
     pub(super) fn load(state_dir: &Path) -> anyhow::Result<Option<Self>> {
-        let saved: Option<Saved> = state::load(&state_dir.join(state::PODS_FILE), VERSION)?;
+        let saved: Option<Saved> = state::PODS.load(state_dir)?;
         Ok(saved.map(|Saved { boot, mut verdicts }| {
             // After a reboot the same addresses belong to other pods.
             if boot != boot_id() {
@@ -106,7 +104,7 @@ impl Verdicts {
             boot: boot_id(),
             verdicts: self,
         };
-        state::save(&state_dir.join(state::PODS_FILE), VERSION, &saved)
+        state::PODS.save(state_dir, &saved)
     }
 }
 
