@@ -3,7 +3,7 @@
 
 use std::net::IpAddr;
 
-use crate::config::resolv_conf;
+use crate::config::resolv_conf::{self, Keyword};
 
 const BEGIN: &[u8] = resolv_conf::MANAGED_HEADER.as_bytes();
 const END: &[u8] = b"# END dnsebpf\n";
@@ -66,7 +66,7 @@ pub fn uses_stub(text: &[u8]) -> bool {
 
 /// With `options rotate` libc does not ask the first nameserver first.
 pub fn rotates(text: &[u8]) -> bool {
-    let mut options = lines(text).filter_map(|line| arguments(line, "options"));
+    let mut options = lines(text).filter_map(|line| arguments(line, Keyword::Options));
     options.any(|options| options.iter().any(|option| option == "rotate"))
 }
 
@@ -84,15 +84,14 @@ fn nameserver(line: &[u8]) -> Option<IpAddr> {
 }
 
 fn search(line: &[u8]) -> Option<Vec<String>> {
-    arguments(line, "search").or_else(|| arguments(line, "domain"))
+    arguments(line, Keyword::Search)
 }
 
-fn arguments(line: &[u8], keyword: &str) -> Option<Vec<String>> {
+/// The file stays in bytes so that it can be restored exactly. A line is decoded only to be read.
+fn arguments(line: &[u8], keyword: Keyword) -> Option<Vec<String>> {
     let line = String::from_utf8_lossy(line);
-    let content = line.trim_start_matches('\u{feff}').split(['#', ';']);
-    let mut words = content.take(1).flat_map(str::split_whitespace);
-    let matches = words.next()?.eq_ignore_ascii_case(keyword);
-    matches.then(|| words.map(str::to_owned).collect())
+    let words = resolv_conf::arguments(line.trim_start_matches('\u{feff}'), keyword)?;
+    Some(words.map(str::to_owned).collect())
 }
 
 #[cfg(test)]
