@@ -80,8 +80,9 @@ impl FromStr for ServiceName {
 
 fn label(text: &str) -> Result<String, String> {
     let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    match (1..=63).contains(&text.len()) && text.chars().all(is_allowed) {
-        true => Ok(text.to_owned()),
-        false => Err("a name has 1 to 63 lower-case letters, digits and dashes".into()),
+    if (1..=63).contains(&text.len()) && text.chars().all(is_allowed) {
+        Ok(text.to_owned())
+    } else {
+        Err("a name has 1 to 63 lower-case letters, digits and dashes".into())
     }
 }

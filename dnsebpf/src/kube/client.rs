@@ -24,7 +24,8 @@ const KEEPALIVE: Duration = Duration::from_secs(10);
 /// After this long a watch is renewed, in case a load balancer keeps a dead one open.
 pub const WATCH_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// A runtime of its own, so that parsing a long list never delays a query.
+/// The runtime for all API traffic. It has its own thread, so that parsing a long list does not
+/// hold up the thread that answers queries.
 pub fn runtime() -> anyhow::Result<&'static Handle> {
     static RUNTIME: LazyLock<io::Result<Handle>> = LazyLock::new(|| {
         let runtime = Builder::new_current_thread().enable_all().build()?;
@@ -37,7 +38,8 @@ pub fn runtime() -> anyhow::Result<&'static Handle> {
     runtime.map_err(|error| anyhow!("cannot start the Kubernetes thread: {error}"))
 }
 
-/// From `kubeconfig`, or else the pod's service account. `None` if there is neither.
+/// Makes a client from `kubeconfig`, or else from the pod's service account. Returns `None` if
+/// there is neither.
 pub fn from_flag_or_pod(kubeconfig: Option<&Path>) -> anyhow::Result<Option<Client>> {
     match kubeconfig {
         Some(path) => from_kubeconfig(path, None).map(Some),
@@ -52,12 +54,11 @@ pub fn from_kubeconfig(path: &Path, context: Option<String>) -> anyhow::Result<C
     };
     let read = || {
         let loading = Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options);
-        // It is async in name only.
-        connect(
-            loading
-                .now_or_never()
-                .context("it did not load at once")??,
-        )
+        // The function is async but never waits, so polling it once is enough.
+        let config = loading
+            .now_or_never()
+            .context("it did not load at once")??;
+        connect(config)
     };
     read().with_context(|| format!("cannot use the kubeconfig {}", path.display()))
 }
@@ -73,8 +74,8 @@ pub fn from_endpoint(url: &str, tls: &Tls) -> anyhow::Result<Client> {
     connect(config)
 }
 
-/// kube's own stack but for TCP keepalive, without which a watch on an API server that has lost
-/// power would look idle until it timed out.
+/// Builds the same client as the `kube` crate does, but with TCP keepalive. Without that, a watch
+/// on an API server that has lost power would look idle until it timed out.
 fn connect(config: Config) -> anyhow::Result<Client> {
     if config.proxy_url.is_some() {
         warn!("connecting to the Kubernetes API directly: proxies are not supported");

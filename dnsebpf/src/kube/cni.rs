@@ -13,7 +13,10 @@ pub enum Cni {
 
 impl fmt::Display for Cni {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
+        f.write_str(match self {
+            Self::Calico => "Calico",
+            Self::Cilium => "Cilium",
+        })
     }
 }
 

@@ -4,13 +4,14 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::{IpAddr, SocketAddr};
 
 use super::args::ServiceName;
-use super::object::{Endpoint, Kind, Object, Port};
+use super::object::{Endpoint, Kind, Object, Port, Protocol};
 use super::policy::{DNS_PORT, DnsTarget, PortRef};
 use super::selector::Labels;
-use super::table::{Standing, Table, Watches};
+use super::table::{Table, WatchState, Watches};
 use super::watch::Query;
 
-/// More would only add connections. Each node picks its own, so the load still spreads.
+/// The most endpoints that one node forwards to. More would only add connections, and the load
+/// still spreads because each node picks different ones.
 const MAX_UPSTREAMS: usize = 8;
 
 pub struct DnsServiceWatch {
@@ -19,7 +20,7 @@ pub struct DnsServiceWatch {
     slices: Table<Object>,
 }
 
-/// One moment of the watch.
+/// A copy of the Service and its EndpointSlices at one moment.
 #[derive(Default)]
 pub struct DnsService {
     namespace: String,
@@ -38,11 +39,11 @@ impl DnsServiceWatch {
         }
     }
 
-    pub fn standing(&self) -> Standing {
-        self.service.standing().min(self.slices.standing())
+    pub fn state(&self) -> WatchState {
+        self.service.state().min(self.slices.state())
     }
 
-    pub fn now(&self) -> DnsService {
+    pub fn snapshot(&self) -> DnsService {
         DnsService {
             namespace: self.name.namespace.clone(),
             service: self.service.rows().all().next().cloned(),
@@ -56,32 +57,20 @@ impl DnsService {
         self.service.iter().flat_map(Object::cluster_ips).collect()
     }
 
-    /// The ready endpoints of one family, or failing that those that are still draining.
+    /// The endpoints that this node forwards to. These are ready ones, or if there are none, ones
+    /// that are still draining. The family of the Service's first ClusterIP is preferred.
     pub fn upstreams(&self, node: &str) -> Vec<SocketAddr> {
-        let port_name = self.port().map(|port| &port.name);
-        let those = |is_usable: fn(&Endpoint) -> bool| -> Vec<SocketAddr> {
-            let of_slice = |slice: &Object| {
-                let port = slice
-                    .ports
-                    .iter()
-                    .find(|port| Some(&port.name) == port_name);
-                let port = port.and_then(Port::number);
-                let usable = slice.endpoints.iter().filter(|e| is_usable(e));
-                let addresses = usable.filter_map(|e| Some((e.ips().next()?, port?).into()));
-                addresses.collect::<Vec<_>>()
-            };
-            self.slices.iter().flat_map(of_slice).collect()
-        };
-        let mut upstreams = those(Endpoint::is_ready);
+        let mut upstreams = self.addresses_where(Endpoint::is_ready);
         if upstreams.is_empty() {
-            upstreams = those(Endpoint::is_serving);
+            upstreams = self.addresses_where(Endpoint::is_serving);
         }
         let primary_is_v4 = self.cluster_ips().first().map(IpAddr::is_ipv4);
         let is_primary = |upstream: &SocketAddr| Some(upstream.is_ipv4()) == primary_is_v4;
         if upstreams.iter().any(is_primary) {
             upstreams.retain(is_primary);
         }
-        // Rendezvous hashing: one endpoint's coming or going changes at most one of a node's picks.
+        // This is rendezvous hashing. Each node ranks the endpoints in its own order, and when one
+        // endpoint comes or goes, at most one of a node's picks changes.
         upstreams.sort_by_cached_key(|upstream| {
             let mut hasher = DefaultHasher::new();
             (node, upstream).hash(&mut hasher);
@@ -93,12 +82,38 @@ impl DnsService {
         upstreams
     }
 
-    /// Ready or not: a pod probes for loops before it is ready.
+    /// The first address of each endpoint that `is_usable`, with the port that takes DNS over UDP.
+    fn addresses_where(&self, is_usable: fn(&Endpoint) -> bool) -> Vec<SocketAddr> {
+        let Some(service_port) = self.port() else {
+            return Vec::new();
+        };
+        let mut addresses = Vec::new();
+        for slice in &self.slices {
+            let port = slice
+                .ports
+                .iter()
+                .find(|port| port.name == service_port.name);
+            let Some(port) = port.and_then(Port::number) else {
+                continue;
+            };
+            for endpoint in &slice.endpoints {
+                if is_usable(endpoint)
+                    && let Some(ip) = endpoint.ips().next()
+                {
+                    addresses.push(SocketAddr::new(ip, port));
+                }
+            }
+        }
+        addresses
+    }
+
+    /// All endpoints, ready or not. A CoreDNS pod sends its probe for loops before it is ready, and
+    /// must already be recognised then.
     pub fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
         self.slices.iter().flat_map(|slice| &slice.endpoints)
     }
 
-    /// True even before the pod is published as an endpoint.
+    /// Whether the Service's selector matches a pod. This is known before the pod is an endpoint.
     pub fn selects(&self, namespace: &str, labels: &Labels) -> bool {
         let selector = self.service.iter().flat_map(|s| &s.spec.selector);
         let mut required = selector.peekable();
@@ -127,9 +142,10 @@ impl DnsService {
         }
     }
 
+    /// The Service's port 53 for UDP.
     fn port(&self) -> Option<&Port> {
         let mut ports = self.service.as_ref()?.spec.ports.iter();
-        ports.find(|port| port.number() == Some(DNS_PORT) && port.protocol == "UDP")
+        ports.find(|port| port.number() == Some(DNS_PORT) && port.protocol == Protocol::Udp)
     }
 }
 

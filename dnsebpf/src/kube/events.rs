@@ -1,7 +1,7 @@
-//! A Kubernetes Event for each source that is set aside.
+//! Creates a Kubernetes Event for each source that is set aside.
 //!
-//! Every node derives the same name for it, so the first creates it and the rest are told that it
-//! exists.
+//! Every node gives the Event the same name. The first node creates it, and the others are told
+//! that it already exists, so the cluster gets only one.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,7 +19,8 @@ use tracing::warn;
 use super::sources::SourcesWatch;
 use crate::config::SourceStatus;
 
-/// The API server forgets an Event after an hour.
+/// The API server deletes an Event after an hour, so a lasting error is posted again just after
+/// that.
 const REPEAT_INTERVAL: Duration = Duration::from_secs(3700);
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_MESSAGE_LEN: usize = 1024;
@@ -32,20 +33,28 @@ pub async fn report_errors(
 ) {
     let mut posted: HashMap<SourceError, Instant> = HashMap::new();
     loop {
-        let errors: Vec<_> = (statuses.borrow_and_update().iter())
-            .filter_map(|status| Some((status.name.clone(), status.error.clone()?)))
+        let errors: Vec<_> = statuses
+            .borrow_and_update()
+            .iter()
+            .filter_map(SourceError::of)
             .collect();
         posted.retain(|error, at| at.elapsed() < REPEAT_INTERVAL && errors.contains(error));
         for error in errors {
-            let origin = sources.origin(&error.0);
-            let Some(map) = origin.filter(|_| !posted.contains_key(&error)) else {
+            if posted.contains_key(&error) {
+                continue;
+            }
+            let Some(map) = sources.origin(&error.fragment) else {
                 continue;
             };
             match create(&client, &map, &event(&map, &error, &node)).await {
                 Ok(()) => {}
+                // Another node has created it.
                 Err(::kube::Error::Api(status)) if status.code == 409 => {}
                 Err(::kube::Error::Api(status)) if status.code == 403 => {
-                    warn!("cannot create an Event for {}: {}", error.0, status.message);
+                    warn!(
+                        "cannot create an Event for {}: {}",
+                        error.fragment, status.message
+                    );
                 }
                 Err(_outage) => break,
             }
@@ -57,10 +66,22 @@ pub async fn report_errors(
     }
 }
 
-/// A fragment's name, and what is wrong with it.
-type SourceError = (String, String);
+#[derive(PartialEq, Eq, Hash)]
+struct SourceError {
+    fragment: String,
+    error: String,
+}
 
-fn event(map: &ObjectMeta, (fragment, error): &SourceError, node: &str) -> Value {
+impl SourceError {
+    fn of(status: &SourceStatus) -> Option<Self> {
+        Some(Self {
+            fragment: status.name.clone(),
+            error: status.error.clone()?,
+        })
+    }
+}
+
+fn event(map: &ObjectMeta, SourceError { fragment, error }: &SourceError, node: &str) -> Value {
     let identity = json!([map.uid, fragment, error]).to_string();
     let digest = Sha256::digest(identity);
     let suffix: String = digest[..8].iter().map(|b| format!("{b:02x}")).collect();

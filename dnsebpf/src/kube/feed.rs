@@ -13,14 +13,15 @@ use tokio::task::JoinSet;
 use tracing::info;
 
 use super::health::Health;
-use super::object::{self, Kind};
+use super::object::{self, Kind, ServiceType};
 use super::watch::{Change, Failure, Query, follow};
 use super::{Args, client};
 use crate::config::{Kubernetes, PodMode};
 use crate::resolve::kubernetes::objects::{Endpoint, Object, Port, Table, key};
 use crate::resolve::kubernetes::{Feed, ObjectStore, Progress};
 
-/// A burst of changes costs at most one walk of the cache in this time.
+/// The minimum time between flushes. Each flush scans the cache for answers that changed, so a
+/// burst of changes is batched.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(25);
 const CREDENTIALS_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -37,7 +38,8 @@ pub fn feed(args: &Args) -> Arc<Feed> {
     })
 }
 
-/// Credentials may be written after we start, and the Corefile's other zones need none.
+/// Retries until there are credentials. Their file may be written after we start, and meanwhile the
+/// Corefile's other zones can be served.
 async fn wait_for_client(
     settings: &Kubernetes,
     flag: &Option<PathBuf>,
@@ -66,11 +68,14 @@ fn client_for(settings: &Kubernetes, flag: &Option<PathBuf>) -> anyhow::Result<C
     }
 }
 
-struct Filling {
+/// Applies the changes from all of one directive's watches to its store.
+struct StoreWriter {
     store: Arc<ObjectStore>,
     changed: Notify,
+    /// How many watches have not yet finished their first list.
     unlisted: AtomicUsize,
     started: Instant,
+    /// The option `endpoint_pod_names`.
     pod_names: bool,
 }
 
@@ -88,7 +93,7 @@ async fn fill(settings: Kubernetes, flag: Option<PathBuf>, store: Arc<ObjectStor
     if settings.pods == PodMode::Verified {
         watches.push((Table::Pods, labelled(Kind::Pod)));
     }
-    let filling = Arc::new(Filling {
+    let writer = Arc::new(StoreWriter {
         store,
         changed: Notify::new(),
         unlisted: watches.len().into(),
@@ -97,23 +102,23 @@ async fn fill(settings: Kubernetes, flag: Option<PathBuf>, store: Arc<ObjectStor
     });
     let mut tasks = JoinSet::new();
     for (table, query) in watches {
-        let (filling, mut is_listed) = (filling.clone(), false);
-        let apply = move |change| filling.apply(table, change, &mut is_listed);
+        let (writer, mut is_listed) = (writer.clone(), false);
+        let apply = move |change| writer.apply(table, change, &mut is_listed);
         tasks.spawn(follow(client.clone(), query, Box::new(apply)));
     }
     loop {
-        filling.changed.notified().await;
-        filling.store.flush();
+        writer.changed.notified().await;
+        writer.store.flush();
         tokio::time::sleep(FLUSH_INTERVAL).await;
     }
 }
 
-impl Filling {
+impl StoreWriter {
     fn apply(&self, table: Table, change: Change, is_listed: &mut bool) {
         let store = &self.store;
         let key_of = |object: &object::Object| key(object.namespace(), object.name());
         match change {
-            Change::Put(object) => store.set(table, key_of(&object), self.slim(table, &object)),
+            Change::Put(object) => store.set(table, key_of(&object), self.convert(table, &object)),
             Change::Remove(object) => store.set(table, key_of(&object), None),
             Change::Listed(listing) => {
                 store.retain(table, &|namespace, name| listing.contains(namespace, name));
@@ -129,13 +134,17 @@ impl Filling {
         self.changed.notify_one();
     }
 
-    fn slim(&self, table: Table, object: &object::Object) -> Option<Object> {
+    /// Keeps only what DNS answers need. Returns `None` if the object gives no records.
+    fn convert(&self, table: Table, object: &object::Object) -> Option<Object> {
         match table {
             Table::Namespaces => Some(Object::Namespace),
-            Table::Services if object.spec.service_type == "ExternalName" => {
+            Table::Services if object.spec.service_type == ServiceType::ExternalName => {
                 let target = object.spec.external_name.as_str();
-                let is_name = target.parse::<IpAddr>().is_err();
-                is_name.then(|| Object::ExternalService(target.into()))
+                // The target becomes a CNAME, which cannot point at an address.
+                if target.parse::<IpAddr>().is_ok() {
+                    return None;
+                }
+                Some(Object::ExternalService(target.into()))
             }
             Table::Services => Some(Object::Service {
                 ips: object.cluster_ips().into(),
@@ -150,16 +159,16 @@ impl Filling {
                     ports: ports(&object.ports),
                 })
             }
-            Table::Pods => {
-                let is_staying = object.metadata.deletion_timestamp.is_none();
-                is_staying.then(|| Object::Pod(object.pod_ips().into()))
-            }
+            Table::Pods if object.metadata.deletion_timestamp.is_some() => None,
+            Table::Pods => Some(Object::Pod(object.pod_ips().into())),
         }
     }
 
     fn endpoints(&self, endpoint: &object::Endpoint) -> impl Iterator<Item = Endpoint> {
-        let pod = endpoint.target_ref.as_ref().filter(|_| self.pod_names);
-        let pod_name = pod.map(|pod| &pod.name).filter(|name| !name.is_empty());
+        let pod_name = match &endpoint.target_ref {
+            Some(pod) if self.pod_names && !pod.name.is_empty() => Some(&pod.name),
+            _ => None,
+        };
         let hostname = endpoint.hostname.as_ref().or(pod_name);
         endpoint.ips().map(move |ip| Endpoint {
             ip,
@@ -169,12 +178,12 @@ impl Filling {
 }
 
 fn ports(ports: &[object::Port]) -> Box<[Port]> {
-    let slim = |port: &object::Port| {
+    let convert = |port: &object::Port| {
         Some(Port {
             name: port.name.as_str().into(),
-            protocol: port.protocol.to_ascii_lowercase().into(),
+            protocol: port.protocol.srv_label().into(),
             number: port.number()?,
         })
     };
-    ports.iter().filter_map(slim).collect()
+    ports.iter().filter_map(convert).collect()
 }

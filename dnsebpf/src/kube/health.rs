@@ -26,7 +26,7 @@ static FAILING_COUNT: LazyLock<Labelled<1, Gauge>> = LazyLock::new(|| {
 pub struct FailingWatch {
     pub watch: String,
     pub error: String,
-    /// As opposed to an outage.
+    /// Whether the request was refused, as by RBAC. If not, the API could not be reached.
     pub refused: bool,
 }
 
@@ -38,7 +38,8 @@ pub fn is_unreachable() -> bool {
     FAILING.lock().values().any(|watch| !watch.refused)
 }
 
-/// Of one watch. An outage fails them all alike, and is logged once.
+/// Tracks whether one watch is failing. An outage gives every watch the same error, which is logged
+/// only once.
 pub struct Health {
     id: u64,
     watch: String,
@@ -60,40 +61,36 @@ impl Health {
 
     pub fn fail(&mut self, failure: &Failure) {
         if failure.refused && self.expects_refusal {
-            self.forget();
+            self.clear();
             return;
         }
         let (watch, error) = (self.watch.clone(), failure.cause.clone());
         let mut failing = FAILING.lock();
-        let is_news = match failure.refused {
-            true => failing.values().all(|known| known.error != error),
-            false => !failing.contains_key(&self.id) && failing.values().all(|k| k.error != error),
-        };
-        if is_news {
+        let is_new_error = failing.values().all(|known| known.error != error);
+        let was_failing = failing.contains_key(&self.id);
+        // The error may vary during one outage, so only a refusal is logged for a failing watch.
+        if is_new_error && (failure.refused || !was_failing) {
             warn!("cannot watch {watch}, and will keep trying: {error}");
         }
-        if failing
-            .insert(
-                self.id,
-                FailingWatch {
-                    watch,
-                    error,
-                    refused: failure.refused,
-                },
-            )
-            .is_none()
-        {
+        let entry = FailingWatch {
+            watch,
+            error,
+            refused: failure.refused,
+        };
+        failing.insert(self.id, entry);
+        if !was_failing {
             self.count.inc();
         }
     }
 
     pub fn recover(&mut self) {
-        if self.forget() && FAILING.lock().is_empty() {
+        if self.clear() && FAILING.lock().is_empty() {
             info!("every watch of the Kubernetes API works again");
         }
     }
 
-    fn forget(&mut self) -> bool {
+    /// Removes this watch from the failing ones, and returns whether it was among them.
+    fn clear(&mut self) -> bool {
         let was_failing = FAILING.lock().remove(&self.id).is_some();
         self.count.dec_by(was_failing.into());
         was_failing
@@ -102,6 +99,6 @@ impl Health {
 
 impl Drop for Health {
     fn drop(&mut self) {
-        self.forget();
+        self.clear();
     }
 }

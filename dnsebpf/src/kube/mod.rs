@@ -1,6 +1,17 @@
-//! Watches of the Kubernetes API, turned into configuration and facts about pods.
+//! Watches the Kubernetes API, and turns what it says into configuration and verdicts on pods.
 //!
-//! Nothing here makes DNS wait: the daemon starts from saved state, and hears of changes.
+//! Everything runs on one thread of its own (`client`). `watch` follows one list of objects, and
+//! `table` keeps that list's current contents. Three groups of tables are built on that:
+//!
+//! - `dns_service` has cluster DNS's addresses and endpoints.
+//! - `sources` has the ConfigMaps that hold configuration.
+//! - `pods` has this node's Pods and the NetworkPolicies, which `policy` evaluates.
+//!
+//! Whenever a table changes, `node` computes a [`Cluster`] for the configuration loader and the
+//! [`Verdicts`] for the dataplane. The daemon receives both through [`Kube`]. Separately,
+//! [`feed()`] runs the watches that fill the store of a `kubernetes` directive.
+//!
+//! The daemon never waits for the API to start: it uses saved state until the watches have synced.
 
 mod args;
 mod client;
@@ -38,16 +49,17 @@ pub use verdicts::{PodVerdict, Policy, Verdict, Verdicts};
 pub struct Options {
     pub state_dir: PathBuf,
     pub local_ips: Vec<IpAddr>,
-    /// Without the dataplane there is no pod to judge.
+    /// Whether the dataplane is on. If it is off, no pod needs a verdict.
     pub steers: bool,
-    /// Its files are then the whole configuration, and its service account usually has no rights.
+    /// Whether the daemon has node-cache's command line. Its files are then the whole
+    /// configuration, and its service account usually has no rights.
     pub as_node_cache: bool,
     /// Whether cluster DNS may inherit a resolv.conf that lists us, while we forward to it.
     pub cluster_dns_may_loop: bool,
 }
 
 pub struct Kube {
-    /// `None` until the API has been read. What was saved holds until then.
+    /// `None` until the API has been read. Until then the loader uses what it saved.
     pub cluster: Receiver<Option<Cluster>>,
     pub verdicts: Receiver<Verdicts>,
     statuses: Sender<Vec<SourceStatus>>,
@@ -66,15 +78,21 @@ impl Kube {
         let verdicts = first_verdicts(args.network_policy, client.is_some(), saved);
         let is_bypassed = verdicts.policy == Policy::Bypassed;
         let takes_configuration = client.is_some() && !options.as_node_cache;
+        // `None` makes the loader use its saved cluster, which is right only if the API will be read.
+        let cluster = if takes_configuration {
+            None
+        } else {
+            Some(Cluster::default())
+        };
         let mut node = Node {
             args: args.clone(),
-            cluster: Sender::new((!takes_configuration).then(Cluster::default)),
+            cluster: Sender::new(cluster),
             verdicts: Sender::new(verdicts),
             options,
             had_access,
-            said: Default::default(),
+            warned: Default::default(),
         };
-        node.look_for_cni();
+        node.refresh_cni();
         let kube = Self {
             cluster: node.cluster.subscribe(),
             verdicts: node.verdicts.subscribe(),
@@ -89,17 +107,18 @@ impl Kube {
                 node.warn_of_bypass(cause);
             }
             node.warn_of_loop(cause);
-            client::runtime()?.spawn(node.do_without_api());
+            client::runtime()?.spawn(node.run_without_api());
         }
         Ok(kube)
     }
 
-    /// Has an Event created for each source with an error.
+    /// Asks for a Kubernetes Event to be created for each source that has an error.
     pub fn report(&self, sources: &[SourceStatus]) {
         self.statuses.send_replace(sources.to_vec());
     }
 
-    /// Saves each change to the verdicts since the start. It is for the instance that owns the state.
+    /// Returns a future that saves the verdicts whenever they change. Of two overlapping instances,
+    /// only the one that owns the state directory may run it.
     pub fn keep_saved(&self) -> impl Future<Output = ()> + use<> {
         let (mut verdicts, state_dir) = (self.verdicts.clone(), self.state_dir.clone());
         async move {
@@ -108,7 +127,9 @@ impl Kube {
                 let (now, dir) = (verdicts.borrow_and_update().clone(), state_dir.clone());
                 let saved = tokio::task::spawn_blocking(move || now.save(&dir)).await;
                 let failure = saved.ok().and_then(Result::err);
-                if let Some(error) = failure.as_ref().filter(|_| !has_failed) {
+                if let Some(error) = &failure
+                    && !has_failed
+                {
                     warn!("verdicts on pods will not outlast a restart: {error:#}");
                 }
                 has_failed = failure.is_some();
@@ -117,17 +138,22 @@ impl Kube {
     }
 }
 
-/// What holds until the API has been read.
+/// The verdicts that apply until the API has been read.
 fn first_verdicts(mode: NetworkPolicy, has_credentials: bool, saved: Option<Verdicts>) -> Verdicts {
-    let saved = saved.filter(|_| has_credentials);
     let policy = match mode {
         NetworkPolicy::Ignore => Policy::Ignored,
         NetworkPolicy::Respect if has_credentials => Policy::Respected,
         NetworkPolicy::Respect => Policy::Bypassed,
     };
-    let was_judged_alike = saved.as_ref().is_some_and(|saved| saved.policy == policy);
-    let mut pods = saved.map(|saved| saved.pods).unwrap_or_default();
-    pods.retain(|pod| was_judged_alike || pod.verdict == Verdict::ClusterDns);
+    let mut pods = Vec::new();
+    // Without credentials, nothing would ever correct a saved verdict.
+    if has_credentials && let Some(saved) = saved {
+        pods = saved.pods;
+        if saved.policy != policy {
+            // Only being cluster DNS does not depend on how policies are treated.
+            pods.retain(|pod| pod.verdict == Verdict::ClusterDns);
+        }
+    }
     Verdicts {
         policy,
         cni: None,

@@ -1,4 +1,4 @@
-//! Turns the watches into what this node's daemon acts on.
+//! Combines the watches into the cluster configuration and the pod verdicts for this node.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -12,16 +12,17 @@ use super::args::{Args, NetworkPolicy};
 use super::dns_service::{DnsService, DnsServiceWatch};
 use super::pods::PodsWatch;
 use super::sources::SourcesWatch;
-use super::table::{Standing, Watches};
+use super::table::{WatchState, Watches};
 use super::verdicts::{Policy, Verdicts};
 use super::{Options, cni, events};
 use crate::config::{Cluster, SourceStatus};
 
 /// How often to look for a CNI when no object changes.
-const LOOK_INTERVAL: Duration = Duration::from_secs(5);
-/// A burst of changes is acted on at most this often.
-const PACE: Duration = Duration::from_millis(50);
-/// An API server that is starting refuses everyone for a moment. That must not undo saved state.
+const CNI_POLL_INTERVAL: Duration = Duration::from_secs(5);
+/// The minimum time between updates, so that a burst of changes is handled as one.
+const MIN_UPDATE_INTERVAL: Duration = Duration::from_millis(50);
+/// An API server that is starting refuses everyone for a moment. If we had access before, a refusal
+/// is believed only after this long, so that it does not wipe out the saved state.
 const REFUSAL_GRACE: Duration = Duration::from_secs(30);
 
 pub struct Node {
@@ -31,7 +32,8 @@ pub struct Node {
     pub verdicts: watch::Sender<Verdicts>,
     /// Whether an earlier run could read the API.
     pub had_access: bool,
-    pub said: HashSet<String>,
+    /// The warnings that have been logged, so that none is repeated.
+    pub warned: HashSet<String>,
 }
 
 impl Node {
@@ -43,43 +45,53 @@ impl Node {
             expect_refusals: self.options.as_node_cache,
         };
         let dns_watch = DnsServiceWatch::start(&watches, &self.args.dns_service);
-        let pods = (self.options.steers).then(|| PodsWatch::start(&watches, &self.args, &name));
-        let sources = (!self.options.as_node_cache).then(|| {
-            let sources = Arc::new(SourcesWatch::start(&watches, &self.args));
+        let mut pods = None;
+        if self.options.steers {
+            pods = Some(PodsWatch::start(&watches, &self.args, &name));
+        }
+        let mut sources = None;
+        if !self.options.as_node_cache {
+            let watch = Arc::new(SourcesWatch::start(&watches, &self.args));
             let (client, name) = (watches.client.clone(), name.clone());
-            let reporting = events::report_errors(client, name, sources.clone(), statuses);
-            tokio::spawn(reporting);
-            sources
-        });
+            tokio::spawn(events::report_errors(client, name, watch.clone(), statuses));
+            sources = Some(watch);
+        }
         let mut first_refusal = None;
         loop {
-            let _ = tokio::time::timeout(LOOK_INTERVAL, watches.changed.notified()).await;
+            let _ = tokio::time::timeout(CNI_POLL_INTERVAL, watches.changed.notified()).await;
             let had_access = self.had_access;
-            let mut is_settled = |standing: Standing| match standing.min(dns_watch.standing()) {
-                Standing::Unknown => false,
-                Standing::Refused => {
+            // Whether a watch, and that of cluster DNS, know enough to replace the saved state.
+            let mut is_settled = |state: WatchState| match state.min(dns_watch.state()) {
+                WatchState::Unknown => false,
+                WatchState::Refused => {
                     let since = first_refusal.get_or_insert_with(Instant::now);
                     !had_access || since.elapsed() > REFUSAL_GRACE
                 }
-                Standing::Listed => true,
+                WatchState::Listed => true,
             };
-            let dns = dns_watch.now();
-            if let Some(sources) = sources.as_ref().filter(|s| is_settled(s.standing())) {
+            let dns = dns_watch.snapshot();
+            if let Some(sources) = &sources
+                && is_settled(sources.state())
+            {
                 self.publish_cluster(&dns, sources, &name);
             }
-            match pods.as_ref().filter(|pods| is_settled(pods.standing())) {
-                Some(pods) => self.publish_verdicts(&dns, pods, dns_watch.standing()),
-                None => self.look_for_cni(),
+            if let Some(pods) = &pods
+                && is_settled(pods.state())
+            {
+                self.publish_verdicts(&dns, pods, dns_watch.state());
+            } else {
+                self.refresh_cni();
             }
-            tokio::time::sleep(PACE).await;
+            tokio::time::sleep(MIN_UPDATE_INTERVAL).await;
         }
     }
 
-    /// With no credentials there is still a CNI to look for.
-    pub async fn do_without_api(mut self) {
+    /// Runs in place of [`Self::follow`] when there are no credentials. A CNI can still be
+    /// detected.
+    pub async fn run_without_api(mut self) {
         loop {
-            tokio::time::sleep(LOOK_INTERVAL).await;
-            self.look_for_cni();
+            tokio::time::sleep(CNI_POLL_INTERVAL).await;
+            self.refresh_cni();
         }
     }
 
@@ -109,16 +121,16 @@ impl Node {
         publish(&self.cluster, Some(cluster));
     }
 
-    fn publish_verdicts(&mut self, dns: &DnsService, pods: &PodsWatch, dns_standing: Standing) {
+    fn publish_verdicts(&mut self, dns: &DnsService, pods: &PodsWatch, dns_state: WatchState) {
         let verdicts = Verdicts {
             policy: pods.policy(),
             cni: self.cni(),
-            pods: pods.judge(dns, &self.options.local_ips),
+            pods: pods.verdicts(dns, &self.options.local_ips),
         };
         if verdicts.policy == Policy::Bypassed {
             self.warn_of_bypass("these credentials may not list Pods and NetworkPolicies");
         }
-        if dns_standing == Standing::Refused || dns.cluster_ips().is_empty() {
+        if dns_state == WatchState::Refused || dns.cluster_ips().is_empty() {
             self.warn_of_loop("their Service cannot be read");
         } else if pods.has_cluster_dns_on_host_network(dns) {
             self.warn_of_loop("they use the host's network");
@@ -126,14 +138,20 @@ impl Node {
         publish(&self.verdicts, verdicts);
     }
 
-    pub fn look_for_cni(&mut self) {
+    pub fn refresh_cni(&mut self) {
         let cni = self.cni();
-        (self.verdicts).send_if_modified(|now| std::mem::replace(&mut now.cni, cni) != cni);
+        self.verdicts.send_if_modified(|verdicts| {
+            let is_changed = verdicts.cni != cni;
+            verdicts.cni = cni;
+            is_changed
+        });
     }
 
     fn cni(&mut self) -> Option<cni::Cni> {
-        let matters = self.options.steers && self.args.network_policy == NetworkPolicy::Respect;
-        let cni = matters.then(cni::detect)??;
+        if !self.options.steers || self.args.network_policy == NetworkPolicy::Ignore {
+            return None;
+        }
+        let cni = cni::detect()?;
         self.warn_once(format!(
             "{cni} runs here and has policies of its own, so pods are left to it; \
              `--network-policy ignore` serves them ahead of it"
@@ -155,13 +173,14 @@ impl Node {
     }
 
     fn warn_once(&mut self, message: String) {
-        if !self.said.contains(&message) {
+        if !self.warned.contains(&message) {
             warn!("{message}");
-            self.said.insert(message);
+            self.warned.insert(message);
         }
     }
 }
 
+/// Sends `value` only if it differs, so that receivers are not woken for nothing.
 fn publish<T: PartialEq>(channel: &watch::Sender<T>, value: T) {
     if *channel.borrow() != value {
         channel.send_replace(value);

@@ -24,6 +24,17 @@ pub enum Kind {
 }
 
 impl Kind {
+    fn name(self) -> &'static str {
+        match self {
+            Self::ConfigMap => "ConfigMap",
+            Self::EndpointSlice => "EndpointSlice",
+            Self::Namespace => "Namespace",
+            Self::NetworkPolicy => "NetworkPolicy",
+            Self::Pod => "Pod",
+            Self::Service => "Service",
+        }
+    }
+
     pub fn plural(self) -> &'static str {
         match self {
             Self::ConfigMap => "configmaps",
@@ -39,13 +50,13 @@ impl Kind {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Object {
-    #[serde(deserialize_with = "slim_metadata")]
+    #[serde(deserialize_with = "used_metadata")]
     pub metadata: ObjectMeta,
     pub spec: Spec,
     pub status: Status,
-    /// Of a ConfigMap.
+    /// A ConfigMap's keys and their texts.
     pub data: BTreeMap<String, String>,
-    /// Of an EndpointSlice, as are `ports`.
+    /// This field and `ports` belong to an EndpointSlice.
     #[serde(deserialize_with = "null_as_empty")]
     pub endpoints: Vec<Endpoint>,
     #[serde(deserialize_with = "null_as_empty")]
@@ -57,7 +68,7 @@ pub struct Object {
 pub struct Spec {
     // Service
     #[serde(rename = "type")]
-    pub service_type: String,
+    pub(super) service_type: ServiceType,
     #[serde(rename = "clusterIPs")]
     pub cluster_ips: Vec<String>,
     pub external_name: String,
@@ -67,14 +78,72 @@ pub struct Spec {
     pub host_network: bool,
     // NetworkPolicy
     pub pod_selector: Selector,
-    pub policy_types: Vec<String>,
+    pub(super) policy_types: Vec<PolicyType>,
     pub egress: Vec<EgressRule>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub(super) enum ServiceType {
+    ExternalName,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub(super) enum PolicyType {
+    Egress,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+enum PodPhase {
+    Succeeded,
+    Failed,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "String")]
+pub(super) enum Protocol {
+    Udp,
+    /// TCP, SCTP or one that the API gains later. Its name is needed for SRV records.
+    Other(String),
+}
+
+impl Protocol {
+    /// The name in lower case, as in `_dns._udp`.
+    pub fn srv_label(&self) -> String {
+        match self {
+            Self::Udp => "udp".into(),
+            Self::Other(name) => name.to_ascii_lowercase(),
+        }
+    }
+}
+
+impl From<String> for Protocol {
+    fn from(name: String) -> Self {
+        if name == "UDP" {
+            Self::Udp
+        } else {
+            Self::Other(name)
+        }
+    }
+}
+
+impl Default for Protocol {
+    fn default() -> Self {
+        Self::Other(String::new())
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Status {
-    phase: String,
+    phase: PodPhase,
     #[serde(rename = "podIPs")]
     pod_ips: Vec<PodIp>,
 }
@@ -89,8 +158,8 @@ struct PodIp {
 #[serde(default, rename_all = "camelCase")]
 pub struct Port {
     pub name: String,
-    pub protocol: String,
-    /// The API does not check the range of an EndpointSlice's port.
+    pub(super) protocol: Protocol,
+    /// Wider than `u16`, because the API does not check the range of an EndpointSlice's port.
     port: Option<i64>,
     pub target_port: Option<PortRef>,
 }
@@ -141,9 +210,10 @@ impl Object {
         listed.filter_map(|ip| ip.parse().ok()).collect()
     }
 
-    /// A finished Pod still lists the addresses that it has given back.
+    /// Empty for a finished Pod, whose status still lists addresses that other pods may have by
+    /// now.
     pub fn pod_ips(&self) -> Vec<IpAddr> {
-        if matches!(self.status.phase.as_str(), "Succeeded" | "Failed") {
+        if matches!(self.status.phase, PodPhase::Succeeded | PodPhase::Failed) {
             return Vec::new();
         }
         let listed = self.status.pod_ips.iter();
@@ -177,7 +247,7 @@ impl Resource for Object {
     type Scope = DynamicResourceScope;
 
     fn kind(kind: &Kind) -> Cow<'_, str> {
-        format!("{kind:?}").into()
+        kind.name().into()
     }
 
     fn group(kind: &Kind) -> Cow<'_, str> {
@@ -205,10 +275,11 @@ impl Resource for Object {
     }
 }
 
-fn slim_metadata<'de, D: Deserializer<'de>>(json: D) -> Result<ObjectMeta, D::Error> {
+/// Reads only the metadata that we use. Annotations and managed fields are often most of an object.
+fn used_metadata<'de, D: Deserializer<'de>>(json: D) -> Result<ObjectMeta, D::Error> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
-    struct Slim {
+    struct Used {
         name: Option<String>,
         namespace: Option<String>,
         uid: Option<String>,
@@ -217,15 +288,15 @@ fn slim_metadata<'de, D: Deserializer<'de>>(json: D) -> Result<ObjectMeta, D::Er
         creation_timestamp: Option<Time>,
         deletion_timestamp: Option<Time>,
     }
-    let slim = Slim::deserialize(json)?;
+    let used = Used::deserialize(json)?;
     Ok(ObjectMeta {
-        name: slim.name,
-        namespace: slim.namespace,
-        uid: slim.uid,
-        resource_version: slim.resource_version,
-        labels: slim.labels,
-        creation_timestamp: slim.creation_timestamp,
-        deletion_timestamp: slim.deletion_timestamp,
+        name: used.name,
+        namespace: used.namespace,
+        uid: used.uid,
+        resource_version: used.resource_version,
+        labels: used.labels,
+        creation_timestamp: used.creation_timestamp,
+        deletion_timestamp: used.deletion_timestamp,
         ..ObjectMeta::default()
     })
 }
@@ -236,4 +307,46 @@ where
     T: Deserialize<'de>,
 {
     Option::deserialize(json).map(Option::unwrap_or_default)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn values_that_a_later_api_may_add_are_read_without_error() {
+        let object: Object = from_value(json!({
+            "spec": {
+                "type": "Future",
+                "policyTypes": ["Future", "Egress"],
+                "ports": [{ "protocol": "QUIC" }, { "protocol": "UDP" }],
+            },
+            "status": { "phase": "Future", "podIPs": [{ "ip": "10.0.0.1" }] },
+        }))
+        .unwrap();
+        assert_eq!(object.spec.service_type, ServiceType::Other);
+        assert_eq!(
+            object.spec.policy_types,
+            [PolicyType::Other, PolicyType::Egress]
+        );
+        let labels: Vec<_> = object
+            .spec
+            .ports
+            .iter()
+            .map(|port| port.protocol.srv_label())
+            .collect();
+        assert_eq!(labels, ["quic", "udp"]);
+        assert_eq!(object.pod_ips(), [IpAddr::from([10, 0, 0, 1])]);
+    }
+
+    #[test]
+    fn a_finished_pod_has_no_addresses() {
+        for phase in ["Succeeded", "Failed"] {
+            let status = json!({ "phase": phase, "podIPs": [{ "ip": "10.0.0.1" }] });
+            let pod: Object = from_value(json!({ "status": status })).unwrap();
+            assert!(pod.pod_ips().is_empty(), "{phase}");
+        }
+    }
 }

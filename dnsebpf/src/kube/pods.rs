@@ -1,4 +1,5 @@
-//! Watches this node's Pods and the cluster's NetworkPolicies, and judges each pod.
+//! Watches this node's Pods and the cluster's NetworkPolicies, and decides which pods may be
+//! served.
 
 use std::net::IpAddr;
 
@@ -7,7 +8,7 @@ use super::dns_service::DnsService;
 use super::object::{Endpoint, Kind, Object};
 use super::policy::{EgressPolicy, allows_dns};
 use super::selector::Labels;
-use super::table::{Standing, Table, Watches};
+use super::table::{Table, WatchState, Watches};
 use super::verdicts::{PodVerdict, Policy, Verdict};
 use super::watch::Query;
 
@@ -23,13 +24,23 @@ pub struct PodsWatch {
     node: String,
     dns_namespace: String,
     pods: Table<Pod>,
-    /// `None` if policy is ignored.
+    /// `None` with `--network-policy ignore`.
     policy: Option<PolicyTables>,
 }
 
 struct PolicyTables {
     policies: Table<EgressPolicy>,
     dns_namespace: Table<Object>,
+}
+
+impl PolicyTables {
+    fn dns_namespace_labels(&self) -> Labels {
+        let rows = self.dns_namespace.rows();
+        let namespace = rows.all().next();
+        namespace
+            .map(|object| object.labels().clone())
+            .unwrap_or_default()
+    }
 }
 
 impl Pod {
@@ -41,86 +52,115 @@ impl Pod {
             host_network: object.spec.host_network,
             labels: object.metadata.labels.unwrap_or_default(),
         };
-        (!pod.ips.is_empty()).then_some(pod)
+        if pod.ips.is_empty() { None } else { Some(pod) }
     }
 }
 
 impl PodsWatch {
     pub fn start(watches: &Watches, args: &Args, node: &str) -> Self {
         let dns_namespace = args.dns_service.namespace.clone();
-        let policy = (args.network_policy == NetworkPolicy::Respect).then(|| PolicyTables {
-            policies: watches.table(Query::all(Kind::NetworkPolicy), EgressPolicy::of),
-            dns_namespace: watches.table(Query::all(Kind::Namespace).named(&dns_namespace), Some),
-        });
+        let policy = match args.network_policy {
+            NetworkPolicy::Respect => Some(PolicyTables {
+                policies: watches.table(Query::all(Kind::NetworkPolicy), EgressPolicy::of),
+                dns_namespace: watches
+                    .table(Query::all(Kind::Namespace).named(&dns_namespace), Some),
+            }),
+            NetworkPolicy::Ignore => None,
+        };
         Self {
             node: node.to_owned(),
             dns_namespace,
-            pods: watches.table(Query::all(Kind::Pod).whose("spec.nodeName", node), Pod::of),
+            pods: watches.table(
+                Query::all(Kind::Pod).with_field("spec.nodeName", node),
+                Pod::of,
+            ),
             policy,
         }
     }
 
-    pub fn standing(&self) -> Standing {
-        let of_policy = |p: &PolicyTables| p.policies.standing().min(p.dns_namespace.standing());
-        let policy = self.policy.as_ref().map_or(Standing::Listed, of_policy);
-        self.pods.standing().min(policy)
+    pub fn state(&self) -> WatchState {
+        let of_policy = |p: &PolicyTables| p.policies.state().min(p.dns_namespace.state());
+        let policy = self.policy.as_ref().map_or(WatchState::Listed, of_policy);
+        self.pods.state().min(policy)
     }
 
     pub fn policy(&self) -> Policy {
         let Some(tables) = &self.policy else {
             return Policy::Ignored;
         };
-        match self.pods.standing().min(tables.policies.standing()) {
-            Standing::Refused => Policy::Bypassed,
-            Standing::Unknown | Standing::Listed => Policy::Respected,
+        match self.pods.state().min(tables.policies.state()) {
+            WatchState::Refused => Policy::Bypassed,
+            WatchState::Unknown | WatchState::Listed => Policy::Respected,
         }
     }
 
-    pub fn judge(&self, dns: &DnsService, local_ips: &[IpAddr]) -> Vec<PodVerdict> {
-        let respected = self.policy() == Policy::Respected;
-        let policy = self.policy.as_ref().filter(|_| respected).map(|tables| {
-            let namespace = tables.dns_namespace.rows();
-            let labels = namespace.all().next().map(|n| n.labels().clone());
-            let target = dns.policy_target(local_ips, labels.unwrap_or_default());
-            (tables.policies.rows(), target)
-        });
-        let verdict = |pod: &Pod| {
-            let is_denied = policy.as_ref().is_some_and(|(policies, target)| {
-                let policies = policies.within(&pod.namespace);
-                !allows_dns(policies, &pod.namespace, &pod.labels, target)
-            });
-            match (is_denied, is_cluster_dns(pod, dns)) {
-                (true, _) => Verdict::DeniedByPolicy,
-                (false, true) => Verdict::ClusterDns,
-                (false, false) => Verdict::Served,
+    /// A verdict for each pod of this node that has its own network namespace.
+    pub fn verdicts(&self, dns: &DnsService, local_ips: &[IpAddr]) -> Vec<PodVerdict> {
+        match &self.policy {
+            Some(tables) if self.policy() == Policy::Respected => {
+                let target = dns.policy_target(local_ips, tables.dns_namespace_labels());
+                let policies = tables.policies.rows();
+                self.verdicts_on_pods(dns, |pod| {
+                    let policies = policies.within(&pod.namespace);
+                    allows_dns(policies, &pod.namespace, &pod.labels, &target)
+                })
             }
-        };
-        let pods = self.pods.rows();
-        let with_veths = pods.all().filter(|pod| !pod.host_network);
-        let judged = with_veths.map(|pod| PodVerdict {
-            name: format!("{}/{}", pod.namespace, pod.name),
-            ips: pod.ips.clone(),
-            verdict: verdict(pod),
-        });
-        let mut verdicts: Vec<_> = judged.collect();
-        if !respected {
-            // Endpoints name the cluster DNS pods even where Pods cannot be read.
-            let is_here = |e: &&Endpoint| e.node_name.as_ref().is_none_or(|n| *n == self.node);
-            let is_new = |e: &&Endpoint| e.ips().all(|ip| pods.all().all(|p| !p.ips.contains(&ip)));
-            let endpoints = dns.endpoints().filter(is_here).filter(is_new);
-            verdicts.extend(endpoints.map(|endpoint| {
-                let name = endpoint.target_ref.as_ref().map_or("?", |pod| &pod.name);
-                PodVerdict {
-                    name: format!("{}/{name}", self.dns_namespace),
-                    ips: endpoint.ips().collect(),
-                    verdict: Verdict::ClusterDns,
-                }
-            }));
+            _ => {
+                let mut verdicts = self.verdicts_on_pods(dns, |_| true);
+                verdicts.extend(self.verdicts_on_endpoints(dns));
+                verdicts
+            }
+        }
+    }
+
+    fn verdicts_on_pods(
+        &self,
+        dns: &DnsService,
+        may_ask_dns: impl Fn(&Pod) -> bool,
+    ) -> Vec<PodVerdict> {
+        let mut verdicts = Vec::new();
+        for pod in self.pods.rows().all().filter(|pod| !pod.host_network) {
+            let verdict = if !may_ask_dns(pod) {
+                Verdict::DeniedByPolicy
+            } else if is_cluster_dns(pod, dns) {
+                Verdict::ClusterDns
+            } else {
+                Verdict::Served
+            };
+            verdicts.push(PodVerdict {
+                name: format!("{}/{}", pod.namespace, pod.name),
+                ips: pod.ips.clone(),
+                verdict,
+            });
         }
         verdicts
     }
 
-    /// Such a pod's queries look like any host process's.
+    /// Verdicts on this node's cluster DNS pods that are known only as endpoints of the Service.
+    /// This recognises them even if we may not read Pods.
+    fn verdicts_on_endpoints(&self, dns: &DnsService) -> Vec<PodVerdict> {
+        let pods = self.pods.rows();
+        let is_known = |ip: IpAddr| pods.all().any(|pod| pod.ips.contains(&ip));
+        let mut verdicts = Vec::new();
+        for endpoint in dns.endpoints() {
+            let may_be_here = endpoint
+                .node_name
+                .as_ref()
+                .is_none_or(|node| *node == self.node);
+            if may_be_here && !endpoint.ips().any(is_known) {
+                let name = endpoint.target_ref.as_ref().map_or("?", |pod| &pod.name);
+                verdicts.push(PodVerdict {
+                    name: format!("{}/{name}", self.dns_namespace),
+                    ips: endpoint.ips().collect(),
+                    verdict: Verdict::ClusterDns,
+                });
+            }
+        }
+        verdicts
+    }
+
+    /// Whether a cluster DNS pod uses the host's network. Its queries then cannot be told from
+    /// those of any host process.
     pub fn has_cluster_dns_on_host_network(&self, dns: &DnsService) -> bool {
         let pods = self.pods.rows();
         let mut on_host = pods.all().filter(|pod| pod.host_network);

@@ -1,12 +1,12 @@
-//! Whether NetworkPolicies let a pod ask DNS. Where in doubt the answer is no, which only leaves
-//! the decision to the CNI.
+//! Decides whether NetworkPolicies let a pod ask DNS. When in doubt it says no. That is safe,
+//! because the pod is then left to the CNI, which enforces the policy itself.
 
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use serde::Deserialize;
 
-use super::object::Object;
+use super::object::{Object, PolicyType, Protocol};
 use super::selector::{Labels, Selector};
 
 pub const DNS_PORT: u16 = 53;
@@ -43,7 +43,7 @@ struct IpBlock {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct PortRule {
-    protocol: Option<String>,
+    protocol: Option<Protocol>,
     port: Option<PortRef>,
     end_port: Option<u16>,
 }
@@ -55,7 +55,7 @@ pub enum PortRef {
     Name(String),
 }
 
-/// The ways in which a policy can name DNS.
+/// Everything by which a policy can refer to cluster DNS or to this cache.
 #[derive(Debug, Default)]
 pub struct DnsTarget {
     /// The local IPs and the Service's ClusterIPs.
@@ -72,15 +72,18 @@ pub struct DnsTarget {
 impl EgressPolicy {
     pub fn of(object: Object) -> Option<Self> {
         let spec = object.spec;
-        let restricts_egress = spec.policy_types.iter().any(|kind| kind == "Egress");
-        restricts_egress.then_some(Self {
+        if !spec.policy_types.contains(&PolicyType::Egress) {
+            return None;
+        }
+        Some(Self {
             pods: spec.pod_selector,
             rules: spec.egress,
         })
     }
 }
 
-/// `policies` are those of the pod's own namespace.
+/// Whether a pod may ask DNS, given the `policies` of its namespace. It may if no policy selects
+/// it, or if any rule of those that do allows it.
 pub fn allows_dns<'a>(
     policies: impl Iterator<Item = &'a EgressPolicy>,
     namespace: &str,
@@ -96,13 +99,13 @@ pub fn allows_dns<'a>(
 
 impl EgressRule {
     fn reaches(&self, namespace: &str, dns: &DnsTarget) -> bool {
-        let opens = |port: &PortRef| all_or_any(&self.ports, |rule| rule.opens(port));
-        let to_service = all_or_any(&self.to, |peer| peer.covers_any(&dns.service_ips));
-        let to_pods = all_or_any(&self.to, |peer| {
+        let allows = |port: &PortRef| is_empty_or_any(&self.ports, |rule| rule.allows(port));
+        let to_service = is_empty_or_any(&self.to, |peer| peer.covers_any(&dns.service_ips));
+        let to_pods = is_empty_or_any(&self.to, |peer| {
             peer.covers_any(&dns.pod_ips) || peer.selects_dns_pods(namespace, dns)
         });
-        ((to_service || to_pods) && opens(&PortRef::Number(DNS_PORT)))
-            || (to_pods && dns.pod_ports.iter().any(opens))
+        ((to_service || to_pods) && allows(&PortRef::Number(DNS_PORT)))
+            || (to_pods && dns.pod_ports.iter().any(allows))
     }
 }
 
@@ -129,9 +132,10 @@ impl Peer {
 }
 
 impl PortRule {
-    /// For UDP, which every resolver tries first. A rule's protocol is TCP unless it names one.
-    fn opens(&self, port: &PortRef) -> bool {
-        self.protocol.as_deref() == Some("UDP")
+    /// Whether the rule allows UDP to `port`. Only UDP is checked, since resolvers try it first. A
+    /// rule that names no protocol is for TCP.
+    fn allows(&self, port: &PortRef) -> bool {
+        self.protocol == Some(Protocol::Udp)
             && match (&self.port, port) {
                 (None, _) => true,
                 (Some(PortRef::Number(first)), PortRef::Number(port)) => {
@@ -142,8 +146,8 @@ impl PortRule {
     }
 }
 
-/// In a rule, an empty list stands for everything.
-fn all_or_any<T>(list: &[T], test: impl FnMut(&T) -> bool) -> bool {
+/// Whether any item passes `test`. In a NetworkPolicy rule, an empty list matches everything.
+fn is_empty_or_any<T>(list: &[T], test: impl FnMut(&T) -> bool) -> bool {
     list.is_empty() || list.iter().any(test)
 }
 

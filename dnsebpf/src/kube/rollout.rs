@@ -1,4 +1,4 @@
-//! Waiting for a DaemonSet, from inside a pod.
+//! Waits for a DaemonSet to be ready, on behalf of the chart's uninstall hook.
 
 use std::time::Duration;
 
@@ -9,7 +9,8 @@ use super::client;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Returns once a pod is ready on each of its nodes. The caller's Job sets the deadline.
+/// Returns once the DaemonSet has a ready pod on each of its nodes. There is no timeout here,
+/// because the Job that runs this has a deadline.
 pub fn wait_for_daemonset(name: &str, report: impl Fn(&str)) -> Result<()> {
     let client = client::from_flag_or_pod(None)?.context("this pod has no service account")?;
     let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("apps", "v1", "DaemonSet"));

@@ -17,28 +17,47 @@ pub struct Selector {
 #[serde(default)]
 struct Requirement {
     key: String,
-    operator: String,
+    operator: Operator,
     values: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+impl Requirement {
+    fn matches(&self, labels: &Labels) -> bool {
+        let value = labels.get(&self.key);
+        let is_listed = value.is_some_and(|value| self.values.contains(value));
+        match self.operator {
+            Operator::In => is_listed,
+            Operator::NotIn => !is_listed,
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+            Operator::Unknown => false,
+        }
+    }
 }
 
 impl Selector {
     pub fn matches(&self, labels: &Labels) -> bool {
         let has = |(key, value)| labels.get::<String>(key) == Some(value);
         self.match_labels.iter().all(has)
-            && self.match_expressions.iter().all(|requirement| {
-                let value = labels.get(&requirement.key);
-                let listed = value.is_some_and(|value| requirement.values.contains(value));
-                match requirement.operator.as_str() {
-                    "In" => listed,
-                    "NotIn" => !listed,
-                    "Exists" => value.is_some(),
-                    "DoesNotExist" => value.is_none(),
-                    _ => false,
-                }
-            })
+            && self
+                .match_expressions
+                .iter()
+                .all(|requirement| requirement.matches(labels))
     }
 
-    /// Whether it matches every object that has these labels, whatever others it has.
+    /// Like [`Self::matches`], for an object of which only some labels are known. An expression
+    /// about any other label counts as not matching.
     pub fn surely_matches(&self, known: &Labels) -> bool {
         let is_known = |requirement: &Requirement| known.contains_key(&requirement.key);
         self.matches(known) && self.match_expressions.iter().all(is_known)

@@ -2,16 +2,17 @@
 
 use super::args::{Args, SYSTEM};
 use super::object::{Kind, Object};
-use super::table::{Standing, Table, Watches};
+use super::table::{Table, WatchState, Watches};
 use super::watch::Query;
 use crate::config::{Fragment, FragmentKind};
 
-/// Which keys of a ConfigMap we read, and as what.
-type Reading = fn(&str) -> Option<FragmentKind>;
+/// Says which kind of fragment a ConfigMap's key holds, or `None` if the key is not for us.
+type KindOfKey = fn(&str) -> Option<FragmentKind>;
 
-const WELL_KNOWN: [(&str, Reading); 4] = [
-    ("dnsebpf", |key| {
-        (key == "Corefile").then_some(FragmentKind::Corefile)
+const WELL_KNOWN: [(&str, KindOfKey); 4] = [
+    ("dnsebpf", |key| match key {
+        "Corefile" => Some(FragmentKind::Corefile),
+        _ => None,
     }),
     ("kube-dns", |key| match key {
         "stubDomains" => Some(FragmentKind::StubDomains),
@@ -23,54 +24,59 @@ const WELL_KNOWN: [(&str, Reading); 4] = [
         "override" => Some(FragmentKind::Override),
         _ => None,
     }),
-    ("coredns", |key| {
-        (key == "NodeHosts").then_some(FragmentKind::Hosts)
+    ("coredns", |key| match key {
+        "NodeHosts" => Some(FragmentKind::Hosts),
+        _ => None,
     }),
 ];
 
 pub struct SourcesWatch {
-    tables: Vec<(Table<Object>, Reading)>,
+    tables: Vec<(Table<Object>, KindOfKey)>,
 }
 
 impl SourcesWatch {
     pub fn start(watches: &Watches, args: &Args) -> Self {
         let within = |namespace: &str| Query::all(Kind::ConfigMap).within(namespace);
-        let well_known = WELL_KNOWN.map(|(name, reading)| (within(SYSTEM).named(name), reading));
+        let well_known = WELL_KNOWN.map(|(name, kind_of)| (within(SYSTEM).named(name), kind_of));
         let trusted = args.import_namespace.iter().map(String::as_str);
         let imports = [SYSTEM].into_iter().chain(trusted).map(|namespace| {
             let query = within(namespace).labelled(Some(&args.import_selector));
-            (query, (|_| Some(FragmentKind::Import)) as Reading)
+            (query, (|_| Some(FragmentKind::Import)) as KindOfKey)
         });
         let queries = well_known.into_iter().chain(imports);
-        let tables = queries.map(|(query, reading)| (watches.table(query, Some), reading));
+        let tables = queries.map(|(query, kind_of)| (watches.table(query, Some), kind_of));
         Self {
             tables: tables.collect(),
         }
     }
 
-    pub fn standing(&self) -> Standing {
-        let standings = self.tables.iter().map(|(table, _)| table.standing());
-        standings.min().unwrap_or(Standing::Listed)
+    pub fn state(&self) -> WatchState {
+        let states = self.tables.iter().map(|(table, _)| table.state());
+        states.min().unwrap_or(WatchState::Listed)
     }
 
-    /// Each key is a fragment, named `namespace/name/key`. Among imports the oldest comes first, so
-    /// that a newcomer loses a conflict on a new node as it does on the others.
+    /// Makes a fragment of each key, named `namespace/name/key`. Imports are ordered oldest first,
+    /// so that a newer ConfigMap loses a conflict on every node, however long the node has run.
     pub fn fragments(&self) -> Vec<Fragment> {
         let mut fragments: Vec<Fragment> = Vec::new();
         let mut imported = Imported::default();
-        for (table, reading) in &self.tables {
+        for (table, kind_of) in &self.tables {
             let rows = table.rows();
             let mut maps: Vec<_> = rows.all().collect();
             maps.sort_by_key(|map| &map.metadata.creation_timestamp);
             for map in maps {
                 for (key, text) in &map.data {
                     let name = format!("{}/{}/{key}", map.namespace(), map.name());
-                    let is_new = || fragments.iter().all(|earlier| earlier.name != name);
-                    let Some(kind) = reading(key).filter(|_| is_new()) else {
+                    let Some(kind) = kind_of(key) else {
                         continue;
                     };
+                    // One ConfigMap can be in several tables, such as by its name and by its label.
+                    if fragments.iter().any(|earlier| earlier.name == name) {
+                        continue;
+                    }
                     fragments.push(imported.admit(name, kind, text));
-                    // One report stands for all further keys: each would be a metric and an Event.
+                    // Only the first key over the limit is reported, because each report costs a
+                    // metric series and an Event.
                     if imported.keys > Fragment::MAX_IMPORTS {
                         return fragments;
                     }
@@ -100,6 +106,7 @@ struct Imported {
 }
 
 impl Imported {
+    /// Counts an import against the limits. One that does not fit loses its text.
     fn admit(&mut self, name: String, mut kind: FragmentKind, mut text: &str) -> Fragment {
         if kind == FragmentKind::Import {
             self.keys += 1;

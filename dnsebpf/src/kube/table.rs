@@ -1,4 +1,4 @@
-//! The present contents of one watch.
+//! Keeps the current contents of a watch in memory.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use super::object::Object;
 use super::watch::{Change, Query, follow};
 
-/// Starts watches that all wake one reader. It is used on the Kubernetes runtime.
+/// Starts watches, each of which notifies `changed`. It must be used on the Kubernetes runtime.
 pub struct Watches {
     pub client: Client,
     pub changed: Arc<Notify>,
@@ -21,12 +21,12 @@ pub struct Table<T>(Arc<Mutex<Rows<T>>>);
 
 pub struct Rows<T> {
     by_namespace_and_name: BTreeMap<(String, String), T>,
-    pub standing: Standing,
+    pub state: WatchState,
 }
 
-/// Worst first.
+/// How far a watch has got. The variants are ordered, so that `min` gives the state of a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum WatchState {
     /// Not yet listed, as during an outage.
     Unknown,
     Refused,
@@ -35,19 +35,20 @@ pub enum Standing {
 }
 
 impl Watches {
-    /// Keeps what `slim` makes of each object.
+    /// Starts a watch, and returns the table that it fills with what `convert` makes of each
+    /// object.
     pub fn table<T: Send + 'static>(
         &self,
         mut query: Query,
-        slim: fn(Object) -> Option<T>,
+        convert: fn(Object) -> Option<T>,
     ) -> Table<T> {
         let rows = Arc::new(Mutex::new(Rows {
             by_namespace_and_name: BTreeMap::new(),
-            standing: Standing::Unknown,
+            state: WatchState::Unknown,
         }));
         let (shared, changed) = (rows.clone(), self.changed.clone());
         let apply = move |change| {
-            shared.lock().apply(change, slim);
+            shared.lock().apply(change, convert);
             changed.notify_one();
         };
         query.expects_refusal = self.expect_refusals;
@@ -61,8 +62,8 @@ impl<T> Table<T> {
         self.0.lock()
     }
 
-    pub fn standing(&self) -> Standing {
-        self.rows().standing
+    pub fn state(&self) -> WatchState {
+        self.rows().state
     }
 }
 
@@ -74,16 +75,18 @@ impl<T> Rows<T> {
     pub fn within(&self, namespace: &str) -> impl Iterator<Item = &T> {
         let first = (namespace.to_owned(), String::new());
         let from_here = self.by_namespace_and_name.range(first..);
-        from_here.map_while(move |(key, row)| (key.0 == namespace).then_some(row))
+        from_here
+            .take_while(move |(key, _)| key.0 == namespace)
+            .map(|(_, row)| row)
     }
 
-    fn apply(&mut self, change: Change, slim: fn(Object) -> Option<T>) {
+    fn apply(&mut self, change: Change, convert: fn(Object) -> Option<T>) {
         let rows = &mut self.by_namespace_and_name;
         let key_of = |object: &Object| (object.namespace().to_owned(), object.name().to_owned());
         match change {
             Change::Put(object) => {
                 let key = key_of(&object);
-                match slim(*object) {
+                match convert(*object) {
                     Some(row) => rows.insert(key, row),
                     None => rows.remove(&key),
                 };
@@ -91,10 +94,10 @@ impl<T> Rows<T> {
             Change::Remove(object) => drop(rows.remove(&key_of(&object))),
             Change::Listed(listing) => {
                 rows.retain(|(namespace, name), _| listing.contains(namespace, name));
-                self.standing = Standing::Listed;
+                self.state = WatchState::Listed;
             }
             Change::Failed(failure) if failure.refused => {
-                self.standing = self.standing.max(Standing::Refused);
+                self.state = self.state.max(WatchState::Refused);
             }
             Change::Failed(_) => {}
         }

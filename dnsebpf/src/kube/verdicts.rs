@@ -17,14 +17,14 @@ pub struct Verdicts {
     pub pods: Vec<PodVerdict>,
 }
 
-/// What becomes of NetworkPolicy.
+/// How NetworkPolicies are treated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Policy {
     Respected,
-    /// By `--network-policy ignore`.
+    /// The operator has passed `--network-policy ignore`.
     Ignored,
-    /// We may not read Pods or NetworkPolicies.
+    /// Policies are not applied, because we may not read Pods or NetworkPolicies.
     Bypassed,
 }
 
@@ -36,7 +36,7 @@ pub struct PodVerdict {
     pub verdict: Verdict,
 }
 
-/// Most cautious last.
+/// Whether a pod is served. The variants are ordered from least to most cautious.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
@@ -60,6 +60,7 @@ impl fmt::Display for Verdict {
     }
 }
 
+/// The contents of [`state::PODS`].
 #[derive(Serialize, Deserialize)]
 struct Saved {
     boot: String,
@@ -75,7 +76,8 @@ impl Verdicts {
         }
     }
 
-    /// An address may be listed twice while it passes from one pod to another.
+    /// The pod that has this address. While an address passes from one pod to another both may list
+    /// it, and then the one with the more cautious verdict is returned.
     pub fn pod_at(&self, ip: IpAddr) -> Option<&PodVerdict> {
         let holders = self.pods.iter().filter(|pod| pod.ips.contains(&ip));
         holders.max_by_key(|pod| pod.verdict)

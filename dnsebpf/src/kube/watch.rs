@@ -1,4 +1,4 @@
-//! Follows one list of objects for ever, through outages and relists.
+//! Lists and watches one set of objects, and keeps doing so through outages.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -16,7 +16,8 @@ use super::object::{Kind, Object};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
-/// A role seldom changes, and every refusal lands in the cluster's audit log.
+/// Refusals are retried slowly, because roles seldom change and each refusal is written to the
+/// cluster's audit log.
 const LONGEST_RETRY_WHEN_REFUSED: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug)]
@@ -25,21 +26,22 @@ pub struct Query {
     pub namespace: Option<String>,
     pub labels: Option<String>,
     pub fields: Option<String>,
-    /// A refusal is then no fault to report.
+    /// Whether we probably lack the right to this watch, so that a refusal is not reported.
     pub expects_refusal: bool,
 }
 
 pub enum Change {
     Put(Box<Object>),
     Remove(Box<Object>),
-    /// A full list has ended. Whatever it lacks was deleted while we were not looking.
+    /// A full list has ended. Any object that it lacks was deleted while the watch was down.
     Listed(Listing),
     Failed(Failure),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
-    /// By RBAC or for a bad selector, as opposed to an outage.
+    /// Whether the API refused the request, because of RBAC or a bad selector. If not, this is an
+    /// outage.
     pub refused: bool,
     pub cause: String,
 }
@@ -82,22 +84,24 @@ impl Query {
         self
     }
 
-    pub fn whose(mut self, field: &str, value: &str) -> Self {
+    pub fn with_field(mut self, field: &str, value: &str) -> Self {
         self.fields = Some(format!("{field}={value}"));
         self
     }
 
     pub fn named(self, name: &str) -> Self {
-        self.whose("metadata.name", name)
+        self.with_field("metadata.name", name)
     }
 
     fn config(&self) -> watcher::Config {
         let (list_semantic, page_size) = match self.kind {
-            // As kubelet lists them: older API servers page a node's Pods by scanning all of etcd.
+            // List from the API server's cache and without pages, as kubelet does. Older servers
+            // would scan all Pods in etcd to page one node's.
             Kind::Pod if self.fields.is_some() => (ListSemantic::Any, None),
             Kind::Pod => (ListSemantic::MostRecent, Some(100)),
             Kind::ConfigMap => (ListSemantic::MostRecent, Some(20)),
-            // A page is held whole, but for each one etcd counts all the keys that remain.
+            // A larger page takes more of our memory, but each page makes etcd count all the keys
+            // that remain.
             _ => (ListSemantic::MostRecent, Some(500)),
         };
         watcher::Config {
@@ -132,10 +136,11 @@ pub async fn follow(client: Client, query: Query, mut report: Box<dyn FnMut(Chan
     let mut events = watch();
     let mut health = Health::of(&query);
     let mut listing = None;
-    // The next pause, while the watch is failing.
+    // While the watch is failing, this is how long to pause after the next failure.
     let mut retry: Option<Duration> = None;
     loop {
-        // A resumed watch gives no sign of success but the absence of another failure.
+        // A resumed watch sends nothing until an object changes. So if it has not failed again by
+        // this timeout, it counts as recovered.
         let next = match retry {
             Some(_) if listing.is_none() => timeout(CONNECT_TIMEOUT * 2, events.next()).await,
             _ => Ok(events.next().await),
@@ -159,18 +164,22 @@ pub async fn follow(client: Client, query: Query, mut report: Box<dyn FnMut(Chan
             Ok(Some(Ok(Event::Apply(object)))) => report(Change::Put(object.into())),
             Ok(Some(Ok(Event::Delete(object)))) => report(Change::Remove(object.into())),
             Ok(Some(Err(error))) if status(&error) == Some(410) && retry.is_none() => {
-                // Routine: our place in history is gone, and the watcher lists again.
+                // 410 Gone is routine: our resource version has expired, and the watcher lists
+                // again.
                 sleep(FIRST_RETRY).await;
                 continue;
             }
             Ok(Some(Err(error))) => {
                 let failure = Failure::of(&error);
                 let pause = retry.unwrap_or(FIRST_RETRY);
-                retry = Some((pause * 2).min(match failure.refused {
-                    true => LONGEST_RETRY_WHEN_REFUSED,
-                    false => LONGEST_RETRY,
-                }));
-                // After etcd is restored from a backup, our version may be one that never comes.
+                let longest = if failure.refused {
+                    LONGEST_RETRY_WHEN_REFUSED
+                } else {
+                    LONGEST_RETRY
+                };
+                retry = Some(longest.min(pause * 2));
+                // Start again with a list. After etcd is restored from a backup, the resource
+                // version that we would resume from may not exist.
                 if matches!(error, watcher::Error::WatchError(_)) {
                     events = watch();
                 }
