@@ -12,7 +12,7 @@ use crate::state;
 const MAX_LEN: u64 = 64 << 10;
 const MAX_LINKS: usize = 16;
 
-/// What stands at a path, with links not followed.
+/// What is at a path, without following a symbolic link.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
@@ -29,8 +29,11 @@ pub struct HostFile {
 
 impl HostFile {
     pub fn new(path: &Path) -> Self {
-        let root = path.ancestors().nth(2);
-        let root = root.filter(|_| path.ends_with("etc/resolv.conf"));
+        let root = if path.ends_with("etc/resolv.conf") {
+            path.ancestors().nth(2)
+        } else {
+            None
+        };
         Self {
             path: path.to_owned(),
             root: root.unwrap_or(Path::new("/")).to_owned(),
@@ -41,7 +44,7 @@ impl HostFile {
         read_entry(&self.path)
     }
 
-    /// What a host process would read if `entry` stood at our path. A dangling link reads as empty.
+    /// What a host process would read if `entry` were at our path. A dangling link reads as empty.
     pub fn content(&self, entry: &Entry) -> io::Result<Vec<u8>> {
         let (mut at, mut entry) = (self.path.clone(), entry.clone());
         for _ in 0..MAX_LINKS {
@@ -58,7 +61,8 @@ impl HostFile {
         Err(nix::Error::ELOOP.into())
     }
 
-    /// A pod sees the host's `/run`, but not the link to it at `/var/run`.
+    /// Where a path of the host is for us. A pod mounts the host's `/run` but not the link to it at
+    /// `/var/run`, so that link is resolved here.
     fn below_root(&self, path: &Path) -> PathBuf {
         match path.strip_prefix("var/run") {
             Ok(rest) if !self.root.join("var/run").exists() => self.root.join("run").join(rest),
@@ -66,11 +70,12 @@ impl HostFile {
         }
     }
 
-    /// Never writes through a link: its target belongs to another program.
+    /// Replaces the file with `entry`. It never writes through a link, because the target belongs
+    /// to another program.
     pub fn put(&self, entry: &Entry) -> io::Result<()> {
         match entry {
             Entry::Missing => fs::remove_file(&self.path),
-            Entry::Symlink(target) => state::replace(&self.path, |beside| symlink(target, beside)),
+            Entry::Symlink(target) => state::replace(&self.path, |new| symlink(target, new)),
             Entry::File(content) => match state::write(&self.path, content, 0o644) {
                 Err(error) if cannot_rename(&error) && !self.path.is_symlink() => {
                     self.overwrite(content)
@@ -80,7 +85,7 @@ impl HostFile {
         }
     }
 
-    /// Truncates last, so that no reader finds the file empty.
+    /// Writes in place. It truncates after writing, so that no reader finds the file empty.
     fn overwrite(&self, content: &[u8]) -> io::Result<()> {
         let mut file = OpenOptions::new().write(true).open(&self.path)?;
         file.write_all(content)?;
@@ -89,7 +94,7 @@ impl HostFile {
     }
 }
 
-/// The file is a bind mount, or its directory is closed to us.
+/// Whether the error means that the file is a bind mount, or that we cannot write to its directory.
 fn cannot_rename(error: &io::Error) -> bool {
     use ErrorKind::{PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
     [ResourceBusy, ReadOnlyFilesystem, PermissionDenied].contains(&error.kind())

@@ -1,5 +1,5 @@
-//! The text of a managed resolv.conf. [`original_of`] undoes [`render`] exactly, so the file
-//! itself is a second backup.
+//! The text of a managed resolv.conf. [`original_of`] undoes [`render`] exactly, so the original
+//! can be recovered from the file even if the backup is lost.
 
 use std::net::IpAddr;
 
@@ -7,19 +7,21 @@ use crate::config::resolv_conf::{self, Keyword};
 
 const BEGIN: &[u8] = resolv_conf::MANAGED_HEADER.as_bytes();
 const END: &[u8] = b"# END dnsebpf\n";
-/// Marks an original line that ours supersede.
-const SUSPENDED: &[u8] = b"#dnsebpf# ";
+/// The prefix that comments out an original line which one of ours replaces.
+const DISABLED: &[u8] = b"#dnsebpf# ";
 
-/// What the managed file gains.
+/// What is added to the host's file.
 #[derive(Clone, Debug)]
 pub struct Additions {
     pub cache: IpAddr,
-    /// Searched after the host's own, so that no short name changes its meaning.
+    /// Search domains. They go after the host's own, so that no short name changes its meaning.
     pub search: Vec<String>,
 }
 
-/// `behind_stub` are the resolvers that systemd-resolved uses. They replace its stub, which
-/// would otherwise read this file and ask us in turn, and which no pod can reach.
+/// Makes the managed text: a block of our lines, and then the original's.
+///
+/// `behind_stub` are the resolvers that systemd-resolved uses, and they replace its stub address.
+/// No pod can reach the stub, and systemd-resolved would read this file and forward back to us.
 pub fn render(original: &[u8], additions: &Additions, behind_stub: &[IpAddr]) -> Vec<u8> {
     let mut ours = format!("nameserver {}\n", additions.cache);
     let replaces_stub = uses_stub(original) && !behind_stub.is_empty();
@@ -38,8 +40,9 @@ pub fn render(original: &[u8], additions: &Additions, behind_stub: &[IpAddr]) ->
             Some(ip) => ip == additions.cache || (replaces_stub && is_stub(ip)),
             None => !additions.search.is_empty() && search(line).is_some(),
         };
-        if superseded || line.starts_with(SUSPENDED) {
-            managed.extend(SUSPENDED);
+        // A line that already has the prefix gets a second one, since `original_of` removes one.
+        if superseded || line.starts_with(DISABLED) {
+            managed.extend(DISABLED);
         }
         managed.extend(line);
     }
@@ -52,7 +55,7 @@ pub fn original_of(text: &[u8]) -> Option<Vec<u8>> {
     let begin = lines.iter().position(|line| *line == BEGIN)?;
     let end = begin + lines[begin..].iter().position(|line| *line == END)?;
     let kept = lines[..begin].iter().chain(&lines[end + 1..]);
-    let restored = kept.flat_map(|line| line.strip_prefix(SUSPENDED).unwrap_or(line));
+    let restored = kept.flat_map(|line| line.strip_prefix(DISABLED).unwrap_or(line));
     Some(restored.copied().collect())
 }
 
@@ -64,12 +67,13 @@ pub fn uses_stub(text: &[u8]) -> bool {
     nameservers(text).any(is_stub)
 }
 
-/// With `options rotate` libc does not ask the first nameserver first.
+/// Whether the file has `options rotate`, with which libc does not always ask the cache first.
 pub fn rotates(text: &[u8]) -> bool {
     let mut options = lines(text).filter_map(|line| arguments(line, Keyword::Options));
     options.any(|options| options.iter().any(|option| option == "rotate"))
 }
 
+/// Whether this is an address of systemd-resolved's stub resolver.
 pub fn is_stub(ip: IpAddr) -> bool {
     matches!(ip, IpAddr::V4(ip) if matches!(ip.octets(), [127, 0, 0, 53 | 54]))
 }
@@ -152,7 +156,7 @@ mod tests {
         #[test]
         fn rendering_is_undone_exactly(pieces in prop::collection::vec(prop_oneof![
             prop::sample::select(vec![
-                BEGIN, END, SUSPENDED, b"\n", b"search a.test", b"nameserver 127.0.0.53\n",
+                BEGIN, END, DISABLED, b"\n", b"search a.test", b"nameserver 127.0.0.53\n",
             ]).prop_map(<[u8]>::to_vec),
             prop::collection::vec(any::<u8>(), 0..8),
         ], 0..12)) {

@@ -13,50 +13,56 @@ use crate::state;
 
 const SYSTEMD_RESOLVERS: &str = "/run/systemd/resolve/resolv.conf";
 
+/// The contents of [`state::RESOLV_CONF`].
 #[derive(Serialize, Deserialize)]
 struct Backup {
     path: PathBuf,
     original: Entry,
 }
 
-pub struct Keeper {
+pub struct Manager {
     file: HostFile,
     additions: Additions,
     state_dir: PathBuf,
     original: Option<Entry>,
-    /// What the last look found, to tell whether another writer has finished.
+    /// What the previous poll found. If the file differs from it, another program may still be
+    /// writing.
     last_seen: Option<Entry>,
 }
 
-impl Keeper {
+impl Manager {
     pub fn new(path: &Path, state_dir: &Path, additions: Additions) -> Self {
         let file = HostFile::new(path);
-        let original = match state::RESOLV_CONF.load::<Backup>(state_dir) {
-            Ok(Some(saved)) if saved.path == path => Some(saved.original),
-            Ok(Some(_)) => restore(state_dir).map_or_else(ignore_backup, |_| None),
-            Ok(None) => None,
-            Err(error) => ignore_backup(error),
-        };
-        // A file that the host wrote while we were away is the original, whatever it holds.
-        let is_managed = file.entry().is_ok_and(|now| unmanaged(&now).is_some());
+        let mut original = saved_original(path, state_dir).unwrap_or_else(|error| {
+            warn!("ignoring the backup of resolv.conf: {error:#}");
+            None
+        });
+        let is_managed = file.entry().is_ok_and(|now| original_text(&now).is_some());
+        if !is_managed {
+            // The host has replaced our file since the backup was made, so its file is the original.
+            original = None;
+        }
         Self {
             file,
             additions,
             state_dir: state_dir.to_owned(),
-            original: original.filter(|_| is_managed),
+            original,
             last_seen: None,
         }
     }
 
-    /// Makes the file right, once two looks in a row have found the same.
-    pub fn tend(&mut self) -> anyhow::Result<()> {
+    /// Rewrites the file if it is not as it should be. It waits until two polls in a row have found
+    /// the same content, so that it does not act on a half-written file.
+    pub fn reconcile(&mut self) -> anyhow::Result<()> {
         let now = self.file.entry()?;
-        if self.last_seen.replace(now.clone()).as_ref() != Some(&now) {
+        let previous = self.last_seen.replace(now.clone());
+        if previous.as_ref() != Some(&now) {
             return Ok(());
         }
-        let original = self.original_behind(&now)?;
+        let original = self.current_original(&now)?;
         let content = self.file.content(&original)?;
-        // The host may well see a target that we cannot, and would lose its resolvers.
+        // The host may see a target that is not mounted here. Replacing the link would then take
+        // away its resolvers.
         if let Entry::Symlink(target) = &original
             && content.is_empty()
         {
@@ -71,9 +77,13 @@ impl Keeper {
             state::RESOLV_CONF.save(&self.state_dir, &backup)?;
             self.original = Some(backup.original);
         }
-        let managed = text::render(&content, &self.additions, &self.behind_stub(&content));
+        let managed = text::render(
+            &content,
+            &self.additions,
+            &self.resolvers_behind_stub(&content),
+        );
         let wanted = Entry::File(managed);
-        // The second look keeps a reset that came while the backup was written.
+        // Read the file again, so as not to overwrite a change made while the backup was written.
         if wanted == now || self.file.entry()? != now {
             return Ok(());
         }
@@ -87,19 +97,22 @@ impl Keeper {
         Ok(())
     }
 
-    fn original_behind(&self, now: &Entry) -> anyhow::Result<Entry> {
-        if let Some(content) = unmanaged(now) {
-            return Ok(original_under_ours(content, self.original.clone()));
+    /// What to treat as the host's original, given that the file is `now`.
+    fn current_original(&self, now: &Entry) -> anyhow::Result<Entry> {
+        if let Some(content) = original_text(now) {
+            return Ok(original_entry(content, self.original.clone()));
         }
-        let has_resolvers = text::nameservers(&self.file.content(now)?).any(|_| true);
+        let has_resolvers = text::nameservers(&self.file.content(now)?).next().is_some();
         Ok(match &self.original {
-            // A reset that names no resolver would leave the host with the cache alone.
+            // Another program has replaced the file with one that lists no resolver. Taking that as
+            // the original would leave the host with none but the cache.
             Some(known) if !has_resolvers => known.clone(),
             _ => now.clone(),
         })
     }
 
-    fn behind_stub(&self, content: &[u8]) -> Vec<IpAddr> {
+    /// If `content` lists systemd-resolved's stub, the resolvers that systemd-resolved itself uses.
+    fn resolvers_behind_stub(&self, content: &[u8]) -> Vec<IpAddr> {
         if !text::uses_stub(content) {
             return Vec::new();
         }
@@ -119,11 +132,12 @@ pub fn restore(state_dir: &Path) -> anyhow::Result<Option<PathBuf>> {
     };
     let restore = || {
         let file = HostFile::new(&path);
-        // Without its directory the file is out of our sight, not gone.
+        // If the directory is missing, the file is not gone but only not mounted here. Fail, so
+        // that the backup is kept.
         path.parent().unwrap_or(&path).metadata()?;
-        let content = unmanaged(&file.entry()?);
+        let content = original_text(&file.entry()?);
         if let Some(content) = content.clone() {
-            file.put(&original_under_ours(content, Some(original)))?;
+            file.put(&original_entry(content, Some(original)))?;
         }
         std::fs::remove_file(state::RESOLV_CONF.path(state_dir)).map(|()| content.is_some())
     };
@@ -131,16 +145,17 @@ pub fn restore(state_dir: &Path) -> anyhow::Result<Option<PathBuf>> {
     Ok(restored.then_some(path))
 }
 
-fn unmanaged(entry: &Entry) -> Option<Vec<u8>> {
+/// The original's text if `entry` is a managed file, and otherwise `None`.
+fn original_text(entry: &Entry) -> Option<Vec<u8>> {
     match entry {
         Entry::File(content) => text::original_of(content),
         Entry::Missing | Entry::Symlink(_) => None,
     }
 }
 
-/// The managed file holds the original's text, with any edits made since. Only the backup knows
-/// that the original was a link, or missing.
-fn original_under_ours(content: Vec<u8>, saved: Option<Entry>) -> Entry {
+/// The original of a managed file. `content` is its text with any edits made since, which is
+/// preferred to the backup's. Only the backup can say that the original was a link, or missing.
+fn original_entry(content: Vec<u8>, saved: Option<Entry>) -> Entry {
     match saved {
         Some(link @ Entry::Symlink(_)) => link,
         Some(Entry::Missing) if content.is_empty() => Entry::Missing,
@@ -148,7 +163,15 @@ fn original_under_ours(content: Vec<u8>, saved: Option<Entry>) -> Entry {
     }
 }
 
-fn ignore_backup(error: anyhow::Error) -> Option<Entry> {
-    warn!("ignoring the backup of resolv.conf: {error:#}");
-    None
+/// The original of `path` from the backup. A backup of another file means that the flag has changed,
+/// so that file is restored.
+fn saved_original(path: &Path, state_dir: &Path) -> anyhow::Result<Option<Entry>> {
+    let Some(backup) = state::RESOLV_CONF.load::<Backup>(state_dir)? else {
+        return Ok(None);
+    };
+    if backup.path != path {
+        restore(state_dir)?;
+        return Ok(None);
+    }
+    Ok(Some(backup.original))
 }
