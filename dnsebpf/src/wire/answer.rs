@@ -1,4 +1,4 @@
-//! A reply without its question, in the form that both cache tiers keep.
+//! A reply without its question, in the form that the userspace and kernel caches both store.
 
 use std::ops::Range;
 
@@ -7,8 +7,11 @@ use smallvec::SmallVec;
 use super::reader::Reader;
 use super::{EdnsOptions, Flags, RecordType, ResponseCode};
 
-/// An answer belongs to one question name, because compression pointers in its body assume that
-/// the header and that question come first. To move it to another name, go through [`Sections`](super::Sections).
+/// The records and status of a reply.
+///
+/// An answer is valid for only one question name, because the compression pointers in its body
+/// assume that the header and that question come first. To use it for another name, convert it
+/// through [`Sections`](super::Sections).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Answer {
     /// Only AA, TC, RA and AD count. The rest of the header comes from the query and from `rcode`.
@@ -47,7 +50,7 @@ impl Answer {
     pub(super) const OWN_FLAGS: Flags =
         Flags(Flags::AA.0 | Flags::TC.0 | Flags::RA.0 | Flags::AD.0);
 
-    /// No records and no flags.
+    /// An answer with no records and no flags.
     pub fn empty(rcode: ResponseCode) -> Self {
         Self {
             rcode,
@@ -66,12 +69,12 @@ impl Answer {
         }
     }
 
-    /// QR, the answer's own flags and the low bits of its rcode.
+    /// The header's flags word, holding QR, the answer's own flags and the low bits of its rcode.
     pub fn header_word(&self) -> u16 {
         (Flags::QR | self.flags.only(Self::OWN_FLAGS) | Flags(self.rcode.low().into())).0
     }
 
-    /// How many answer, authority and additional records there are, OPT aside.
+    /// The numbers of answer, authority and additional records, not counting OPT.
     pub fn counts(&self) -> [u16; 3] {
         self.counts
     }
@@ -110,9 +113,9 @@ impl Answer {
         }
     }
 
-    /// Reorders each run of A or AAAA records of one owner, in every section.
+    /// Reorders each run of A or AAAA records that have the same owner, in every section.
     ///
-    /// `permute` is given the run's addresses, and moves them about.
+    /// `permute` is called with the addresses of each run, and puts them in the new order.
     pub fn reorder_addresses(&mut self, mut permute: impl FnMut(&mut [&[u8]])) {
         let body = self.body.clone();
         let records: SmallVec<[RecordSpan; 8]> = self.records().collect();
@@ -134,7 +137,7 @@ impl Answer {
     }
 }
 
-/// The section of each record in turn.
+/// Yields the section of each record in order, given the number of records in each section.
 pub(super) fn sections(counts: [u16; 3]) -> impl Iterator<Item = Section> {
     [Section::Answer, Section::Authority, Section::Additional]
         .into_iter()

@@ -81,10 +81,11 @@ impl EdnsOptions {
 
     pub fn get(&self, code: u16) -> Option<&[u8]> {
         self.iter()
-            .find_map(|(found, data)| (found == code).then_some(data))
+            .find(|(found, _)| *found == code)
+            .map(|(_, data)| data)
     }
 
-    /// Appends an option, unless the list would outgrow a record.
+    /// Appends an option. It is dropped if the list would no longer fit in a record.
     pub fn push(&mut self, code: u16, data: &[u8]) {
         if self.0.len() + 4 + data.len() <= usize::from(u16::MAX) {
             put_words(&mut self.0, &[code, data.len() as u16]);

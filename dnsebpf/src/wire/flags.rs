@@ -1,4 +1,4 @@
-//! The second word of the header.
+//! The flags word of the DNS header, which also holds the opcode and the rcode.
 
 use std::fmt;
 use std::ops::BitOr;
@@ -44,7 +44,7 @@ impl BitOr for Flags {
     }
 }
 
-/// As CoreDNS logs them: `qr,aa,rd`.
+/// Formats the flags as CoreDNS logs them, such as `qr,aa,rd`.
 impl fmt::Display for Flags {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names = [

@@ -1,4 +1,13 @@
-//! DNS messages as bytes: what the hot paths need, without a full parse.
+//! DNS messages as bytes, parsed only as far as answering a query needs.
+//!
+//! [`Query::parse`] reads a client's packet, and [`Query::write`] writes it for an upstream.
+//! [`Answer::parse`] validates the upstream's reply and repacks its records into an [`Answer`],
+//! which is the form that the cache stores. [`Answer::render`] turns that into the reply for one
+//! client. Directives that build or edit records convert an answer to and from [`Sections`], which
+//! is slower.
+//!
+//! Every packet is untrusted, and is read through the bounds-checked cursor in `reader`. The
+//! fuzzers include this directory by path, so it may not use the crate's other modules.
 
 mod answer;
 mod edns;
@@ -27,7 +36,7 @@ pub use sections::Sections;
 
 pub const HEADER_LEN: usize = 12;
 
-/// What every client can receive over UDP (RFC 1035, section 4.2.1).
+/// The size of reply that every client can receive over UDP (RFC 1035, section 4.2.1).
 pub const MIN_UDP_SIZE: u16 = 512;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

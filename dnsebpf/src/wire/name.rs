@@ -37,7 +37,7 @@ impl Name {
             }
             if len == 0 {
                 let mut name = NameBytes::from_slice(&bytes[..end]);
-                // Length bytes are below 'A', so they are left alone.
+                // A length byte is at most 63, which is below 'A', so this cannot change one.
                 name.make_ascii_lowercase();
                 return Ok(Self(name));
             }
@@ -68,14 +68,15 @@ impl Name {
         self.0.len() == 1
     }
 
-    /// Leftmost first, without the root.
+    /// The labels from left to right, without the root's empty one.
     pub fn labels(&self) -> impl Iterator<Item = &[u8]> {
         self.suffixes()
             .map(|suffix| &suffix[1..=usize::from(suffix[0])])
             .filter(|label| !label.is_empty())
     }
 
-    /// The wire form of this name and of each ancestor, the root last. A map keyed by `Name` takes them as keys.
+    /// The wire form of this name and of each ancestor, ending with the root. Each can be used to
+    /// look up a map whose keys are `Name`s.
     pub fn suffixes(&self) -> impl Iterator<Item = &[u8]> {
         suffixes(&self.0)
     }

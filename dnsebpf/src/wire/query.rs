@@ -8,8 +8,8 @@ use super::{DNSClass, Edns, Flags, HEADER_LEN, Name, RecordType, ResponseCode, W
 const OPCODE_QUERY: u8 = 0;
 const OPCODE_NOTIFY: u8 = 4;
 
-/// The most answer, authority and additional records that a query may carry: a SOA each for
-/// NOTIFY and IXFR, then OPT and TSIG.
+/// The most answer, authority and additional records that a query may carry. That allows one SOA
+/// for NOTIFY, one for IXFR, and an OPT and a TSIG record.
 const MAX_RECORDS: [u16; 3] = [1, 1, 2];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,7 +27,8 @@ pub struct Query {
 /// Why a packet is not a query that can be resolved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rejection {
-    /// Replying to a reply, or to a scrap, could start a packet loop.
+    /// Send nothing. The packet is a reply or is shorter than a header, and answering it could
+    /// start a packet loop.
     Ignore,
     /// Send this bare header back: FORMERR or NOTIMP.
     Reply([u8; HEADER_LEN]),
@@ -69,14 +70,19 @@ impl Query {
 
     fn parse_body(header: &Header, reader: &mut Reader) -> Result<Self, WireError> {
         let name = Name::from_wire(reader.rest())?;
-        let spelling = reader.take(name.as_wire().len())?;
+        let written = reader.take(name.as_wire().len())?;
+        let spelling = if written == name.as_wire() {
+            None
+        } else {
+            Some(Box::new(written.into()))
+        };
         let mut query = Self {
             id: header.id,
             flags: header.flags,
             qtype: reader.u16()?.into(),
             qclass: reader.u16()?.into(),
             edns: None,
-            spelling: (spelling != name.as_wire()).then(|| Box::new(spelling.into())),
+            spelling,
             name,
         };
         let [answers, authorities, additionals] = header.counts;
@@ -114,7 +120,7 @@ impl Query {
         self.edns.as_ref().is_some_and(|edns| edns.dnssec_ok)
     }
 
-    /// Where the records of a reply start.
+    /// The offset at which the question ends, and so where a reply's records start.
     pub fn question_end(&self) -> usize {
         HEADER_LEN + self.name.as_wire().len() + 4
     }

@@ -92,6 +92,7 @@ impl<'a> Reader<'a> {
             let Some(target) = cursor.labels_until_pointer(&mut name)? else {
                 return Ok(name);
             };
+            // A pointer may only lead backwards, which rules out loops.
             if !(HEADER_LEN..start).contains(&target) {
                 break;
             }

@@ -5,7 +5,7 @@ use super::{Answer, Edns, Flags, MIN_UDP_SIZE, Query, ResponseCode};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReplyLimits {
-    /// Lowers the size that an EDNS client advertises.
+    /// The upper limit on the UDP size that an EDNS client advertises.
     pub udp_size_cap: u16,
     /// The largest datagram that reaches the client, or `None` over TCP.
     pub max_datagram: Option<u16>,
@@ -31,15 +31,15 @@ impl Answer {
             .map_or(u16::MAX, |max| udp_size.min(max.max(MIN_UDP_SIZE)));
         let mut room = usize::from(limit) - query.question_end();
 
-        let opt = query.edns.as_ref().map(|edns| {
-            let mut opt = Edns::new(udp_size, edns.dnssec_ok);
+        let mut opt = None;
+        if let Some(edns) = &query.edns {
+            let record = opt.insert(Edns::new(udp_size, edns.dnssec_ok));
             room -= Edns::BARE_LEN;
             if self.options.wire_len() <= room {
                 room -= self.options.wire_len();
-                opt.options = self.options.clone();
+                record.options = self.options.clone();
             }
-            opt
-        });
+        }
         let (counts, body) = self.fitting(room);
         let mut flags = self.reply_flags(query);
         if body.len() < self.body.len() {
@@ -62,17 +62,19 @@ impl Answer {
 
     fn reply_flags(&self, query: &Query) -> Flags {
         let mut flags = Flags(self.header_word());
-        // Only a client that shows that it knows AD is given it (RFC 6840, section 5.8).
+        // AD is set only for a client that set AD or DO itself (RFC 6840, section 5.8).
         if !query.flags.has(Flags::AD) && !query.dnssec_ok() {
             flags = flags.without(Flags::AD);
         }
+        // An extended rcode needs an OPT record, which a client without EDNS must not get.
         if self.rcode.high() != 0 && query.edns.is_none() {
             flags = flags.without(Flags::RCODE) | Flags(ResponseCode::ServFail.into());
         }
         flags | query.flags.only(Flags::OPCODE | Flags::RD | Flags::CD)
     }
 
-    /// The leading records that fit in `room`. Pointers only lead backwards, so none is left dangling.
+    /// The first records that fit in `room` bytes, and their counts. Compression pointers only lead
+    /// backwards, so dropping later records breaks none.
     fn fitting(&self, room: usize) -> ([u16; 3], &[u8]) {
         if self.body.len() <= room {
             return (self.counts, &self.body);

@@ -1,7 +1,7 @@
-//! Checks an upstream's reply and packs its records afresh.
+//! Validates an upstream's reply, and encodes its records again with our own name compression.
 //!
-//! Repacking gives every answer the same tight form, whatever the upstream's habits: many servers
-//! compress only when they must. It also leaves no pointer aimed at bytes that a hit rewrites.
+//! Many servers compress only when they must, so repacking makes cached answers smaller. It also
+//! ensures that no pointer leads to bytes that a cache hit changes, such as a TTL.
 
 use smallvec::SmallVec;
 
@@ -15,9 +15,9 @@ use super::{
 
 const CLASS_IN: u16 = 1;
 const MAX_POINTER_TARGET: usize = 0x3fff;
-/// Bounds the search for a suffix to point at.
+/// The most names that are remembered for compression, which bounds the time to search them.
 const MAX_TARGETS: usize = 256;
-/// Leaves room for a full message that its sender packed better than we do.
+/// Twice the largest message, because its sender may have compressed it better than we do.
 const MAX_BODY_LEN: usize = 2 * u16::MAX as usize;
 
 /// A part of a record's data.
@@ -25,9 +25,9 @@ const MAX_BODY_LEN: usize = 2 * u16::MAX as usize;
 enum Field {
     Bytes(usize),
     Text,
-    /// May be compressed in what we send (RFC 3597, section 4).
+    /// A name that we may compress (RFC 3597, section 4).
     CompressedName,
-    /// Is expanded if it arrives compressed.
+    /// A name that we must not compress. If it arrives compressed, it is expanded.
     PlainName,
     Rest,
 }
@@ -54,10 +54,10 @@ fn layout(record: &RecordHeader) -> &'static [Field] {
 }
 
 impl Answer {
-    /// Validates `message` as a reply to `query`. The ID is the caller's to check.
+    /// Validates `message` as a reply to `query`. The caller must check the ID.
     ///
-    /// Of the reply's OPT record, only the extended rcode and extended errors are kept. A reply with
-    /// TC set may stop anywhere after its question.
+    /// Of the reply's OPT record, only the extended rcode and extended errors are kept. A reply
+    /// with TC set may end anywhere after its question.
     pub fn parse(message: &[u8], query: &Query) -> Result<Self, WireError> {
         let mut reader = Reader::at(message, 0);
         let header = reader.header()?;
@@ -65,12 +65,12 @@ impl Answer {
             return Err(WireError::NotAReply);
         }
         let mut packer = Packer::new(query, header.flags, message.len());
-        // A server that could not read the query cannot echo it.
-        let unread = matches!(
+        // A server that rejects a query without parsing it cannot repeat the question.
+        let is_rejection = matches!(
             packer.answer.rcode,
             ResponseCode::FormErr | ResponseCode::NotImp | ResponseCode::Refused
         );
-        if header.questions == 0 && unread {
+        if header.questions == 0 && is_rejection {
             return Ok(packer.answer);
         }
         if header.questions != 1 || !question_matches(&mut reader, query)? {
@@ -96,7 +96,7 @@ fn question_matches(reader: &mut Reader, query: &Query) -> Result<bool, WireErro
         && reader.u16()? == u16::from(query.qclass))
 }
 
-/// A name that was written out, and can be pointed at.
+/// A name that has been written, and that a compression pointer can refer to.
 struct Target {
     /// Where its expanded form lies in `Packer::names`.
     start: u32,
@@ -229,7 +229,8 @@ impl Packer {
         self.answer.body.extend_from_slice(&name[..len]);
     }
 
-    /// Notes that the first `len` bytes of `name` stand at `offset` in the message.
+    /// Records that the first `len` bytes of `name` were written at `offset` in the message, so
+    /// that later names can point to them.
     fn remember(&mut self, name: &[u8], len: usize, offset: usize) {
         if len == 0 || offset + len > MAX_POINTER_TARGET || self.targets.len() >= MAX_TARGETS {
             return;

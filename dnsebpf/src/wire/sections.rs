@@ -41,7 +41,8 @@ impl Answer {
         })
     }
 
-    /// Replaces the records, and makes this an answer to `query`. Records that overflow a message are dropped, and TC set.
+    /// Replaces the records, and makes this an answer to `query`. Records that do not fit in a
+    /// message are dropped, and TC is then set.
     pub fn set_sections(&mut self, query: &Query, sections: Sections) -> Result<(), WireError> {
         let question = Query::new(query.name().clone(), query.qtype);
         let mut message = Message::response(0, OpCode::Query);
