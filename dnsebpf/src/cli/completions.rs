@@ -16,7 +16,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    // The generator would panic on a closed pipe.
+    // Generate into a buffer, because the generator panics if it writes to a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(
         args.shell,

@@ -35,10 +35,20 @@ pub struct Args {
 #[serde(rename_all = "lowercase")]
 enum Verdict {
     Ok,
-    /// dnsebpf would run, with less than it promises.
+    /// dnsebpf would run, but some feature or guarantee would be missing.
     Warn,
     /// dnsebpf would not start.
     Fail,
+}
+
+impl Verdict {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Warn => "warn",
+            Self::Fail => "fail",
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -94,12 +104,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         check("cni", Warn, network_plugin()),
         check("firewall", Warn, forwarding()),
         check("node-cache", Warn, node_cache()),
-        check("dnsebpf", Warn, own_traces(&args.pin_dir)),
+        check("dnsebpf", Warn, earlier_installation(&args.pin_dir)),
     ];
     let failed = checks.iter().any(|check| check.result == Fail);
     print(args.json, &Report { checks }, |report| {
         let row = |check: &Check| {
-            let result = format!("{:?}", check.result).to_lowercase();
+            let result = check.result.name().to_owned();
             [check.name.to_owned(), result, check.detail.clone()]
         };
         table(["CHECK", "RESULT", "DETAIL"], report.checks.iter().map(row))
@@ -131,20 +141,22 @@ fn kernel() -> Finding {
 }
 
 fn btf() -> Finding {
-    match Path::new("/sys/kernel/btf/vmlinux").exists() {
-        true => ok("present"),
-        false => ok("absent, which is fine: the programs use none of the kernel's own types"),
+    if Path::new("/sys/kernel/btf/vmlinux").exists() {
+        ok("present")
+    } else {
+        ok("absent, which is fine: the programs use none of the kernel's own types")
     }
 }
 
 fn bpffs(pin_dir: &Path) -> Finding {
     let shown = pin_dir.display();
-    match preflight::is_on_bpffs(pin_dir) {
-        true => ok(format!("{shown} is on one")),
-        false => warn(format!(
+    if preflight::is_on_bpffs(pin_dir) {
+        ok(format!("{shown} is on one"))
+    } else {
+        warn(format!(
             "{shown} is not on a bpffs, so hooks and the kernel's cache would end with the daemon; \
              run `mount -t bpf bpf /sys/fs/bpf` on the node"
-        )),
+        ))
     }
 }
 
@@ -165,7 +177,7 @@ fn network_plugin() -> Finding {
     }
 }
 
-/// Without the daemon, queries cross the host to reach cluster DNS.
+/// Checks that the host forwards packets, which the fallback needs in order to reach cluster DNS.
 fn forwarding() -> Finding {
     if fs::read_to_string("/proc/sys/net/ipv4/ip_forward")?.trim() == "0" {
         return warn(
@@ -174,24 +186,24 @@ fn forwarding() -> Finding {
     }
     let chains = firewall::dropping_forward_chains().context("cannot read the firewall")?;
     let chains: Vec<_> = chains.iter().map(ToString::to_string).collect();
-    match chains.is_empty() {
-        true => ok("no forward chain drops by default"),
-        false => warn(format!(
+    if chains.is_empty() {
+        ok("no forward chain drops by default")
+    } else {
+        warn(format!(
             "the policy is to drop in {}; the fallback needs a rule there that accepts pods' \
              port 53, as most CNIs add, and unhooked pods need one for the interface dnsebpf0",
             chains.join(", ")
-        )),
+        ))
     }
 }
 
 fn node_cache() -> Finding {
     let mut found = Vec::new();
     if let Some(interface) = Interface::find(Settings::NODE_CACHE_INTERFACE)? {
-        found.push(match interface.is_listened_on(53)? {
-            true => {
-                format!("it is running on its {interface}; remove its DaemonSet once dnsebpf runs")
-            }
-            false => format!("it left its {interface}, which dnsebpf removes"),
+        found.push(if interface.is_listened_on(53)? {
+            format!("it is running on its {interface}; remove its DaemonSet once dnsebpf runs")
+        } else {
+            format!("it left its {interface}, which dnsebpf removes")
         });
     }
     let rules = Rules::find().context("cannot read the firewall")?;
@@ -207,7 +219,7 @@ fn node_cache() -> Finding {
     }
 }
 
-fn own_traces(pin_dir: &Path) -> Finding {
+fn earlier_installation(pin_dir: &Path) -> Finding {
     if dataplane::is_running(pin_dir) {
         ok("running")
     } else if preflight::count_interfaces()?.own > 0 || pin_dir.exists() {

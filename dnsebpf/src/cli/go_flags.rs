@@ -8,11 +8,17 @@ pub enum Kind {
     Value,
 }
 
-/// Each flag's name and value, in order. A switch's value is `true` or `false`.
-pub fn parse(
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Value<'a> {
+    Switch(bool),
+    Text(&'a str),
+}
+
+/// Returns each flag's name and value, in order. `kind_of` returns `None` for an unknown flag.
+pub(super) fn parse(
     arguments: &[String],
     kind_of: impl Fn(&str) -> Option<Kind>,
-) -> Result<Vec<(&str, &str)>, String> {
+) -> Result<Vec<(&str, Value<'_>)>, String> {
     let mut flags = Vec::new();
     let mut words = arguments.iter().map(String::as_str).peekable();
     while let Some(word) = words.next_if(|word| word.len() > 1 && word.starts_with('-')) {
@@ -20,18 +26,19 @@ pub fn parse(
             break;
         }
         let flag = word.strip_prefix("--").unwrap_or(&word[1..]);
-        let (name, value) = flag
-            .split_once('=')
-            .map_or((flag, None), |(name, value)| (name, Some(value)));
-        let value = match kind_of(name)
-            .ok_or_else(|| format!("flag provided but not defined: -{name}"))?
-        {
-            Kind::Value => value
-                .or_else(|| words.next())
-                .ok_or_else(|| format!("flag needs an argument: -{name}"))?,
-            Kind::Switch => match value {
-                None | Some("1" | "t" | "T" | "true" | "TRUE" | "True") => "true",
-                Some("0" | "f" | "F" | "false" | "FALSE" | "False") => "false",
+        let (name, attached) = match flag.split_once('=') {
+            Some((name, value)) => (name, Some(value)),
+            None => (flag, None),
+        };
+        let value = match kind_of(name) {
+            None => return Err(format!("flag provided but not defined: -{name}")),
+            Some(Kind::Value) => match attached.or_else(|| words.next()) {
+                Some(text) => Value::Text(text),
+                None => return Err(format!("flag needs an argument: -{name}")),
+            },
+            Some(Kind::Switch) => match attached {
+                None | Some("1" | "t" | "T" | "true" | "TRUE" | "True") => Value::Switch(true),
+                Some("0" | "f" | "F" | "false" | "FALSE" | "False") => Value::Switch(false),
                 Some(other) => return Err(format!("invalid boolean value {other:?} for -{name}")),
             },
         };
@@ -39,7 +46,7 @@ pub fn parse(
     }
     match (words.next(), flags.last()) {
         (None, _) => Ok(flags),
-        (Some(word), Some((name, _))) if kind_of(name) == Some(Kind::Switch) => Err(format!(
+        (Some(word), Some((name, Value::Switch(_)))) => Err(format!(
             "unexpected argument {word:?}: a boolean flag is written -{name}={word}"
         )),
         (Some(word), _) => Err(format!("unexpected argument {word:?}")),
@@ -59,7 +66,10 @@ mod tests {
         };
         let flags: Vec<String> = parse(&arguments, kind_of)?
             .iter()
-            .map(|(name, value)| format!("{name}:{value}"))
+            .map(|(name, value)| match value {
+                Value::Switch(is_on) => format!("{name}:{is_on}"),
+                Value::Text(text) => format!("{name}:{text}"),
+            })
             .collect();
         Ok(flags.join(" "))
     }

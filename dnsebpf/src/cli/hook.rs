@@ -1,4 +1,5 @@
-//! `dnsebpf hook`: what the chart's clean-up needs, since the image has no shell and no kubectl.
+//! `dnsebpf hook`: helpers for the chart's uninstall hook, since the image has no shell and no
+//! kubectl.
 
 use std::process::ExitCode;
 

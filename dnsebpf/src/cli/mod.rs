@@ -1,4 +1,9 @@
-//! The command line: one file for each subcommand, and node-cache's flags.
+//! The command line, with one file for each subcommand.
+//!
+//! [`main`] hands a command line that starts with a flag to `node_cache`, which reads node-cache's
+//! flags in Go's syntax (`go_flags`). clap parses any other. Both `node_cache` and `run` produce
+//! the [`Settings`](crate::config::Settings) with which the daemon starts. The subcommands in
+//! `admin` query a running daemon over its socket, and `output` prints results as tables or JSON.
 
 mod admin;
 mod bench;
@@ -8,6 +13,7 @@ mod doctor;
 mod go_flags;
 mod hook;
 mod node_cache;
+mod node_cache_flags;
 mod output;
 mod probe;
 mod run;

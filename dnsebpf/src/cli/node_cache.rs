@@ -11,41 +11,15 @@ use std::str::FromStr;
 use anyhow::Context;
 use clap::{Args as _, FromArgMatches};
 
-use super::go_flags::{self, Kind};
+use super::go_flags::{self, Kind, Value};
+use super::node_cache_flags::{self as flag, Flag, usage};
 use super::run;
 use crate::config::{self, CorefileSource, Settings};
 
-const NOT_NEEDED: &str = "not needed: dnsebpf uses no iptables rules and no dummy device";
-/// As Go's `flag` package and clap exit.
+/// The exit status for a bad command line, in both Go's `flag` package and clap.
 const USAGE_ERROR: u8 = 2;
 
-/// Each with its default and its meaning. Those whose meaning starts with "not needed" do nothing.
-#[rustfmt::skip]
-const FLAGS: &[(&str, Kind, &str, &str)] = &[
-    ("localip", Kind::Value, "", "addresses to answer at, separated by commas (required)"),
-    ("basecorefile", Kind::Value, "/etc/coredns/Corefile.base", "the Corefile, with __PILLAR__ variables"),
-    ("conf", Kind::Value, "Corefile", "where the filled-in template is written, or the Corefile if there is no template"),
-    ("kubednscm", Kind::Value, "/etc/kube-dns", "where the kube-dns ConfigMap is mounted"),
-    ("upstreamsvc", Kind::Value, "kube-dns", "the Service whose ClusterIP is cluster DNS"),
-    ("dns.port", Kind::Value, "53", "the port to steer, and that of keys without one; also -p"),
-    ("metrics-listen-address", Kind::Value, "0.0.0.0:9353", "a /metrics listener beside the Corefile's"),
-    ("prometheus-listen-address", Kind::Value, ":9253", "the value of __PROMETHEUS__ENDPOINT__"),
-    ("pidfile", Kind::Value, "", "a file to write the process ID to"),
-    ("quiet", Kind::Switch, "", "log only warnings and errors"),
-    ("plugins", Kind::Switch, "", "list the directives, and exit"),
-    ("version", Kind::Switch, "", "print the version, and exit"),
-    ("help", Kind::Switch, "", "print this, and exit; also -h"),
-    ("corefile", Kind::Value, "", "not needed: as in node-cache, -conf overrides it"),
-    ("reloadwithsignal", Kind::Switch, "", "not needed: changes always apply within 2 s"),
-    ("skipteardown", Kind::Switch, "", "not needed: the fallback stays until `dnsebpf uninstall`"),
-    ("health-port", Kind::Value, "", NOT_NEEDED),
-    ("interfacename", Kind::Value, Settings::NODE_CACHE_INTERFACE, "not needed, but the interface is removed if node-cache left it"),
-    ("setupebtables", Kind::Switch, "", NOT_NEEDED),
-    ("setupinterface", Kind::Switch, "", NOT_NEEDED),
-    ("setupiptables", Kind::Switch, "", NOT_NEEDED),
-    ("syncinterval", Kind::Value, "", NOT_NEEDED),
-];
-
+/// Whether the command line is node-cache's, which starts with a flag and not with a subcommand.
 pub fn is_its_command_line(arguments: &[OsString]) -> bool {
     let first = arguments.first().map(|word| word.to_string_lossy());
     first.is_some_and(|word| {
@@ -74,7 +48,7 @@ pub fn run(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
         Ok(parsed) => parsed,
         Err(error) => return usage_error(error),
     };
-    let path = flags.text("pidfile");
+    let path = flags.text(flag::PID_FILE);
     if !path.is_empty() {
         std::fs::write(path, format!("{}\n", std::process::id()))
             .with_context(|| format!("cannot write {path}"))?;
@@ -82,122 +56,102 @@ pub fn run(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
     args.serve(settings)
 }
 
-fn usage() -> String {
-    let mut text = String::from("Usage: dnsebpf -localip IP,IP [FLAGS]\n\nnode-cache's flags:\n");
-    for (name, _, default, meaning) in FLAGS {
-        let default = if default.is_empty() {
-            String::new()
-        } else {
-            format!(" [default: {default}]")
-        };
-        text += &format!("  -{name:<26} {meaning}{default}\n");
-    }
-    text + "\nThe flags of `dnsebpf run` work here too. `dnsebpf --help` lists the other commands."
-}
-
 fn run_command() -> clap::Command {
     run::Args::augment_args(clap::Command::new("dnsebpf").no_binary_name(true))
 }
 
+/// The kind of a flag of `dnsebpf run`, if it may be mixed with node-cache's.
+fn run_flag_kind(command: &clap::Command, name: &str) -> Option<Kind> {
+    // These would have no effect, because -localip and the Corefile override them.
+    if ["local-ip", "upstream"].contains(&name) {
+        return None;
+    }
+    let flag = command
+        .get_arguments()
+        .find(|flag| flag.get_long() == Some(name))?;
+    if flag.get_action().takes_values() {
+        Some(Kind::Value)
+    } else {
+        Some(Kind::Switch)
+    }
+}
+
 struct Flags<'a> {
-    /// node-cache's own. The last repeat wins.
-    own: BTreeMap<&'a str, &'a str>,
-    /// Those of `dnsebpf run`, in clap's syntax.
+    /// The values of node-cache's own flags, by name. If one is repeated, the last value wins.
+    own: BTreeMap<&'static str, Value<'a>>,
+    /// The flags of `dnsebpf run`, rewritten in clap's syntax.
     others: Vec<String>,
 }
 
 impl<'a> Flags<'a> {
     fn parse(arguments: &'a [String]) -> Result<Self, String> {
-        let own_kind = |name: &str| {
-            FLAGS
-                .iter()
-                .find(|flag| flag.0 == unabbreviated(name))
-                .map(|flag| flag.1)
-        };
         let command = run_command();
-        let other_kind = |name: &str| {
-            // -localip and the Corefile would overrule these.
-            if ["local-ip", "upstream"].contains(&name) {
-                return None;
+        let kind_of = |name: &str| match Flag::named(name) {
+            Some(flag) => Some(flag.kind),
+            None => run_flag_kind(&command, name),
+        };
+        let (mut own, mut others) = (BTreeMap::new(), Vec::new());
+        for (name, value) in go_flags::parse(arguments, kind_of)? {
+            if let Some(flag) = Flag::named(name) {
+                own.insert(flag.name, value);
+                continue;
             }
-            let flag = command
-                .get_arguments()
-                .find(|flag| flag.get_long() == Some(name))?;
-            Some(if flag.get_action().takes_values() {
-                Kind::Value
-            } else {
-                Kind::Switch
-            })
-        };
-        let mut flags = Self {
-            own: BTreeMap::new(),
-            others: Vec::new(),
-        };
-        for (name, value) in go_flags::parse(arguments, |name| {
-            own_kind(name).or_else(|| other_kind(name))
-        })? {
-            match (own_kind(name), other_kind(name)) {
-                (Some(_), _) => _ = flags.own.insert(unabbreviated(name), value),
-                (_, Some(Kind::Switch)) => flags
-                    .others
-                    .extend((value == "true").then(|| format!("--{name}"))),
-                _ => flags.others.push(format!("--{name}={value}")),
+            match value {
+                Value::Text(text) => others.push(format!("--{name}={text}")),
+                Value::Switch(true) => others.push(format!("--{name}")),
+                Value::Switch(false) => {}
             }
         }
-        Ok(flags)
+        Ok(Self { own, others })
     }
 
-    /// An empty value means the default, as it does to node-cache.
-    fn text(&self, name: &str) -> &'a str {
-        let default = || {
-            FLAGS
-                .iter()
-                .find(|flag| flag.0 == name)
-                .map_or("", |flag| flag.2)
-        };
-        self.own
-            .get(name)
-            .copied()
-            .filter(|value| !value.is_empty())
-            .unwrap_or_else(default)
+    /// The flag's value. An empty one means the default, as it does to node-cache.
+    fn text(&self, flag: Flag) -> &'a str {
+        match self.own.get(flag.name) {
+            Some(&Value::Text(text)) if !text.is_empty() => text,
+            _ => flag.default,
+        }
     }
 
-    fn is_on(&self, name: &str) -> bool {
-        self.text(name) == "true"
+    fn is_on(&self, flag: Flag) -> bool {
+        self.own.get(flag.name) == Some(&Value::Switch(true))
     }
 
-    fn value<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T, String> {
-        let text = self.text(name);
+    fn value<T: FromStr<Err: Display>>(&self, flag: Flag) -> Result<T, String> {
+        let (name, text) = (flag.name, self.text(flag));
         text.parse()
             .map_err(|error| format!("invalid value {text:?} for flag -{name}: {error}"))
     }
 
+    /// What to print instead of running the daemon, if a flag asks for that.
     fn requested_text(&self) -> Option<String> {
-        if self.is_on("help") {
+        if self.is_on(flag::HELP) {
             Some(usage())
-        } else if self.is_on("version") {
+        } else if self.is_on(flag::VERSION) {
             Some(concat!("dnsebpf ", env!("CARGO_PKG_VERSION")).into())
+        } else if self.is_on(flag::PLUGINS) {
+            Some(config::directive_names().collect::<Vec<_>>().join("\n"))
         } else {
-            self.is_on("plugins")
-                .then(|| config::directive_names().collect::<Vec<_>>().join("\n"))
+            None
         }
+    }
+
+    fn run_args(&self) -> Result<run::Args, String> {
+        let matches = run_command().try_get_matches_from(&self.others);
+        let args = matches.and_then(|matches| run::Args::from_arg_matches(&matches));
+        args.map_err(|error| {
+            // Keep only clap's first paragraph, since the caller prints its own usage text.
+            let text = error.to_string();
+            let mut paragraphs = text.trim_start_matches("error: ").split("\n\n");
+            paragraphs.next().unwrap_or_default().to_owned()
+        })
     }
 
     fn settings(
         &self,
         environment: impl Fn(&str) -> Option<String>,
     ) -> Result<(run::Args, Settings), String> {
-        let matches = run_command().try_get_matches_from(&self.others);
-        let args = matches
-            .and_then(|matches| run::Args::from_arg_matches(&matches))
-            .map_err(|error| {
-                let text = error.to_string();
-                text.trim_start_matches("error: ")
-                    .split("\n\n")
-                    .next()
-                    .unwrap_or_default()
-                    .to_owned()
-            })?;
+        let args = self.run_args()?;
         let mut settings = args.settings();
         let cluster_ip = |service: &str| {
             environment(&service_variable(service))?
@@ -215,7 +169,7 @@ impl<'a> Flags<'a> {
                 .notes
                 .push("-localip names no address to steer, so the dataplane is off".into());
         }
-        let service = self.text("upstreamsvc");
+        let service = self.text(flag::UPSTREAM_SERVICE);
         match cluster_ip(service) {
             Some(ip) => settings.cluster_dns = vec![ip],
             None => settings.notes.push(format!(
@@ -225,31 +179,33 @@ impl<'a> Flags<'a> {
         }
 
         settings.corefile = CorefileSource::NodeCache {
-            template: self.value("basecorefile")?,
-            conf: self.value("conf")?,
+            template: self.value(flag::BASE_COREFILE)?,
+            conf: self.value(flag::CONF)?,
         };
-        settings.kube_dns_dir = Some(self.value("kubednscm")?);
-        settings.node_cache_interface = self.value("interfacename")?;
-        settings.port = self.value::<NonZeroU16>("dns.port")?.get();
+        settings.kube_dns_dir = Some(self.value(flag::KUBE_DNS_DIR)?);
+        settings.node_cache_interface = self.value(flag::INTERFACE_NAME)?;
+        settings.port = self.value::<NonZeroU16>(flag::DNS_PORT)?.get();
         settings.metrics_address = settings
             .metrics_address
-            .or(Some(self.value("metrics-listen-address")?));
-        settings.prometheus_endpoint = self.value("prometheus-listen-address")?;
-        if self.is_on("quiet") {
+            .or(Some(self.value(flag::METRICS_ADDRESS)?));
+        settings.prometheus_endpoint = self.value(flag::PROMETHEUS_ADDRESS)?;
+        if self.is_on(flag::QUIET) {
             settings.log_level = tracing::Level::WARN;
         }
-        let unneeded = FLAGS.iter().filter(|(name, .., meaning)| {
-            meaning.starts_with("not needed") && self.own.contains_key(name)
-        });
-        settings
-            .notes
-            .extend(unneeded.map(|(name, .., meaning)| format!("-{name} is {meaning}")));
+        for flag in flag::ALL {
+            if !flag.is_needed && self.own.contains_key(flag.name) {
+                settings
+                    .notes
+                    .push(format!("-{} is {}", flag.name, flag.help));
+            }
+        }
         Ok((args, settings))
     }
 
-    /// Without `0.0.0.0`, which some installers give when the CNI redirects to the pod.
+    /// The addresses in `-localip`. `0.0.0.0` is dropped: some installers give it when the CNI
+    /// redirects queries to the pod, and it cannot be steered.
     fn local_ips(&self) -> Result<Vec<IpAddr>, String> {
-        let list = self.text("localip");
+        let list = self.text(flag::LOCAL_IP);
         if list.is_empty() {
             return Err("-localip is required".into());
         }
@@ -263,15 +219,7 @@ impl<'a> Flags<'a> {
     }
 }
 
-fn unabbreviated(name: &str) -> &str {
-    match name {
-        "p" => "dns.port",
-        "h" => "help",
-        _ => name,
-    }
-}
-
-/// Where kubelet tells a pod a Service's ClusterIP.
+/// The environment variable in which kubelet gives a pod a Service's ClusterIP.
 fn service_variable(service: &str) -> String {
     format!("{}_SERVICE_HOST", service.to_uppercase().replace('-', "_"))
 }

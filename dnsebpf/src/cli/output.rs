@@ -18,7 +18,8 @@ pub fn print<T: Serialize>(
     io::stdout().write_all(text.as_bytes())
 }
 
-/// A heading that starts with `>` has its column aligned to the right. An empty cell shows as `-`.
+/// Lays out rows in aligned columns. If a heading starts with `>`, its column is aligned to the
+/// right. An empty cell is shown as `-`.
 pub fn table<'a>(
     headings: impl AsRef<[&'a str]>,
     rows: impl IntoIterator<Item = impl Into<Vec<String>>>,
@@ -36,9 +37,10 @@ pub fn table<'a>(
         let mut line = String::new();
         for ((cell, heading), width) in row.iter().zip(headings).zip(&widths) {
             let cell = if cell.is_empty() { "-" } else { cell };
-            line += &match heading.starts_with('>') {
-                true => format!("{cell:>width$}  "),
-                false => format!("{cell:<width$}  "),
+            line += &if heading.starts_with('>') {
+                format!("{cell:>width$}  ")
+            } else {
+                format!("{cell:<width$}  ")
             };
         }
         text += line.trim_end();

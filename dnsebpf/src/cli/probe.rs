@@ -1,4 +1,5 @@
-//! `dnsebpf probe`: kubelet's check of one instance, while another may share the node's ports.
+//! `dnsebpf probe`: kubelet's check of one instance. It uses a Unix socket, because during a
+//! rollout two instances share the node's ports.
 
 use std::io::Read;
 use std::os::unix::net::UnixStream;
@@ -10,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::runtime::Phase;
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -32,21 +33,18 @@ enum Check {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let mut phase = String::new();
+    let mut reply = String::new();
     UnixStream::connect(&args.probe_socket)
         .and_then(|stream| {
-            stream.set_read_timeout(Some(PATIENCE))?;
-            stream.take(64).read_to_string(&mut phase)
+            stream.set_read_timeout(Some(TIMEOUT))?;
+            stream.take(64).read_to_string(&mut reply)
         })
         .with_context(|| format!("no answer at {}", args.probe_socket.display()))?;
-    let passes = |known: &Phase| match args.check {
-        Check::Live => *known != Phase::Starting,
-        Check::Ready => *known == Phase::Serving,
-    };
-    let passing = Phase::ALL.iter().filter(|known| passes(known));
-    ensure!(
-        passing.map(|known| known.name()).any(|name| name == phase),
-        "its phase is {phase}"
-    );
+    let phase = Phase::ALL.into_iter().find(|phase| phase.name() == reply);
+    let passes = phase.is_some_and(|phase| match args.check {
+        Check::Live => phase != Phase::Starting,
+        Check::Ready => phase == Phase::Serving,
+    });
+    ensure!(passes, "its phase is {reply}");
     Ok(ExitCode::SUCCESS)
 }

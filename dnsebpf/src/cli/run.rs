@@ -181,9 +181,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     args.serve(settings)
 }
 
-/// Tells local addresses from ClusterIPs, which node-cache's users give in one list.
+/// Splits one list, as node-cache's `-localip` gives it, into local addresses and ClusterIPs.
 ///
-/// Link-local addresses are local. In a family that has none, the first address is.
+/// Link-local addresses are local. In a family that has none, the first address is local. An
+/// address in `known_cluster_ips` never is.
 pub(super) fn split_steered(
     listed: &[IpAddr],
     known_cluster_ips: &[IpAddr],
@@ -223,7 +224,7 @@ fn cluster_domain(word: &str) -> Result<Zone, String> {
     }
 }
 
-/// A Kubernetes quantity, with an optional `B`.
+/// Parses a Kubernetes quantity such as `48Mi`, with an optional `B` at the end.
 fn memory_size(word: &str) -> Result<usize, &'static str> {
     let (amount, unit) = word.split_at(word.find(char::is_alphabetic).unwrap_or(word.len()));
     let scale: usize = match unit.to_lowercase().trim_end_matches('b') {

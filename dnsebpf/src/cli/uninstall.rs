@@ -39,7 +39,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         );
         std::thread::sleep(POLL);
     }
-    // First, or the host's first resolver would lead nowhere.
+    // Restore resolv.conf first. Otherwise its first resolver would be an address that no longer
+    // exists.
     let restored = host::restore(&args.state_dir)?;
     if let Some(path) = &restored {
         println!("restored {}", path.display());

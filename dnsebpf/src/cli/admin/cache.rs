@@ -80,11 +80,13 @@ fn list(connection: &Connection, selection: Selection) -> Result<()> {
 }
 
 fn row(entry: &CacheEntry) -> [String; 8] {
-    let flags = [(entry.dnssec_ok, "do"), (entry.checking_disabled, "cd")];
-    let flags: Vec<_> = flags
-        .iter()
-        .filter_map(|&(set, name)| set.then_some(name))
-        .collect();
+    let mut flags = Vec::new();
+    if entry.dnssec_ok {
+        flags.push("do");
+    }
+    if entry.checking_disabled {
+        flags.push("cd");
+    }
     let (shown, hidden) = entry
         .answers
         .split_at(entry.answers.len().min(ANSWERS_SHOWN));

@@ -1,4 +1,7 @@
 //! The subcommands that talk to the running daemon.
+//!
+//! Each sends one [`Request`] over the admin socket through a [`Connection`], and prints the
+//! [`Reply`] lines that come back. Both are JSON, one to a line.
 
 pub mod cache;
 pub mod status;
@@ -40,7 +43,8 @@ impl Connection {
             version: VERSION,
             request,
         })? + "\n";
-        // A daemon that turns us away says why before it closes.
+        // Ignore a failed write. A daemon that refuses us sends its reason before it closes, and
+        // that is the more useful error.
         let _ = stream.write_all(line.as_bytes());
         for line in BufReader::new(&stream).lines() {
             let line = line.map_err(|error| match error.kind() {
@@ -63,7 +67,8 @@ impl Connection {
         bail!("the daemon has stopped, or handed over to a newer instance")
     }
 
-    /// For replies that go on until we leave. It leaves once `show` has returned true `count` times.
+    /// Like [`Self::ask`], for a request whose replies never end. `show` returns whether a reply
+    /// counts as an item, and this returns after `count` items.
     fn watch(
         &self,
         request: Request,
@@ -116,8 +121,8 @@ fn joined(items: &[impl ToString]) -> String {
         .join(", ")
 }
 
-/// The word that JSON has for a variant.
-fn word(variant: impl Serialize) -> String {
+/// An enum variant's name as JSON spells it, with spaces for underscores.
+fn variant_name(variant: impl Serialize) -> String {
     let value = serde_json::to_value(variant).unwrap_or_default();
     value.as_str().unwrap_or_default().replace('_', " ")
 }

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use anyhow::Result;
 
-use super::{Connection, entries, joined, percent, word};
+use super::{Connection, entries, joined, percent, variant_name};
 use crate::admin::protocol::{Reply, Request};
 use crate::admin::status::{Interface, Status};
 use crate::cli::output::table;
@@ -42,10 +42,10 @@ fn render(status: &Status) -> String {
         parts.push(table(headings, status.interfaces.iter().map(interface_row)));
     }
     let upstreams = status.upstreams.iter().map(|upstream| {
-        let role = if upstream.fallback { " (fallback)" } else { "" };
+        let role = if upstream.fallback { " (backup)" } else { "" };
         let state = match (upstream.state, upstream.replies) {
             (UpstreamState::Healthy, 0) => "no reply yet".to_owned(),
-            (state, _) => word(state),
+            (state, _) => variant_name(state),
         };
         [
             upstream.address.to_string(),
@@ -80,7 +80,7 @@ fn summary(status: &Status) -> String {
     let total = queries.kernel_hits + queries.userspace_hits + queries.misses;
     let mut text = format!(
         "State:    {} (dnsebpf {}, up {}h{:02}m{:02}s)\n",
-        word(status.state),
+        variant_name(status.state),
         status.version,
         seconds / 3600,
         seconds / 60 % 60,
@@ -90,7 +90,7 @@ fn summary(status: &Status) -> String {
         let _ = writeln!(text, "Steering: {}", joined(&status.addresses));
     }
     if let Some(policy) = status.network_policy {
-        let _ = writeln!(text, "Policy:   NetworkPolicy is {}", word(policy));
+        let _ = writeln!(text, "Policy:   NetworkPolicy is {}", variant_name(policy));
     }
     let _ = writeln!(
         text,

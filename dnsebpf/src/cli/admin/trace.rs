@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 
 use anyhow::Result;
 
-use super::{Connection, word};
+use super::{Connection, variant_name};
 use crate::admin::protocol::{Reply, Request, TracedQuery};
 
 const HEADINGS: [&str; 8] = [
@@ -64,7 +64,7 @@ fn render(query: &TracedQuery) -> String {
     let latency = query
         .latency_us
         .map_or("-".to_owned(), |us| format!("{:.3}ms", us as f64 / 1e3));
-    let outcome = word(query.outcome);
+    let outcome = variant_name(query.outcome);
     line([
         &time,
         &query.pod,
