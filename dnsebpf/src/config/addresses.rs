@@ -9,11 +9,12 @@ use super::context::{Context, Facts};
 use super::inputs::Reach;
 use super::{Addresses, Block, Settings, Transport, UpstreamOrigin};
 
-/// As many as the dataplane has room for.
+/// The dataplane has room for this many steered addresses.
 const MAX_STEERED: usize = 8;
 const IPVS_INTERFACE: &str = "kube-ipvs0";
 
-/// Part of reading the Corefile, so that its last good version can stand in. Fragments add no address.
+/// Reports a Corefile that would steer too many addresses. This is checked while the Corefile is
+/// read, so that its last good version can be used instead. Fragments cannot add addresses.
 pub(super) fn check_count(blocks: Vec<&Block>, cx: &Context) {
     let steered: Vec<IpAddr> = steered(&blocks, cx.facts).steered().collect();
     if steers(cx.facts) && steered.len() > MAX_STEERED {
@@ -25,23 +26,27 @@ fn steers(facts: &Facts) -> bool {
     facts.settings.dataplane && facts.inputs.reach == Reach::Node
 }
 
+/// The local addresses and ClusterIPs to steer. The other fields are left empty.
 fn steered(blocks: &[&Block], facts: &Facts) -> Addresses {
     let settings = facts.settings;
+    let mut cluster_ips = facts.cluster_ips();
+    cluster_ips.retain(|&ip| is_served(ip, blocks, settings));
     let mut addresses = Addresses {
         local: settings.local_ips.clone(),
-        cluster_ips: facts.cluster_ips(),
+        cluster_ips,
         ..Addresses::default()
     };
-    (addresses.cluster_ips).retain(|&ip| is_served(ip, blocks, settings));
-    if steers(facts) {
-        for ip in bound_elsewhere(blocks, settings) {
-            if !addresses.steered().any(|known| known == ip) {
-                if is_link_local(ip) {
-                    addresses.local.push(ip)
-                } else {
-                    addresses.cluster_ips.push(ip)
-                }
-            }
+    if !steers(facts) {
+        return addresses;
+    }
+    for ip in bound_but_not_owned(blocks, settings) {
+        if addresses.steered().any(|known| known == ip) {
+            continue;
+        }
+        if is_link_local(ip) {
+            addresses.local.push(ip);
+        } else {
+            addresses.cluster_ips.push(ip);
         }
     }
     addresses
@@ -51,16 +56,16 @@ fn is_served(ip: IpAddr, blocks: &[&Block], settings: &Settings) -> bool {
     blocks.iter().any(|block| block.serves(ip, settings.port))
 }
 
-/// The addresses, and the host's resolvers with their ports, less any that lead to cluster DNS.
+/// Returns the addresses, and the host's resolvers with their ports. Resolvers that are cluster DNS
+/// or this cache are left out, because cluster DNS's own queries are sent to that list.
 pub(super) fn decide(blocks: &[Arc<Block>], cx: &Context) -> (Addresses, Vec<SocketAddr>) {
     let (facts, settings) = (cx.facts, cx.facts.settings);
     let blocks: &[&Block] = &blocks.iter().map(Arc::as_ref).collect::<Vec<_>>();
     let mut addresses = steered(blocks, facts);
-    if steers(facts)
-        && !addresses
-            .steered()
-            .any(|ip| is_served(ip, blocks, settings))
-    {
+    let is_any_served = addresses
+        .steered()
+        .any(|ip| is_served(ip, blocks, settings));
+    if steers(facts) && !is_any_served {
         cx.warn(
             format!(
                 "no server block serves port {} of a steered address, so pods bypass the cache",
@@ -70,8 +75,8 @@ pub(super) fn decide(blocks: &[Arc<Block>], cx: &Context) -> (Addresses, Vec<Soc
         );
     }
 
-    // The kube-dns ClusterIP comes last: a socket that asks it and a local address would get a
-    // reply from the wrong source.
+    // A steered ClusterIP is the last choice for the fallback. If one socket asks both it and a
+    // local address, the two flows look alike, and a reply can get the wrong source address.
     let forwarded = cluster_zone_upstreams(blocks, cx);
     let candidates = [
         &settings.cluster_dns,
@@ -118,28 +123,30 @@ pub fn is_link_local(ip: IpAddr) -> bool {
     }
 }
 
-/// The `bind` addresses that this host does not own, and where node-cache would have added them.
-fn bound_elsewhere(blocks: &[&Block], settings: &Settings) -> Vec<IpAddr> {
-    // Addresses on these are Services' or node-cache's, and not the host's own.
-    let borrowing = [IPVS_INTERFACE, &settings.node_cache_interface];
-    let interfaces = NetworkInterface::show().unwrap_or_default().into_iter();
-    let own = interfaces.filter(|interface| !borrowing.contains(&interface.name.as_str()));
-    let own: Vec<IpAddr> = own
-        .flat_map(|interface| interface.addr)
-        .map(|address| address.ip())
-        .collect();
-    let bound = blocks.iter().flat_map(|block| {
-        block
-            .bind
-            .iter()
-            .copied()
-            .filter(move |&ip| block.serves(ip, settings.port))
-    });
+/// The `bind` addresses that this host does not own. node-cache would add them to its dummy
+/// interface, so we steer them.
+fn bound_but_not_owned(blocks: &[&Block], settings: &Settings) -> Vec<IpAddr> {
+    // These interfaces hold Services' and node-cache's addresses, which are not the host's own.
+    let dummy_interfaces = [IPVS_INTERFACE, &settings.node_cache_interface];
+    let mut owned = Vec::new();
+    for interface in NetworkInterface::show().unwrap_or_default() {
+        if !dummy_interfaces.contains(&interface.name.as_str()) {
+            owned.extend(interface.addr.iter().map(|address| address.ip()));
+        }
+    }
+    let mut bound = Vec::new();
+    for block in blocks {
+        for &ip in &block.bind {
+            if block.serves(ip, settings.port) && !ip.is_loopback() && !owned.contains(&ip) {
+                bound.push(ip);
+            }
+        }
+    }
     bound
-        .filter(|ip| !ip.is_loopback() && !own.contains(ip))
-        .collect()
 }
 
+/// The plain DNS servers that the Corefile names for the cluster's zone. They can serve as the
+/// fallback when neither a flag nor the API says where cluster DNS is.
 fn cluster_zone_upstreams(blocks: &[&Block], cx: &Context) -> Vec<IpAddr> {
     let domain = cx.facts.settings.cluster_domain.wire();
     let keys = blocks
@@ -148,9 +155,12 @@ fn cluster_zone_upstreams(blocks: &[&Block], cx: &Context) -> Vec<IpAddr> {
     let closest = keys
         .filter(|(key, _)| key.zone.contains(domain))
         .max_by_key(|(key, _)| key.zone.wire().len());
-    let Some((_, block)) = closest.filter(|(_, block)| block.kubernetes.is_none()) else {
+    let Some((_, block)) = closest else {
         return Vec::new();
     };
+    if block.kubernetes.is_some() {
+        return Vec::new();
+    }
     let forward = block
         .forward
         .iter()

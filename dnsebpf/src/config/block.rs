@@ -13,11 +13,13 @@ pub struct Key {
     pub port: u16,
 }
 
-/// Equal blocks can share running handlers. Blocks of equal [`Block::fingerprint`] can share a cache.
+/// A server block. Across a reload, equal blocks keep their running handlers, and blocks with the
+/// same [`Block::fingerprint`] keep their cache.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Block {
     pub keys: Vec<Key>,
-    /// Sorted. Empty with no `bind`, or with a wildcard one.
+    /// The addresses that the block serves, sorted. Empty means all: there is no `bind`, or it
+    /// names a wildcard address.
     pub bind: Vec<IpAddr>,
     /// The names of the directives that the block uses, sorted, each once.
     pub directives: Vec<&'static str>,
@@ -28,9 +30,9 @@ pub struct Block {
     /// Whether the block names `prometheus`, and so counts in `coredns_dns_*`.
     pub prometheus: bool,
     pub errors: Option<Errors>,
-    /// The first rule that matches a name applies.
+    /// The `log` directives. The first one that matches a name applies.
     pub log: Vec<Log>,
-    /// The most that a query's EDNS size may be.
+    /// The upper limit on the UDP size that a query advertises with EDNS.
     pub bufsize: Option<u16>,
     pub nsid: Option<String>,
     pub dns64: Option<Dns64>,
@@ -43,7 +45,7 @@ pub struct Block {
     pub kubernetes: Option<Kubernetes>,
     /// Whether the block names `loop`.
     pub detect_loops: bool,
-    /// In written order; the first whose `from` matches applies.
+    /// The `forward` directives in the order written. The first whose `from` matches applies.
     pub forward: Vec<Forward>,
     pub whoami: bool,
 }
@@ -65,12 +67,13 @@ impl Block {
         }
     }
 
-    /// False if the block had it already.
+    /// Records that the block uses a directive. Returns false if that was already recorded.
     pub(super) fn note_directive(&mut self, name: &'static str) -> bool {
-        let place = self.directives.binary_search(&name).err();
-        place
-            .inspect(|&place| self.directives.insert(place, name))
-            .is_some()
+        let Err(position) = self.directives.binary_search(&name) else {
+            return false;
+        };
+        self.directives.insert(position, name);
+        true
     }
 
     pub(super) fn with_fingerprint(mut self) -> Self {

@@ -12,11 +12,11 @@ use super::{
 
 pub(super) fn corefile(facts: &Facts) -> Arc<Source> {
     let settings = facts.settings;
-    let local_ip = settings
-        .local_ips
-        .first()
-        .copied()
-        .filter(|_| settings.dataplane);
+    let local_ip = if settings.dataplane {
+        settings.local_ips.first().copied()
+    } else {
+        None
+    };
     let health = settings.health_address.unwrap_or(Endpoint {
         ip: local_ip,
         port: 8080,
@@ -30,7 +30,8 @@ pub(super) fn corefile(facts: &Facts) -> Arc<Source> {
         }
         _ => "__PILLAR__UPSTREAM__SERVERS__ {\n policy sequential\n }",
     };
-    // Endpoints go stale while the API is out of our reach, and kube-proxy may know better.
+    // Endpoints from the API go stale while we cannot reach it, but kube-proxy may still have
+    // current ones. So the ClusterIP is their backup upstream.
     let endpoints_may_be_stale = settings.cluster_dns.is_empty();
     let through_kube_proxy = match facts.cluster.service_ips.first() {
         Some(ip) if endpoints_may_be_stale => format!("{{\n fallback {ip}\n }}"),
@@ -77,7 +78,8 @@ pub(super) fn corefile(facts: &Facts) -> Arc<Source> {
     Source::new("built-in Corefile", &text, "")
 }
 
-/// Cluster DNS's own queries, which must never come back to it.
+/// The block that answers cluster DNS's own pods. It forwards only to the host's resolvers, since
+/// forwarding to cluster DNS would be a loop.
 pub(super) fn cluster_dns_pods(facts: &Facts, host_resolvers: Vec<SocketAddr>) -> Block {
     let upstream = |address| Upstream {
         address,

@@ -8,32 +8,39 @@ use serde::{Deserialize, Serialize};
 pub struct Cluster {
     /// The cluster DNS Service's ClusterIPs.
     pub service_ips: Vec<IpAddr>,
-    /// Its ready endpoints.
+    /// The endpoints of that Service that this node forwards to.
     pub endpoints: Vec<SocketAddr>,
-    /// In merge order: of two that conflict, the earlier wins.
+    /// In the order in which they are merged. When two conflict, the earlier wins.
     pub fragments: Vec<Fragment>,
 }
 
+/// A piece of configuration from one key of a ConfigMap.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fragment {
-    /// Unique, and the same from one version of the text to the next.
+    /// Identifies the fragment, and stays the same when its text changes.
     pub name: String,
     pub kind: FragmentKind,
     pub text: String,
 }
 
 impl Fragment {
-    /// Every node holds every import, so without limits one large ConfigMap could end them all.
+    /// Every node keeps every import in memory, so without these limits one large ConfigMap could
+    /// make all of them run out of memory.
     pub const MAX_IMPORTS: usize = 1000;
     pub const MAX_IMPORTED_BYTES: usize = 2 << 20;
 
+    /// Why the text was discarded before it reached the loader, if it was.
     pub(super) fn why_dropped(&self) -> Option<&'static str> {
-        (self.kind == FragmentKind::ExcessImport)
-            .then_some("imports would add up to more than the limit of 1,000 keys or 2 MiB")
+        if self.kind == FragmentKind::ExcessImport {
+            Some("imports would add up to more than the limit of 1,000 keys or 2 MiB")
+        } else {
+            None
+        }
     }
 }
 
-/// All but `Corefile` are kept from the node's files and environment, and open no listener.
+/// How a fragment's text is read. Only `Corefile` may read the node's files and environment, or
+/// open listeners.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FragmentKind {
@@ -49,6 +56,6 @@ pub enum FragmentKind {
     Hosts,
     /// `Servers` or `Hosts`, whichever the text is.
     Import,
-    /// An import that came past the limits on all of them, and whose text was therefore dropped.
+    /// An import that did not fit within the limits on all imports together. Its text is empty.
     ExcessImport,
 }

@@ -1,4 +1,4 @@
-//! What the parser of one source may know and reach, and where it reports.
+//! The state that parsers work with: [`Facts`] for a whole load, and a [`Context`] for each source.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -13,7 +13,7 @@ use super::pattern_budget::{PatternBudget, Usage};
 use super::report::{Parsed, Problem, Report, Span};
 use super::{Cluster, Config, Pattern, Settings, resolv_conf};
 
-/// The facts that every source of one load shares.
+/// The inputs that all sources of one load share.
 pub(super) struct Facts<'a> {
     pub settings: &'a Settings,
     pub inputs: &'a Inputs,
@@ -28,7 +28,7 @@ impl Facts<'_> {
     pub fn cluster_ips(&self) -> Vec<IpAddr> {
         let known = match self.settings.cluster_ips.as_slice() {
             [] => &self.cluster.service_ips,
-            flagged => flagged,
+            from_flags => from_flags,
         };
         known
             .iter()
@@ -37,6 +37,8 @@ impl Facts<'_> {
             .collect()
     }
 
+    /// Where to forward cluster names: the addresses from flags, or else the Service's endpoints,
+    /// or else its ClusterIPs.
     pub fn cluster_dns(&self) -> Vec<SocketAddr> {
         let on_port_53 = |ips: &[IpAddr]| ips.iter().map(|&ip| SocketAddr::new(ip, 53)).collect();
         match (
@@ -45,7 +47,7 @@ impl Facts<'_> {
         ) {
             ([], []) => on_port_53(&self.cluster.service_ips),
             ([], endpoints) => endpoints.to_vec(),
-            (flagged, _) => on_port_53(flagged),
+            (from_flags, _) => on_port_53(from_flags),
         }
     }
 
@@ -55,7 +57,8 @@ impl Facts<'_> {
             && self.settings.local_ips.contains(&server.ip())
     }
 
-    /// The servers in a resolv.conf other than ourselves. While it lists none, the last that it did.
+    /// The servers that a resolv.conf lists, other than this cache. If it lists none, as while it
+    /// is being rewritten, the servers from the previous load are returned.
     pub fn resolvers_in(&self, path: &Path) -> Vec<SocketAddr> {
         let mut servers = resolv_conf::nameservers(&self.inputs.read(path).unwrap_or_default());
         servers.retain(|server| !self.is_ourselves(server));
@@ -76,15 +79,17 @@ impl Snapshot {
     }
 }
 
+/// Says what one source may do, and collects its errors and warnings.
 pub(super) struct Context<'a> {
     pub facts: &'a Facts<'a>,
     /// A restricted source may not read the node's files or environment, or open listeners.
     pub restricted: bool,
-    /// The text stands in for a broken version of itself.
+    /// Whether this is the source's last good version, read because its current text is broken.
     pub is_last_good: bool,
     /// Collects the directives that concern the whole process.
     pub process: RefCell<Config>,
     pub snapshot: RefCell<Snapshot>,
+    /// Whether Corefiles are read from `snapshot` instead of from disk.
     replaying: bool,
     patterns: Cell<Usage>,
     report: RefCell<Report>,
@@ -129,20 +134,29 @@ impl<'a> Context<'a> {
         self.report.borrow_mut().warn(problem);
     }
 
-    /// Reports a failure and carries on, so that one pass finds every error.
+    /// Records the error, if there is one, and lets parsing go on, so that one pass finds every
+    /// error.
     pub fn attempt<T>(&self, result: Parsed<T>) -> Option<T> {
-        result.map_err(|problem| self.error(problem)).ok()
+        match result {
+            Ok(value) => Some(value),
+            Err(problem) => {
+                self.error(problem);
+                None
+            }
+        }
     }
 
     pub fn has_errors(&self) -> bool {
         self.report.borrow().error_count() > 0
     }
 
-    /// `value` and the warnings, unless there were errors.
+    /// Ends the source. Returns `value` and the warnings, or the whole report if there were errors.
     pub fn finish<T>(&self, value: T) -> Result<(T, Report), Report> {
         let report = self.report.take();
         let is_good = report.error_count() == 0;
-        self.facts.patterns.settle(self.patterns.take(), is_good);
+        self.facts
+            .patterns
+            .record_source(self.patterns.take(), is_good);
         if is_good {
             Ok((value, report))
         } else {
@@ -152,7 +166,9 @@ impl<'a> Context<'a> {
 
     /// Compiles a regular expression, if this source and the whole configuration have room for it.
     pub fn pattern(&self, text: &str) -> Result<Pattern, String> {
-        (self.facts.patterns).compile(text, &self.patterns, self.restricted)
+        self.facts
+            .patterns
+            .compile(text, &self.patterns, self.restricted)
     }
 
     pub fn require_trust(&self, span: &Span, action: &str) -> Parsed {

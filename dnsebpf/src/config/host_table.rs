@@ -12,46 +12,44 @@ use super::{Zone, values};
 
 /// About as many records as one reply can hold.
 const MAX_ADDRESSES: usize = 2000;
-/// Block lists give one address thousands of names, and nobody asks for those.
+/// Block lists give one address thousands of names, which no reverse look-up needs.
 const MAX_REVERSE_NAMES: usize = 100;
 
 type Addresses = SmallVec<[IpAddr; 1]>;
 
-/// Every look-up takes a name in lower-case wire form.
+/// Hosts entries. Names are looked up in lower-case wire form.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct HostTable {
     exact: BTreeMap<Zone, Addresses>,
-    /// By the name under the `*`.
+    /// Keyed by the name without its leading `*`.
     wildcards: BTreeMap<Zone, Addresses>,
     names: BTreeMap<IpAddr, SmallVec<[Zone; 1]>>,
 }
 
 impl HostTable {
-    /// Adds the lines of a hosts file. Each bad line goes to `complain`, and the rest still count.
-    pub(super) fn add_text(&mut self, source: &Arc<Source>, complain: impl Fn(Problem)) {
+    /// Adds the lines of a hosts file. Each bad line goes to `report`, and the rest still count.
+    pub(super) fn add_text(&mut self, source: &Arc<Source>, report: impl Fn(Problem)) {
         for line in source.text.lines() {
-            let words = line
-                .split('#')
-                .next()
-                .unwrap_or_default()
-                .split_whitespace();
+            let words = values::without_comment(line).split_whitespace();
             let mut words = words.map(|word| Word {
                 text: word.into(),
                 span: source.span_of(word),
             });
-            if let Some(address) = words.next() {
-                self.add_line(&address, &words.collect::<Vec<_>>())
-                    .unwrap_or_else(&complain);
+            if let Some(address) = words.next()
+                && let Err(problem) = self.add_line(&address, &words.collect::<Vec<_>>())
+            {
+                report(problem);
             }
         }
     }
 
     pub(super) fn add_line(&mut self, address: &Word, names: &[Word]) -> Parsed {
-        // An interface, as in `fe80::1%lo0`, means nothing to another machine.
+        // Drop the interface from an address like `fe80::1%lo0`: it means nothing to a client.
         let ip = address.parse(|word| values::ip(word.split('%').next().unwrap_or_default()))?;
         if names.is_empty() {
             return Err(address.problem(format!("no name follows {ip}")));
         }
+        // The good names after a bad one are still added. The first error is returned.
         let mut outcome = Ok(());
         for name in names {
             outcome = outcome.and(name.parse(|word| self.add(ip, word)));
@@ -110,21 +108,25 @@ impl HostTable {
         self.names.get(&ip).map(SmallVec::as_slice)
     }
 
-    /// A name to which the two tables give different addresses.
-    pub(super) fn disagreement(&self, other: &Self) -> Option<String> {
-        let find = |ours: &BTreeMap<Zone, Addresses>, theirs: &BTreeMap<Zone, Addresses>| {
-            let differs = |a: &Addresses, b: &Addresses| {
-                a.len() != b.len() || a.iter().any(|ip| !b.contains(ip))
-            };
-            let mut entries = ours.iter();
-            let found = entries.find(|(name, ours)| {
-                theirs
-                    .get(*name)
-                    .is_some_and(|theirs| differs(ours, theirs))
-            });
-            found.map(|(name, _)| name.to_string())
-        };
-        find(&self.exact, &other.exact)
-            .or_else(|| find(&self.wildcards, &other.wildcards).map(|name| format!("*.{name}")))
+    /// Finds a name to which the two tables give different addresses.
+    pub(super) fn conflicting_name(&self, other: &Self) -> Option<String> {
+        if let Some(name) = first_conflict(&self.exact, &other.exact) {
+            return Some(name.to_string());
+        }
+        first_conflict(&self.wildcards, &other.wildcards).map(|name| format!("*.{name}"))
     }
+}
+
+fn first_conflict<'a>(
+    ours: &'a BTreeMap<Zone, Addresses>,
+    theirs: &BTreeMap<Zone, Addresses>,
+) -> Option<&'a Zone> {
+    for (name, addresses) in ours {
+        if let Some(others) = theirs.get(name)
+            && (addresses.len() != others.len() || addresses.iter().any(|ip| !others.contains(ip)))
+        {
+            return Some(name);
+        }
+    }
+    None
 }

@@ -1,4 +1,5 @@
-//! Everything outside the process that a load reads, noted so that a change can be noticed.
+//! Reads files and environment variables for a load, and records which files it read, so that a
+//! change to one can be noticed.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -10,16 +11,18 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 pub(super) const MAX_FILE_BYTES: u64 = 4 << 20;
-/// A file changed this recently may be half written, or change again within one timestamp.
+/// A file that changed less than this long ago may be half written, or may change again without
+/// getting a new timestamp.
 pub(super) const SETTLING_TIME: Duration = Duration::from_millis(30);
 
-/// How far a load may reach outside its text.
+/// What a load may access besides its own text. Each level includes those before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Reach {
     #[default]
     Nothing,
     /// Files and the environment, which may belong to a workstation and not to the node.
     Files,
+    /// Also the network and the interfaces, because this is the daemon on its node.
     Node,
 }
 
@@ -80,10 +83,14 @@ impl Inputs {
     }
 
     pub fn variable(&self, name: &str) -> Option<String> {
-        (self.reach > Reach::Nothing).then(|| std::env::var(name).ok())?
+        if self.reach == Reach::Nothing {
+            return None;
+        }
+        std::env::var(name).ok()
     }
 
-    /// `found`, or if that is empty, what `origin` gave last: an old upstream is better than none.
+    /// Returns `found`, or if that is empty, the addresses that `origin` gave in the previous load.
+    /// An old upstream is better than none.
     pub fn or_last_known(&self, origin: &str, mut found: Vec<SocketAddr>) -> Vec<SocketAddr> {
         if found.is_empty() {
             found = self
@@ -102,7 +109,8 @@ impl Inputs {
         self.addresses.borrow().clone()
     }
 
-    /// Costs one `stat` for each file and one directory listing for each glob.
+    /// Whether any file or glob has changed since it was read. This costs one `stat` for each file
+    /// and one directory listing for each glob.
     pub fn changed(&self) -> bool {
         let file_changed = |(path, then): (&PathBuf, &Stamp)| {
             let now = Stamp::of(path);
@@ -115,10 +123,12 @@ impl Inputs {
     }
 }
 
-/// Follows symlinks, so that kubelet's swap of `..data` shows as a new inode.
+/// Identifies one version of a file. Symbolic links are followed, so that a new inode shows when
+/// kubelet updates a mounted ConfigMap by swapping its `..data` link.
 #[derive(Debug, PartialEq, Eq)]
 enum Stamp {
     Missing,
+    /// Changed within the last [`SETTLING_TIME`].
     Settling,
     File {
         device: u64,
@@ -147,9 +157,10 @@ impl Stamp {
     }
 }
 
-/// Sorted, and without dot-files, which in a mounted ConfigMap are kubelet's own.
+/// The files that match, sorted. Dot-files are left out, since in a mounted ConfigMap they are
+/// kubelet's own.
 fn matching_files(pattern: &str) -> Result<Vec<PathBuf>, glob::PatternError> {
-    // The crate's own option for dot-files panics on a name that is not UTF-8.
+    // The `glob` crate's option for skipping dot-files panics on a name that is not UTF-8.
     let is_hidden = |path: &Path| {
         path.file_name()
             .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
@@ -160,7 +171,8 @@ fn matching_files(pattern: &str) -> Result<Vec<PathBuf>, glob::PatternError> {
         .collect())
 }
 
-/// Reads UTF-8, or UTF-16 with a byte-order mark. Other bytes, as in a Latin-1 comment, become U+FFFD.
+/// Reads UTF-8, or UTF-16 with a byte-order mark. Invalid bytes, as in a Latin-1 comment, become
+/// U+FFFD.
 pub fn read_text(file: impl Read) -> io::Result<String> {
     let mut bytes = Vec::new();
     file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;

@@ -20,23 +20,35 @@ use super::{
 const MAX_UPSTREAM_NAMESERVERS: usize = 3;
 const MAX_STUB_SERVERS: usize = 15;
 
-/// The two keys of a mounted ConfigMap. A file that cannot be read is given as the reason why.
-pub(super) fn mounted(directory: &Path, inputs: &Inputs) -> Vec<(Fragment, Option<String>)> {
-    let read = |(key, kind)| {
-        let path = directory.join(key);
-        let name = path.display().to_string();
-        let (text, error) = match inputs.read(&path) {
-            Ok(text) => (text, None),
-            Err(error) if error.kind() == ErrorKind::NotFound => return None,
-            Err(error) => (String::new(), Some(format!("cannot read {name}: {error}"))),
-        };
-        Some((Fragment { name, kind, text }, error))
-    };
+/// One key of a mounted ConfigMap.
+pub(super) struct MountedKey {
+    pub fragment: Fragment,
+    /// Why the file could not be read. The fragment's text is then empty.
+    pub read_error: Option<String>,
+}
+
+/// Reads whichever of the two keys exist in the directory where the ConfigMap is mounted.
+pub(super) fn mounted(directory: &Path, inputs: &Inputs) -> Vec<MountedKey> {
     let keys = [
         ("stubDomains", FragmentKind::StubDomains),
         ("upstreamNameservers", FragmentKind::UpstreamNameservers),
     ];
-    keys.into_iter().filter_map(read).collect()
+    let mut found = Vec::new();
+    for (key, kind) in keys {
+        let path = directory.join(key);
+        let name = path.display().to_string();
+        let (text, read_error) = match inputs.read(&path) {
+            Ok(text) => (text, None),
+            Err(error) if error.kind() == ErrorKind::NotFound => continue,
+            Err(error) => (String::new(), Some(format!("cannot read {name}: {error}"))),
+        };
+        let fragment = Fragment { name, kind, text };
+        found.push(MountedKey {
+            fragment,
+            read_error,
+        });
+    }
+    found
 }
 
 pub(super) fn upstream_nameservers(source: &Arc<Source>, cx: &Context) -> Vec<SocketAddr> {
@@ -46,19 +58,16 @@ pub(super) fn upstream_nameservers(source: &Arc<Source>, cx: &Context) -> Vec<So
     addresses(&servers, MAX_UPSTREAM_NAMESERVERS, source, cx)
 }
 
-/// One block for each domain, with `errors`, `cache 30` and `forward`.
+/// Makes one server block for each domain, with `errors`, `cache 30` and `forward`, as node-cache
+/// does.
 pub(super) fn stub_domains(source: &Arc<Source>, cx: &Context) -> Vec<Server> {
     let domains: BTreeMap<String, Vec<String>> = cx
         .attempt(json(source, r#"{"corp.example": ["10.0.0.1"]}"#))
         .unwrap_or_default();
     let stub = |(domain, servers): (&String, &Vec<String>)| {
         let span = span_of(domain, source);
-        let zone: Zone = cx.attempt(
-            domain
-                .trim()
-                .parse()
-                .map_err(|error: String| span.problem(error)),
-        )?;
+        let zone = domain.trim().parse::<Zone>();
+        let zone = cx.attempt(zone.map_err(|error| span.problem(error)))?;
         if servers.is_empty() {
             cx.error(span.problem(format!("the stub domain {domain} has no server")));
         }
@@ -133,7 +142,7 @@ fn json<T: DeserializeOwned + Default>(source: &Arc<Source>, example: &str) -> P
         })
 }
 
-/// Where a JSON string first stands in the text.
+/// The first occurrence of a JSON string in the text, for an error to point at.
 fn span_of(string: &str, source: &Arc<Source>) -> Span {
     let quoted = format!("\"{string}\"");
     source.span(

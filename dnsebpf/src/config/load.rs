@@ -6,24 +6,42 @@ use std::sync::Arc;
 
 use super::context::{Context, Facts, Snapshot};
 use super::inputs::Inputs;
+use super::kube_dns::MountedKey;
 use super::merge::Merger;
 use super::pattern_budget::PatternBudget;
 use super::report::{Parsed, Report, Source};
 use super::saved::Saved;
 use super::servers::{self, Server};
 use super::{
-    Config, CorefileSource, Fragment, FragmentKind, Settings, SourceStatus, addresses, built_in,
-    kube_dns, rendered,
+    Cluster, Config, CorefileSource, Fragment, FragmentKind, Settings, SourceStatus, addresses,
+    built_in, kube_dns, rendered,
 };
 
-/// The Corefile's blocks, and its directives that concern the whole process.
-type Base = (Vec<Server>, Config);
+/// A Corefile before any fragment is merged into it.
+#[derive(Default)]
+struct ParsedCorefile {
+    servers: Vec<Server>,
+    /// Holds only the settings that concern the whole process, such as listeners.
+    config: Config,
+}
 
+/// A fragment that is about to be loaded.
+#[derive(Clone, Copy)]
+struct FragmentInput<'a> {
+    fragment: &'a Fragment,
+    /// Why its current text is not available, if it is not.
+    error: Option<&'a str>,
+}
+
+/// What one load yields besides the [`Config`].
 pub(super) struct Load<'a> {
+    /// The last good version of each source, from the previous load.
     earlier: &'a Saved,
     pub warnings: Report,
     pub sources: Vec<SourceStatus>,
+    /// The files of the Corefile that is in use.
     pub corefile: Snapshot,
+    /// The text that is in use for each fragment, by the fragment's name.
     pub good_fragments: BTreeMap<String, String>,
     /// node-cache's template with its variables filled in, if one is in use.
     pub rendered: Option<String>,
@@ -41,7 +59,7 @@ impl<'a> Load<'a> {
         }
     }
 
-    /// `given` stands in for the Corefile that `settings` names.
+    /// Loads every source. If there is a `given` Corefile, it replaces the one that `settings` names.
     pub fn run(
         &mut self,
         settings: &Settings,
@@ -49,29 +67,11 @@ impl<'a> Load<'a> {
         given: Option<Arc<Source>>,
     ) -> Result<Config, Report> {
         let cluster = &self.earlier.cluster;
-        let mounted = settings
-            .kube_dns_dir
-            .iter()
-            .flat_map(|directory| kube_dns::mounted(directory, inputs));
-        let mounted: Vec<_> = mounted.collect();
-        let mounted = mounted
-            .iter()
-            .map(|(fragment, error)| (fragment, error.as_deref()));
-        let fragments: Vec<_> = mounted
-            .chain(
-                cluster
-                    .fragments
-                    .iter()
-                    .map(|fragment| (fragment, fragment.why_dropped())),
-            )
-            .collect();
-        let of_kind = |kind| {
-            fragments
-                .iter()
-                .copied()
-                .filter(move |(fragment, _)| fragment.kind == kind)
+        let mounted = match &settings.kube_dns_dir {
+            Some(directory) => kube_dns::mounted(directory, inputs),
+            None => Vec::new(),
         };
-
+        let fragments = in_merge_order(&mounted, cluster);
         let mut facts = Facts {
             settings,
             inputs,
@@ -79,39 +79,25 @@ impl<'a> Load<'a> {
             custom_upstreams: Vec::new(),
             patterns: PatternBudget::default(),
         };
-        for (fragment, unreadable) in of_kind(FragmentKind::UpstreamNameservers) {
-            let upstreams =
-                self.fragment(fragment, unreadable, &facts, kube_dns::upstream_nameservers);
-            if facts.custom_upstreams.is_empty() {
-                facts.custom_upstreams = upstreams.unwrap_or_default();
-            }
-        }
 
-        let from_api = of_kind(FragmentKind::Corefile)
-            .next()
-            .map(|(fragment, _)| fragment);
-        let (servers, mut config) = match given {
-            Some(source) => self.attempt(&Context::trusted(&facts), |cx| base(&source, cx))?,
-            None => self.base(from_api, &facts)?,
+        // These come first, because they decide what a variable in the Corefile stands for.
+        self.load_upstream_nameservers(&fragments, &mut facts);
+
+        let ParsedCorefile {
+            servers,
+            mut config,
+        } = match given {
+            Some(source) => {
+                self.attempt(&Context::trusted(&facts), |cx| parse_corefile(&source, cx))?
+            }
+            None => self.load_corefile(&fragments, &facts)?,
         };
 
-        let mut merger = Merger::new(servers);
-        for &(fragment, unreadable) in &fragments {
-            let add = match fragment.kind {
-                FragmentKind::Corefile | FragmentKind::UpstreamNameservers => continue,
-                FragmentKind::StubDomains => Merger::add_stub_domains,
-                FragmentKind::Servers => Merger::add_servers,
-                FragmentKind::Override => Merger::add_override,
-                FragmentKind::Hosts => Merger::add_hosts,
-                FragmentKind::Import | FragmentKind::ExcessImport => Merger::add_import,
-            };
-            self.fragment(fragment, unreadable, &facts, |source, cx| {
-                add(&mut merger, source, cx)
-            });
-        }
-        if let CorefileSource::NodeCache { template, .. } = &settings.corefile {
-            let template = self.corefile.text(template);
-            self.rendered = template.map(|text| rendered::text(text, &merger.stub_domains, &facts));
+        let merger = self.merge_fragments(servers, &fragments, &facts);
+        if let CorefileSource::NodeCache { template, .. } = &settings.corefile
+            && let Some(text) = self.corefile.text(template)
+        {
+            self.rendered = Some(rendered::text(text, &merger.stub_domains, &facts));
         }
         config.blocks = merger.finish();
 
@@ -120,68 +106,120 @@ impl<'a> Load<'a> {
         })?;
         config.addresses = addresses;
         config.cluster_dns_pods = built_in::cluster_dns_pods(&facts, host_resolvers).into();
-        settings
-            .metrics_address
-            .inspect(|address| address.add_to(&mut config.metrics));
-        settings
-            .health_address
-            .inspect(|address| address.add_to(&mut config.health));
+        if let Some(address) = settings.metrics_address {
+            address.add_to(&mut config.metrics);
+        }
+        if let Some(address) = settings.health_address {
+            address.add_to(&mut config.health);
+        }
         Ok(config)
     }
 
-    fn base(&mut self, from_api: Option<&Fragment>, facts: &Facts) -> Result<Base, Report> {
+    /// The first fragment that lists any server wins. The others are still checked for errors.
+    fn load_upstream_nameservers(&mut self, fragments: &[FragmentInput], facts: &mut Facts) {
+        for &input in fragments {
+            if input.fragment.kind != FragmentKind::UpstreamNameservers {
+                continue;
+            }
+            let upstreams = self.load_fragment(input, facts, kube_dns::upstream_nameservers);
+            if facts.custom_upstreams.is_empty() {
+                facts.custom_upstreams = upstreams.unwrap_or_default();
+            }
+        }
+    }
+
+    /// Loads the Corefile that the flags name, or else the one from the API, or else the built-in one.
+    fn load_corefile(
+        &mut self,
+        fragments: &[FragmentInput],
+        facts: &Facts,
+    ) -> Result<ParsedCorefile, Report> {
+        let from_api = fragments
+            .iter()
+            .find(|input| input.fragment.kind == FragmentKind::Corefile);
         let (template, finished) = match &facts.settings.corefile {
             CorefileSource::File(path) => (None, path),
             CorefileSource::NodeCache { template, conf } => (Some(template.as_path()), conf),
             CorefileSource::BuiltIn => {
-                return match from_api
-                    .and_then(|fragment| self.fragment(fragment, None, facts, base))
+                if let Some(&input) = from_api
+                    && let Some(corefile) = self.load_fragment(input, facts, parse_corefile)
                 {
-                    Some(base) => Ok(base),
-                    None => self.attempt(&Context::trusted(facts), |cx| {
-                        base(&built_in::corefile(facts), cx)
-                    }),
-                };
+                    return Ok(corefile);
+                }
+                let source = built_in::corefile(facts);
+                return self.attempt(&Context::trusted(facts), |cx| parse_corefile(&source, cx));
             }
         };
-        if let Some(Fragment { name, .. }) = from_api {
+        if let Some(input) = from_api {
+            let name = &input.fragment.name;
             self.warnings
                 .warn(format!("{name} has no effect: the command line names a Corefile").into());
         }
-        let read = |cx: &Context| {
-            cx.attempt(open(template, finished, cx))
-                .map(|source| base(&source, cx))
-                .unwrap_or_default()
+        self.load_corefile_from_disk(template, finished, facts)
+    }
+
+    /// If the files are broken, their last good version is loaded instead. If that fails too, the
+    /// errors of the current files are returned.
+    fn load_corefile_from_disk(
+        &mut self,
+        template: Option<&Path>,
+        finished: &Path,
+        facts: &Facts,
+    ) -> Result<ParsedCorefile, Report> {
+        let read = |cx: &Context| match cx.attempt(open(template, finished, cx)) {
+            Some(source) => parse_corefile(&source, cx),
+            None => ParsedCorefile::default(),
         };
         let mut cx = Context::trusted(facts);
         let mut outcome = self.attempt(&cx, read);
-        let error = outcome.as_ref().err().map(Report::summary);
+        let mut error = None;
         if let Err(report) = outcome {
+            error = Some(report.summary());
             cx = Context::replaying(facts, self.earlier.corefile.clone());
             outcome = self.attempt(&cx, read).map_err(|_| report);
         }
         self.corefile = cx.snapshot.take();
-        let path = template
-            .filter(|template| self.corefile.text(template).is_some())
-            .unwrap_or(finished);
-        self.sources.insert(
-            0,
-            SourceStatus {
-                name: path.display().to_string(),
-                error,
-            },
-        );
+
+        let path = match template {
+            Some(template) if self.corefile.text(template).is_some() => template,
+            _ => finished,
+        };
+        let name = path.display().to_string();
+        self.sources.insert(0, SourceStatus { name, error });
         outcome
     }
 
-    fn fragment<T>(
+    fn merge_fragments(
         &mut self,
-        fragment: &Fragment,
-        unreadable: Option<&str>,
+        servers: Vec<Server>,
+        fragments: &[FragmentInput],
+        facts: &Facts,
+    ) -> Merger {
+        let mut merger = Merger::new(servers);
+        for &input in fragments {
+            let add = match input.fragment.kind {
+                // These have been loaded already.
+                FragmentKind::Corefile | FragmentKind::UpstreamNameservers => continue,
+                FragmentKind::StubDomains => Merger::add_stub_domains,
+                FragmentKind::Servers => Merger::add_servers,
+                FragmentKind::Override => Merger::add_override,
+                FragmentKind::Hosts => Merger::add_hosts,
+                FragmentKind::Import | FragmentKind::ExcessImport => Merger::add_import,
+            };
+            self.load_fragment(input, facts, |source, cx| add(&mut merger, source, cx));
+        }
+        merger
+    }
+
+    /// Calls `read` on the fragment's current text, and if that fails, on its last good text.
+    /// Returns `None` if neither loads.
+    fn load_fragment<T>(
+        &mut self,
+        input: FragmentInput,
         facts: &Facts,
         mut read: impl FnMut(&Arc<Source>, &Context) -> T,
     ) -> Option<T> {
-        let Fragment { name, kind, text } = fragment;
+        let Fragment { name, kind, text } = input.fragment;
         let last_good = self.earlier.good_fragments.get(name);
         let mut try_text = |text: &String, is_last_good| -> Result<T, String> {
             let mut cx = if *kind == FragmentKind::Corefile {
@@ -190,20 +228,21 @@ impl<'a> Load<'a> {
                 Context::restricted(facts)
             };
             cx.is_last_good = is_last_good;
-            let value = self
-                .attempt(&cx, |cx| read(&Source::new(name, text, "/"), cx))
-                .map_err(|report| report.summary())?;
+            let source = Source::new(name, text, "/");
+            let outcome = self.attempt(&cx, |cx| read(&source, cx));
+            let value = outcome.map_err(|report| report.summary())?;
             self.good_fragments.insert(name.clone(), text.clone());
             Ok(value)
         };
-        let (value, error) =
-            match unreadable.map_or_else(|| try_text(text, false), |error| Err(error.into())) {
-                Ok(value) => (Some(value), None),
-                Err(error) => (
-                    last_good.and_then(|text| try_text(text, true).ok()),
-                    Some(error),
-                ),
-            };
+        let current = match input.error {
+            Some(error) => Err(error.to_owned()),
+            None => try_text(text, false),
+        };
+        let error = current.as_ref().err().cloned();
+        let value = match current {
+            Ok(value) => Some(value),
+            Err(_) => last_good.and_then(|text| try_text(text, true).ok()),
+        };
         self.sources.push(SourceStatus {
             name: name.clone(),
             error,
@@ -211,6 +250,7 @@ impl<'a> Load<'a> {
         value
     }
 
+    /// Reads one source, and keeps its warnings if it has no errors.
     fn attempt<T>(&mut self, cx: &Context, read: impl FnOnce(&Context) -> T) -> Result<T, Report> {
         let (value, warnings) = cx.finish(read(cx))?;
         self.warnings.take_warnings_of(warnings);
@@ -218,7 +258,25 @@ impl<'a> Load<'a> {
     }
 }
 
-fn base(source: &Arc<Source>, cx: &Context) -> Base {
+/// The keys of the mounted ConfigMap, and then the fragments from the API.
+fn in_merge_order<'a>(mounted: &'a [MountedKey], cluster: &'a Cluster) -> Vec<FragmentInput<'a>> {
+    let mut inputs = Vec::new();
+    for MountedKey {
+        fragment,
+        read_error,
+    } in mounted
+    {
+        let error = read_error.as_deref();
+        inputs.push(FragmentInput { fragment, error });
+    }
+    for fragment in &cluster.fragments {
+        let error = fragment.why_dropped();
+        inputs.push(FragmentInput { fragment, error });
+    }
+    inputs
+}
+
+fn parse_corefile(source: &Arc<Source>, cx: &Context) -> ParsedCorefile {
     if let Some(line) = source
         .text
         .lines()
@@ -229,7 +287,7 @@ fn base(source: &Arc<Source>, cx: &Context) -> Base {
                 .span_of(line)
                 .problem("this is a Kubernetes manifest: give the text of its Corefile key"),
         );
-        return Base::default();
+        return ParsedCorefile::default();
     }
     let servers = servers::parse(source, cx);
     servers::check_overlaps(&[], &servers, cx);
@@ -237,10 +295,14 @@ fn base(source: &Arc<Source>, cx: &Context) -> Base {
     if servers.is_empty() && !cx.has_errors() {
         cx.error(source.span(0..0).problem("there is no server block"));
     }
-    (servers, cx.process.take())
+    ParsedCorefile {
+        servers,
+        config: cx.process.take(),
+    }
 }
 
-/// node-cache writes its template to the finished path, so imports start from there.
+/// Reads the template, or else the finished Corefile. Either way imports start from the finished
+/// file's directory, because that is where node-cache writes the filled-in template.
 fn open(template: Option<&Path>, finished: &Path, cx: &Context) -> Parsed<Arc<Source>> {
     let directory = finished.parent().unwrap_or(Path::new(""));
     let mut failures = Vec::new();

@@ -16,7 +16,7 @@ pub const POLL_INTERVAL: Duration = Duration::from_millis(500);
 #[derive(Clone, Debug)]
 pub struct Loaded {
     pub config: Arc<Config>,
-    /// Those that the previous load did not give.
+    /// Only the warnings that the previous load did not give, so that each is logged once.
     pub warnings: Report,
     pub sources: Vec<SourceStatus>,
 }
@@ -24,16 +24,19 @@ pub struct Loaded {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SourceStatus {
     pub name: String,
-    /// Why its present text is set aside. Its last good text, if it has had one, applies instead.
+    /// Why the source's current text is set aside. Its last good text, if it has had one, applies
+    /// instead.
     pub error: Option<String>,
 }
 
-/// Its methods block on files, so it belongs on a thread of its own.
+/// Loads and reloads the configuration. Its methods block on files and DNS queries, so reloads
+/// belong on a thread of their own.
 pub struct Loader {
     settings: Settings,
     inputs: Inputs,
     state: Saved,
-    /// Whether `state.cluster` is fresher than the saved one.
+    /// Whether `set_cluster` has been called. If so, `start` must not replace `state.cluster` with
+    /// the saved one.
     has_cluster: bool,
     cluster_changed: bool,
     unsaved: bool,
@@ -71,7 +74,8 @@ impl Loader {
         self.reload()
     }
 
-    /// With no Kubernetes API, give the default before [`Loader::start`], to forget a saved one.
+    /// Sets what the Kubernetes API says. If there is no API, pass the default before
+    /// [`Loader::start`], so that a saved cluster is not used.
     pub fn set_cluster(&mut self, cluster: Cluster) {
         self.has_cluster = true;
         self.cluster_changed |= cluster != self.state.cluster;
@@ -89,14 +93,13 @@ impl Loader {
         self.cluster_changed = false;
         self.inputs = Inputs::new(Reach::Node, self.state.addresses.clone());
         let mut load = Load::new(&self.state);
-        self.settings
-            .notes
-            .iter()
-            .for_each(|note| load.warnings.warn(note.clone().into()));
+        for note in &self.settings.notes {
+            load.warnings.warn(note.clone().into());
+        }
         let config = load.run(&self.settings, &self.inputs, None)?.into();
-        // A relative path is the flag's default, and nobody looks for the file there.
-        if let (CorefileSource::NodeCache { conf, .. }, Some(text)) =
-            (&self.settings.corefile, &load.rendered)
+        // `-conf` is a relative path by default, and then nobody expects the file to be written.
+        if let CorefileSource::NodeCache { conf, .. } = &self.settings.corefile
+            && let Some(text) = &load.rendered
             && conf.is_absolute()
             && let Err(error) = rendered::write(conf, text)
         {

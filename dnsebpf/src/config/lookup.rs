@@ -1,4 +1,5 @@
-//! Resolves an upstream that is given by name. libc is no use here, since it may ask this cache.
+//! Resolves an upstream that is given by name. We send the queries ourselves, because libc might
+//! send them to this cache.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
@@ -13,18 +14,24 @@ const TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The IPv4 addresses of `host`, or else its IPv6 ones, from the first resolver that has any.
 pub(super) fn addresses(host: &Zone, resolvers: &[SocketAddr]) -> Vec<IpAddr> {
-    let ask_both = |&resolver| match ask(resolver, host, RecordType::A)? {
-        found if found.is_empty() => ask(resolver, host, RecordType::AAAA),
-        found => Ok(found),
-    };
-    let mut found = resolvers
-        .iter()
-        .flat_map(ask_both)
-        .find(|found| !found.is_empty())
-        .unwrap_or_default();
-    // A rotated answer must not look like a new configuration.
-    found.sort();
-    found
+    for &resolver in resolvers {
+        if let Ok(mut found) = ask_for_either_family(resolver, host)
+            && !found.is_empty()
+        {
+            // Sorting keeps a rotated answer from looking like a new configuration.
+            found.sort();
+            return found;
+        }
+    }
+    Vec::new()
+}
+
+fn ask_for_either_family(resolver: SocketAddr, host: &Zone) -> io::Result<Vec<IpAddr>> {
+    let found = ask(resolver, host, RecordType::A)?;
+    if found.is_empty() {
+        return ask(resolver, host, RecordType::AAAA);
+    }
+    Ok(found)
 }
 
 fn ask(resolver: SocketAddr, host: &Zone, record_type: RecordType) -> io::Result<Vec<IpAddr>> {

@@ -6,13 +6,17 @@ use std::sync::Arc;
 use super::context::Context;
 use super::report::Source;
 use super::servers::{self, Server};
-use super::{Block, HostTable, Hosts, Zone, Zones, directives, kube_dns, syntax, values};
+use super::syntax::Node;
+use super::zone::{IPV4_REVERSE_ZONE, IPV6_REVERSE_ZONE};
+use super::{
+    Block, Forward, HostTable, Hosts, Key, Zone, Zones, directives, kube_dns, syntax, values,
+};
 
-/// As k3s serves NodeHosts.
+/// The TTL of entries from hosts fragments. It is the one that k3s gives to NodeHosts.
 const HOSTS_TTL: u32 = 60;
 
 pub(super) struct Merger {
-    /// The Corefile's own blocks come first.
+    /// The first `own_count` are the Corefile's own blocks, and the rest come from fragments.
     servers: Vec<Server>,
     own_count: usize,
     hosts: Vec<Hosts>,
@@ -30,7 +34,8 @@ impl Merger {
         }
     }
 
-    /// Hosts lines answer in every block, so that it does not matter which zone a name is in.
+    /// Returns the finished blocks. Each gets all the hosts fragments, so that an entry is answered
+    /// whichever zone its name is in.
     pub fn finish(self) -> Vec<Arc<Block>> {
         let finish = |Server { mut block, .. }| {
             if !self.hosts.is_empty() {
@@ -46,27 +51,27 @@ impl Merger {
         let known = self.servers.len();
         self.add_blocks(kube_dns::stub_domains(source, cx), cx);
         let added = self.servers[known..].iter();
-        (self.stub_domains).extend(added.map(|server| server.block.clone()));
+        self.stub_domains
+            .extend(added.map(|server| server.block.clone()));
     }
 
     pub fn add_servers(&mut self, source: &Arc<Source>, cx: &Context) {
         let mut added = servers::parse(source, cx);
         // A fragment may not name `prometheus`, but its queries belong in the totals.
         let counted = self.own().any(|block| block.prometheus);
-        added
-            .iter_mut()
-            .for_each(|server| server.block.prometheus = counted);
+        for server in &mut added {
+            server.block.prometheus = counted;
+        }
         self.add_blocks(added, cx);
     }
 
-    /// Server blocks and hosts lines are told apart by whether the first word is an address.
+    /// Adds an import as hosts lines if its first word is an address, and otherwise as server
+    /// blocks.
     pub fn add_import(&mut self, source: &Arc<Source>, cx: &Context) {
-        let mut lines = source
-            .text
-            .lines()
-            .map(|line| line.split('#').next().unwrap_or_default());
+        let mut lines = source.text.lines().map(values::without_comment);
         let has_block = lines.clone().any(|line| line.contains('{'));
         let first_word = lines.find_map(|line| line.split_whitespace().next());
+        // A mistyped address still counts, so that the error speaks of hosts lines.
         let is_address = |word: &str| {
             values::ip(word).is_ok()
                 || (!has_block && word.starts_with(|c: char| c.is_ascii_digit()))
@@ -82,7 +87,7 @@ impl Merger {
         let mut table = HostTable::default();
         table.add_text(source, |problem| cx.error(problem));
         for earlier in &self.hosts {
-            if let Some(name) = table.disagreement(&earlier.table) {
+            if let Some(name) = table.conflicting_name(&earlier.table) {
                 cx.error(
                     format!(
                         "{}: {name} already has other addresses in {}",
@@ -104,39 +109,25 @@ impl Merger {
         }
     }
 
-    /// An override is written for a CoreDNS whose one root block also serves the cluster and
-    /// reverse zones, so it goes to their blocks too. Its `forward` never takes their names.
+    /// Applies an override's directives. They are written for a CoreDNS whose root block also serves
+    /// the cluster's zone and the reverse zones, so they go to the blocks of all those zones. Only the
+    /// root's block gets their `forward`, so that cluster names never leave the cluster.
     pub fn add_override(&mut self, source: &Arc<Source>, cx: &Context) {
         let nodes = syntax::directives(source, cx);
-        let cluster_domain = &cx.facts.settings.cluster_domain;
-        let is_target = |zone: &Zone| {
+        let is_target = |Key { zone, .. }: &Key| {
             zone.is_root()
-                || zone == cluster_domain
-                || ["in-addr.arpa.", "ip6.arpa."].contains(&zone.to_string().as_str())
+                || *zone == cx.facts.settings.cluster_domain
+                || [IPV4_REVERSE_ZONE, IPV6_REVERSE_ZONE].contains(&zone.wire())
         };
         let mut changed = Vec::new();
-        for (index, original) in self
-            .own()
-            .enumerate()
-            .filter(|(_, block)| block.keys.iter().any(|key| is_target(&key.zone)))
-        {
-            let mut block = Block {
-                forward: Vec::new(),
-                ..original.clone()
-            };
-            directives::apply(&mut block, &nodes, cx);
-            let added = std::mem::replace(&mut block.forward, original.forward.clone());
-            if block.keys.iter().any(|key| key.zone.is_root()) {
-                let catch_all = block
-                    .forward
-                    .iter()
-                    .position(|forward| forward.from.0.iter().any(Zone::is_root));
-                let place = catch_all.unwrap_or(block.forward.len());
-                block.forward.splice(place..place, added);
+        for (index, original) in self.own().enumerate() {
+            if original.keys.iter().any(is_target) {
+                changed.push((index, overridden(original, &nodes, cx)));
             }
-            changed.push((index, block));
         }
-        if let Some(first) = nodes.first().filter(|_| changed.is_empty()) {
+        if changed.is_empty()
+            && let Some(first) = nodes.first()
+        {
             cx.error(
                 first
                     .name
@@ -144,19 +135,21 @@ impl Merger {
             );
         }
         if !cx.has_errors() {
-            changed
-                .into_iter()
-                .for_each(|(index, block)| self.servers[index].block = block);
+            for (index, block) in changed {
+                self.servers[index].block = block;
+            }
         }
     }
 
+    /// The Corefile's own blocks.
     fn own(&self) -> impl Iterator<Item = &Block> {
         self.servers[..self.own_count]
             .iter()
             .map(|server| &server.block)
     }
 
-    /// Added blocks answer wherever the Corefile's own do, and nowhere else.
+    /// Adds a fragment's blocks. They are bound to the addresses that the Corefile's own blocks
+    /// serve on the same port, so a fragment never opens a listener.
     fn add_blocks(&mut self, mut added: Vec<Server>, cx: &Context) {
         for Server { block, span } in &mut added {
             let Some(port) = block.keys.first().map(|key| key.port) else {
@@ -175,7 +168,8 @@ impl Merger {
         }
     }
 
-    /// As a block's `bind`. None if the Corefile does not serve the port.
+    /// The addresses that the Corefile serves on `port`, in the form of [`Block::bind`]. Returns
+    /// `None` if it does not serve that port.
     fn addresses_on(&self, port: u16) -> Option<Vec<IpAddr>> {
         let mut addresses = Vec::new();
         for block in self
@@ -189,6 +183,25 @@ impl Merger {
         }
         addresses.sort();
         addresses.dedup();
-        Some(addresses).filter(|addresses| !addresses.is_empty())
+        if addresses.is_empty() {
+            None
+        } else {
+            Some(addresses)
+        }
     }
+}
+
+/// A copy of `original` with an override's directives applied.
+fn overridden(original: &Block, nodes: &[Node], cx: &Context) -> Block {
+    let mut block = original.clone();
+    directives::apply(&mut block, nodes, cx);
+    let added = block.forward.split_off(original.forward.len());
+    if block.keys.iter().any(|key| key.zone.is_root()) {
+        // The first `forward` that matches applies, so these must come before one for every name.
+        let is_catch_all = |forward: &Forward| forward.from.0.iter().any(Zone::is_root);
+        let catch_all = block.forward.iter().position(is_catch_all);
+        let position = catch_all.unwrap_or(block.forward.len());
+        block.forward.splice(position..position, added);
+    }
+    block
 }

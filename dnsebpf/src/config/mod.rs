@@ -1,7 +1,23 @@
-//! From Corefile text to one validated, immutable [`Config`].
+//! Turns Corefiles, flags and Kubernetes objects into one validated, immutable [`Config`].
 //!
-//! [`Loader`] reads the Corefile through `syntax`, types it through `directives`, and has `merge`
-//! add what Kubernetes objects contribute.
+//! [`Settings`] holds the flags, and [`Cluster`] what the Kubernetes API says. [`Loader`] takes
+//! both, and each of its loads goes through these steps:
+//!
+//! 1. `syntax` turns the Corefile into a tree of words, with imports and variables expanded.
+//! 2. `servers` and `directives` turn that tree into typed [`Block`]s.
+//! 3. `merge` adds the [`Fragment`]s, which are pieces of configuration from ConfigMaps.
+//! 4. `fingerprint` gives each block the digest that decides which cached answers survive.
+//! 5. `addresses` decides which addresses are steered, and where the fallback leads.
+//!
+//! `load` runs the steps. The Corefile and each fragment is a *source*. A source with an error is
+//! *set aside*: its errors go into a [`Report`], and its last good version is used instead.
+//!
+//! Loading blocks on I/O, so reloads run on a thread of their own. It reads files (`inputs`), lists
+//! the host's interfaces (`addresses` and `bind`), and sends DNS queries for upstreams that are
+//! given by name (`lookup`). It also writes two files: the last good sources (`saved`) and
+//! node-cache's filled-in template (`rendered`). [`check`] sends and writes nothing.
+//!
+//! The fuzzers include this directory by path, so of the rest of the crate it may use only `state`.
 
 mod addresses;
 mod block;

@@ -1,4 +1,4 @@
-//! The whole configuration, as the daemon swaps it in.
+//! The whole configuration. A reload replaces it in one step.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -10,7 +10,8 @@ use super::{Block, Endpoint, Timeouts};
 pub struct Config {
     /// No two blocks serve the same zone on the same address and port.
     pub blocks: Vec<Arc<Block>>,
-    /// What answers the cluster DNS pods' own queries: the host's resolvers, never cluster DNS.
+    /// The block that answers cluster DNS's own pods. It forwards to the host's resolvers, never to
+    /// cluster DNS.
     pub cluster_dns_pods: Arc<Block>,
     pub addresses: Addresses,
     /// Distinct `/health` listeners.
@@ -33,9 +34,11 @@ pub struct Addresses {
     pub local: Vec<IpAddr>,
     /// The kube-dns ClusterIPs that some block serves.
     pub cluster_ips: Vec<IpAddr>,
-    /// Cluster DNS on port 53, best first. A local address falls back to the first of its family.
+    /// Addresses of cluster DNS on port 53, best first. Without the daemon, a query to a local
+    /// address goes to the first one of its family.
     pub fallback: Vec<IpAddr>,
-    /// Cluster DNS's pods that listen on port 53: the fallback where no Service address works.
+    /// Cluster DNS's pods that listen on port 53. The fallback uses one when no Service address
+    /// works.
     pub endpoints: Vec<IpAddr>,
     /// The host's own resolvers, without our addresses.
     pub host_resolvers: Vec<IpAddr>,

@@ -11,7 +11,8 @@ use regex_automata::util::syntax;
 const MAX_TEXT_BYTES: usize = 10_000;
 pub(super) const MAX_COMPILED_BYTES: usize = 1 << 20;
 
-/// Like names, it ignores case. As in RE2, `\w`, `\d` and `\s` are ASCII.
+/// A compiled regular expression. It ignores case, as DNS names do. As in RE2, `\w`, `\d` and `\s`
+/// match only ASCII.
 #[derive(Clone)]
 pub struct Pattern {
     text: Arc<str>,
@@ -54,8 +55,11 @@ impl Pattern {
             if error.size_limit().is_some() {
                 return PatternError::TooComplex;
             }
-            // The crate draws its own caret above the cause; ours points into the Corefile.
-            let report = (error.syntax_error()).map_or(error.to_string(), ToString::to_string);
+            // The regex crate's message has an excerpt with a caret, and then the cause. Keep only
+            // the cause, since our report shows the line of the Corefile.
+            let report = error
+                .syntax_error()
+                .map_or(error.to_string(), ToString::to_string);
             PatternError::Invalid(report.rsplit("error: ").next().unwrap_or_default().into())
         })?;
         Ok(Self {
@@ -64,7 +68,8 @@ impl Pattern {
         })
     }
 
-    /// About the most that it takes once it has been used: a match tracks each group in each state.
+    /// Estimates the peak memory in bytes. Matching stores every group for every state, so it grows
+    /// with the number of groups.
     pub(super) fn memory(&self) -> usize {
         self.regex.memory_usage() * (1 + self.group_count())
     }
@@ -77,14 +82,18 @@ impl Pattern {
         self.regex.is_match(text)
     }
 
-    /// The whole match and then each group. A group that took no part is empty.
+    /// Returns the whole match and then each group, if `text` matches. A group that did not take
+    /// part in the match is empty.
     pub fn groups<'t>(&self, text: &'t str) -> Option<Vec<&'t str>> {
         let mut captures = self.regex.create_captures();
         self.regex.captures(text, &mut captures);
+        if !captures.is_match() {
+            return None;
+        }
         let groups = captures
             .iter()
             .map(|group| group.and_then(|group| text.get(group.range())));
-        (captures.is_match()).then(|| groups.map(Option::unwrap_or_default).collect())
+        Some(groups.map(Option::unwrap_or_default).collect())
     }
 
     /// How many items [`Pattern::groups`] gives.

@@ -1,4 +1,5 @@
-//! Bounds what the regular expressions of one load may cost, in memory and so in time.
+//! Limits the number and size of the regular expressions in one load, which also limits the time
+//! that compiling them takes.
 
 use std::cell::Cell;
 use std::ops::Add;
@@ -13,7 +14,8 @@ const PER_CONFIGURATION: Usage = Usage {
     count: 4_000,
     bytes: 16 << 20,
 };
-/// Broken sources hold no memory, but any number of them must not hold up a load.
+/// A broken source's expressions are freed, but compiling them took time. This limit keeps many
+/// broken sources from slowing down a load.
 const OF_BROKEN_SOURCES: Usage = Usage {
     count: 40_000,
     bytes: 160 << 20,
@@ -49,7 +51,7 @@ impl Usage {
     }
 }
 
-/// What the sources that have been read so far have used.
+/// The usage of the sources that this load has finished reading.
 #[derive(Default)]
 pub(super) struct PatternBudget {
     good: Cell<Usage>,
@@ -57,14 +59,15 @@ pub(super) struct PatternBudget {
 }
 
 impl PatternBudget {
-    /// Adds the cost to `source`. Once that is past a limit, nothing more is compiled for it.
+    /// Compiles `text` and adds its cost to `source`. Once a source is over a limit, nothing more
+    /// is compiled for it.
     pub fn compile(
         &self,
         text: &str,
         source: &Cell<Usage>,
         is_fragment: bool,
     ) -> Result<Pattern, String> {
-        self.admits(source.get(), is_fragment)?;
+        self.check_limits(source.get(), is_fragment)?;
         let pattern = Pattern::new(text);
         let bytes = match &pattern {
             Ok(pattern) => pattern.memory(),
@@ -73,20 +76,25 @@ impl PatternBudget {
         };
         source.set(source.get() + Usage { count: 1, bytes });
         let pattern = pattern.map_err(|error| error.to_string())?;
-        self.admits(source.get(), is_fragment).map(|()| pattern)
+        self.check_limits(source.get(), is_fragment)?;
+        Ok(pattern)
     }
 
-    fn admits(&self, source: Usage, is_fragment: bool) -> Result<(), String> {
+    fn check_limits(&self, source: Usage, is_fragment: bool) -> Result<(), String> {
         if is_fragment {
             source.fits(PER_FRAGMENT, "one imported fragment")?;
-            (self.broken.get()).fits(OF_BROKEN_SOURCES, "the broken sources before this one")?;
+            self.broken
+                .get()
+                .fits(OF_BROKEN_SOURCES, "the broken sources before this one")?;
         }
         (self.good.get() + source).fits(PER_CONFIGURATION, "the whole configuration")
     }
 
-    /// A source that is set aside leaves its room to the next.
-    pub fn settle(&self, mut source: Usage, is_good: bool) {
-        // One expression can be estimated at gigabytes, which it never got to use.
+    /// Adds a finished source's usage to the totals. A broken source is counted apart, so that it
+    /// does not use up the budget of later good ones.
+    pub fn record_source(&self, mut source: Usage, is_good: bool) {
+        // A refused expression can be estimated at gigabytes that it never used. Cap that, so that
+        // one source cannot exhaust the limit for broken sources.
         source.bytes = source.bytes.min(PER_CONFIGURATION.bytes);
         let total = if is_good { &self.good } else { &self.broken };
         total.set(total.get() + source);

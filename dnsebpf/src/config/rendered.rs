@@ -1,4 +1,5 @@
-//! The filled-in template, which node-cache's operators look for at `-conf`.
+//! Writes the filled-in template to the path in `-conf`, where operators of node-cache expect to
+//! find it.
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -8,7 +9,8 @@ use super::inputs::{Inputs, KnownAddresses, Reach};
 use super::{Block, syntax};
 use crate::state;
 
-/// Tells our file from a finished Corefile, which is loaded and never overwritten.
+/// The first line of the file that we write. A file without it is the operator's own Corefile,
+/// which may be loaded and is never overwritten.
 const MARK: &str = "# Written by dnsebpf from its template, for reading. It is not loaded while it starts with this line.\n";
 
 pub(super) fn is_ours(text: &str) -> bool {

@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-/// More than anyone reads; it bounds the cost of checking a file that is not a Corefile at all.
+/// Nobody reads more problems than this. The limit also bounds the cost of checking a file that is
+/// not a Corefile at all.
 const MAX_PER_SEVERITY: usize = 50;
 /// How much of a long line is shown on each side of the caret.
 const CONTEXT_CHARS: usize = 80;
@@ -47,7 +48,7 @@ impl Source {
     }
 }
 
-/// A stretch of a [`Source`], displayed as `FILE:LINE`.
+/// A range of bytes in a [`Source`], displayed as `FILE:LINE`.
 #[derive(Clone, Debug)]
 pub(super) struct Span {
     pub source: Arc<Source>,
@@ -66,6 +67,7 @@ impl Span {
         }
     }
 
+    /// The span's line of text, with carets under the span.
     fn excerpt(&self) -> String {
         let (before, after) = self.source.text.split_at(self.bytes.start);
         let before = before.rsplit('\n').next().unwrap_or_default();
@@ -95,7 +97,7 @@ impl fmt::Display for Span {
     }
 }
 
-/// Keeps a file's control characters away from terminals and logs.
+/// Replaces control characters with spaces, so that a file cannot send them to a terminal or a log.
 fn printable(text: impl Iterator<Item = char>) -> String {
     text.map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
@@ -160,7 +162,7 @@ impl Report {
         lines.join("; ")
     }
 
-    /// A snippet that is imported twice reports its mistake once.
+    /// Adds an error unless it is a repeat, as when a snippet with a mistake is imported twice.
     pub(super) fn error(&mut self, problem: Problem) {
         let is_repeat =
             |known: &Problem| known.message == problem.message && known.place() == problem.place();
@@ -169,7 +171,7 @@ impl Report {
         }
     }
 
-    /// A warning is given once, wherever it recurs.
+    /// Adds a warning unless the report has one with the same message, from any place.
     pub(super) fn warn(&mut self, problem: Problem) {
         if self.warnings.len() < MAX_PER_SEVERITY && !self.warns_of(&problem) {
             self.warnings.push(problem);
@@ -177,10 +179,9 @@ impl Report {
     }
 
     pub(super) fn take_warnings_of(&mut self, other: Report) {
-        other
-            .warnings
-            .into_iter()
-            .for_each(|warning| self.warn(warning));
+        for warning in other.warnings {
+            self.warn(warning);
+        }
     }
 
     pub(super) fn without_warnings_of(mut self, earlier: &Report) -> Self {
@@ -215,7 +216,7 @@ impl fmt::Display for Report {
 
 impl std::error::Error for Report {}
 
-/// "; did you mean `x`?" if `word` is a near miss of a candidate.
+/// Returns "; did you mean `x`?" if `word` is only a few edits away from a candidate.
 pub(super) fn suggestion<'a>(
     word: &str,
     candidates: impl IntoIterator<Item = &'a str>,
@@ -225,5 +226,8 @@ pub(super) fn suggestion<'a>(
         .into_iter()
         .map(|name| (strsim::damerau_levenshtein(&word, name), name));
     let (distance, name) = scored.min()?;
-    (distance <= name.len().div_ceil(4)).then(|| format!("; did you mean `{name}`?"))
+    if distance > name.len().div_ceil(4) {
+        return None;
+    }
+    Some(format!("; did you mean `{name}`?"))
 }

@@ -1,4 +1,5 @@
-//! The last good version of every source, kept on disk for a restart with broken files or no API.
+//! The last good version of every source. It is kept on disk, so that the daemon can start while
+//! files are broken or the API is unreachable.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -10,7 +11,8 @@ use super::context::Snapshot;
 use super::inputs::KnownAddresses;
 use crate::state;
 
-/// Texts and not their parsed form, so that it outlives changes to the types.
+/// The contents of [`state::CONFIG`]. Sources are stored as text, so that the file does not change
+/// when the parsed types do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Saved {
     pub corefile: Snapshot,

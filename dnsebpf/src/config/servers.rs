@@ -92,13 +92,12 @@ fn key(word: &Word, text: &str, cx: &Context) -> Parsed<Vec<Key>> {
             }
             None => text,
         };
-        // The colons before the slash of an IPv6 CIDR are not a port's.
-        let (zone, port) = match text
-            .rsplit_once(':')
-            .filter(|(_, port)| !port.contains('/'))
-        {
-            Some((zone, port)) => (zone, values::number(1..=u16::MAX)(port)?),
-            None => (text, cx.facts.settings.port),
+        // A colon before a slash belongs to an IPv6 CIDR, and does not introduce a port.
+        let (zone, port) = match text.rsplit_once(':') {
+            Some((zone, port)) if !port.contains('/') => {
+                (zone, values::number(1..=u16::MAX)(port)?)
+            }
+            _ => (text, cx.facts.settings.port),
         };
         let zones = values::zones(if zone.is_empty() { "." } else { zone })?;
         Ok(zones.into_iter().map(|zone| Key { zone, port }).collect())
@@ -126,7 +125,9 @@ pub(super) fn check_overlaps(existing: &[Server], added: &[Server], cx: &Context
             others.push(server);
         }
     }
-    if let Some(last) = added.last().filter(|_| owners.len() > MAX_KEYS) {
+    if owners.len() > MAX_KEYS
+        && let Some(last) = added.last()
+    {
         cx.error(
             last.span
                 .problem(format!("there are more zones than the limit of {MAX_KEYS}")),

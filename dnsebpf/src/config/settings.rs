@@ -13,16 +13,17 @@ pub struct Settings {
     pub kube_dns_dir: Option<PathBuf>,
     /// Addresses that exist only on this node.
     pub local_ips: Vec<IpAddr>,
-    /// kube-dns ClusterIPs to steer. The daemon steers those in [`super::Config::addresses`].
+    /// The kube-dns ClusterIPs given by flags. [`super::Config::addresses`] has those that are
+    /// really steered.
     pub cluster_ips: Vec<IpAddr>,
-    /// Where cluster names are forwarded. Empty leaves it to the Kubernetes API.
+    /// Where cluster names are forwarded. If empty, the Kubernetes API decides.
     pub cluster_dns: Vec<IpAddr>,
     pub upstream: UpstreamChoice,
     pub cluster_domain: Zone,
-    /// The steered port, and the port of keys that name none.
+    /// The port that is steered. It is also the default port of a server block.
     pub port: u16,
     pub dataplane: bool,
-    /// In bytes.
+    /// The daemon's memory budget, in bytes.
     pub memory_limit: usize,
     pub xdp: Vec<String>,
     pub include_interfaces: Vec<glob::Pattern>,
@@ -37,15 +38,15 @@ pub struct Settings {
     pub node_cache_interface: String,
     /// The host's resolv.conf.
     pub resolv_conf: PathBuf,
-    /// A listener beside the Corefile's. The loader puts it in [`super::Config::metrics`].
+    /// An extra metrics listener, which the loader adds to [`super::Config::metrics`].
     pub metrics_address: Option<Endpoint>,
-    /// A listener beside the Corefile's. The loader puts it in [`super::Config::health`].
+    /// An extra health listener, which the loader adds to [`super::Config::health`].
     pub health_address: Option<Endpoint>,
     /// The value of `__PROMETHEUS__ENDPOINT__`.
     pub prometheus_endpoint: Endpoint,
     pub log_format: LogFormat,
     pub log_level: tracing::Level,
-    /// Remarks on the command line, which the loader gives with its first warnings.
+    /// Warnings about the command line. The loader reports them along with its own.
     pub notes: Vec<String>,
 }
 
@@ -53,7 +54,8 @@ pub struct Settings {
 pub enum CorefileSource {
     BuiltIn,
     File(PathBuf),
-    /// node-cache's pair: `template` if it exists, or else the finished file at `conf`.
+    /// node-cache's two paths. `template` is loaded if it exists, and otherwise the finished
+    /// Corefile at `conf`.
     NodeCache {
         template: PathBuf,
         conf: PathBuf,

@@ -1,4 +1,4 @@
-//! Readers of single words. Each error says what was expected.
+//! Parsers for single words. Each error says what was expected.
 
 use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr};
@@ -12,7 +12,7 @@ use ipnet::IpNet;
 use super::Zone;
 use super::report::suggestion;
 
-/// Keeps sums of instants and durations far from overflow.
+/// Ten years. The limit keeps the sum of an instant and a duration from overflowing.
 const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 const RCODES: &[(&str, u16)] = &[
@@ -29,6 +29,11 @@ const RCODES: &[(&str, u16)] = &[
     ("notauth", 9),
     ("notzone", 10),
 ];
+
+/// The part of a line before any `#`.
+pub(super) fn without_comment(line: &str) -> &str {
+    line.split('#').next().unwrap_or_default()
+}
 
 pub fn text(word: &str) -> Result<String, String> {
     Ok(word.into())
@@ -50,10 +55,13 @@ where
     }
 }
 
-/// Zero stands for no limit.
+/// Parses a limit. Zero means that there is none.
 pub fn limit<T: TryFrom<u32>>(word: &str) -> Result<Option<T>, String> {
     let limit = number(0..=u32::MAX)(word)?;
-    Ok(T::try_from(limit).ok().filter(|_| limit > 0))
+    if limit == 0 {
+        return Ok(None);
+    }
+    Ok(T::try_from(limit).ok())
 }
 
 pub fn seconds(range: RangeInclusive<u32>) -> impl Fn(&str) -> Result<u32, String> {
@@ -70,7 +78,7 @@ pub fn seconds(range: RangeInclusive<u32>) -> impl Fn(&str) -> Result<u32, Strin
     }
 }
 
-/// Go's syntax: `500ms`, `1h30m`, `1.5s` or `0`.
+/// Parses a duration in Go's syntax: `500ms`, `1h30m`, `1.5s` or `0`.
 pub fn duration(word: &str) -> Result<Duration, String> {
     if word == "0" {
         return Ok(Duration::ZERO);
@@ -120,7 +128,7 @@ pub fn duration_from(least: Duration) -> impl Fn(&str) -> Result<Duration, Strin
     duration_in(least..=MAX_DURATION)
 }
 
-/// One of a few lower-case words, in any case.
+/// Makes a parser that accepts one of the given words, ignoring case, and returns its value.
 pub fn choice<'a, T: Clone>(choices: &'a [(&str, T)]) -> impl Fn(&str) -> Result<T, String> + 'a {
     move |word| {
         let found = choices

@@ -10,6 +10,10 @@ use ipnet::IpNet;
 
 const MAX_LABEL: usize = 63;
 const MAX_NAME: usize = 255;
+/// `in-addr.arpa` in wire form.
+pub(super) const IPV4_REVERSE_ZONE: &[u8] = b"\x07in-addr\x04arpa\0";
+/// `ip6.arpa` in wire form.
+pub(super) const IPV6_REVERSE_ZONE: &[u8] = b"\x03ip6\x04arpa\0";
 
 /// A lower-case, absolute domain name. It is displayed with its final dot.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -30,8 +34,7 @@ impl Zone {
     }
 
     pub fn is_reverse(&self) -> bool {
-        let roots: [&[u8]; 2] = [b"\x07in-addr\x04arpa\0", b"\x03ip6\x04arpa\0"];
-        roots.iter().any(|root| self.0.ends_with(root))
+        self.0.ends_with(IPV4_REVERSE_ZONE) || self.0.ends_with(IPV6_REVERSE_ZONE)
     }
 
     /// Whether `name`, in lower-case wire form, is this zone or lies under it.
@@ -43,7 +46,8 @@ impl Zone {
         *rest == *self.0
     }
 
-    /// A prefix between label boundaries stands for every zone at the next boundary.
+    /// The reverse zones of a network. A label holds 8 bits of an IPv4 address or 4 of an IPv6 one,
+    /// so other prefix lengths give several zones: a /23 gives two /24 zones.
     pub(super) fn reverse_of_network(network: IpNet) -> Vec<Self> {
         let label_bits = if network.addr().is_ipv4() { 8 } else { 4 };
         let labels = network.prefix_len().div_ceil(label_bits);
@@ -57,14 +61,14 @@ impl Zone {
         let (labels, suffix): (Vec<String>, &[u8]) = match ip {
             IpAddr::V4(ip) => (
                 ip.octets().map(|octet| octet.to_string()).into(),
-                b"\x07in-addr\x04arpa\0",
+                IPV4_REVERSE_ZONE,
             ),
             IpAddr::V6(ip) => (
                 format!("{:032x}", ip.to_bits())
                     .chars()
                     .map(String::from)
                     .collect(),
-                b"\x03ip6\x04arpa\0",
+                IPV6_REVERSE_ZONE,
             ),
         };
         let mut wire = Vec::new();
@@ -76,7 +80,7 @@ impl Zone {
         Self(wire.into())
     }
 
-    /// For `*.example.org`, `example.org`.
+    /// Returns `example.org` for `*.example.org`, and `None` for a name that is not a wildcard.
     pub(super) fn under_wildcard(&self) -> Option<Self> {
         self.0.strip_prefix(b"\x01*").map(|rest| Self(rest.into()))
     }

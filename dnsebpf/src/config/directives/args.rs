@@ -1,4 +1,5 @@
-//! A cursor over one directive's or option's words. Whatever it is not asked for is an error.
+//! A cursor over the words of one directive or option. Anything that the parser leaves unread is
+//! reported as an error.
 
 use std::path::PathBuf;
 
@@ -7,7 +8,7 @@ use crate::config::report::{Parsed, Problem, suggestion};
 use crate::config::syntax::{Node, Word};
 use crate::config::{Pattern, Zones, values};
 
-/// The names that may start a line, and how each changes a `T`.
+/// The options of a directive: each name, with the function that applies it to a `T`.
 pub type Table<T> = &'static [(&'static str, fn(&mut T, &mut Args) -> Parsed)];
 
 pub struct Args<'a> {
@@ -20,7 +21,8 @@ pub struct Args<'a> {
 }
 
 impl<'a> Args<'a> {
-    /// Runs `read` on a line, and reports its failure or what it left unread.
+    /// Calls `read` on one line, and reports its error or any words and options that it left
+    /// unread.
     pub fn read(
         node: &'a Node,
         block_zones: &'a Zones,
@@ -51,6 +53,7 @@ impl<'a> Args<'a> {
         }
     }
 
+    /// Takes the next word. `what` describes it in the error if there is none.
     pub fn word(&mut self, what: &str) -> Parsed<&'a Word> {
         self.words
             .split_off_first()
@@ -92,11 +95,12 @@ impl<'a> Args<'a> {
         Some(value)
     }
 
+    /// Takes the next word if it is `keyword`, and returns whether it was.
     pub fn keyword(&mut self, keyword: &str) -> bool {
         self.next_if(values::choice(&[(keyword, ())])).is_some()
     }
 
-    /// All the remaining words. Bad ones are reported and left out.
+    /// Takes all the remaining words. Those that `read` refuses are reported and left out.
     pub fn rest<T>(&mut self, read: impl Fn(&str) -> Result<T, String>) -> Vec<T> {
         let words = std::mem::take(&mut self.words).iter();
         words
@@ -116,7 +120,7 @@ impl<'a> Args<'a> {
         }
     }
 
-    /// The remaining words as zones, or else the server block's.
+    /// Takes the remaining words as zones. If there are none, returns the server block's zones.
     pub fn zones(&mut self) -> Zones {
         self.zones_or(self.block_zones.clone())
     }
@@ -143,32 +147,32 @@ impl<'a> Args<'a> {
         std::mem::take(&mut self.body)
     }
 
+    /// Applies each line between the braces to `target`, and reports those that `table` lacks.
     pub fn options<T>(&mut self, target: &mut T, table: Table<T>) {
         for node in self.take_body() {
-            if !self.option(node, target, table) {
-                let names: Vec<&str> = table.iter().map(|(name, _)| *name).collect();
-                let hint = suggestion(&node.name.text, names.iter().copied());
-                let hint =
-                    hint.unwrap_or_else(|| format!("; its options are {}", names.join(", ")));
-                self.cx.error(node.name.problem(format!(
-                    "`{}` has no option `{}`{hint}",
-                    self.name.text, node.name.text
-                )));
+            if self.option(node, target, table) {
+                continue;
             }
+            let names: Vec<&str> = table.iter().map(|(name, _)| *name).collect();
+            let hint = suggestion(&node.name.text, names.iter().copied())
+                .unwrap_or_else(|| format!("; its options are {}", names.join(", ")));
+            self.cx.error(node.name.problem(format!(
+                "`{}` has no option `{}`{hint}",
+                self.name.text, node.name.text
+            )));
         }
     }
 
-    /// Applies one line of the body, if it is in `table`.
+    /// Applies one line to `target`. Returns false if `table` has no such option.
     pub fn option<T>(&self, node: &Node, target: &mut T, table: Table<T>) -> bool {
-        let found = table.iter().find(|(name, _)| node.name.is(name));
-        found
-            .inspect(|(_, apply)| {
-                Args::read(node, self.block_zones, self.cx, |args| apply(target, args))
-            })
-            .is_some()
+        let Some((_, apply)) = table.iter().find(|(name, _)| node.name.is(name)) else {
+            return false;
+        };
+        Args::read(node, self.block_zones, self.cx, |args| apply(target, args));
+        true
     }
 
-    /// Accepts a line that changes nothing here, whatever else it holds, and says so.
+    /// Skips the rest of the line with a warning, for CoreDNS settings that do nothing in dnsebpf.
     pub fn no_effect(&mut self, why: &str) -> Parsed {
         (self.words, self.body) = (&[], &[]);
         self.cx.warn(self.name.problem(format!(
@@ -185,7 +189,7 @@ impl<'a> Args<'a> {
     }
 }
 
-/// Lets an entry of a [`Table`] be one expression.
+/// Assigns and returns `Ok`, so that an entry of a [`Table`] can be a single expression.
 pub fn set<T>(field: &mut T, value: T) -> Parsed {
     *field = value;
     Ok(())

@@ -9,7 +9,7 @@ use crate::config::{Block, Zones};
 
 /// CoreDNS raises smaller capacities to this, and Corefiles rely on it.
 const MIN_CAPACITY: usize = 1024;
-/// RFC 2181, section 8.
+/// The largest valid TTL (RFC 2181, section 8).
 pub const MAX_TTL: u32 = i32::MAX as u32;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -19,7 +19,7 @@ pub struct Cache {
     pub denial: CacheLimits,
     pub prefetch: Option<Prefetch>,
     pub serve_stale: Option<ServeStale>,
-    /// How long an upstream's SERVFAIL is kept. Zero keeps none.
+    /// How long an upstream's SERVFAIL is cached. Zero means that it is not cached.
     pub servfail: Duration,
     /// Hits carry the stored TTL, with no countdown.
     pub keep_ttl: bool,
@@ -27,9 +27,9 @@ pub struct Cache {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct CacheLimits {
-    /// In entries.
+    /// The maximum number of entries.
     pub capacity: usize,
-    /// In seconds. It wins over `min_ttl`.
+    /// The upper limit on TTLs, in seconds. It applies even if `min_ttl` is higher.
     pub max_ttl: u32,
     pub min_ttl: u32,
     /// Replies for these names are not stored, though their TTLs are still clamped.
@@ -39,9 +39,9 @@ pub struct CacheLimits {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Prefetch {
     pub hits: u32,
-    /// The longest gap between hits that still counts as popular.
+    /// A name counts as popular only while its hits are at most this far apart.
     pub window: Duration,
-    /// Refresh once this share of the TTL is left: 10 to 90.
+    /// An entry is refreshed once this percentage of its TTL is left. It is from 10 to 90.
     pub percentage: u8,
 }
 
@@ -55,9 +55,9 @@ pub struct ServeStale {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum StaleMode {
-    /// Answer, then refresh.
+    /// Serves the expired answer at once, and then refreshes it.
     Immediate,
-    /// Ask first, for at most `wait`.
+    /// Asks the upstream first, and serves the expired answer if that fails or takes over `wait`.
     Verify { wait: Option<Duration> },
 }
 
@@ -107,6 +107,7 @@ pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
     set(&mut block.cache, Some(cache))
 }
 
+/// Takes the first argument if it is a TTL rather than a zone.
 fn ttl(args: &mut Args) -> Option<u32> {
     let word = args.words.first()?;
     if word.text.parse::<f64>().is_ok_and(f64::is_finite) {
@@ -158,10 +159,12 @@ fn prefetch(cache: &mut Cache, args: &mut Args) -> Parsed {
         window: args.optional(duration)?.unwrap_or(Duration::from_secs(60)),
         percentage: args.optional(percentage)?.unwrap_or(10),
     };
-    set(
-        &mut cache.prefetch,
-        Some(prefetch).filter(|prefetch| prefetch.hits > 0),
-    )
+    cache.prefetch = if prefetch.hits > 0 {
+        Some(prefetch)
+    } else {
+        None
+    };
+    Ok(())
 }
 
 fn serve_stale(cache: &mut Cache, args: &mut Args) -> Parsed {
@@ -176,8 +179,10 @@ fn serve_stale(cache: &mut Cache, args: &mut Args) -> Parsed {
     if let Some(StaleMode::Verify { wait }) = &mut mode {
         *wait = args.optional(duration)?.filter(|wait| !wait.is_zero());
     }
-    set(
-        &mut cache.serve_stale,
-        Some(ServeStale { age, mode }).filter(|_| !age.is_zero()),
-    )
+    cache.serve_stale = if age.is_zero() {
+        None
+    } else {
+        Some(ServeStale { age, mode })
+    };
+    Ok(())
 }

@@ -10,6 +10,7 @@ use crate::config::inputs::Reach;
 use crate::config::report::{Parsed, Source, suggestion};
 use crate::config::syntax::Word;
 use crate::config::values::{duration, seconds};
+use crate::config::zone::{IPV4_REVERSE_ZONE, IPV6_REVERSE_ZONE};
 use crate::config::{Block, HostTable, Zone, Zones};
 
 const SYSTEM_FILE: &str = "/etc/hosts";
@@ -36,42 +37,55 @@ pub enum HostsAnswer<'a> {
         names: &'a [Zone],
         ttl: u32,
     },
-    /// It is not listed, and no `fallthrough` covers it.
+    /// The name is not listed, and no `fallthrough` covers it.
     Unknown,
+    /// The name is passed on to the next directive.
     Fallthrough,
 }
 
 impl<'a> HostsAnswer<'a> {
-    /// An exact name beats any wildcard, and a longer wildcard a shorter; then the first source wins.
+    /// Looks up a name in lower-case wire form. An exact entry beats any wildcard, and a longer
+    /// wildcard beats a shorter one. Among equal matches, the first directive wins.
     pub fn find(all: &'a [Hosts], name: &[u8]) -> Self {
-        let in_zone = || all.iter().filter(|hosts| hosts.zones.contains(name));
-        let addresses = |look_up: &dyn Fn(&'a HostTable) -> Option<&'a [IpAddr]>| {
-            in_zone().find_map(|hosts| {
-                Some(Self::Addresses {
-                    addresses: look_up(&hosts.table)?,
-                    ttl: hosts.ttl,
-                })
-            })
-        };
         if let Some(ip) = reversed_address(name) {
-            let names = |hosts: &'a Hosts| {
-                let names = hosts.table.names_of(ip).filter(|_| hosts.reverse)?;
-                Some(Self::Names {
+            return Self::find_names(all, ip);
+        }
+        let in_zone = || all.iter().filter(|hosts| hosts.zones.contains(name));
+        for hosts in in_zone() {
+            if let Some(addresses) = hosts.table.exact(name) {
+                return Self::Addresses {
+                    addresses,
+                    ttl: hosts.ttl,
+                };
+            }
+        }
+        for ancestor in std::iter::successors(parent(name), |name| parent(name)) {
+            for hosts in in_zone() {
+                if let Some(addresses) = hosts.table.wildcard(ancestor) {
+                    return Self::Addresses {
+                        addresses,
+                        ttl: hosts.ttl,
+                    };
+                }
+            }
+        }
+        if in_zone().all(|hosts| hosts.fallthrough.contains(name)) {
+            Self::Fallthrough
+        } else {
+            Self::Unknown
+        }
+    }
+
+    fn find_names(all: &'a [Hosts], ip: IpAddr) -> Self {
+        for hosts in all.iter().filter(|hosts| hosts.reverse) {
+            if let Some(names) = hosts.table.names_of(ip) {
+                return Self::Names {
                     names,
                     ttl: hosts.ttl,
-                })
-            };
-            return all.iter().find_map(names).unwrap_or(Self::Fallthrough);
+                };
+            }
         }
-        let mut parents = std::iter::successors(Some(name), |name| parent(name)).skip(1);
-        let found = addresses(&|table| table.exact(name))
-            .or_else(|| parents.find_map(|parent| addresses(&|table| table.wildcard(parent))));
-        found.unwrap_or_else(
-            || match in_zone().all(|hosts| hosts.fallthrough.contains(name)) {
-                true => Self::Fallthrough,
-                false => Self::Unknown,
-            },
-        )
+        Self::Fallthrough
     }
 }
 
@@ -82,23 +96,31 @@ fn parent(name: &[u8]) -> Option<&[u8]> {
 
 /// The address that a whole `in-addr.arpa` or `ip6.arpa` name stands for.
 fn reversed_address(name: &[u8]) -> Option<IpAddr> {
-    let number = |mut labels: &[u8], radix: u32, bits: u32, count: u32| {
-        let mut sum = 0;
-        for position in 0..count {
-            let (length, rest) = labels.split_first()?;
-            let (label, rest) = rest.split_at_checked(usize::from(*length))?;
-            let value = u8::from_str_radix(str::from_utf8(label).ok()?, radix).ok()?;
-            sum |= Some(u128::from(value)).filter(|value| value >> bits == 0)? << (position * bits);
-            labels = rest;
+    if let Some(labels) = name.strip_suffix(IPV4_REVERSE_ZONE) {
+        let bits = reversed_number(labels, 10, 8, 4)?;
+        return Some(Ipv4Addr::from_bits(bits as u32).into());
+    }
+    let labels = name.strip_suffix(IPV6_REVERSE_ZONE)?;
+    Some(Ipv6Addr::from_bits(reversed_number(labels, 16, 4, 32)?).into())
+}
+
+/// Reads exactly `count` labels, each a number of `bits` bits. The first is the least significant.
+fn reversed_number(mut labels: &[u8], radix: u32, bits: u32, count: u32) -> Option<u128> {
+    let mut number = 0;
+    for position in 0..count {
+        let (length, rest) = labels.split_first()?;
+        let (label, rest) = rest.split_at_checked(usize::from(*length))?;
+        let value = u128::from(u8::from_str_radix(str::from_utf8(label).ok()?, radix).ok()?);
+        if value >> bits != 0 {
+            return None;
         }
-        labels.is_empty().then_some(sum)
-    };
-    match name.strip_suffix(b"\x07in-addr\x04arpa\0") {
-        Some(labels) => Some(Ipv4Addr::from_bits(number(labels, 10, 8, 4)? as u32).into()),
-        None => Some(
-            Ipv6Addr::from_bits(number(name.strip_suffix(b"\x03ip6\x04arpa\0")?, 16, 4, 32)?)
-                .into(),
-        ),
+        number |= value << (position * bits);
+        labels = rest;
+    }
+    if labels.is_empty() {
+        Some(number)
+    } else {
+        None
     }
 }
 
@@ -149,8 +171,10 @@ pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
         });
     }
     let source = if args.cx.restricted {
-        // AKS documents a made-up file name as the way to reach the ZONES argument.
-        if let Some(file) = file.filter(|file| file.text.contains('/') || table.entry_count() == 0)
+        // AKS tells users to write a made-up file name in order to reach the ZONES argument. So a
+        // bare name beside inline entries is ignored, and anything else is an attempt to read a file.
+        if let Some(file) = file
+            && (file.text.contains('/') || table.entry_count() == 0)
         {
             args.cx
                 .require_trust(&file.span, "read the node's files: list the entries inline")?;
@@ -184,18 +208,20 @@ pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
     Ok(())
 }
 
-/// Other programs write these files, so a bad line is only a warning, as is a file not yet there.
+/// Other programs write hosts files, so a bad line or a file that does not exist yet is only a
+/// warning.
 fn read_file(table: &mut HostTable, path: &Path, word: &Word, follow: bool, args: &Args) -> Parsed {
     let inputs = args.cx.facts.inputs;
     if inputs.reach < Reach::Node && path == SYSTEM_FILE {
         return Ok(());
     }
     let name = path.display().to_string();
-    match if follow {
+    let text = if follow {
         inputs.read(path)
     } else {
         inputs.read_unwatched(path)
-    } {
+    };
+    match text {
         Ok(text) => table.add_text(&Source::new(name, &text, ""), |problem| {
             args.cx.warn(problem)
         }),

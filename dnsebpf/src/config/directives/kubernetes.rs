@@ -18,7 +18,7 @@ pub struct Kubernetes {
     pub endpoint: Option<String>,
     pub tls: Tls,
     pub kubeconfig: Option<Kubeconfig>,
-    /// Empty exposes every namespace.
+    /// The namespaces to answer for. Empty means all.
     pub namespaces: Vec<String>,
     /// Label selectors, in the API's syntax.
     pub namespace_labels: Option<String>,
@@ -26,7 +26,7 @@ pub struct Kubernetes {
     pub endpoint_pod_names: bool,
     pub no_endpoints: bool,
     pub ignore_empty_service: bool,
-    /// How long a query may wait for the first sync.
+    /// For how long after the start a query may wait for the API to be read.
     pub startup_timeout: Duration,
 }
 

@@ -16,7 +16,7 @@ pub type Weights = BTreeMap<Zone, BTreeMap<IpAddr, u8>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct LoadBalance {
-    /// For each name, how likely each address is to come first. None is `round_robin`.
+    /// For each name, how likely each address is to come first. `None` means `round_robin`.
     pub weights: Option<Weights>,
     /// An address in the earliest of these networks comes first.
     pub prefer: Vec<IpNet>,
@@ -40,27 +40,47 @@ pub struct Chaos {
 
 /// `loadbalance [round_robin | weighted FILE]`
 pub(super) fn load_balance(block: &mut Block, args: &mut Args) -> Parsed {
-    const OPTIONS: Table<(LoadBalance, bool)> = &[
-        ("prefer", |(balance, _), args| {
-            balance
-                .prefer
-                .extend(args.at_least_one("a CIDR", values::network)?);
+    #[derive(Clone)]
+    enum Mode {
+        RoundRobin,
+        Weighted,
+    }
+    struct Draft {
+        balance: LoadBalance,
+        follow_file: bool,
+    }
+    const OPTIONS: Table<Draft> = &[
+        ("prefer", |draft, args| {
+            let networks = args.at_least_one("a CIDR", values::network)?;
+            draft.balance.prefer.extend(networks);
             Ok(())
         }),
-        ("reload", |(_, follow), args| {
-            set(follow, !args.value("a duration", duration)?.is_zero())
+        ("reload", |draft, args| {
+            let interval = args.value("a duration", duration)?;
+            set(&mut draft.follow_file, !interval.is_zero())
         }),
     ];
-    let mut draft = (LoadBalance::default(), true);
+    let mut draft = Draft {
+        balance: LoadBalance::default(),
+        follow_file: true,
+    };
     args.options(&mut draft, OPTIONS);
-    let (mut balance, follow) = draft;
-    if args.optional(choice(&[("round_robin", false), ("weighted", true)]))? == Some(true) {
-        balance.weights = Some(weights(args, follow)?);
+    let Draft {
+        mut balance,
+        follow_file,
+    } = draft;
+    let modes = [
+        ("round_robin", Mode::RoundRobin),
+        ("weighted", Mode::Weighted),
+    ];
+    if let Some(Mode::Weighted) = args.optional(choice(&modes))? {
+        balance.weights = Some(weights(args, follow_file)?);
     }
     set(&mut block.load_balance, Some(balance))
 }
 
-/// The file has a name on one line, and then an `ADDRESS WEIGHT` line for each of its addresses.
+/// Reads the file of weights. It has a name on one line, and then an `ADDRESS WEIGHT` line for each
+/// of that name's addresses.
 fn weights(args: &mut Args, follow: bool) -> Parsed<Weights> {
     let path = args.path("a file of weights")?;
     let inputs = args.cx.facts.inputs;
@@ -77,34 +97,30 @@ fn weights(args: &mut Args, follow: bool) -> Parsed<Weights> {
     let mut weights = Weights::new();
     let mut current = None;
     for line in source.text.lines() {
-        let words: Vec<&str> = line
-            .split('#')
-            .next()
-            .unwrap_or_default()
-            .split_whitespace()
-            .collect();
-        let mut read = || -> Result<(), String> {
-            match (words.as_slice(), &current) {
-                ([], _) => {}
-                ([name], _) if values::ip(name).is_err() => current = Some(name.parse::<Zone>()?),
-                ([ip, weight], Some(name)) => {
-                    weights
-                        .entry(name.clone())
-                        .or_default()
-                        .insert(values::ip(ip)?, number(1..=255)(weight)?);
-                }
-                _ => {
-                    return Err(
-                        "expected a name, or under a name, an address and its weight".into(),
-                    );
-                }
-            }
-            Ok(())
-        };
-        args.cx
-            .attempt(read().map_err(|message| source.span_of(line).problem(message)));
+        if let Err(message) = add_weight_line(line, &mut current, &mut weights) {
+            args.cx.error(source.span_of(line).problem(message));
+        }
     }
     Ok(weights)
+}
+
+/// `current` is the name that address lines belong to.
+fn add_weight_line(
+    line: &str,
+    current: &mut Option<Zone>,
+    weights: &mut Weights,
+) -> Result<(), String> {
+    let words: Vec<&str> = values::without_comment(line).split_whitespace().collect();
+    match (words.as_slice(), &*current) {
+        ([], _) => {}
+        ([name], _) if values::ip(name).is_err() => *current = Some(name.parse()?),
+        ([ip, weight], Some(name)) => {
+            let addresses = weights.entry(name.clone()).or_default();
+            addresses.insert(values::ip(ip)?, number(1..=255)(weight)?);
+        }
+        _ => return Err("expected a name, or under a name, an address and its weight".into()),
+    }
+    Ok(())
 }
 
 /// `dns64 [PREFIX]`
@@ -133,7 +149,7 @@ pub(super) fn dns64(block: &mut Block, args: &mut Args) -> Parsed {
     set(&mut block.dns64, Some(dns64))
 }
 
-/// RFC 6052, section 2.2.
+/// Parses a prefix of one of the lengths that RFC 6052, section 2.2, allows.
 fn translation_prefix(word: &str) -> Result<Ipv6Net, String> {
     match values::network(word) {
         Ok(IpNet::V6(prefix)) if [32, 40, 48, 56, 64, 96].contains(&prefix.prefix_len()) => {

@@ -134,10 +134,8 @@ const LOG_OPTIONS: Table<LogClasses> = &[("class", |classes, args| {
 /// `log [NAMES...] [FORMAT]`
 pub(super) fn log(block: &mut Block, args: &mut Args) -> Parsed {
     let mut format = COMMON.to_string();
-    if let Some((last, names)) = args
-        .words
-        .split_last()
-        .filter(|(last, _)| last.text.contains('{'))
+    if let Some((last, names)) = args.words.split_last()
+        && last.text.contains('{')
     {
         if names.is_empty() {
             args.cx.warn(last.problem(
@@ -176,12 +174,15 @@ pub(super) fn log(block: &mut Block, args: &mut Args) -> Parsed {
     Ok(())
 }
 
-/// Each `{word}`. Other braces, as of JSON, are plain text.
+/// Finds each `{word}` in a format. Other braces, such as those of JSON, are plain text.
 fn placeholders(format: &str) -> impl Iterator<Item = &str> {
     format.match_indices('{').filter_map(|(start, _)| {
         let rest = &format[start + 1..];
         let length = rest.find(|c: char| !c.is_ascii_alphanumeric() && !">_-".contains(c))?;
-        (length > 0 && rest[length..].starts_with('}')).then(|| &format[start..start + length + 2])
+        if length == 0 || !rest[length..].starts_with('}') {
+            return None;
+        }
+        Some(&format[start..start + length + 2])
     })
 }
 
@@ -208,7 +209,7 @@ const ERRORS_OPTIONS: Table<Errors> = &[
 ];
 
 pub(super) fn errors(block: &mut Block, args: &mut Args) -> Parsed {
-    // The only destination that there has ever been.
+    // CoreDNS accepts this argument, which changes nothing: errors always go to the log.
     args.keyword("stdout");
     let mut errors = Errors::default();
     args.options(&mut errors, ERRORS_OPTIONS);

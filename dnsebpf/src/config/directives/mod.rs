@@ -1,4 +1,7 @@
-//! Each directive's settings, beside the code that reads them.
+//! The directives. Each file holds the settings of a few, and the code that parses them.
+//!
+//! [`DIRECTIVES`] maps each name to its parser. A parser reads its line through [`Args`], and
+//! stores the result in the [`Block`], or in [`Context::process`] if it concerns the whole process.
 
 mod args;
 pub mod cache;
@@ -11,78 +14,89 @@ pub mod rewrite;
 pub mod server;
 pub mod template;
 
-use self::args::{Args, Table, set};
+use self::args::{Args, set};
 use super::context::Context;
-use super::report::{Problem, suggestion};
+use super::report::{Parsed, Problem, suggestion};
 use super::syntax::{Node, Word};
 use super::{Block, Zones, values};
 
-const DIRECTIVES: Table<Block> = &[
-    ("autopath", |_, args| {
+type Parser = fn(&mut Block, &mut Args) -> Parsed;
+
+struct Directive {
+    name: &'static str,
+    /// Whether one server block may have it more than once.
+    is_repeatable: bool,
+    parse: Parser,
+}
+
+const fn once(name: &'static str, parse: Parser) -> Directive {
+    Directive {
+        name,
+        is_repeatable: false,
+        parse,
+    }
+}
+
+const fn repeatable(name: &'static str, parse: Parser) -> Directive {
+    Directive {
+        name,
+        is_repeatable: true,
+        parse,
+    }
+}
+
+const DIRECTIVES: &[Directive] = &[
+    repeatable("autopath", |_, args| {
         args.no_effect("clients walk their own search list, and each step is cached")
     }),
-    ("bind", server::bind),
-    ("bufsize", |block, args| {
+    repeatable("bind", server::bind),
+    once("bufsize", |block, args| {
         set(
             &mut block.bufsize,
             args.optional(values::number(512..=4096))?.or(Some(1232)),
         )
     }),
-    ("cache", cache::parse),
-    ("chaos", local::chaos),
-    ("debug", |_, args| args.no_effect("use --log-level debug")),
-    ("dns64", local::dns64),
-    ("errors", logging::errors),
-    ("forward", forward::parse),
-    ("health", server::health),
-    ("hosts", hosts::parse),
-    ("kubernetes", kubernetes::parse),
-    ("loadbalance", local::load_balance),
-    ("log", logging::log),
-    ("loop", |block, _| set(&mut block.detect_loops, true)),
-    ("metadata", |_, args| {
+    once("cache", cache::parse),
+    once("chaos", local::chaos),
+    repeatable("debug", |_, args| args.no_effect("use --log-level debug")),
+    once("dns64", local::dns64),
+    once("errors", logging::errors),
+    repeatable("forward", forward::parse),
+    repeatable("health", server::health),
+    repeatable("hosts", hosts::parse),
+    once("kubernetes", kubernetes::parse),
+    once("loadbalance", local::load_balance),
+    repeatable("log", logging::log),
+    once("loop", |block, _| set(&mut block.detect_loops, true)),
+    repeatable("metadata", |_, args| {
         args.no_effect("no directive here publishes metadata")
     }),
-    ("multisocket", |_, args| {
+    repeatable("multisocket", |_, args| {
         args.no_effect("hits are answered in the kernel, on every core")
     }),
-    ("nsid", local::nsid),
-    ("pprof", |_, args| {
+    once("nsid", local::nsid),
+    repeatable("pprof", |_, args| {
         args.no_effect("there is no Go runtime to profile")
     }),
-    ("prometheus", server::prometheus),
-    ("ready", server::ready),
-    ("reload", server::reload),
-    ("rewrite", rewrite::parse),
-    ("template", template::parse),
-    ("timeouts", server::timeouts),
-    ("trace", |_, args| {
+    once("prometheus", server::prometheus),
+    once("ready", server::ready),
+    repeatable("reload", server::reload),
+    repeatable("rewrite", rewrite::parse),
+    repeatable("template", template::parse),
+    repeatable("timeouts", server::timeouts),
+    repeatable("trace", |_, args| {
         args.no_effect("use `dnsebpf trace` to watch queries")
     }),
-    ("whoami", |block, _| set(&mut block.whoami, true)),
+    repeatable("whoami", |block, _| set(&mut block.whoami, true)),
 ];
 
-const ONCE_PER_BLOCK: &[&str] = &[
-    "bufsize",
-    "cache",
-    "chaos",
-    "dns64",
-    "errors",
-    "kubernetes",
-    "loadbalance",
-    "loop",
-    "nsid",
-    "prometheus",
-    "ready",
-];
-
-/// So that a refusal can tell a missing feature from a typing mistake.
+/// CoreDNS's other directives, listed so that an error can tell a missing feature from a typo.
 const ONLY_IN_COREDNS: &str = "acl any auto azure cancel clouddns dnssec dnstap erratic etcd file geoip grpc \
     grpc_server header https https3 k8s_external local minimal nomad on proxyproto quic root route53 secondary \
     sign tls transfer tsig view";
 
 pub fn names() -> impl Iterator<Item = &'static str> {
-    DIRECTIVES.iter().map(|(name, _)| *name)
+    DIRECTIVES.iter().map(|directive| directive.name)
 }
 
 /// Adds the directives in `nodes` to `block`.
@@ -94,16 +108,18 @@ pub(super) fn apply(block: &mut Block, nodes: &[Node], cx: &Context) {
         }
     }
     for node in nodes {
-        let Some((name, parse)) = DIRECTIVES.iter().find(|(name, _)| node.name.is(name)) else {
+        let Some(directive) = DIRECTIVES.iter().find(|known| node.name.is(known.name)) else {
             cx.error(unknown(&node.name));
             continue;
         };
-        if !block.note_directive(name) && ONCE_PER_BLOCK.contains(name) {
+        let name = directive.name;
+        let is_first = block.note_directive(name);
+        if !is_first && !directive.is_repeatable {
             cx.error(node.name.problem(format!(
                 "this server block already has `{name}`, and may have only one"
             )));
         }
-        Args::read(node, &zones, cx, |args| parse(block, args));
+        Args::read(node, &zones, cx, |args| (directive.parse)(block, args));
     }
     block.bind.sort();
     block.bind.dedup();

@@ -1,4 +1,4 @@
-//! Directives that concern the process and not its answers.
+//! Directives that configure the process, such as its listeners, rather than its answers.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -16,7 +16,7 @@ use crate::config::{Block, Config};
 /// Where an HTTP listener binds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Endpoint {
-    /// None is every address, of both families.
+    /// `None` means every address, of both families.
     pub ip: Option<IpAddr>,
     pub port: u16,
 }
@@ -71,7 +71,8 @@ impl Default for Timeouts {
 }
 
 impl Endpoint {
-    /// Adds it to `listeners`, where a wildcard stands in for the other addresses of its port.
+    /// Adds this endpoint to `listeners`. A wildcard address replaces the other addresses of its
+    /// port, since they could not be bound beside it.
     pub(in crate::config) fn add_to(self, listeners: &mut Vec<Endpoint>) {
         let covers = |wide: &Self, narrow: &Self| {
             wide == narrow || (wide.ip.is_none() && wide.port == narrow.port)
@@ -85,11 +86,8 @@ impl Endpoint {
 
 fn listener(args: &mut Args, default: Endpoint) -> Parsed<Endpoint> {
     args.require_trust("open listeners")?;
-    Ok(args
-        .cx
-        .attempt(args.optional(str::parse))
-        .flatten()
-        .unwrap_or(default))
+    let written = args.cx.attempt(args.optional(str::parse));
+    Ok(written.flatten().unwrap_or(default))
 }
 
 pub(super) fn health(_: &mut Block, args: &mut Args) -> Parsed {
@@ -98,14 +96,11 @@ pub(super) fn health(_: &mut Block, args: &mut Args) -> Parsed {
         set(&mut config.lameduck, lameduck)
     })];
     let mut config = args.cx.process.borrow_mut();
-    listener(
-        args,
-        Endpoint {
-            ip: None,
-            port: 8080,
-        },
-    )?
-    .add_to(&mut config.health);
+    let default = Endpoint {
+        ip: None,
+        port: 8080,
+    };
+    listener(args, default)?.add_to(&mut config.health);
     args.options(&mut *config, OPTIONS);
     Ok(())
 }
@@ -119,14 +114,11 @@ pub(super) fn ready(_: &mut Block, args: &mut Args) -> Parsed {
         Ok(())
     })];
     let mut config = args.cx.process.borrow_mut();
-    listener(
-        args,
-        Endpoint {
-            ip: None,
-            port: 8181,
-        },
-    )?
-    .add_to(&mut config.ready);
+    let default = Endpoint {
+        ip: None,
+        port: 8181,
+    };
+    listener(args, default)?.add_to(&mut config.ready);
     args.options(&mut *config, OPTIONS);
     Ok(())
 }
@@ -149,7 +141,8 @@ pub(super) fn prometheus(block: &mut Block, args: &mut Args) -> Parsed {
     set(&mut block.prometheus, true)
 }
 
-/// Files are always followed, and sooner than the shortest interval that `reload` can ask for.
+/// Only validates the arguments. Changes to files always apply, and sooner than the shortest
+/// interval that `reload` accepts.
 pub(super) fn reload(_: &mut Block, args: &mut Args) -> Parsed {
     let interval = args.optional(duration_from(Duration::from_secs(2)))?;
     args.optional(duration)?;
@@ -215,7 +208,7 @@ fn addresses(args: &mut Args) -> Parsed<Vec<IpAddr>> {
         Ok(ip) => Ok(vec![ip]),
         Err(error) if !word.starts_with(char::is_alphabetic) || word.contains(':') => Err(error),
         Err(_) if on_node => interface_addresses(word),
-        // Only the node knows its interfaces.
+        // `dnsebpf check` may run on another machine, so it cannot look up the interface.
         Err(_) => Ok(Vec::new()),
     };
     Ok(args

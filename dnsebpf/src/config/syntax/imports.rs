@@ -12,7 +12,7 @@ use crate::config::report::{Parsed, Source};
 
 const MAX_DEPTH: usize = 16;
 const MAX_IMPORTS: usize = 10_000;
-/// Counts a file each time that it is imported.
+/// The limit on all text together. A file counts each time that it is imported.
 const MAX_TOTAL_BYTES: usize = 16 << 20;
 
 pub fn expand(source: &Arc<Source>, depth: usize, cx: &Context) -> Vec<Node> {
@@ -39,7 +39,8 @@ struct Importer<'a> {
 }
 
 impl Importer<'_> {
-    /// Only a limit or a cycle stops it early.
+    /// Expands imports and variables in `nodes`. Returns an error only for an exceeded limit or an
+    /// import cycle. Other errors are reported, and expansion goes on.
     fn expand(&mut self, nodes: &[Node], depth: usize) -> Parsed<Vec<Node>> {
         let mut expanded = Vec::new();
         for node in nodes {
@@ -111,12 +112,8 @@ impl Importer<'_> {
                 Ok(text) => {
                     self.byte_count += text.len();
                     let source = Source::new(&name, &text, path.parent().unwrap_or(Path::new("")));
-                    nodes.extend(self.enter(
-                        target,
-                        name,
-                        &tree::parse(&source, depth, self.cx)?,
-                        depth,
-                    )?);
+                    let parsed = tree::parse(&source, depth, self.cx)?;
+                    nodes.extend(self.enter(target, name, &parsed, depth)?);
                 }
                 Err(error) => {
                     let is_plain_word = !target.text.contains(['/', '.']);
@@ -156,6 +153,7 @@ impl Importer<'_> {
         Ok(paths)
     }
 
+    /// Expands the nodes of one imported file or snippet, after checking the limits.
     fn enter(
         &mut self,
         target: &Word,
@@ -189,8 +187,10 @@ impl Importer<'_> {
 
 fn snippet_name(node: &Node) -> Option<&str> {
     let name = node.name.text.strip_prefix('(')?.strip_suffix(')')?;
-    // In a `rewrite` block, a regular expression may start a line.
-    name.chars()
-        .all(|c| c.is_alphanumeric() || "-_.".contains(c))
-        .then_some(name)
+    // In a `rewrite` block a line may start with a regular expression such as `(.*)`, which must
+    // not be taken for a snippet's name.
+    let is_plain = name
+        .chars()
+        .all(|c| c.is_alphanumeric() || "-_.".contains(c));
+    if is_plain { Some(name) } else { None }
 }

@@ -19,7 +19,8 @@ pub struct Lexer<'a> {
     source: &'a Arc<Source>,
     cx: &'a Context<'a>,
     chars: Peekable<CharIndices<'a>>,
-    glued_brace: Option<Span>,
+    /// A `{` that was written at the end of a word, and is the next token.
+    pending_brace: Option<Span>,
 }
 
 impl<'a> Lexer<'a> {
@@ -28,11 +29,11 @@ impl<'a> Lexer<'a> {
             source,
             cx,
             chars: source.text.char_indices().peekable(),
-            glued_brace: None,
+            pending_brace: None,
         }
     }
 
-    /// Passes over characters while `accept` holds, and gives the offset reached.
+    /// Skips characters while `accept` is true, and returns the offset reached.
     fn skip_while(&mut self, accept: impl Fn(char) -> bool) -> usize {
         while self.chars.next_if(|&(_, c)| accept(c)).is_some() {}
         self.chars
@@ -71,12 +72,13 @@ impl<'a> Lexer<'a> {
         match &self.source.text[start..end] {
             "{" => return Token::Open(self.source.span(start..end)),
             "}" => return Token::Close(self.source.span(start..end)),
-            // Read on as if the space were there, or every later brace would be wrong too.
-            glued if glued.ends_with('{') && !glued.ends_with("{{") => {
+            // Report the missing space, but go on as if it were there. Otherwise every later brace
+            // would be an error too.
+            word if word.ends_with('{') && !word.ends_with("{{") => {
                 end -= 1;
                 let brace = self.source.span(end..end + 1);
                 self.cx.error(brace.problem("put a space before `{`"));
-                self.glued_brace = Some(brace);
+                self.pending_brace = Some(brace);
             }
             _ => {}
         }
@@ -91,7 +93,7 @@ impl Iterator for Lexer<'_> {
     type Item = Token;
 
     fn next(&mut self) -> Option<Token> {
-        if let Some(brace) = self.glued_brace.take() {
+        if let Some(brace) = self.pending_brace.take() {
             return Some(Token::Open(brace));
         }
         loop {

@@ -1,4 +1,7 @@
-//! The Corefile's grammar: from text to a tree of words, with imports and variables expanded.
+//! The Corefile's grammar, with no knowledge of what directives mean.
+//!
+//! `lexer` splits text into [`Word`]s, and `tree` groups those into [`Node`]s by lines and braces.
+//! `imports` then walks the tree, replacing each `import` and having `variables` expand each word.
 
 mod imports;
 mod lexer;

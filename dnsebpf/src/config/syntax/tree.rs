@@ -7,9 +7,9 @@ use super::{Node, Word};
 use crate::config::context::Context;
 use crate::config::report::{Parsed, Problem, Source, Span};
 
-/// Real files nest two deep: a server block, and a directive's options.
+/// Valid files nest only two deep: a server block, and a directive's options.
 const MAX_NESTING: usize = 8;
-/// In all files together, imports expanded.
+/// The limit for all files together, with imports expanded.
 pub const MAX_WORDS: usize = 200_000;
 
 /// `depth` is how many braces are open where the file is imported.
@@ -37,7 +37,8 @@ struct Parser<'a> {
 }
 
 impl Parser<'_> {
-    /// Reads up to the brace that closes `opening`, or to the end. Only a limit stops it early.
+    /// Reads up to the brace that closes `opening`, or to the end of the text. Returns an error
+    /// only for an exceeded limit. Other errors are reported, and parsing goes on.
     fn nodes(&mut self, depth: usize, opening: Option<&Span>) -> Parsed<Vec<Node>> {
         let mut nodes: Vec<Node> = Vec::new();
         let mut in_line = false;
@@ -49,9 +50,9 @@ impl Parser<'_> {
                     if self.word_count > MAX_WORDS {
                         return Err(too_many_words(&word));
                     }
-                    match current.filter(|_| in_line) {
-                        Some(node) => node.arguments.push(word),
-                        None => nodes.push(Node {
+                    match current {
+                        Some(node) if in_line => node.arguments.push(word),
+                        _ => nodes.push(Node {
                             name: word,
                             arguments: Vec::new(),
                             body: None,
@@ -60,7 +61,8 @@ impl Parser<'_> {
                     in_line = true;
                 }
                 Token::LineEnd => {
-                    in_line &= depth == 0 && current.is_some_and(|node| has_more_keys(node))
+                    let continues = depth == 0 && current.is_some_and(|node| has_more_keys(node));
+                    in_line = in_line && continues;
                 }
                 Token::Open(brace) => {
                     if depth >= MAX_NESTING {
@@ -90,7 +92,7 @@ impl Parser<'_> {
                     self.last_closed = Some(brace);
                     return Ok(nodes);
                 }
-                Token::Close(brace) => self.stray(&brace),
+                Token::Close(brace) => self.report_stray_brace(&brace),
             }
         }
         if let Some(brace) = opening {
@@ -99,7 +101,7 @@ impl Parser<'_> {
         Ok(nodes)
     }
 
-    fn stray(&mut self, brace: &Span) {
+    fn report_stray_brace(&mut self, brace: &Span) {
         let earlier = self.last_closed.take();
         let hint = earlier
             .map(|closed| format!(": the last block already ended on line {}", closed.line()));

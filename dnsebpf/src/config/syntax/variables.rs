@@ -5,7 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use super::Word;
 use crate::config::context::{Context, Facts};
 
-/// These two reach `forward` as they are, since it tracks where each upstream came from.
+/// This variable and the next are not expanded here. `forward` expands them itself, because it
+/// records where each upstream came from.
 pub const CLUSTER_DNS: &str = "__PILLAR__CLUSTER__DNS__";
 pub const UPSTREAM_SERVERS: &str = "__PILLAR__UPSTREAM__SERVERS__";
 const LOCAL_DNS: &str = "__PILLAR__LOCAL__DNS__";
@@ -17,13 +18,12 @@ const PROMETHEUS_ENDPOINT: &str = "__PROMETHEUS__ENDPOINT__";
 pub fn expand(word: &Word, cx: &Context) -> Vec<Word> {
     let texts = match word.text.as_str() {
         CLUSTER_DNS | UPSTREAM_SERVERS => vec![word.text.clone()],
-        _ => pillars(&word.text, cx.facts),
+        _ => expand_node_cache_variables(&word.text, cx.facts),
     };
     let finish = |text: String| {
-        if text.contains("__PILLAR__")
-            && ![CLUSTER_DNS, UPSTREAM_SERVERS].contains(&text.as_str())
-            && !text.starts_with(&format!("{CLUSTER_DNS}:"))
-        {
+        let is_for_forward = [CLUSTER_DNS, UPSTREAM_SERVERS].contains(&text.as_str())
+            || text.starts_with(&format!("{CLUSTER_DNS}:"));
+        if text.contains("__PILLAR__") && !is_for_forward {
             cx.error(word.problem(format!(
                 "`{text}` holds a __PILLAR__ variable that is unknown, or that must stand alone"
             )));
@@ -36,34 +36,40 @@ pub fn expand(word: &Word, cx: &Context) -> Vec<Word> {
     texts.into_iter().map(finish).collect()
 }
 
-/// `text` with the present values of node-cache's variables, for people to read.
+/// Fills in the current values of node-cache's variables and keeps the layout. The result is only
+/// for people to read.
 pub fn render(text: &str, facts: &Facts) -> String {
-    let values = |word: &str| match (word, word.strip_prefix(CLUSTER_DNS)) {
-        (UPSTREAM_SERVERS, _) if facts.custom_upstreams.is_empty() => {
-            vec![facts.settings.resolv_conf.display().to_string()]
-        }
-        (UPSTREAM_SERVERS, _) => (facts.custom_upstreams.iter())
-            .map(SocketAddr::to_string)
-            .collect(),
-        (_, Some(suffix)) => {
-            let port = suffix.strip_prefix(':').and_then(|port| port.parse().ok());
-            let at_port = |to: SocketAddr| SocketAddr::new(to.ip(), port.unwrap_or(to.port()));
-            (facts.cluster_dns().into_iter())
-                .map(|to| at_port(to).to_string())
-                .collect()
-        }
-        _ => pillars(word, facts),
-    };
-    let render = |piece: &str| {
+    let mut rendered = String::new();
+    for piece in text.split_inclusive(char::is_whitespace) {
         let word = piece.trim_end();
-        values(word).join(" ") + &piece[word.len()..]
-    };
-    text.split_inclusive(char::is_whitespace)
-        .map(render)
-        .collect()
+        let white_space = &piece[word.len()..];
+        rendered += &render_word(word, facts).join(" ");
+        rendered += white_space;
+    }
+    rendered
 }
 
-fn pillars(word: &str, facts: &Facts) -> Vec<String> {
+fn render_word(word: &str, facts: &Facts) -> Vec<String> {
+    if word == UPSTREAM_SERVERS {
+        if facts.custom_upstreams.is_empty() {
+            return vec![facts.settings.resolv_conf.display().to_string()];
+        }
+        return facts
+            .custom_upstreams
+            .iter()
+            .map(SocketAddr::to_string)
+            .collect();
+    }
+    if let Some(suffix) = word.strip_prefix(CLUSTER_DNS) {
+        let port = suffix.strip_prefix(':').and_then(|port| port.parse().ok());
+        let at_port =
+            |to: &SocketAddr| SocketAddr::new(to.ip(), port.unwrap_or(to.port())).to_string();
+        return facts.cluster_dns().iter().map(at_port).collect();
+    }
+    expand_node_cache_variables(word, facts)
+}
+
+fn expand_node_cache_variables(word: &str, facts: &Facts) -> Vec<String> {
     let (settings, mut text) = (facts.settings, word.to_owned());
     match word {
         DNS_SERVER => return Vec::new(),
@@ -102,16 +108,15 @@ fn environment(word: &Word, text: &str, cx: &Context) -> String {
             continue;
         };
         rest = after;
-        if cx
-            .attempt(cx.require_trust(&word.span, "read environment variables"))
-            .is_some()
-        {
-            match cx.facts.inputs.variable(name) {
-                Some(value) => expanded.push_str(&value),
-                None => cx.warn(word.problem(format!(
-                    "the environment variable {name} is not set, so it stands for nothing"
-                ))),
-            }
+        if let Err(problem) = cx.require_trust(&word.span, "read environment variables") {
+            cx.error(problem);
+            continue;
+        }
+        match cx.facts.inputs.variable(name) {
+            Some(value) => expanded.push_str(&value),
+            None => cx.warn(word.problem(format!(
+                "the environment variable {name} is not set, so it stands for nothing"
+            ))),
         }
     }
     expanded + rest
@@ -125,7 +130,8 @@ fn reference(text: &str) -> Option<(&str, &str)> {
         _ => return None,
     };
     let (name, rest) = inside.split_at(inside.find(['}', '%', '{', '=', '\0'])?);
-    rest.strip_prefix(closing)
-        .filter(|_| !name.is_empty())
-        .map(|after| (name, after))
+    if name.is_empty() {
+        return None;
+    }
+    Some((name, rest.strip_prefix(closing)?))
 }

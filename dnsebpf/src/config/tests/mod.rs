@@ -76,7 +76,7 @@ impl Files {
         fs::write(self.path(name), text).unwrap();
     }
 
-    /// With the file `Corefile`, if there is one.
+    /// Settings that load the file `Corefile` if it exists, and otherwise the built-in one.
     fn settings(&self) -> Settings {
         let corefile = Some(self.path("Corefile")).filter(|path| path.exists());
         Settings {
@@ -103,7 +103,7 @@ fn follow(loader: &mut Loader) -> Loaded {
     settled(loader)
 }
 
-/// A load of files that are old enough for their timestamps to be trusted.
+/// Reloads once the files are old enough for their timestamps to be trusted.
 fn settled(loader: &mut Loader) -> Loaded {
     std::thread::sleep(2 * inputs::SETTLING_TIME);
     let loaded = loader.reload().unwrap_or_else(|report| panic!("{report}"));

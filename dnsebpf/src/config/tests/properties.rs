@@ -34,7 +34,7 @@ class denial
 health localhost:8080
 }";
 
-/// The file's own words, and some that it should fear.
+/// The words of [`COREFILE`], and others that are likely to trip up the parser.
 fn words() -> impl Strategy<Value = &'static str> {
     let hostile = [
         "\n",

@@ -1,4 +1,5 @@
-//! `forward FROM TO...`
+//! The settings of `forward FROM TO...`. `options` parses the directive, `targets` turns its words
+//! into upstreams, and `tls` loads certificates.
 
 mod options;
 mod targets;
@@ -13,23 +14,23 @@ use crate::config::{Zone, Zones};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Forward {
-    /// More than one zone only where a CIDR expands.
+    /// The zone to forward. A CIDR can expand to several.
     pub from: Zones,
     pub except: Zones,
-    /// The loader reads and follows resolv.conf files and cluster DNS's endpoints, so this may be
-    /// empty for a while.
+    /// The main upstreams. The list is empty while the resolv.conf or the cluster DNS Service that
+    /// it comes from has no server.
     pub to: Vec<Upstream>,
-    /// Asked only when `to` fails or is slow.
+    /// The backup upstreams, which are asked only when those in `to` fail or are slow.
     pub fallback: Vec<Upstream>,
     pub force_tcp: bool,
     pub prefer_udp: bool,
     pub policy: Policy,
-    /// Zero turns health checks off.
+    /// How many health checks may fail before an upstream is down. Zero turns them off.
     pub max_fails: u32,
     pub health_check: HealthCheck,
-    /// The idle life of a pooled connection.
+    /// How long a pooled connection may stay idle.
     pub expire: Duration,
-    /// The whole life of a pooled connection, where the Corefile sets one.
+    /// How long a pooled connection may be used in all, if the Corefile sets that.
     pub max_age: Option<Duration>,
     pub max_idle_conns: Option<usize>,
     pub max_concurrent: Option<usize>,
@@ -55,17 +56,20 @@ pub struct Upstream {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Transport {
     Dns,
-    /// The name is the target's `%servername`, or else the `tls_servername` option.
+    /// `server_name` comes from the target's `%NAME`, or else from `tls_servername`, or else from
+    /// the target's host name.
     Tls {
         server_name: Option<String>,
     },
 }
 
+/// Where an upstream's address came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum UpstreamOrigin {
+    /// An address or host name in the Corefile or a ConfigMap.
     Written,
     ResolvConf,
-    /// `__PILLAR__CLUSTER__DNS__`
+    /// The variable `__PILLAR__CLUSTER__DNS__`.
     ClusterDns,
 }
 

@@ -10,11 +10,13 @@ use crate::config::syntax::{UPSTREAM_SERVERS, Word};
 use crate::config::values::{self, choice, duration, limit, number};
 use crate::config::{Block, Zones};
 
-/// Targets are read last, since options decide what they mean.
+/// A `forward` whose options are being read. Its upstreams are parsed afterwards, because options
+/// such as `tls_servername` change what they mean.
 #[derive(Default)]
 struct Draft {
     forward: Forward,
-    fallback: Vec<Word>,
+    /// The arguments of the `fallback` option.
+    backups: Vec<Word>,
     targets: Targets,
 }
 
@@ -44,9 +46,9 @@ const OPTIONS: Table<Draft> = &[
     }),
     ("failover", failover),
     ("fallback", |draft, args| {
-        draft.fallback.push(args.word("an upstream")?.clone());
+        draft.backups.push(args.word("an upstream")?.clone());
         draft
-            .fallback
+            .backups
             .extend_from_slice(std::mem::take(&mut args.words));
         Ok(())
     }),
@@ -129,12 +131,13 @@ pub fn parse(block: &mut Block, args: &mut Args) -> Parsed {
     args.options(&mut draft, OPTIONS);
     let Draft {
         mut forward,
-        fallback,
+        backups,
         targets,
     } = draft;
-    let Some((from, to)) = words.split_first().filter(|(_, to)| !to.is_empty()) else {
+    if words.len() < 2 {
         return Err(args.missing("a zone and at least one upstream, as in `forward . 10.0.0.1`"));
-    };
+    }
+    let (from, to) = (&words[0], &words[1..]);
     if values::socket_address(&from.text, 53).is_ok() {
         return Err(from.problem(
             "`forward` takes a zone before its upstreams: write `forward .` for every name",
@@ -146,21 +149,18 @@ pub fn parse(block: &mut Block, args: &mut Args) -> Parsed {
             .unwrap_or_default(),
     );
     forward.to = targets.read(to, args.cx);
-    forward.fallback = targets.read(&fallback, args.cx);
+    forward.fallback = targets.read(&backups, args.cx);
 
-    // As in node-cache: servers named in the kube-dns ConfigMap may not speak TCP.
+    // Servers named in the kube-dns ConfigMap may not support TCP, so node-cache drops `force_tcp`
+    // for them. We do the same.
     if to.iter().any(|word| word.text == UPSTREAM_SERVERS)
         && !args.cx.facts.custom_upstreams.is_empty()
     {
         forward.force_tcp = false;
     }
     let has_tls_options = targets.server_name.is_some() || forward.tls != Tls::default();
-    if has_tls_options
-        && !to
-            .iter()
-            .chain(&fallback)
-            .any(|word| word.text.to_lowercase().starts_with("tls://"))
-    {
+    let has_tls_scheme = |word: &Word| word.text.to_lowercase().starts_with("tls://");
+    if has_tls_options && !to.iter().chain(&backups).any(has_tls_scheme) {
         args.cx.warn(
             args.name
                 .problem("the TLS options have no effect: no upstream starts with tls://"),

@@ -14,12 +14,18 @@ use crate::config::{Settings, Zone, lookup, resolv_conf, values};
 
 const MAX_TARGETS: usize = 15;
 
-/// The options that bear on what a target means.
+/// The options that affect how a target is read.
 #[derive(Default)]
 pub struct Targets {
     pub server_name: Option<String>,
-    /// Who is asked for host names, if not the host's resolvers.
+    /// The servers that resolve targets given by name. If empty, the host's resolvers do.
     pub resolvers: Vec<SocketAddr>,
+}
+
+#[derive(Clone, Copy)]
+enum Scheme {
+    Dns,
+    Tls,
 }
 
 impl Targets {
@@ -54,46 +60,55 @@ impl Targets {
         }
         match text.split_once("://") {
             Some((scheme, server)) if scheme.eq_ignore_ascii_case("dns") => {
-                self.server(word, server, false, cx)
+                self.server(word, server, Scheme::Dns, cx)
             }
             Some((scheme, server)) if scheme.eq_ignore_ascii_case("tls") => {
-                self.server(word, server, true, cx)
+                self.server(word, server, Scheme::Tls, cx)
             }
             Some((scheme, _)) => Err(word.problem(format!(
                 "cannot forward over {scheme}://, only over dns:// and tls://"
             ))),
             None if text.contains('/') || text.ends_with(".conf") => file(word, cx),
-            None => self.server(word, text, false, cx),
+            None => self.server(word, text, Scheme::Dns, cx),
         }
     }
 
-    fn server(&self, word: &Word, text: &str, tls: bool, cx: &Context) -> Parsed<Vec<Upstream>> {
-        let (server, mut server_name) = if tls {
-            split_server_name(text)
-        } else {
-            (text.into(), None)
+    /// Parses an address or a host name, which `text` gives without its scheme.
+    fn server(
+        &self,
+        word: &Word,
+        text: &str,
+        scheme: Scheme,
+        cx: &Context,
+    ) -> Parsed<Vec<Upstream>> {
+        let (server, own_name, default_port) = match scheme {
+            Scheme::Dns => (text.into(), None, 53),
+            Scheme::Tls => {
+                let (server, name) = split_server_name(text);
+                (server, name, 853)
+            }
         };
-        server_name = server_name.or_else(|| self.server_name.clone());
-        let port = if tls { 853 } else { 53 };
-        let addresses = match values::socket_address(&server, port) {
+        let mut server_name = own_name.or_else(|| self.server_name.clone());
+        let addresses = match values::socket_address(&server, default_port) {
             Ok(address) => vec![address],
             Err(error) => {
-                let (host, port) =
-                    host_and_port(&server, port).ok_or_else(|| word.problem(error))?;
+                let Some((host, port)) = host_and_port(&server, default_port) else {
+                    return Err(word.problem(error));
+                };
                 server_name.get_or_insert_with(|| host.to_string().trim_end_matches('.').into());
                 self.look_up(word, &host, port, cx)?
             }
         };
-        if let Some(name) = server_name
-            .as_ref()
-            .filter(|name| tls && ServerName::try_from(name.as_str()).is_err())
-        {
-            return Err(word.problem(format!("`{name}` is not a TLS server name")));
-        }
-        let transport = if tls {
-            Transport::Tls { server_name }
-        } else {
-            Transport::Dns
+        let transport = match scheme {
+            Scheme::Dns => Transport::Dns,
+            Scheme::Tls => {
+                if let Some(name) = &server_name
+                    && ServerName::try_from(name.as_str()).is_err()
+                {
+                    return Err(word.problem(format!("`{name}` is not a TLS server name")));
+                }
+                Transport::Tls { server_name }
+            }
         };
         let upstream = |address| Upstream {
             address,
@@ -182,10 +197,10 @@ fn file(word: &Word, cx: &Context) -> Parsed<Vec<Upstream>> {
     let path = Path::new(&word.text);
     let servers = cx.facts.resolvers_in(path);
     if servers.is_empty() {
-        let cause = cx.facts.inputs.read(path).map_or_else(
-            |error| error.to_string(),
-            |_| "it lists no nameserver".into(),
-        );
+        let cause = match cx.facts.inputs.read(path) {
+            Ok(_) => "it lists no nameserver".into(),
+            Err(error) => error.to_string(),
+        };
         return Err(word.problem(format!(
             "cannot take upstreams from {}: {cause}",
             path.display()
@@ -203,14 +218,16 @@ fn split_server_name(text: &str) -> (String, Option<String>) {
     (format!("{address}{tail}"), Some(name.into()))
 }
 
-/// Asks for two labels and a last one of letters, so that a mistyped address or option is no name.
+/// Parses `HOST[:PORT]`. The host must have at least two labels, and the last must start with a
+/// letter, so that a mistyped address or option is not taken for a host name.
 fn host_and_port(text: &str, default_port: u16) -> Option<(Zone, u16)> {
     let (host, port) = match text.split_once(':') {
         Some((host, port)) => (host, values::number(1..=u16::MAX)(port).ok()?),
         None => (text, default_port),
     };
     let (_, last_label) = host.trim_end_matches('.').rsplit_once('.')?;
-    last_label
-        .starts_with(char::is_alphabetic)
-        .then_some((host.parse().ok()?, port))
+    if !last_label.starts_with(char::is_alphabetic) {
+        return None;
+    }
+    Some((host.parse().ok()?, port))
 }

@@ -14,7 +14,7 @@ use crate::config::report::Parsed;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Tls {
-    /// None trusts the system's roots.
+    /// The CA certificates to trust. `None` means the system's.
     pub ca: Option<PathBuf>,
     /// A client certificate and its key.
     pub identity: Option<(PathBuf, PathBuf)>,
@@ -33,15 +33,16 @@ impl Tls {
         Ok(tls)
     }
 
-    /// Found at load, a bad file sets one source aside, and its last good version applies.
+    /// Tries the certificates and key while loading. A bad file then sets only this source aside,
+    /// and its last good version applies.
     pub(super) fn check(&self, args: &Args) {
         let identity = self.identity.iter().flat_map(|(chain, key)| [chain, key]);
-        // A missing file has been reported.
+        // `pem_file` has already reported any missing file.
         if args.cx.facts.inputs.reach > Reach::Nothing
             && identity.chain(&self.ca).all(|path| path.is_file())
             && let Err(error) = self.client_config()
         {
-            complain(args, format!("{error:#}"));
+            report_bad_file(args, format!("{error:#}"));
         }
     }
 
@@ -72,14 +73,15 @@ impl Tls {
 fn pem_file(args: &mut Args) -> Parsed<PathBuf> {
     let path = args.path("a PEM file")?;
     if let Err(error) = args.cx.facts.inputs.read(&path) {
-        complain(args, format!("cannot read {}: {error}", path.display()));
+        report_bad_file(args, format!("cannot read {}: {error}", path.display()));
     }
     Ok(path)
 }
 
-/// A workstation is not expected to have the node's keys. Nor may a last good version fail over
-/// them: there is nothing older, and its other upstreams work.
-fn complain(args: &Args, message: String) {
+/// Reports an error, except in two cases that get a warning. `dnsebpf check` may run on a machine
+/// that lacks the node's keys. And a last good version must load, because there is no older one and
+/// its other upstreams still work.
+fn report_bad_file(args: &Args, message: String) {
     let problem = args.name.problem(message);
     if args.cx.facts.inputs.reach == Reach::Node && !args.cx.is_last_good {
         args.cx.error(problem)
@@ -88,7 +90,7 @@ fn complain(args: &Args, message: String) {
     }
 }
 
-/// Reading the store is slow, so a success is remembered.
+/// Reading the system's certificates is slow, so the first successful result is cached.
 fn system_roots() -> Result<Arc<RootCertStore>> {
     static FOUND: OnceLock<Arc<RootCertStore>> = OnceLock::new();
     if let Some(found) = FOUND.get() {

@@ -13,7 +13,7 @@ pub struct EdnsRewrite {
     pub code: u16,
     pub action: EdnsAction,
     pub data: EdnsData,
-    /// Take the option out of the reply again.
+    /// Whether the option is removed from the reply.
     pub revert: bool,
 }
 
@@ -44,6 +44,13 @@ pub enum EdnsData {
     ServerPort,
 }
 
+#[derive(Clone, Copy)]
+enum OptionKind {
+    Local,
+    Nsid,
+    Subnet,
+}
+
 const ACTIONS: &[(&str, EdnsAction)] = &[
     ("append", EdnsAction::Append),
     ("replace", EdnsAction::Replace),
@@ -63,21 +70,25 @@ const VARIABLES: &[(&str, EdnsData)] = &[
 
 pub(super) fn parse(args: &mut Args) -> Parsed<EdnsRewrite> {
     let kinds = [
-        ("local", None),
-        ("nsid", Some(NSID)),
-        ("subnet", Some(CLIENT_SUBNET)),
+        ("local", OptionKind::Local),
+        ("nsid", OptionKind::Nsid),
+        ("subnet", OptionKind::Subnet),
     ];
     let kind = args.value("`local`, `nsid` or `subnet`", choice(&kinds))?;
     let action = args.value("`set`, `append`, `replace` or `unset`", choice(ACTIONS))?;
-    let code = kind.map_or_else(|| args.value("an option code", option_code), Ok)?;
+    let code = match kind {
+        OptionKind::Local => args.value("an option code", option_code)?,
+        OptionKind::Nsid => NSID,
+        OptionKind::Subnet => CLIENT_SUBNET,
+    };
     let data = match kind {
         _ if action == EdnsAction::Unset => EdnsData::Bytes(Vec::new()),
-        None => args.value("the option's data", option_data)?,
-        Some(CLIENT_SUBNET) => EdnsData::Subnet {
+        OptionKind::Local => args.value("the option's data", option_data)?,
+        OptionKind::Subnet => EdnsData::Subnet {
             v4_bits: args.value("an IPv4 prefix length", number(0..=32))?,
             v6_bits: args.value("an IPv6 prefix length", number(0..=128))?,
         },
-        Some(_) => EdnsData::Bytes(Vec::new()),
+        OptionKind::Nsid => EdnsData::Bytes(Vec::new()),
     };
     Ok(EdnsRewrite {
         code,
@@ -92,8 +103,10 @@ fn hex_digits(word: &str) -> Option<&str> {
 }
 
 fn option_code(word: &str) -> Result<u16, String> {
-    let code =
-        hex_digits(word).map_or_else(|| word.parse(), |digits| u16::from_str_radix(digits, 16));
+    let code = match hex_digits(word) {
+        Some(digits) => u16::from_str_radix(digits, 16),
+        None => word.parse(),
+    };
     code.map_err(|_| format!("`{word}` is not an option code such as 0xffee or 65001"))
 }
 

@@ -53,7 +53,7 @@ pub enum RewriteRule {
 /// What a `name` rule changes in the reply.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct AnswerRenames {
-    /// Undo the query's rename, in owners and targets alike.
+    /// Whether to undo the query's rename, both in records' owner names and in their targets.
     pub auto: bool,
     pub owners: Vec<Rename>,
     pub targets: Vec<Rename>,
@@ -93,7 +93,7 @@ const FIELDS: &[(&str, Read<RewriteRule>)] = &[
 ];
 
 pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
-    // The block form is the same words spread over lines.
+    // A rule in braces has the same words as one on a single line, so join its lines.
     let lines = args.take_body();
     if let Some(nested) = lines.iter().find(|line| line.body.is_some()) {
         return Err(nested
@@ -116,10 +116,8 @@ pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
             .unwrap_or(true);
         let read = args.value("a field, such as `name`", choice(FIELDS))?;
         let rule = read(args)?;
-        if let Some(next) = args
-            .words
-            .first()
-            .filter(|word| choice(FIELDS)(&word.text).is_ok())
+        if let Some(next) = args.words.first()
+            && is_field(next)
         {
             return Err(
                 next.problem("a `rewrite` holds one rule: start another `rewrite` for this one")
@@ -129,6 +127,18 @@ pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
         Ok(())
     });
     Ok(())
+}
+
+fn is_field(word: &Word) -> bool {
+    FIELDS.iter().any(|(field, _)| word.is(field))
+}
+
+/// What follows `answer` in a `name` rule.
+#[derive(Clone, Copy)]
+enum AnswerClause {
+    Auto,
+    Name,
+    Value,
 }
 
 fn name(args: &mut Args) -> Parsed<RewriteRule> {
@@ -141,18 +151,15 @@ fn name(args: &mut Args) -> Parsed<RewriteRule> {
     let mut in_clauses = false;
     while args.keyword("answer") || (in_clauses && !args.words.is_empty()) {
         in_clauses = true;
-        let clauses = [("auto", None), ("name", Some(true)), ("value", Some(false))];
+        let clauses = [
+            ("auto", AnswerClause::Auto),
+            ("name", AnswerClause::Name),
+            ("value", AnswerClause::Value),
+        ];
         match args.value("`auto`, `name` or `value` after `answer`", choice(&clauses))? {
-            None => answer.auto = true,
-            Some(is_owner) => {
-                let from = NameMatch::Regex(args.pattern()?);
-                let renames = if is_owner {
-                    &mut answer.owners
-                } else {
-                    &mut answer.targets
-                };
-                renames.push(replacement(from, args)?);
-            }
+            AnswerClause::Auto => answer.auto = true,
+            AnswerClause::Name => answer.owners.push(regex_rename(args)?),
+            AnswerClause::Value => answer.targets.push(regex_rename(args)?),
         }
     }
     if !answer.auto && answer.owners.is_empty() {
@@ -166,6 +173,11 @@ fn rename(args: &mut Args) -> Parsed<Rename> {
     replacement(from, args)
 }
 
+fn regex_rename(args: &mut Args) -> Parsed<Rename> {
+    let from = NameMatch::Regex(args.pattern()?);
+    replacement(from, args)
+}
+
 fn replacement(from: NameMatch, args: &mut Args) -> Parsed<Rename> {
     args.value("a replacement", |word| {
         if matches!(from, NameMatch::Exact(_)) {
@@ -175,11 +187,13 @@ fn replacement(from: NameMatch, args: &mut Args) -> Parsed<Rename> {
             from,
             to: normalised(word),
         };
-        rename.check_groups().map(|()| rename)
+        rename.check_groups()?;
+        Ok(rename)
     })
 }
 
-/// `[KIND] NAME`. The kind is left out where only the rule's `least_words` remain.
+/// Parses `[KIND] NAME`. `least_words` is how many words the rest of the rule has without a kind.
+/// If it has more, the first must be a kind, so that a mistyped one is reported as such.
 fn name_match(args: &mut Args, least_words: usize) -> Parsed<NameMatch> {
     type Kind = fn(&str, &Context) -> Result<NameMatch, String>;
     const EXACT: Kind = |word, _| Ok(NameMatch::Exact(word.parse::<Zone>()?.to_string()));
@@ -193,7 +207,7 @@ fn name_match(args: &mut Args, least_words: usize) -> Parsed<NameMatch> {
         ("suffix", |word, _| Ok(NameMatch::Suffix(normalised(word)))),
     ];
     let kind = match args.words.get(least_words) {
-        Some(next) if !next.is("answer") && !FIELDS.iter().any(|(field, _)| next.is(field)) => {
+        Some(next) if !next.is("answer") && !is_field(next) => {
             args.value("a kind of match", choice(KINDS))?
         }
         _ => args.next_if(choice(KINDS)).unwrap_or(EXACT),

@@ -31,28 +31,29 @@ pub struct Rename {
 }
 
 impl Rename {
-    /// The new name, which may be invalid, if `name` matches.
+    /// Returns the new name if `name` matches. The result is not checked to be a valid name.
     pub fn apply(&self, name: &str) -> Option<String> {
         let to = &self.to;
         match &self.from {
-            NameMatch::Exact(exact) => (name == exact).then(|| to.clone()),
+            NameMatch::Exact(exact) if name == exact => Some(to.clone()),
             NameMatch::Prefix(prefix) => {
                 name.strip_prefix(prefix).map(|rest| format!("{to}{rest}"))
             }
             NameMatch::Suffix(suffix) => {
                 name.strip_suffix(suffix).map(|rest| format!("{rest}{to}"))
             }
-            NameMatch::Substring(part) => name.contains(part).then(|| name.replace(part, to)),
+            NameMatch::Substring(part) if name.contains(part) => Some(name.replace(part, to)),
+            NameMatch::Exact(_) | NameMatch::Substring(_) => None,
             NameMatch::Regex(pattern) => {
                 let groups = pattern.groups(name)?;
-                let piece = |(text, group): (&str, Option<usize>)| {
-                    format!(
-                        "{text}{}",
-                        group.and_then(|group| groups.get(group)).unwrap_or(&"")
-                    )
-                };
-                let renamed: String = pieces(to).map(piece).collect();
-                // A group at the end of TO may bring its own final dot.
+                let mut renamed = String::new();
+                for (text, group) in pieces(to) {
+                    renamed += text;
+                    if let Some(captured) = group.and_then(|group| groups.get(group)) {
+                        renamed += captured;
+                    }
+                }
+                // A group at the end of `to` may already end with a dot, so keep exactly one.
                 Some(format!("{}.", renamed.trim_end_matches('.')))
             }
         }

@@ -11,6 +11,7 @@ pub(in crate::config) use self::parse::{Expression, Field, Function, Part};
 pub use self::render::TemplateData;
 use super::args::{Args, Table, set};
 use crate::config::report::Parsed;
+use crate::config::syntax::Word;
 use crate::config::values::{self, number, text};
 use crate::config::{Block, Pattern, Zones};
 
@@ -19,7 +20,7 @@ pub struct Template {
     pub class: u16,
     pub record_type: u16,
     pub zones: Zones,
-    /// Never empty: with no `match`, one that takes any name.
+    /// The `match` expressions. Without any, this holds one that matches every name.
     pub patterns: Vec<Pattern>,
     pub answer: Vec<RecordTemplate>,
     pub authority: Vec<RecordTemplate>,
@@ -52,7 +53,8 @@ pub enum TemplateError {
 impl RecordTemplate {
     fn parse(text: &str) -> Result<Self, String> {
         let (parts, reads) = parse::parse(text)?;
-        // Most templates fill in only the owner, so the rest can be checked now.
+        // Most templates fill in only the owner name, so the rest of the record can be checked at
+        // load.
         let sample = match parts.as_slice() {
             [] => return Err("the template is empty".into()),
             [Part::Text(line)] => Some(line.clone()),
@@ -74,7 +76,7 @@ impl RecordTemplate {
         })
     }
 
-    /// None where the template yields nothing but blanks.
+    /// Returns `None` if the template expands to nothing but white space.
     pub fn render(&self, data: &TemplateData) -> Result<Option<Record>, TemplateError> {
         let mut line = String::new();
         data.write(&self.parts, &mut line)
@@ -133,16 +135,13 @@ pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
         template.patterns.push(any_name);
     }
     let records = [&template.answer, &template.authority, &template.additional];
-    for group in records
+    let groups = records
         .into_iter()
         .flatten()
-        .flat_map(|record| &record.groups)
-    {
-        if !template
-            .patterns
-            .iter()
-            .any(|pattern| pattern.group_index(group).is_some())
-        {
+        .flat_map(|record| &record.groups);
+    for group in groups {
+        let has_group = |pattern: &Pattern| pattern.group_index(group).is_some();
+        if !template.patterns.iter().any(has_group) {
             return Err(args.name.problem(format!(
                 "no `match` has a group `{group}`: name one with (?P<{group}>...)"
             )));
@@ -153,12 +152,8 @@ pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
 }
 
 fn records(section: &mut Vec<RecordTemplate>, args: &mut Args) -> Parsed {
-    if args.words.len() > 1
-        && !args
-            .words
-            .iter()
-            .any(|word| word.text.contains(char::is_whitespace))
-    {
+    let has_space = |word: &Word| word.text.contains(char::is_whitespace);
+    if args.words.len() > 1 && !args.words.iter().any(has_space) {
         return Err(args.name.problem("put the whole record in double quotes"));
     }
     section.extend(args.at_least_one("a record", RecordTemplate::parse)?);

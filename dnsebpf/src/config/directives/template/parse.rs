@@ -72,7 +72,7 @@ const FIELDS: &[(&str, Field)] = &[
     (".Zone", Field::Zone),
 ];
 
-/// Each with the fewest and the most arguments that it takes.
+/// Each function, with the minimum and maximum number of its arguments.
 const FUNCTIONS: &[(&str, (Function, usize, usize))] = &[
     ("and", (Function::And, 1, usize::MAX)),
     ("eq", (Function::Eq, 2, usize::MAX)),
@@ -89,7 +89,7 @@ const FUNCTIONS: &[(&str, (Function, usize, usize))] = &[
     ("slice", (Function::Slice, 2, 3)),
 ];
 
-/// What a template reads of the query.
+/// The fields and named groups that a template refers to.
 #[derive(Default)]
 pub struct Reads {
     pub fields: Vec<Field>,
@@ -122,10 +122,10 @@ impl<'a> Parser<'a> {
     }
 
     fn close(&mut self) -> Result<(), String> {
-        self.tokens
-            .next_if_eq(&Token::Close)
-            .map(drop)
-            .ok_or_else(|| "the template has too much before a `}}`".into())
+        if self.tokens.next_if_eq(&Token::Close).is_none() {
+            return Err("the template has too much before a `}}`".into());
+        }
+        Ok(())
     }
 
     /// Reads up to an `else`, an `end` or the end of the text.
@@ -138,10 +138,11 @@ impl<'a> Parser<'a> {
                     self.tokens.next();
                     Part::Text(text.into())
                 }
-                Some(_) => match self.take("if") {
-                    true => self.conditional(depth + 1)?,
-                    false => Part::Print(self.action(depth)?),
-                },
+                Some(Token::Word("if")) => {
+                    self.tokens.next();
+                    self.conditional(depth + 1)?
+                }
+                Some(_) => Part::Print(self.action(depth)?),
             });
         }
     }
@@ -165,7 +166,8 @@ impl<'a> Parser<'a> {
         if !self.take("end") {
             return Err("`if` has no `end`".into());
         }
-        self.close().map(|()| Part::If {
+        self.close()?;
+        Ok(Part::If {
             condition,
             then,
             otherwise,
@@ -174,7 +176,8 @@ impl<'a> Parser<'a> {
 
     fn action(&mut self, depth: usize) -> Result<Expression, String> {
         let expression = self.pipeline(depth)?;
-        self.close().map(|()| expression)
+        self.close()?;
+        Ok(expression)
     }
 
     fn pipeline(&mut self, mut depth: usize) -> Result<Expression, String> {
@@ -186,7 +189,8 @@ impl<'a> Parser<'a> {
         Ok(value)
     }
 
-    /// `piped` becomes the last argument.
+    /// Parses a function call or a single value. `piped` is the value before a `|`, which becomes
+    /// the call's last argument.
     fn command(&mut self, piped: Option<Expression>, depth: usize) -> Result<Expression, String> {
         if depth > MAX_NESTING {
             return Err(format!("the template nests deeper than {MAX_NESTING}"));
@@ -201,9 +205,11 @@ impl<'a> Parser<'a> {
             if !self.take(".Match") && !self.take(".Group") {
                 return Err("`index` takes .Match or .Group".into());
             }
-            return Ok(Expression::Group(
-                piped.map_or_else(|| self.operand(depth), Ok)?.into(),
-            ));
+            let key = match piped {
+                Some(key) => key,
+                None => self.operand(depth)?,
+            };
+            return Ok(Expression::Group(key.into()));
         }
         let (function, fewest, most) = choice(FUNCTIONS)(name)
             .map_err(|error| format!("not supported in a template: {error}, index, if"))?;

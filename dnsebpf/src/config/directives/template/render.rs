@@ -11,7 +11,7 @@ use crate::config::{Pattern, Zone};
 
 const MAX_OUTPUT_BYTES: usize = 16_384;
 
-/// What a template can know of a query.
+/// The facts about a query that a template can refer to.
 pub struct TemplateData<'a> {
     /// In lower case, with the final dot.
     pub name: &'a str,
@@ -71,14 +71,9 @@ impl TemplateData<'_> {
                     then,
                     otherwise,
                 } => {
-                    self.write(
-                        if self.value(condition)?.is_true() {
-                            then
-                        } else {
-                            otherwise
-                        },
-                        output,
-                    )?;
+                    let is_true = self.value(condition)?.is_true();
+                    let branch = if is_true { then } else { otherwise };
+                    self.write(branch, output)?;
                 }
             }
             if output.len() > MAX_OUTPUT_BYTES {
@@ -103,7 +98,8 @@ impl TemplateData<'_> {
                         .to_string(),
                 ))
             }
-            // These two stop at the first argument that decides them, and give its value.
+            // As in Go, `and` and `or` return the first argument that decides the result, and do
+            // not evaluate the rest.
             Expression::Call(function @ (Function::And | Function::Or), arguments) => {
                 let mut last = Value::Bool(false);
                 for argument in arguments {
@@ -176,7 +172,8 @@ pub(super) fn check_format(format: &str, value_count: usize) -> Result<(), Strin
     printf(format, &vec![Value::Number(0); value_count]).map(drop)
 }
 
-/// `%s`, `%v`, `%d`, `%x` and `%X`, each with an optional width, and `%%`.
+/// The part of Go's `printf` that we support: `%%`, and `%s`, `%v`, `%d`, `%x` and `%X` with an
+/// optional width.
 fn printf(format: &str, values: &[Value]) -> Result<String, String> {
     let mismatch = || format!("`{format}` does not have one verb for each value");
     let mut values = values.iter();
@@ -206,8 +203,8 @@ fn printf(format: &str, values: &[Value]) -> Result<String, String> {
             }
         };
         let fill = if width.starts_with('0') { "0" } else { " " };
-        output += &fill
-            .repeat(usize::from(width.parse::<u8>().unwrap_or(0)).saturating_sub(formatted.len()));
+        let width = usize::from(width.parse::<u8>().unwrap_or(0));
+        output += &fill.repeat(width.saturating_sub(formatted.len()));
         output += &formatted;
     }
     if values.next().is_some() {

@@ -13,21 +13,22 @@ pub enum Token<'a> {
 pub fn tokens(mut rest: &str) -> Result<Vec<Token<'_>>, String> {
     let mut tokens = Vec::new();
     while let Some((text, action)) = rest.split_once("{{") {
-        let trimmed = action.strip_prefix("- ");
-        tokens.push(Token::Text(if trimmed.is_some() {
-            text.trim_end()
+        // `{{- ` removes the white space before it, and `-}}` the white space after it.
+        if let Some(action) = action.strip_prefix("- ") {
+            tokens.push(Token::Text(text.trim_end()));
+            rest = action;
         } else {
-            text
-        }));
-        rest = trimmed.unwrap_or(action);
+            tokens.push(Token::Text(text));
+            rest = action;
+        }
         let first = tokens.len();
         rest = loop {
             rest = rest.trim_start();
-            if let Some(after) = rest
-                .strip_prefix("}}")
-                .or(rest.strip_prefix("-}}").map(str::trim_start))
-            {
+            if let Some(after) = rest.strip_prefix("}}") {
                 break after;
+            }
+            if let Some(after) = rest.strip_prefix("-}}") {
+                break after.trim_start();
             }
             if let Some(comment) = rest.strip_prefix("/*") {
                 rest = comment
