@@ -86,7 +86,7 @@ pub(super) struct Context<'a> {
     pub restricted: bool,
     /// Whether this is the source's last good version, read because its current text is broken.
     pub is_last_good: bool,
-    /// Collects the directives that concern the whole process.
+    /// Collects the settings that concern the whole process, such as listeners, from every block.
     pub process: RefCell<Config>,
     pub snapshot: RefCell<Snapshot>,
     /// Whether Corefiles are read from `snapshot` instead of from disk.

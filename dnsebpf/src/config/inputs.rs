@@ -20,7 +20,8 @@ pub(super) const SETTLING_TIME: Duration = Duration::from_millis(30);
 pub(super) enum Reach {
     #[default]
     Nothing,
-    /// Files and the environment, which may belong to a workstation and not to the node.
+    /// Files and environment variables. They may be a workstation's and not the node's, as in
+    /// `dnsebpf check`.
     Files,
     /// Also the network and the interfaces, because this is the daemon on its node.
     Node,

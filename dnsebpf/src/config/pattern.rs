@@ -16,7 +16,7 @@ pub(super) const MAX_COMPILED_BYTES: usize = 1 << 20;
 #[derive(Clone)]
 pub struct Pattern {
     text: Arc<str>,
-    /// Shared, since each clone of a `Regex` has its own working memory.
+    /// Behind an `Arc`, because each clone of a `Regex` would allocate its own working memory.
     regex: Arc<Regex>,
 }
 

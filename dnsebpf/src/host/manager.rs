@@ -131,18 +131,18 @@ pub fn restore(state_dir: &Path) -> anyhow::Result<Option<PathBuf>> {
         return Ok(None);
     };
     let restore = || {
-        let file = HostFile::new(&path);
-        // If the directory is missing, the file is not gone but only not mounted here. Fail, so
-        // that the backup is kept.
+        // If the directory is missing, it may just not be mounted here. Fail, so that the
+        // backup is kept.
         path.parent().unwrap_or(&path).metadata()?;
-        let content = original_text(&file.entry()?);
-        if let Some(content) = content.clone() {
+        let file = HostFile::new(&path);
+        let mut restored = None;
+        if let Some(content) = original_text(&file.entry()?) {
             file.put(&original_entry(content, Some(original)))?;
+            restored = Some(path.clone());
         }
-        std::fs::remove_file(state::RESOLV_CONF.path(state_dir)).map(|()| content.is_some())
+        std::fs::remove_file(state::RESOLV_CONF.path(state_dir)).map(|()| restored)
     };
-    let restored = restore().with_context(|| format!("cannot restore {}", path.display()))?;
-    Ok(restored.then_some(path))
+    restore().with_context(|| format!("cannot restore {}", path.display()))
 }
 
 /// The original's text if `entry` is a managed file, and otherwise `None`.
@@ -163,8 +163,8 @@ fn original_entry(content: Vec<u8>, saved: Option<Entry>) -> Entry {
     }
 }
 
-/// The original of `path` from the backup. A backup of another file means that the flag has changed,
-/// so that file is restored.
+/// The original of `path` from the backup. A backup of another file means that the flag has
+/// changed, so that file is restored.
 fn saved_original(path: &Path, state_dir: &Path) -> anyhow::Result<Option<Entry>> {
     let Some(backup) = state::RESOLV_CONF.load::<Backup>(state_dir)? else {
         return Ok(None);

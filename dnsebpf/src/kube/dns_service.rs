@@ -129,7 +129,8 @@ impl DnsService {
         let published = published.filter(|p| port.is_some_and(|port| port.name == p.name));
         let numbers = published.filter_map(Port::number).map(PortRef::Number);
         let target_port = port.and_then(|port| port.target_port.clone());
-        // By convention a container's port has the name of the Service's.
+        // We cannot see the DNS pods' containers, but by convention their port has the same name as
+        // the Service's.
         let name = port.map(|port| PortRef::Name(port.name.clone()));
         let service = self.service.as_ref();
         DnsTarget {

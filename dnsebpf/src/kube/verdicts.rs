@@ -41,7 +41,8 @@ pub struct PodVerdict {
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Served,
-    /// Served from the host's resolvers, so that its queries never come back to it.
+    /// A pod of cluster DNS. It is served from the host's resolvers, so that its queries never loop
+    /// back to it.
     ClusterDns,
     UnknownPod,
     OtherPolicies(Cni),

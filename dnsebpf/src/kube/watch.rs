@@ -115,7 +115,7 @@ impl Query {
     }
 }
 
-/// Such as `pods (spec.nodeName=worker-1)`.
+/// Describes the query for logs, as in `pods (spec.nodeName=worker-1)`.
 impl fmt::Display for Query {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.kind.plural())?;

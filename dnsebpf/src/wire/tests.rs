@@ -1,4 +1,4 @@
-//! Properties of the parsers and the renderer, with hickory as the second opinion.
+//! Properties of the parsers and the renderer, checked against hickory's implementation.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 

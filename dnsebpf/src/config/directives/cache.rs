@@ -49,7 +49,7 @@ pub struct Prefetch {
 pub struct ServeStale {
     /// How long after its expiry an entry may be served.
     pub age: Duration,
-    /// None where the Corefile names no mode.
+    /// `None` if the Corefile names no mode.
     pub mode: Option<StaleMode>,
 }
 

@@ -199,6 +199,8 @@ fn short_text(word: &str) -> Result<String, String> {
 }
 
 fn hostname() -> String {
-    nix::unistd::gethostname()
-        .map_or_else(|_| "localhost".into(), |name| name.to_string_lossy().into())
+    match nix::unistd::gethostname() {
+        Ok(name) => name.to_string_lossy().into(),
+        Err(_) => "localhost".into(),
+    }
 }

@@ -78,9 +78,14 @@ impl Files {
 
     /// Settings that load the file `Corefile` if it exists, and otherwise the built-in one.
     fn settings(&self) -> Settings {
-        let corefile = Some(self.path("Corefile")).filter(|path| path.exists());
+        let path = self.path("Corefile");
+        let corefile = if path.exists() {
+            CorefileSource::File(path)
+        } else {
+            CorefileSource::BuiltIn
+        };
         Settings {
-            corefile: corefile.map_or(CorefileSource::BuiltIn, CorefileSource::File),
+            corefile,
             dataplane: false,
             resolv_conf: self.path("resolv.conf"),
             state_dir: self.path("state"),

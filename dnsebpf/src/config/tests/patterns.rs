@@ -2,7 +2,7 @@ use super::fragments::apply;
 use super::*;
 
 const ORDINARY: &str = r"^(.*)\.(apps|tools)\.example\.$";
-/// It takes about 0.8 MiB.
+/// A regular expression that takes about 0.8 MiB.
 const LARGE: &str = "[a-z]{10000}";
 
 fn zone(name: usize, pattern: &str, count: usize) -> String {
@@ -51,7 +51,9 @@ fn a_fragment_past_its_share_is_set_aside_and_leaves_its_room_to_others() {
     fragments.extend((1..6).map(|name| zone(name, LARGE, 6)));
     fragments.push(zone(6, ORDINARY, 500));
     let verdicts = verdicts(&fragments);
-    (verdicts[..6].iter()).for_each(|verdict| assert_exceeds(verdict, "one imported fragment"));
+    for verdict in &verdicts[..6] {
+        assert_exceeds(verdict, "one imported fragment");
+    }
     assert_eq!(verdicts[6], None);
 }
 

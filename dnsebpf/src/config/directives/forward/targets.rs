@@ -165,7 +165,9 @@ fn cluster_dns(word: &Word, port: &str, cx: &Context) -> Parsed<Vec<Upstream>> {
     let mut servers = cx.facts.cluster_dns();
     if let Some(port) = port.strip_prefix(':') {
         let port = word.parse(|_| values::number(1..=u16::MAX)(port))?;
-        servers.iter_mut().for_each(|server| server.set_port(port));
+        for server in &mut servers {
+            server.set_port(port);
+        }
     }
     if servers.is_empty() && cx.facts.inputs.reach == Reach::Node {
         cx.warn("cluster DNS is not known yet: cluster names fail until --cluster-dns, -upstreamsvc or the Kubernetes API gives it".to_string().into());

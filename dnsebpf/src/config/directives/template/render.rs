@@ -13,7 +13,7 @@ const MAX_OUTPUT_BYTES: usize = 16_384;
 
 /// The facts about a query that a template can refer to.
 pub struct TemplateData<'a> {
-    /// In lower case, with the final dot.
+    /// The query's name, in lower case and with the final dot.
     pub name: &'a str,
     pub zone: &'a Zone,
     pub class: u16,
