@@ -58,20 +58,25 @@ impl Loader {
 
     /// The first load. Whatever is broken or not yet known is taken from the state directory.
     pub fn start(&mut self) -> Result<Loaded, Report> {
-        match Saved::read(&self.settings.state_dir) {
-            Ok(saved) if self.has_cluster => {
-                self.state = Saved {
-                    cluster: self.state.cluster.clone(),
-                    ..saved
-                }
-            }
-            Ok(saved) => self.state = saved,
-            Err(error) => self
-                .settings
-                .notes
-                .push(format!("ignoring the saved configuration: {error:#}")),
+        let mut saved = match Saved::read(&self.settings.state_dir) {
+            Ok(saved) => saved,
+            Err(error) => return self.start_without_saved(&error),
+        };
+        if self.has_cluster {
+            saved.cluster = self.state.cluster.clone();
         }
+        self.state = saved;
         self.reload()
+    }
+
+    /// Says why the saved state is ignored, also when the load fails for want of it.
+    fn start_without_saved(&mut self, error: &anyhow::Error) -> Result<Loaded, Report> {
+        let note = format!("ignoring the saved configuration: {error:#}");
+        self.settings.notes.push(note.clone());
+        self.reload().map_err(|mut report| {
+            report.warn(note.into());
+            report
+        })
     }
 
     /// Sets what the Kubernetes API says. If there is no API, pass the default before

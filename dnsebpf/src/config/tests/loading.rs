@@ -143,6 +143,18 @@ fn a_broken_corefile_gives_way_to_the_last_good_one_even_after_a_restart() {
 }
 
 #[test]
+fn a_failed_start_says_that_a_newer_release_wrote_the_saved_state() {
+    let files = Files::new();
+    files.write("state/config.json", r#"{"version": 99, "state": {}}"#);
+    files.write("Corefile", "}");
+    let report = files.loader().start().unwrap_err().to_string();
+    assert!(
+        report.contains("config.json: a newer release wrote it"),
+        "{report}"
+    );
+}
+
+#[test]
 fn saved_state_that_cannot_be_read_is_only_a_warning() {
     for state in ["{\"version\": 1, \"sta", "{\"version\": 99, \"state\": {}}"] {
         let files = Files::new();
