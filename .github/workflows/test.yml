@@ -18,6 +18,7 @@ jobs:
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
+        with: { fetch-depth: 0 } # The tests build each release from git history.
       # The committed eBPF object is compared with a fresh build, so the compiler must be the same.
       - run: |
           rustup toolchain install 1.95.0 --profile minimal --component clippy,rustfmt,rust-src

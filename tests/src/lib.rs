@@ -40,6 +40,7 @@ pub mod objects;
 mod paths;
 mod pod;
 mod process;
+mod releases;
 mod rig;
 mod wait;
 
@@ -61,5 +62,6 @@ pub use node::{Node, NodeBuilder, uses_ipvs};
 pub use paths::{binary, tool, tools_dir, workspace_dir};
 pub use pod::{Pod, PodOptions};
 pub use process::Process;
+pub use releases::{RELEASES, Release};
 pub use rig::*;
 pub use wait::{PATIENCE, slowdown, wait_for, wait_until, wait_within};

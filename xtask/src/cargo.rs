@@ -36,6 +36,11 @@ pub fn cargo() -> Command {
 
 /// Builds `dnsebpf`, statically linked so that it also runs in an image or a guest.
 pub fn build_dnsebpf(profile: &str) -> Result<PathBuf> {
+    build_dnsebpf_with(cargo(), profile)
+}
+
+/// Does what [`build_dnsebpf`] does, in the workspace where `cargo` runs.
+pub fn build_dnsebpf_with(cargo: Command, profile: &str) -> Result<PathBuf> {
     let args = [
         "--package",
         "dnsebpf",
@@ -45,10 +50,14 @@ pub fn build_dnsebpf(profile: &str) -> Result<PathBuf> {
         profile,
     ];
     let static_link = ["--", "-C", "target-feature=+crt-static"];
-    build_one("rustc", &[&args[..], &static_link].concat())
+    last_path(build_with(
+        cargo,
+        "rustc",
+        &[&args[..], &static_link].concat(),
+    )?)
 }
 
-/// `$DNSEBPF_BIN`, or else a fresh build.
+/// Returns `$DNSEBPF_BIN` if it is set, and otherwise builds the binary.
 pub fn binary_under_test(profile: &str) -> Result<PathBuf> {
     match env::var_os("DNSEBPF_BIN") {
         Some(_) => Ok(dnsebpf_tests::binary()),
@@ -57,12 +66,19 @@ pub fn binary_under_test(profile: &str) -> Result<PathBuf> {
 }
 
 pub fn build_one(subcommand: &str, args: &[&str]) -> Result<PathBuf> {
-    let built = build(subcommand, args)?.pop();
-    Ok(built.context("cargo built no executable")?.path)
+    last_path(build(subcommand, args)?)
+}
+
+fn last_path(mut built: Vec<Executable>) -> Result<PathBuf> {
+    Ok(built.pop().context("cargo built no executable")?.path)
 }
 
 pub fn build(subcommand: &str, args: &[&str]) -> Result<Vec<Executable>> {
-    let messages = cargo()
+    build_with(cargo(), subcommand, args)
+}
+
+fn build_with(mut cargo: Command, subcommand: &str, args: &[&str]) -> Result<Vec<Executable>> {
+    let messages = cargo
         .args([subcommand, "--message-format=json-render-diagnostics"])
         .args(args)
         .read()?;

@@ -4,6 +4,7 @@ mod bench;
 mod cargo;
 mod demo;
 mod ebpf;
+mod public_api;
 mod setup;
 mod shell;
 mod ship;
@@ -23,6 +24,8 @@ enum Task {
     Demo(demo::Args),
     /// Run the lints and every test
     Test(test::Args),
+    /// Check that whatever was public Rust in a release still has its path
+    PublicApi,
     /// Rebuild the eBPF object that the daemon embeds
     BuildEbpf(ebpf::Args),
     /// Measure dnsebpf beside other DNS caches
@@ -50,6 +53,7 @@ fn run(task: Task) -> anyhow::Result<()> {
         Task::Setup => setup::run(),
         Task::Demo(args) => demo::run(&args),
         Task::Test(args) => test::run(&args),
+        Task::PublicApi => public_api::check(),
         Task::BuildEbpf(args) => ebpf::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::BenchKubernetes(args) => bench::kubernetes::run(&args),

@@ -86,6 +86,7 @@ fn lint(summary: &mut Summary) {
         let strict = ["--all-targets", "--locked", "--", "--deny", "warnings"];
         cargo().args(["clippy", "--workspace"]).args(strict).run()
     });
+    summary.step("public Rust API", crate::public_api::check);
     summary.step("fuzz targets", || {
         let fuzz = ["--manifest-path", "fuzz/Cargo.toml"];
         cargo().args(["fmt", "--check"]).args(fuzz).run()?;

@@ -5,6 +5,7 @@ mod apt;
 mod conda;
 pub mod ebpf;
 pub mod kernels;
+pub mod releases;
 mod servers;
 
 use std::fs;
@@ -25,6 +26,7 @@ const TEST_PACKAGES: &[&str] = &[
     "cpio",
     "dnsperf",
     "ethtool",
+    "git",
     "iptables",
     "libseccomp2",
     "openssl",
@@ -39,6 +41,7 @@ pub fn run() -> Result<()> {
     servers::unpack()?;
     kernels::unpack()?;
     conda::install_tools()?;
+    releases::build_all()?;
     eprintln!("The tools are in {}", tools_dir().display());
     Ok(())
 }
