@@ -1,4 +1,5 @@
-//! Any text as a Corefile. It must be judged quickly, and the same when saved as Windows would.
+//! Loads any text as a Corefile. It must be accepted or refused quickly, and it must mean the same
+//! with CRLF line ends and a byte-order mark.
 
 #![no_main]
 
@@ -6,7 +7,7 @@ use dnsebpf_fuzz::config::check_text;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let text = String::from_utf8_lossy(bytes).replace(['\r', '\u{feff}'], "");
-    let judge = |text: &str| {
+    let fingerprints = |text: &str| {
         let checked = check_text(text);
         let report = checked
             .as_ref()
@@ -23,9 +24,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
                 .collect::<Vec<_>>(),
         )
     };
-    if let Some(clean) = judge(&text) {
+    if let Some(clean) = fingerprints(&text) {
         assert_eq!(
-            judge(&format!("\u{feff}{}", text.replace('\n', "\r\n"))),
+            fingerprints(&format!("\u{feff}{}", text.replace('\n', "\r\n"))),
             Some(clean)
         );
     }

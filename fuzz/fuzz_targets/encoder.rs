@@ -1,4 +1,4 @@
-//! Any upstream reply, through the daemon's parser into the kernel's table and out again as a hit.
+//! Takes any upstream reply through the daemon's parser into the kernel's table, and out again as a hit.
 //! A body that the parser refuses goes to the encoder as it is, which must refuse it or keep it whole.
 
 #![no_main]
@@ -43,10 +43,13 @@ fn check(message: &[u8]) -> Option<()> {
 
     let mut asked = Vec::new();
     query.write(query.id, query.edns.as_ref(), &mut asked);
-    let frame = frame::around(&asked, rotate);
+    let frame = frame::wrap(&asked, rotate);
     let mut workspace = Workspace::zeroed();
     assert!(workspace.load(&frame));
-    let expected = published.then(|| table::userspace_hit(&query, &answer))?;
+    if !published {
+        return None;
+    }
+    let expected = table::userspace_hit(&query, &answer);
     assert_eq!(
         table.answer(&mut workspace),
         expected.len() <= MAX_REPLY_LEN
@@ -54,7 +57,7 @@ fn check(message: &[u8]) -> Option<()> {
     if expected.len() > MAX_REPLY_LEN {
         return None;
     }
-    let hit = frame::depart(&mut workspace, &frame).split_off(8);
+    let hit = frame::finish_reply(&mut workspace, &frame).split_off(8);
     if rotate {
         assert_eq!(
             sorted(&hit, &query, &answer),

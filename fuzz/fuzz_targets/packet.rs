@@ -1,5 +1,5 @@
-//! Any frame, through the logic that runs in the kernel. A reply must be well formed, and a hit must
-//! be the bytes that the daemon would have sent.
+//! Takes any frame through the logic that runs in the kernel. A reply must be well formed, and a hit
+//! must be the bytes that the daemon would have sent.
 
 #![no_main]
 
@@ -19,9 +19,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     };
     let frame = match form % 3 {
         0 => bytes.to_vec(),
-        family => frame::around(bytes, family == 2),
+        family => frame::wrap(bytes, family == 2),
     };
-    // The kernel's workspace still holds the last packet.
+    // In the kernel the workspace still holds the last packet, so it is filled with junk here.
     let mut workspace = Workspace::zeroed();
     workspace.bytes.fill(form);
     if !workspace.load(&frame) {
@@ -29,7 +29,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
     let mut refusal = workspace;
     if refusal.refuse() {
-        frame::depart(&mut refusal, &frame);
+        frame::finish_reply(&mut refusal, &frame);
     }
 
     let packet = workspace.exchange.packet;
@@ -54,7 +54,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let query = query.expect("a hit for what the daemon would reject");
         assert_eq!((query.qclass, query.flags.opcode()), (DNSClass::IN, 0));
         assert!(query.edns.as_ref().is_none_or(|edns| edns.version == 0));
-        let datagram = frame::depart(&mut workspace, &frame);
+        let datagram = frame::finish_reply(&mut workspace, &frame);
         assert_eq!(datagram[8..], table::userspace_hit(&query, &answer));
     }
 });

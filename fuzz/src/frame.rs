@@ -3,7 +3,7 @@
 use dnsebpf_common::{Workspace, protocol};
 
 /// Wraps `message` in valid headers, so that the fuzzer need not keep their lengths right.
-pub fn around(message: &[u8], ipv6: bool) -> Vec<u8> {
+pub fn wrap(message: &[u8], ipv6: bool) -> Vec<u8> {
     let udp_len = (8 + message.len()) as u16;
     let mut frame = vec![2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 2];
     if ipv6 {
@@ -39,7 +39,7 @@ pub fn around(message: &[u8], ipv6: bool) -> Vec<u8> {
 }
 
 /// Finishes the reply to `request`, checks its headers, and returns its transport header and payload.
-pub fn depart(workspace: &mut Workspace, request: &[u8]) -> Vec<u8> {
+pub fn finish_reply(workspace: &mut Workspace, request: &[u8]) -> Vec<u8> {
     let departure = workspace.turn_around();
     let packet = workspace.exchange.packet;
     let frame = &workspace.bytes[Workspace::frame_at(packet.is_ipv6())..][..departure.len];

@@ -1,0 +1,187 @@
+//! `cargo xtask test`: every check, with a summary that shows failures and skips.
+
+mod selection;
+mod summary;
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::cargo::{self, Executable, HOST_CRATES, cargo};
+use crate::setup::{self, kernels};
+use crate::shell::Run;
+use crate::vm::Guest;
+use selection::{Listing, Part, Selection, test_names};
+use summary::Summary;
+
+const IPVS_KERNEL: &str = "6.12";
+/// Tests run one at a time, because many check deadlines while a daemon, mocks and a load share the cores.
+const ONE_AT_A_TIME: &str = "--test-threads=1";
+/// The fuzz targets are a workspace of their own, with one test binary.
+const FUZZ_WORKSPACE: [&str; 2] = ["--manifest-path", "fuzz/Cargo.toml"];
+const FUZZ_SUITE: &str = "fuzz_seeds";
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cargo xtask test
+  cargo xtask test lint
+  cargo xtask test host --suite steering --filter fragmented
+  cargo xtask test vm
+
+Arguments that select no test are an error. With CI=true, so is a skipped test.")]
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+}
+
+pub fn run(Args { selection }: &Args) -> Result<()> {
+    setup::run()?;
+    let filter = selection.filter.as_deref();
+    let executables = build_suites(selection)?;
+    let listings = executables
+        .iter()
+        .map(|suite| list_tests(suite, filter))
+        .collect::<Result<Vec<_>>>()?;
+    selection.check(&listings)?;
+    let suites_of = |part| -> Vec<&Executable> {
+        let suites = executables.iter().zip(&listings);
+        let running = suites.filter(|(_, listing)| listing.runs_in(part));
+        running.map(|(executable, _)| executable).collect()
+    };
+
+    let mut summary = Summary::from_environment();
+    if selection.wants(Part::Lint) {
+        lint(&mut summary);
+    }
+    if selection.wants_tests() {
+        let binary = cargo::binary_under_test("checked")?;
+        let options: Vec<_> = [ONE_AT_A_TIME].into_iter().chain(filter).collect();
+        if selection.wants(Part::Host) {
+            run_on_host(&mut summary, &suites_of(Part::Host), &binary, &options);
+        }
+        if selection.wants(Part::Vm) {
+            run_in_guests(&mut summary, &suites_of(Part::Vm), &binary, &options);
+        }
+    }
+    for listing in listings
+        .iter()
+        .filter(|listing| selection.includes(listing))
+    {
+        for test in &listing.ignored {
+            summary.skip(&listing.suite, test);
+        }
+    }
+    summary.finish()
+}
+
+fn lint(summary: &mut Summary) {
+    summary.step("format", || cargo().args(["fmt", "--all", "--check"]).run());
+    summary.step("clippy", || {
+        let strict = ["--all-targets", "--locked", "--", "--deny", "warnings"];
+        cargo().args(["clippy", "--workspace"]).args(strict).run()
+    });
+    summary.step("public Rust API", crate::public_api::check);
+    summary.step("fuzz targets", || {
+        cargo()
+            .args(["fmt", "--check"])
+            .args(FUZZ_WORKSPACE)
+            .run()?;
+        // `--all-targets` would also build the unit tests of the modules that it includes by path.
+        let targets = ["--bins", "--test", FUZZ_SUITE];
+        let strict = ["--locked", "--", "--deny", "warnings"];
+        cargo()
+            .arg("clippy")
+            .args(FUZZ_WORKSPACE)
+            .args(targets)
+            .args(strict)
+            .run()
+    });
+    summary.step("embedded eBPF object", crate::ebpf::check);
+    let mut ignored = Vec::new();
+    summary.step("documentation examples", || {
+        ignored = test_names(&doc_tests().args(["--", "--list", "--ignored"]).read()?);
+        doc_tests().run()
+    });
+    for example in ignored {
+        summary.skip("documentation examples", &example);
+    }
+}
+
+fn doc_tests() -> Command {
+    let mut command = cargo();
+    command.args(["test", "--doc"]).args(HOST_CRATES);
+    command
+}
+
+fn build_suites(selection: &Selection) -> Result<Vec<Executable>> {
+    let mut suites = Vec::new();
+    if selection.wants_tests() {
+        suites = cargo::build("test", &[&HOST_CRATES[..], &["--no-run"]].concat())?;
+    }
+    if selection.wants(Part::Host) && selection.wants_suite(FUZZ_SUITE) {
+        let only_seeds = ["--test", FUZZ_SUITE, "--locked", "--no-run"];
+        suites.extend(cargo::build(
+            "test",
+            &[&FUZZ_WORKSPACE[..], &only_seeds].concat(),
+        )?);
+    }
+    suites.retain(|suite| suite.is_test && selection.wants_suite(&suite.name));
+    suites.sort_by(|a, b| a.path.cmp(&b.path));
+    Ok(suites)
+}
+
+fn list_tests(suite: &Executable, filter: Option<&str>) -> Result<Listing> {
+    let list = |flags: &[&str]| {
+        let mut command = Command::new(&suite.path);
+        command.arg("--list").args(flags).args(filter).read()
+    };
+    Ok(Listing::parse(
+        &suite.name,
+        &list(&[])?,
+        &list(&["--ignored"])?,
+    ))
+}
+
+fn run_on_host(summary: &mut Summary, suites: &[&Executable], binary: &Path, options: &[&str]) {
+    for suite in suites {
+        summary.step(&suite.name, || {
+            cargo::with_harness(&suite.path, binary)
+                .current_dir(&suite.package_dir)
+                .args(options)
+                .run()
+        });
+    }
+}
+
+fn run_in_guests(summary: &mut Summary, suites: &[&Executable], binary: &Path, options: &[&str]) {
+    let command = |suite: &&Executable| {
+        let options = options
+            .iter()
+            .chain(&["--color=never"])
+            .map(|&option| option.to_owned());
+        [suite.path.display().to_string()]
+            .into_iter()
+            .chain(options)
+            .collect()
+    };
+    let commands: Vec<Vec<String>> = suites.iter().map(command).collect();
+    if commands.is_empty() {
+        return;
+    }
+    for kernel in kernels::VERSIONS {
+        let ipvs = kernel == IPVS_KERNEL;
+        let name = format!("Linux {kernel}{}", if ipvs { " with IPVS" } else { "" });
+        match kernels::find(kernel) {
+            Some(_) => summary.step(&name, || {
+                Guest {
+                    kernel,
+                    ipvs,
+                    binary,
+                }
+                .run(&commands)
+            }),
+            None => summary.skip(&name, &kernels::how_to_get(kernel)),
+        }
+    }
+}
