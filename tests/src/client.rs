@@ -8,6 +8,7 @@ use hickory_proto::op::Message;
 use hickory_proto::rr::RecordType;
 
 use crate::addresses::Endpoint;
+use crate::framing::{MAX_MESSAGE_LEN, framed, read_frame};
 use crate::message::{encode, query};
 use crate::namespace::Namespace;
 
@@ -32,7 +33,7 @@ pub struct HttpResponse {
 }
 
 impl Client {
-    /// Changes how long to wait for a reply, from 10 s.
+    /// Sets how long to wait for a reply. The default is 10 s.
     pub fn timeout(self, timeout: Duration) -> Self {
         match &self {
             Self::Udp(socket) => socket.set_read_timeout(Some(timeout)),
@@ -45,19 +46,17 @@ impl Client {
     pub fn send_bytes(&self, message: &[u8]) -> io::Result<()> {
         match self {
             Self::Udp(socket) => socket.send(message).map(drop),
-            Self::Tcp(stream) => write_frame(stream, message),
+            Self::Tcp(stream) => (&*stream).write_all(&framed(message)),
         }
     }
 
     pub fn receive_bytes(&self) -> io::Result<Vec<u8>> {
-        match self {
-            Self::Udp(socket) => {
-                let mut buffer = [0; 65536];
-                let length = socket.recv(&mut buffer)?;
-                Ok(buffer[..length].to_vec())
-            }
-            Self::Tcp(stream) => read_frame(stream),
-        }
+        let mut buffer = [0; MAX_MESSAGE_LEN];
+        let length = match self {
+            Self::Udp(socket) => socket.recv(&mut buffer)?,
+            Self::Tcp(stream) => read_frame(&mut &*stream, &mut buffer)?.len(),
+        };
+        Ok(buffer[..length].to_vec())
     }
 
     pub fn send(&self, query: &Message) -> io::Result<()> {
@@ -155,16 +154,4 @@ impl HttpResponse {
         };
         parse().ok_or_else(|| io::Error::other(format!("not an HTTP response: {text:?}")))
     }
-}
-
-pub(crate) fn write_frame(mut stream: &TcpStream, message: &[u8]) -> io::Result<()> {
-    stream.write_all(&[&(message.len() as u16).to_be_bytes(), message].concat())
-}
-
-pub(crate) fn read_frame(mut stream: &TcpStream) -> io::Result<Vec<u8>> {
-    let mut length = [0; 2];
-    stream.read_exact(&mut length)?;
-    let mut message = vec![0; u16::from_be_bytes(length).into()];
-    stream.read_exact(&mut message)?;
-    Ok(message)
 }

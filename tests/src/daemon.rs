@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::ops::Deref;
+use std::path::Path;
 use std::process::Command;
 
 use crate::addresses::Endpoint;
@@ -12,13 +13,13 @@ use crate::paths::binary;
 use crate::process::Process;
 use crate::wait::wait_for;
 
-/// Dereferences to its [`Process`], for signals and the log.
+/// A running daemon. It dereferences to its [`Process`], for signals and the log.
 pub struct Daemon {
     process: Process,
     namespace: Namespace,
 }
 
-/// In bytes.
+/// The memory that a process uses, in bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Memory {
     /// Resident memory, without the mapped parts of BPF maps.
@@ -28,7 +29,7 @@ pub struct Memory {
 }
 
 impl Namespace {
-    /// The binary under test, to run inside: `node.dnsebpf(&["uninstall"]).output()`.
+    /// A command that runs the binary under test inside: `node.dnsebpf(&["status"]).output()`.
     pub fn dnsebpf(&self, args: &[&str]) -> Command {
         let mut command = self.command(binary());
         command.args(args);
@@ -38,7 +39,22 @@ impl Namespace {
     /// Starts the binary with `args`, and waits until it is ready.
     #[track_caller]
     pub fn daemon(&self, args: &[&str]) -> Daemon {
-        Daemon::spawn(self, self.dnsebpf(args)).ready()
+        self.daemon_of(&binary(), args)
+    }
+
+    /// Does what [`Self::daemon`] does with another binary, such as a release's.
+    #[track_caller]
+    pub fn daemon_of(&self, program: &Path, args: &[&str]) -> Daemon {
+        let mut command = self.command(program);
+        command.args(args);
+        Daemon::spawn(self, command).ready()
+    }
+
+    /// Runs `dnsebpf uninstall`, and panics if it fails.
+    #[track_caller]
+    pub fn uninstall(&self) {
+        let output = self.dnsebpf(&["uninstall"]).output().expect("run dnsebpf");
+        assert!(output.status.success(), "{output:?}");
     }
 
     /// Writes `/run/Corefile`, starts `dnsebpf run --corefile /run/Corefile ARGS`, and waits until it is ready.
@@ -65,7 +81,7 @@ impl Daemon {
         self
     }
 
-    /// The page on the host's port 9253.
+    /// Reads the metrics page on the host's port 9253.
     #[track_caller]
     pub fn metrics(&self) -> Metrics {
         self.metrics_at("127.0.0.1:9253")

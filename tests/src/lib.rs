@@ -28,6 +28,7 @@ mod apiserver;
 mod client;
 mod coredns;
 mod daemon;
+mod framing;
 mod hooks;
 mod load;
 mod message;
@@ -42,6 +43,8 @@ mod pod;
 mod process;
 mod releases;
 mod rig;
+#[path = "../../dnsebpf/src/cli/bench/schedule.rs"]
+mod schedule;
 mod wait;
 
 pub use hickory_proto::op::{Message, ResponseCode};
@@ -52,8 +55,9 @@ pub use addresses::*;
 pub use apiserver::ApiServer;
 pub use client::{Client, HttpResponse, Transport};
 pub use daemon::{Daemon, Memory};
+pub use framing::{framed, read_frame, write_frame};
 pub use hooks::OBJECT;
-pub use load::{Load, LoadReport};
+pub use load::{Load, LoadReport, enlarge_receive_buffer};
 pub use message::*;
 pub use metrics::{Metrics, Sample};
 pub use mock::{Action, MockDns, Request, mock_address, mock_address_v6};

@@ -18,6 +18,7 @@ use crate::addresses::Endpoint;
 use crate::message::{addresses, encode, query};
 use crate::mock::mock_address;
 use crate::namespace::Namespace;
+use crate::schedule::Schedule;
 use crate::wait::wait_until;
 
 const SOCKETS: usize = 32;
@@ -63,7 +64,7 @@ impl Load {
         let open = |_| {
             let socket = from.udp_socket(server).expect("open a socket");
             socket.set_nonblocking(true).expect("stop blocking");
-            setsockopt(&socket, sockopt::RcvBufForce, &(4 << 20)).expect("enlarge the buffer");
+            enlarge_receive_buffer(&socket);
             socket
         };
         let mut generator = Generator {
@@ -74,7 +75,7 @@ impl Load {
         let progress = Arc::new(Progress::default());
         let shared = Arc::clone(&progress);
         let thread = thread::spawn(move || {
-            generator.send_until_stopped(&shared, Duration::from_secs(1) / rate, name);
+            generator.send_until_stopped(&shared, rate, name);
             generator.finish()
         });
         Self {
@@ -97,7 +98,7 @@ impl Load {
         thread.join().expect("the load ran")
     }
 
-    /// [`Self::finish`], with all of them stopping at once.
+    /// Stops all of `loads` at the same moment, and then finishes each one.
     pub fn finish_all<const N: usize>(loads: [Self; N]) -> [LoadReport; N] {
         for load in &loads {
             load.progress.stop.store(true, Ordering::Relaxed);
@@ -134,9 +135,15 @@ impl fmt::Display for LoadReport {
     }
 }
 
+/// Makes room for the datagrams that arrive while the socket's reader is not running.
+#[track_caller]
+pub fn enlarge_receive_buffer(socket: &UdpSocket) {
+    setsockopt(socket, sockopt::RcvBufForce, &(4 << 20)).expect("enlarge the buffer");
+}
+
 struct Generator {
     sockets: Vec<UdpSocket>,
-    /// By socket and ID: when the query was sent, and its name.
+    /// The send time and name of each unanswered query, by its socket and ID.
     waiting: HashMap<(usize, u16), (Instant, String)>,
     report: LoadReport,
 }
@@ -145,17 +152,19 @@ impl Generator {
     fn send_until_stopped(
         &mut self,
         progress: &Progress,
-        gap: Duration,
+        rate: u32,
         name: impl Fn(usize) -> String,
     ) {
-        let mut due = Instant::now();
-        let end = due + MAX_DURATION;
-        while !progress.stop.load(Ordering::Relaxed) && due < end {
+        let start = Instant::now();
+        let mut schedule = Schedule::new(start, rate);
+        while !progress.stop.load(Ordering::Relaxed) && start.elapsed() < MAX_DURATION {
             let now = Instant::now();
-            due = due.max(now - MAX_BACKLOG);
-            while due <= now {
+            if schedule.next_due() + MAX_BACKLOG < now {
+                schedule = Schedule::new(now - MAX_BACKLOG, rate);
+            }
+            while schedule.next_due() <= now {
                 self.send(name(self.report.sent));
-                due += gap;
+                schedule.advance();
             }
             progress.sent.store(self.report.sent, Ordering::Relaxed);
             self.receive();

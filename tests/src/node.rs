@@ -40,7 +40,7 @@ impl Node {
         NodeBuilder::default()
     }
 
-    /// What lies beyond the uplink. It has no further route.
+    /// The namespace at the far end of the uplink. It has no further route.
     pub fn outside(&self) -> &Namespace {
         &self.outside
     }
@@ -72,6 +72,22 @@ impl Node {
         Pod::create(&self.host, number, options)
     }
 
+    /// Describes everything that dnsebpf may add to the node's network: interfaces, addresses,
+    /// routes, firewall rules, pins, and the programs on the veths of `pods`.
+    pub fn network_snapshot(&self, pods: &[Pod]) -> String {
+        let state = self.sh("ip -o link | cut -d: -f2
+             ip -o address | cut -d' ' -f2-
+             for family in -4 -6; do ip $family route show table all | sort; ip $family rule; done
+             ip neighbour show nud permanent
+             nft list ruleset
+             find /sys/fs/bpf | sort");
+        let hooks: Vec<_> = pods
+            .iter()
+            .map(|pod| self.ingress_programs(&pod.veth))
+            .collect();
+        format!("{state}{hooks:?}")
+    }
+
     /// Translates the kube-dns and kube-dns-upstream ClusterIPs, in the nftables table `kube-proxy`,
     /// or with IPVS if `$DNSEBPF_IPVS` is set.
     pub fn start_kube_proxy(&self) {
@@ -90,7 +106,7 @@ impl Node {
         ));
     }
 
-    /// As kube-proxy's IPVS mode does it: the ClusterIPs are the host's own addresses.
+    /// Makes the ClusterIPs the host's own addresses, as kube-proxy's IPVS mode does.
     fn start_ipvs(&self) {
         self.sysctl("net.ipv4.vs.conntrack", "1");
         let mut addresses = String::from("link add kube-ipvs0 type dummy\n");

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::ops::Deref;
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use crate::message::{addresses, padded, query, text_data, with_edns};
 use crate::mock::{MockDns, mock_address};
 use crate::namespace::Namespace;
 use crate::node::{Node, NodeBuilder};
+use crate::paths::binary;
 use crate::wait::wait_until;
 
 pub const LOCAL_IPS: [IpAddr; 2] = [LOCAL_IP, LOCAL_IP_V6];
@@ -77,7 +79,13 @@ impl Rig {
     /// Starts a daemon with `flags` added, and waits until it is ready.
     #[track_caller]
     pub fn start(&self, flags: &[&str]) -> Daemon {
-        let mut command = self.dnsebpf(&[]);
+        self.start_binary(&binary(), flags)
+    }
+
+    /// Does what [`Self::start`] does with another binary, such as a release's.
+    #[track_caller]
+    pub fn start_binary(&self, program: &Path, flags: &[&str]) -> Daemon {
+        let mut command = self.command(program);
         command.args(Self::arguments()).args(flags);
         Daemon::spawn(self, command).ready()
     }
@@ -99,7 +107,7 @@ impl Rig {
         )
     }
 
-    /// The same, on an open socket.
+    /// Does what [`Self::who_answers`] does on a socket that is already open.
     #[track_caller]
     pub fn who_answers_on(&self, client: &Client) -> Answerer {
         let name = self.new_name();
@@ -118,7 +126,7 @@ impl Rig {
         }
     }
 
-    /// Only a hooked pod's queries to the ClusterIP reach the daemon.
+    /// Waits until the pod's queries to the ClusterIP reach the daemon, which shows that it is hooked.
     #[track_caller]
     pub fn wait_until_steered(&self, pod: &Namespace) {
         let steered = || self.who_answers(pod, Transport::Udp, CLUSTER_IP) == Answerer::Daemon;

@@ -1,6 +1,7 @@
 //! The sockets and threads behind a mock.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -12,7 +13,8 @@ use nix::sys::socket::{setsockopt, sockopt};
 use socket2::SockRef;
 
 use super::request::{Action, Request};
-use crate::client::{Transport, read_frame, write_frame};
+use crate::client::Transport;
+use crate::framing::{MAX_MESSAGE_LEN, framed, read_frame};
 use crate::message::encode;
 use crate::namespace::Namespace;
 
@@ -117,7 +119,7 @@ impl State {
     }
 
     fn serve_udp(&self, socket: &Arc<UdpSocket>) {
-        let mut buffer = vec![0; 65536];
+        let mut buffer = vec![0; MAX_MESSAGE_LEN];
         while self.is_running() {
             if let Ok((length, address)) = socket.recv_from(&mut buffer)
                 && let Some(request) = Request::parse(&buffer[..length], Transport::Udp, address)
@@ -134,7 +136,7 @@ impl State {
 
     fn accept(self: &Arc<Self>, listener: &TcpListener) {
         while self.is_running() {
-            let Ok((reader, source)) = listener.accept() else {
+            let Ok((mut reader, source)) = listener.accept() else {
                 continue;
             };
             self.connections.fetch_add(1, Ordering::SeqCst);
@@ -144,8 +146,9 @@ impl State {
             let state = Arc::clone(self);
             thread::spawn(move || {
                 let peer = Peer::Tcp(writer);
-                while let Ok(bytes) = read_frame(&reader)
-                    && let Some(request) = Request::parse(&bytes, Transport::Tcp, source)
+                let mut buffer = vec![0; MAX_MESSAGE_LEN];
+                while let Ok(bytes) = read_frame(&mut reader, &mut buffer)
+                    && let Some(request) = Request::parse(bytes, Transport::Tcp, source)
                 {
                     state.handle(&peer, &request);
                 }
@@ -179,7 +182,7 @@ impl State {
                 let _ = socket.send_to(&bytes, address);
             }
             (Action::Raw(bytes), Peer::Tcp(stream)) => {
-                let _ = write_frame(&lock(stream), &bytes);
+                let _ = lock(stream).write_all(&framed(&bytes));
             }
             (Action::Close, Peer::Tcp(stream)) => {
                 let _ = lock(stream).shutdown(Shutdown::Both);

@@ -127,10 +127,7 @@ fn pipelined_replies_do_not_wait_for_a_slow_one() {
     let names = ["slow.test".to_owned()]
         .into_iter()
         .chain((0..300).map(|n| format!("n{}.test", n % 20)));
-    let frame = |name: String| {
-        let message = encode(&a(&name));
-        [&(message.len() as u16).to_be_bytes()[..], &message].concat()
-    };
+    let frame = |name: String| framed(&encode(&a(&name)));
     let mut stream = host.tcp_stream(SERVER).unwrap();
     for piece in names.flat_map(frame).collect::<Vec<u8>>().chunks(333) {
         stream.write_all(piece).unwrap();

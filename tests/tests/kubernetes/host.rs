@@ -110,7 +110,7 @@ fn a_crash_never_makes_the_managed_file_the_original() {
     let name = "alive.example.test";
     assert_eq!(resolve(&node, name), mock_address(name).to_string());
     for _ in 0..2 {
-        assert!(node.dnsebpf(&["uninstall"]).status().unwrap().success());
+        node.uninstall();
         assert_eq!(node.read(PATH), ORIGINAL);
     }
 }

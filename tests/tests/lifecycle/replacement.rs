@@ -1,4 +1,4 @@
-//! One instance following another.
+//! Replacing one instance of the daemon with another.
 
 use std::time::Duration;
 
@@ -6,14 +6,17 @@ use dnsebpf_tests::*;
 
 const REPLACEMENTS: usize = 20;
 
-/// 2,000 queries a second with no retry, half of them new names that take 200 ms upstream.
+/// Replaces the daemon again and again, while pods send 2,000 queries a second with no retry.
+/// Half of the queries are for new names, which take the upstream 200 ms.
 fn replace_under_load(replace: impl Fn(&Rig, Daemon) -> Daemon) {
     let rig = Rig::new();
-    rig.upstream
-        .respond(|request| match request.name.contains(".load") {
-            true => Action::after(Duration::from_millis(200), request.default_reply()),
-            false => request.default_reply().into(),
-        });
+    rig.upstream.respond(|request| {
+        if request.name.contains(".load") {
+            Action::after(Duration::from_millis(200), request.default_reply())
+        } else {
+            request.default_reply().into()
+        }
+    });
     let pods = [rig.pod(), rig.bridged_pod()];
     let rules = rig.sh("nft list ruleset");
     let mut daemon = rig.start(&[]);

@@ -90,13 +90,7 @@ fn other_filters_see_all_other_traffic_and_outlast_an_uninstall() {
         rig.assert_answerer(pod, &STEERED_IPS, Answerer::Daemon);
     }
     daemon.stop();
-    assert!(
-        rig.dnsebpf(&["uninstall"])
-            .output()
-            .expect("run")
-            .status
-            .success()
-    );
+    rig.uninstall();
     assert_filters_count();
 }
 

@@ -31,13 +31,7 @@ fn check_hits_at_xdp(rig: &Rig, mode: &str) {
     assert_eq!(at_xdp + daemon.kernel_hits(), 2 * sizes.len() as u64);
 
     daemon.stop();
-    assert!(
-        rig.dnsebpf(&["uninstall"])
-            .output()
-            .expect("run")
-            .status
-            .success()
-    );
+    rig.uninstall();
     wait_until("XDP to be detached", || {
         !rig.ip("link show eth0").contains("xdp")
     });

@@ -9,15 +9,16 @@ use std::time::{Duration, Instant};
 use hdrhistogram::Histogram;
 use nix::poll::{PollFd, PollFlags, ppoll};
 
+use super::schedule::Schedule;
 use super::workload::{Lookup, Question, Workload};
 
-/// With two questions to a step, half of the query IDs stay free.
+/// A look-up has at most two queries in flight, so this leaves half of the query IDs free.
 pub const MAX_IN_FLIGHT: u32 = 16_384;
 const HEADER_BYTES: usize = 12;
 const NOERROR: u8 = 0;
 const NXDOMAIN: u8 = 3;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
-/// Waking from sleep takes longer than a kernel hit, so the last stretch before a send is spun.
+/// Waking from sleep takes longer than a kernel hit, so the client polls for this long before a send.
 const SPIN: Duration = Duration::from_micros(150);
 /// Replies are read between bursts, so that catching up cannot overflow our own socket.
 const BURST: usize = 16;
@@ -26,7 +27,7 @@ const BURST: usize = 16;
 pub enum Pace {
     /// This many look-ups are in flight, and each one that ends starts the next.
     ClosedLoop(u32),
-    /// Look-ups a second. Each is timed from when it was due, however late it was sent.
+    /// This many look-ups start each second. Each is timed from when it was due, however late it was sent.
     FixedRate(u32),
 }
 
@@ -37,17 +38,17 @@ pub struct Plan {
     pub timeout: Duration,
 }
 
-pub struct Tally {
+pub struct Results {
     pub lookups: u64,
     pub queries: u64,
-    /// Answered with an rcode other than NOERROR or NXDOMAIN.
+    /// Look-ups that were answered with an rcode other than NOERROR or NXDOMAIN.
     pub failed: u64,
     pub lost: u64,
-    /// Nanoseconds, for each look-up that neither failed nor was lost.
+    /// The time in nanoseconds of each look-up that neither failed nor was lost.
     pub latency: Histogram<u64>,
 }
 
-struct Flight {
+struct PendingLookup {
     due: Instant,
     steps: std::vec::IntoIter<Vec<Question>>,
     unanswered: Vec<(u16, Question)>,
@@ -58,58 +59,89 @@ struct Flight {
 struct Client {
     socket: UdpSocket,
     timeout: Duration,
-    /// By serial number.
-    flights: HashMap<u64, Flight>,
-    /// Serial numbers, oldest first. Those of ended flights are skipped when they reach the front.
+    /// The look-ups in flight, by serial number.
+    pending: HashMap<u64, PendingLookup>,
+    /// Serial numbers, oldest first. Those of finished look-ups are dropped when they reach the front.
     order: VecDeque<u64>,
     serial_of_id: HashMap<u16, u64>,
     last_id: u16,
-    tally: Tally,
+    results: Results,
 }
 
-/// Calls `progress` once a second with the time elapsed.
+/// Decides when the next look-up starts.
+enum Pacer {
+    ClosedLoop { limit: usize },
+    FixedRate(Schedule),
+}
+
+impl Pacer {
+    fn new(pace: Pace, start: Instant) -> Self {
+        match pace {
+            Pace::ClosedLoop(limit) => Self::ClosedLoop {
+                limit: limit as usize,
+            },
+            Pace::FixedRate(rate) => Self::FixedRate(Schedule::new(start, rate)),
+        }
+    }
+
+    /// Returns `None` if no look-up is due before `end`, or if one in flight must finish first.
+    fn next_due(&self, in_flight: usize, end: Instant) -> Option<Instant> {
+        let due = match self {
+            Self::ClosedLoop { limit } if in_flight >= *limit => return None,
+            Self::ClosedLoop { .. } => Instant::now(),
+            Self::FixedRate(schedule) => schedule.next_due(),
+        };
+        if due < end { Some(due) } else { None }
+    }
+
+    fn advance(&mut self) {
+        if let Self::FixedRate(schedule) = self {
+            schedule.advance();
+        }
+    }
+}
+
+/// Runs `plan` against `server`, and calls `progress` once a second with the time elapsed.
 pub fn measure(
     server: SocketAddr,
     workload: &mut Workload,
     plan: Plan,
-    mut progress: impl FnMut(Duration, &Tally),
-) -> io::Result<Tally> {
+    mut progress: impl FnMut(Duration, &Results),
+) -> io::Result<Results> {
     let mut client = Client::connect(server, plan.timeout)?;
     let start = Instant::now();
     let end = start + plan.duration;
+    let mut pacer = Pacer::new(plan.pace, start);
     let mut next_progress = start + PROGRESS_INTERVAL;
     loop {
         let now = Instant::now();
         if now >= next_progress {
-            progress(now - start, &client.tally);
+            progress(now - start, &client.results);
             next_progress = now + PROGRESS_INTERVAL;
         }
         let next_expiry = client.expire(now);
-        let next_due = |client: &Client| {
-            let due = match plan.pace {
-                Pace::ClosedLoop(limit) if client.flights.len() >= limit as usize => return None,
-                Pace::ClosedLoop(_) => Instant::now(),
-                Pace::FixedRate(rate) => start + Duration::from_secs(client.tally.lookups) / rate,
-            };
-            (due < end).then_some(due)
-        };
         for _ in 0..BURST {
-            match next_due(&client) {
+            match pacer.next_due(client.pending.len(), end) {
                 Some(due) if due <= Instant::now() => client.start(workload.next_lookup(), due),
                 _ => break,
             }
+            pacer.advance();
         }
         if client.receive() {
             continue;
         }
-        let next_send = next_due(&client).map(|due| due - SPIN);
-        if next_send.is_none() && client.flights.is_empty() {
-            return Ok(client.tally);
+        let next_send = pacer
+            .next_due(client.pending.len(), end)
+            .map(|due| due - SPIN);
+        if next_send.is_none() && client.pending.is_empty() {
+            return Ok(client.results);
         }
-        // A flight that began in this turn has no known expiry yet: go round again.
-        let expiry = next_expiry.or((!client.flights.is_empty()).then_some(now));
+        if next_expiry.is_none() && !client.pending.is_empty() {
+            // A look-up has just started, and the next pass finds out when it expires.
+            continue;
+        }
         client.wait(
-            [next_send, expiry]
+            [next_send, next_expiry]
                 .into_iter()
                 .flatten()
                 .fold(next_progress, Instant::min),
@@ -126,17 +158,17 @@ impl Client {
         socket.connect(server)?;
         socket.set_nonblocking(true)?;
         socket2::SockRef::from(&socket).set_recv_buffer_size(4 << 20)?;
-        // Best effort: by default a sleep may overrun by 50 µs.
+        // By default a sleep may overrun by 50 µs. If this fails, the timing is only less exact.
         let _ = nix::sys::prctl::set_timerslack(1);
         let latency = Histogram::new(3).map_err(io::Error::other)?;
         Ok(Self {
             socket,
             timeout,
-            flights: HashMap::new(),
+            pending: HashMap::new(),
             order: VecDeque::new(),
             serial_of_id: HashMap::new(),
             last_id: rand::random(),
-            tally: Tally {
+            results: Results {
                 lookups: 0,
                 queries: 0,
                 failed: 0,
@@ -146,42 +178,43 @@ impl Client {
         })
     }
 
-    fn start(&mut self, lookup: Lookup, due: Instant) {
-        let serial = self.tally.lookups;
-        self.tally.lookups += 1;
-        if self.flights.len() >= MAX_IN_FLIGHT as usize {
-            self.tally.lost += 1;
+    fn start(&mut self, steps: Lookup, due: Instant) {
+        let serial = self.results.lookups;
+        self.results.lookups += 1;
+        if self.pending.len() >= MAX_IN_FLIGHT as usize {
+            self.results.lost += 1;
             return;
         }
         self.order.push_back(serial);
-        let steps = lookup.into_iter();
-        let flight = Flight {
+        let lookup = PendingLookup {
             due,
-            steps,
+            steps: steps.into_iter(),
             unanswered: Vec::new(),
             found_records: false,
             failed: false,
         };
-        self.advance(serial, flight);
+        self.advance(serial, lookup);
     }
 
-    /// Sends the flight's next step, or counts it as ended.
-    fn advance(&mut self, serial: u64, mut flight: Flight) {
-        let elapsed = flight.due.elapsed();
+    /// Sends the look-up's next step, or counts it as finished.
+    fn advance(&mut self, serial: u64, mut lookup: PendingLookup) {
+        let elapsed = lookup.due.elapsed();
         if elapsed > self.timeout {
-            self.tally.lost += 1;
-        } else if flight.failed {
-            self.tally.failed += 1;
-        } else if let Some(step) = flight.steps.next().filter(|_| !flight.found_records) {
+            self.results.lost += 1;
+        } else if lookup.failed {
+            self.results.failed += 1;
+        } else if !lookup.found_records
+            && let Some(step) = lookup.steps.next()
+        {
             for question in step {
-                flight
+                lookup
                     .unanswered
                     .push((self.send(serial, &question), question));
             }
-            self.flights.insert(serial, flight);
+            self.pending.insert(serial, lookup);
         } else {
             // The histogram grows on demand, so recording cannot fail.
-            let _ = self.tally.latency.record(elapsed.as_nanos() as u64);
+            let _ = self.results.latency.record(elapsed.as_nanos() as u64);
         }
     }
 
@@ -196,7 +229,7 @@ impl Client {
         // A query that cannot be sent times out, and so counts as lost.
         let _ = self.socket.send(&[&header, question].concat());
         self.serial_of_id.insert(self.last_id, serial);
-        self.tally.queries += 1;
+        self.results.queries += 1;
         self.last_id
     }
 
@@ -213,50 +246,53 @@ impl Client {
                 Err(_) => {}
             }
             any = true;
-            if self.flights.is_empty() {
+            if self.pending.is_empty() {
                 break;
             }
         }
         any
     }
 
-    /// Gives `None` for anything but a reply to a question in flight.
+    /// Records a reply to a question in flight. Returns `None` for any other datagram.
     fn accept(&mut self, reply: &[u8]) -> Option<()> {
         let (header, rest) = reply.split_first_chunk::<HEADER_BYTES>()?;
         let id = u16::from_be_bytes([header[0], header[1]]);
         let (is_reply, truncated) = (header[2] & 0x80 != 0, header[2] & 0x02 != 0);
         let failed = !matches!(header[3] & 0x0f, NOERROR | NXDOMAIN);
-        let serial = *self.serial_of_id.get(&id).filter(|_| is_reply)?;
-        let flight = self.flights.get_mut(&serial)?;
-        let position = flight.unanswered.iter().position(|(asked_id, question)| {
+        if !is_reply {
+            return None;
+        }
+        let serial = *self.serial_of_id.get(&id)?;
+        let lookup = self.pending.get_mut(&serial)?;
+        let position = lookup.unanswered.iter().position(|(asked_id, question)| {
             let echoed = rest.get(..question.len());
             // Servers may leave the question out of an error.
             *asked_id == id && echoed.map_or(failed, |echo| echo.eq_ignore_ascii_case(question))
         })?;
         self.serial_of_id.remove(&id);
-        flight.unanswered.swap_remove(position);
-        flight.failed |= failed;
-        flight.found_records |= truncated || header[6..8] != [0, 0];
-        if flight.unanswered.is_empty() {
-            let flight = self.flights.remove(&serial)?;
-            self.advance(serial, flight);
+        lookup.unanswered.swap_remove(position);
+        lookup.failed |= failed;
+        lookup.found_records |= truncated || header[6..8] != [0, 0];
+        if lookup.unanswered.is_empty() {
+            let lookup = self.pending.remove(&serial)?;
+            self.advance(serial, lookup);
         }
         Some(())
     }
 
-    /// Counts overdue flights as lost, and tells when the next one will be overdue.
+    /// Counts overdue look-ups as lost, and tells when the next one will be overdue.
     fn expire(&mut self, now: Instant) -> Option<Instant> {
         while let Some(serial) = self.order.front() {
-            if let Some(flight) = self.flights.get(serial) {
-                let deadline = flight.due + self.timeout;
+            if let Some(lookup) = self.pending.get(serial) {
+                let deadline = lookup.due + self.timeout;
                 if deadline > now {
                     return Some(deadline);
                 }
-                for (id, _) in &flight.unanswered {
+                for (id, _) in &lookup.unanswered {
                     self.serial_of_id.remove(id);
                 }
-                self.flights.remove(serial);
-                self.tally.lost += 1;
+                self.pending.remove(serial);
+                self.results.lost += 1;
             }
             self.order.pop_front();
         }
@@ -267,7 +303,7 @@ impl Client {
         let left = until.saturating_duration_since(Instant::now());
         if !left.is_zero() {
             let mut sockets = [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)];
-            // An interrupted wait only means an early turn of the loop.
+            // An interrupted wait only makes the next pass of the loop come early.
             let _ = ppoll(&mut sockets, Some(left.into()), None);
         }
     }

@@ -2,6 +2,7 @@
 
 mod load;
 mod report;
+mod schedule;
 mod workload;
 
 use std::io::{self, IsTerminal};
@@ -15,7 +16,7 @@ use clap::{ValueEnum, value_parser};
 use serde::Serialize;
 
 use crate::config::{parse_duration, parse_socket_address};
-use load::{MAX_IN_FLIGHT, Pace, Plan, Tally};
+use load::{MAX_IN_FLIGHT, Pace, Plan, Results};
 use report::ServerReport;
 use workload::Workload;
 
@@ -97,9 +98,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     let mut servers = Vec::new();
     for &server in &args.servers {
-        let tally = measure(server, &mut workload, args);
-        let tally = tally.with_context(|| format!("cannot ask {server}"))?;
-        servers.push(ServerReport::new(server, &tally, args.duration));
+        let results = measure(server, &mut workload, args);
+        let results = results.with_context(|| format!("cannot ask {server}"))?;
+        servers.push(ServerReport::new(server, &results, args.duration));
     }
     let report = Report {
         workload: kind,
@@ -119,8 +120,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn measure(server: SocketAddr, workload: &mut Workload, args: &Args) -> io::Result<Tally> {
-    // One look-up that is not counted fills the caches on the way, and the neighbour table.
+fn measure(server: SocketAddr, workload: &mut Workload, args: &Args) -> io::Result<Results> {
+    // The first look-up is not counted. It fills the neighbour table and any caches on the path.
     let (duration, timeout) = (Duration::from_nanos(1), args.timeout);
     let warm_up = Plan {
         pace: Pace::FixedRate(1),
@@ -138,22 +139,23 @@ fn measure(server: SocketAddr, workload: &mut Workload, args: &Args) -> io::Resu
         duration: args.duration,
         timeout,
     };
-    let (line_end, clear) = match io::stderr().is_terminal() {
-        true => ("\r", "\x1b[K"),
-        false => ("\n", ""),
+    let (line_end, clear) = if io::stderr().is_terminal() {
+        ("\r", "\x1b[K")
+    } else {
+        ("\n", "")
     };
-    let tally = load::measure(server, workload, plan, |elapsed, tally| {
+    let results = load::measure(server, workload, plan, |elapsed, results| {
         eprint!(
             "{clear}{server}: {:.0?} of {:?}, {} answered, {} failed, {} lost{line_end}",
             elapsed.min(plan.duration),
             plan.duration,
-            tally.latency.len(),
-            tally.failed,
-            tally.lost
+            results.latency.len(),
+            results.failed,
+            results.lost
         );
     });
     eprint!("{clear}");
-    tally
+    results
 }
 
 fn server(text: &str) -> Result<SocketAddr, String> {

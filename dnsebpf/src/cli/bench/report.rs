@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::load::Tally;
+use super::load::Results;
 use crate::cli::output::table;
 
 const BAR_WIDTH: f64 = 20.0;
@@ -21,7 +21,7 @@ pub struct ServerReport {
     answered_per_second: f64,
     /// Absent if nothing was answered.
     latency_us: Option<Latency>,
-    /// From 1 µs, doubling, up to the slowest look-up.
+    /// The bounds start at 1 µs, and double until they cover the slowest look-up.
     histogram: Vec<Bucket>,
 }
 
@@ -43,8 +43,8 @@ struct Bucket {
 }
 
 impl ServerReport {
-    pub fn new(server: SocketAddr, tally: &Tally, duration: Duration) -> Self {
-        let latency = &tally.latency;
+    pub fn new(server: SocketAddr, results: &Results, duration: Duration) -> Self {
+        let latency = &results.latency;
         let micros = |nanos: u64| nanos as f64 / 1e3;
         let quantile = |quantile| micros(latency.value_at_quantile(quantile));
         let mut histogram = Vec::new();
@@ -60,11 +60,11 @@ impl ServerReport {
         }
         Self {
             server,
-            lookups: tally.lookups,
-            queries: tally.queries,
+            lookups: results.lookups,
+            queries: results.queries,
             answered: latency.len(),
-            failed: tally.failed,
-            lost: tally.lost,
+            failed: results.failed,
+            lost: results.lost,
             answered_per_second: latency.len() as f64 / duration.as_secs_f64(),
             latency_us: (!latency.is_empty()).then(|| Latency {
                 min: micros(latency.min()),
@@ -93,14 +93,10 @@ impl ServerReport {
     }
 
     fn bar(&self, bucket: usize) -> String {
-        let Some(count) = self
-            .histogram
-            .get(bucket)
-            .map(|b| b.count)
-            .filter(|&n| n > 0)
-        else {
+        let count = self.histogram.get(bucket).map_or(0, |bucket| bucket.count);
+        if count == 0 {
             return String::new();
-        };
+        }
         let share = count as f64 / self.answered as f64;
         format!(
             "{:5.1}% {}",
@@ -110,7 +106,7 @@ impl ServerReport {
     }
 }
 
-/// A column for each server: the figures, then the histogram.
+/// Makes a table with a column for each server, which holds its figures and then its histogram.
 pub fn side_by_side(reports: &[ServerReport]) -> String {
     let row = |label: &str, cell: &dyn Fn(&ServerReport) -> String| {
         std::iter::once(label.to_owned())
