@@ -1,0 +1,118 @@
+//! The files that a release writes to its state directory take effect in today's binary.
+
+use dnsebpf_tests::objects::*;
+use dnsebpf_tests::*;
+use serde_json::json;
+
+use crate::cluster::{Cluster, Path, await_addresses};
+use crate::corefile::{self, LOCAL_NAMES};
+
+const CONFIG_JSON: &str = "/var/lib/dnsebpf/config.json";
+const PODS_JSON: &str = "/var/lib/dnsebpf/pods.json";
+const RESOLV_CONF: &str = "/etc/resolv.conf";
+
+/// Takes away the pinned programs and maps, as a reboot does, so that only the files are left.
+fn remove_pins(node: &Node) {
+    node.sh("rm -r /sys/fs/bpf/dnsebpf");
+}
+
+#[test]
+fn config_json_stands_in_for_a_broken_corefile() {
+    for release in RELEASES {
+        let rig = Rig::new();
+        let pod = rig.pod();
+        corefile::write_with_many_directives(&rig);
+        let old = rig.start_binary(&release.binary(), &[]);
+        wait_until("config.json", || rig.path(CONFIG_JSON).exists());
+        assert!(old.stop().success());
+        remove_pins(&rig);
+        rig.write(Rig::COREFILE, ". {\ncahce\n");
+        rig.sh("rm /run/common");
+
+        let new = rig.start(&[]);
+        for (name, address) in LOCAL_NAMES {
+            let reply = pod.ask(CLUSTER_IP, name);
+            assert_eq!(addresses(&reply), [ip(address)], "{name} of {release}");
+        }
+        rig.assert_answerer(&pod, &STEERED_IPS, Answerer::Daemon);
+        // Only the imported file, which is gone, asks for metrics.
+        assert_eq!(new.metrics().count("dnsebpf_config_source_error", &[]), 1);
+    }
+}
+
+#[test]
+fn config_json_and_pods_json_stand_in_for_the_api() {
+    let cluster = Cluster::new();
+    let (api, node) = (&cluster.api, &cluster.node);
+    let allowed = cluster.pod("default/allowed", json!({}));
+    let denied = cluster.pod("default/denied", json!({ "egress": "none" }));
+    let selector = json!({ "matchLabels": { "egress": "none" } });
+    let spec = json!({ "spec": { "podSelector": selector, "policyTypes": ["Egress"] } });
+    api.apply(&object(
+        "networking.k8s.io/v1",
+        "NetworkPolicy",
+        "default/deny",
+        spec,
+    ));
+    let hosts = config_map(
+        "kube-system/lab",
+        json!({ "lab.hosts": "192.0.2.9 lab.test" }),
+    );
+    api.apply(&labelled(hosts, json!({ "dnsebpf/import": "" })));
+    let kubeconfig = api.kubeconfig("dnsebpf");
+    let arguments = ["run", "--kubeconfig", &kubeconfig, "--node-name", NODE_NAME];
+
+    // With no API and no files, it would know neither the ClusterIP, the endpoints nor any pod.
+    let assert_knows_the_cluster = || {
+        cluster.await_path(&allowed, Path::Daemon);
+        assert_eq!(cluster.path(&denied, CLUSTER_IP), Some(Path::Cni));
+        await_addresses(&allowed, CLUSTER_IP, "lab.test", &["192.0.2.9"]);
+    };
+    for release in RELEASES {
+        println!("release {release}");
+        let old = node.daemon_of(&release.binary(), &arguments);
+        assert_knows_the_cluster();
+        for (file, content) in [(CONFIG_JSON, "lab.test"), (PODS_JSON, "denied")] {
+            wait_until(&format!("{content} in {file}"), || {
+                node.path(file).exists() && node.read(file).contains(content)
+            });
+        }
+        assert!(old.stop().success());
+        remove_pins(node);
+        node.sh("cp -a /var/lib/dnsebpf /run/state-of-release");
+
+        cluster.cut_off_api();
+        let new = node.daemon(&arguments);
+        assert_knows_the_cluster();
+        assert!(new.stop().success());
+        cluster.reconnect_api();
+
+        node.sh("rm -r /var/lib/dnsebpf; mv /run/state-of-release /var/lib/dnsebpf");
+        node.uninstall();
+        assert_eq!(node.sh("ls /var/lib/dnsebpf"), "");
+    }
+}
+
+#[test]
+fn resolv_conf_json_restores_the_hosts_file() {
+    for release in RELEASES {
+        let rig = Rig::new();
+        // Only resolv-conf.json records that the original was a link.
+        let target = rig.write("/run/resolvers", format!("nameserver {UPSTREAM}\n"));
+        rig.sh(&format!("ln -sf {target} {RESOLV_CONF}"));
+        let flags = ["--manage-resolv-conf", RESOLV_CONF];
+        let old = rig.start_binary(&release.binary(), &flags);
+        old.wait_for_log("now lists");
+        old.kill();
+        assert!(!rig.path(RESOLV_CONF).is_symlink());
+
+        let new = rig.start(&flags);
+        rig.write(target, format!("nameserver {UPSTREAM_2}\n"));
+        wait_until("the managed file to follow the link's target", || {
+            rig.read(RESOLV_CONF).contains(&UPSTREAM_2.to_string())
+        });
+        assert!(new.stop().success());
+        let link = rig.path(RESOLV_CONF).read_link().ok();
+        assert_eq!(link, Some(target.into()), "release {release}");
+    }
+}
