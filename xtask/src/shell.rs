@@ -10,7 +10,7 @@ use nix::unistd::geteuid;
 pub trait Run {
     /// Runs to the end with inherited output, and fails unless it succeeds.
     fn run(&mut self) -> Result<()>;
-    /// The same, but returns standard output.
+    /// Does what [`Run::run`] does, but captures standard output and returns it.
     fn read(&mut self) -> Result<String>;
 }
 

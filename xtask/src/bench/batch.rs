@@ -1,4 +1,4 @@
-//! Many datagrams in one system call.
+//! Sending and receiving many datagrams in one system call.
 
 #![allow(unsafe_code, reason = "sendmmsg and recvmmsg take raw pointers")]
 
@@ -18,7 +18,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// For a connected socket.
+    /// Makes a batch for a connected socket.
     pub fn new() -> Self {
         // SAFETY: these C structs are valid when zeroed.
         let (header, vector, peer) = unsafe { mem::zeroed() };
@@ -31,7 +31,7 @@ impl Batch {
         }
     }
 
-    /// Each message is sent to the IPv4 peer from which the last one in its place came.
+    /// Makes a batch that sends each buffer back to the IPv4 peer from which it was received.
     pub fn for_server() -> Self {
         Self {
             remembers_peers: true,
@@ -45,7 +45,7 @@ impl Batch {
 
     /// Waits, up to the socket's timeout, for one datagram, and takes at most `limit`.
     pub fn receive(&mut self, socket: &UdpSocket, limit: usize) -> usize {
-        (0..limit).for_each(|index| self.stage(index, MAX_MESSAGE));
+        (0..limit).for_each(|index| self.point_header(index, MAX_MESSAGE));
         let (headers, flags) = (self.headers.as_mut_ptr(), libc::MSG_WAITFORONE);
         // SAFETY: the first `limit` headers have just been pointed at this batch's own buffers.
         let count = unsafe {
@@ -69,7 +69,7 @@ impl Batch {
     ) {
         for index in 0..count {
             let length = fill(&mut self.buffers[index]);
-            self.stage(index, length);
+            self.point_header(index, length);
         }
         // SAFETY: the first `count` headers have just been pointed at this batch's own buffers.
         unsafe {
@@ -82,7 +82,8 @@ impl Batch {
         };
     }
 
-    fn stage(&mut self, index: usize, length: usize) {
+    /// Points the header at `index` to the first `length` bytes of its buffer.
+    fn point_header(&mut self, index: usize, length: usize) {
         self.vectors[index] = libc::iovec {
             iov_base: self.buffers[index][..length].as_mut_ptr().cast(),
             iov_len: length,

@@ -1,33 +1,42 @@
 //! The headline figures as bar charts, in SVG.
 
-use super::report::{Contender, Figure, number};
+use super::contenders::Contender;
+use super::report::{Figure, number};
+use crate::setup::coredns_version;
 
 const PANEL_WIDTH: usize = 430;
 const PANEL_HEIGHT: usize = 190;
-const LABEL_WIDTH: usize = 90;
-const LONGEST_BAR: f64 = 250.0;
+const FOOTNOTE_HEIGHT: usize = 30;
+const LABEL_WIDTH: usize = 110;
+const LONGEST_BAR: f64 = 240.0;
 const ROW_HEIGHT: usize = 23;
 
-/// `None` if no figure belongs in the chart.
+const FOOTNOTE: &str = "The limit is a program that only sends each query back: it shows the cost \
+    of the client and its veth, which no cache can avoid.";
+
+/// Returns `None` if no figure belongs in the chart.
 pub fn draw(figures: &[Figure]) -> Option<String> {
     let charted: Vec<_> = figures.iter().filter(|figure| figure.charted).collect();
-    let (width, height) = (
-        2 * PANEL_WIDTH,
-        charted.len().div_ceil(2) * PANEL_HEIGHT + 10,
-    );
-    let panels: String = charted
+    if charted.is_empty() {
+        return None;
+    }
+    let width = 2 * PANEL_WIDTH;
+    let height = charted.len().div_ceil(2) * PANEL_HEIGHT + FOOTNOTE_HEIGHT;
+    let mut body: String = charted
         .iter()
         .enumerate()
         .map(|(index, figure)| panel(index, figure))
         .collect();
-    (!charted.is_empty()).then(|| {
-        format!(
-            r##"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="13" fill="#1f2328">
+    if charted[0].values.contains_key(&Contender::Reference) {
+        let y = height - 10;
+        body += &format!("<text x=\"10\" y=\"{y}\" font-size=\"12\">{FOOTNOTE}</text>\n");
+    }
+    Some(format!(
+        r##"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="13" fill="#1f2328">
 <rect width="100%" height="100%" fill="#fff"/>
-{panels}</svg>
+{body}</svg>
 "##
-        )
-    })
+    ))
 }
 
 fn panel(index: usize, figure: &Figure) -> String {
@@ -47,6 +56,7 @@ fn panel(index: usize, figure: &Figure) -> String {
     for (row, (&contender, &value)) in figure.values.iter().enumerate() {
         let (label, colour) = match contender {
             Contender::Dnsebpf => (contender.to_string(), "#0969da"),
+            Contender::CoreDns => (format!("{contender} {}", coredns_version()), "#8c959f"),
             Contender::Reference => (figure.reference.to_owned(), "#d0d7de"),
             _ => (contender.to_string(), "#8c959f"),
         };
@@ -63,4 +73,20 @@ fn panel(index: usize, figure: &Figure) -> String {
         );
     }
     svg + "</g>\n"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_chart_gives_the_version_of_coredns_and_explains_the_limit() {
+        let values = [(Contender::CoreDns, 80.0), (Contender::Reference, 6.0)];
+        let figure = || Figure::new("Hit, p50", "µs", values.into()).reference("the limit");
+        assert_eq!(draw(&[figure()]), None);
+        let svg = draw(&[figure().charted()]).unwrap();
+        for text in [">CoreDNS 1.8.4<", ">the limit<", ">The limit is a program"] {
+            assert!(svg.contains(text), "{text}: {svg}");
+        }
+    }
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 
-/// Time that all cores together were not idle, so that kernel work for a query counts too.
+/// Measures how long the machine's cores are busy, so that the kernel's work for a query counts too.
 pub struct MachineTime {
     start: Instant,
     idle: Duration,
@@ -30,7 +30,8 @@ impl MachineTime {
     }
 }
 
-/// Idle time is exact, whereas busy time is sampled at each tick. Also returns the number of cores.
+/// Returns the idle time of all cores together, and their number. The kernel measures idle time
+/// exactly, whereas it only samples busy time at each tick.
 fn idle_time() -> Result<(Duration, u32)> {
     const TICK: Duration = Duration::from_millis(10);
     let text = fs::read_to_string("/proc/stat")?;
@@ -86,7 +87,7 @@ impl Drop for Cap {
     }
 }
 
-/// Our cgroup, and the file and value that set 10 ms in every 100 ms in a child of it.
+/// Returns our cgroup, and the file and value that limit a child of it to 10 ms in every 100 ms.
 fn own_cgroup() -> Result<(PathBuf, &'static str, &'static str)> {
     let text = fs::read_to_string("/proc/self/cgroup")?;
     let groups = || {

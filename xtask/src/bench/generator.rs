@@ -1,25 +1,26 @@
-//! The load. Only replies that carry the right answer are counted.
+//! The benchmark's load generator. Only replies that carry the right answer are counted.
 
 use std::io::{self, BufReader, Write};
 use std::net::{IpAddr, TcpStream, UdpSocket};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use dnsebpf_tests::Namespace;
+use dnsebpf_tests::{Namespace, enlarge_receive_buffer, read_frame, write_frame};
 use hdrhistogram::Histogram;
-use nix::sys::socket::{setsockopt, sockopt};
 
 use super::batch::{Batch, CAPACITY, MAX_MESSAGE};
 use super::cpu::MachineTime;
 use super::names::{Template, id_of};
-use super::upstream::{read_frame, write_frame};
+use super::schedule::Schedule;
 
 const TIMEOUT: Duration = Duration::from_millis(500);
 const PIPELINE: usize = 32;
 
-/// Which names to ask for: `0..count` over and over in a scattered order, or ever new ones.
+/// Which names to ask for.
 pub enum Names {
+    /// The names numbered `0..count`, again and again in a scattered order.
     Cached { count: u32 },
+    /// A new name for every query.
     New,
 }
 
@@ -27,16 +28,16 @@ pub struct Generator {
     sockets: Vec<UdpSocket>,
     template: Template,
     names: Names,
-    /// The reflector can only echo the question.
+    /// This is false for the program that measures the limit, which only echoes the question.
     pub expects_answers: bool,
     sent: u32,
-    /// By ID: the name's number, and when it was sent.
+    /// For each ID in flight, the number of the name that was asked for and the time of sending.
     waiting: Vec<Option<(u32, Instant)>>,
 }
 
 pub struct Outcome {
     pub answered: u64,
-    /// Lost, or answered wrongly.
+    /// How many queries were lost or answered wrongly.
     pub failed: u64,
     latencies: Histogram<u64>,
     elapsed: Duration,
@@ -44,12 +45,12 @@ pub struct Outcome {
 }
 
 impl Generator {
-    /// Sends from each of `clients` in turn.
+    /// The load is sent from each of `clients` in turn.
     pub fn new(clients: &[&Namespace], server: IpAddr, zone: &str, names: Names) -> Result<Self> {
         let open = |client: &&Namespace| {
             let socket = client.udp_socket(server)?;
             socket.set_read_timeout(Some(TIMEOUT))?;
-            setsockopt(&socket, sockopt::RcvBufForce, &(4 << 20))?;
+            enlarge_receive_buffer(&socket);
             Ok(socket)
         };
         Ok(Self {
@@ -85,14 +86,16 @@ impl Generator {
             let socket = this.sockets[0].try_clone()?;
             socket.set_nonblocking(true)?;
             let mut message = [0; MAX_MESSAGE];
-            let (mut due, mut in_flight) = (Instant::now(), 0);
-            let end = due + duration;
-            while due < end || (in_flight > 0 && Instant::now() < end + TIMEOUT) {
-                let now = Instant::now();
+            let start = Instant::now();
+            let (mut schedule, end) = (Schedule::new(start, rate), start + duration);
+            let mut in_flight = 0;
+            while schedule.next_due() < end || (in_flight > 0 && Instant::now() < end + TIMEOUT) {
+                let (due, now) = (schedule.next_due(), Instant::now());
                 if due <= now && due < end {
                     let length = this.next_query(now, &mut message);
                     socket.send(&message[..length])?;
-                    (due, in_flight) = (due + Duration::from_secs(1) / rate, in_flight + 1);
+                    schedule.advance();
+                    in_flight += 1;
                 }
                 if let Ok(length) = socket.recv(&mut message) {
                     in_flight -= this.check(&message[..length], Instant::now(), outcome);
@@ -160,13 +163,13 @@ impl Generator {
         &mut self,
         window: usize,
         outcome: &mut Outcome,
-        goes_on: impl Fn(&Self) -> bool,
+        keep_sending: impl Fn(&Self) -> bool,
     ) -> Result<()> {
         let sockets = std::mem::take(&mut self.sockets);
         let mut batch = Batch::new();
         let (mut turn, mut in_flight) = (0, 0);
         loop {
-            let sending = goes_on(self);
+            let sending = keep_sending(self);
             if !sending && in_flight == 0 {
                 break;
             }
@@ -208,7 +211,7 @@ impl Generator {
         self.template.write(number, id, buffer)
     }
 
-    /// Returns how many queries `reply` settles: none if it is late or repeated.
+    /// Counts `reply` as right or wrong and returns 1, or returns 0 if it is late or repeated.
     fn check(&mut self, reply: &[u8], now: Instant, outcome: &mut Outcome) -> usize {
         let Some((number, sent)) = id_of(reply).and_then(|id| self.waiting[usize::from(id)].take())
         else {
@@ -245,17 +248,13 @@ impl Generator {
         let (machine, start) = (MachineTime::start()?, Instant::now());
         work(self, &mut outcome)?;
         (outcome.elapsed, outcome.machine_time) = (start.elapsed(), machine.spent()?);
-        let (
-            server,
-            Outcome {
-                answered, failed, ..
-            },
-        ) = (self.sockets[0].peer_addr()?, &outcome);
+        let server = self.sockets[0].peer_addr()?;
+        let (answered, failed) = (outcome.answered, outcome.failed);
         ensure!(
-            *answered > 0,
+            answered > 0,
             "{server} gave no right answer to {failed} queries"
         );
-        if *failed > 0 {
+        if failed > 0 {
             eprintln!("  {server}: {failed} lost or wrong, {answered} right");
         }
         Ok(outcome)
@@ -263,7 +262,7 @@ impl Generator {
 }
 
 impl Outcome {
-    /// In microseconds.
+    /// The latency at `quantile`, in microseconds.
     pub fn latency(&self, quantile: f64) -> f64 {
         self.latencies.value_at_quantile(quantile) as f64 / 1e3
     }
@@ -272,7 +271,7 @@ impl Outcome {
         self.answered as f64 / self.elapsed.as_secs_f64()
     }
 
-    /// The whole machine's, in microseconds.
+    /// The processor time of the whole machine for each answered query, in microseconds.
     pub fn cpu_per_query(&self) -> f64 {
         self.machine_time.as_secs_f64() * 1e6 / self.answered as f64
     }

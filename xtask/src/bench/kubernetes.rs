@@ -168,7 +168,7 @@ fn start_up(node: &Node, spawn: impl Fn() -> Process, size: u32) -> Result<[f64;
     Ok([resident, peak, ready.as_secs_f64() * 1e3])
 }
 
-/// One in ten is headless.
+/// One Service in ten is headless.
 fn add_services(api: &ApiServer, numbers: Range<u32>) {
     let add = |number: u32| {
         let name = format!("team-{}/app-{number}", number % NAMESPACES);

@@ -2,6 +2,7 @@
 
 mod batch;
 mod chart;
+mod contenders;
 mod cpu;
 mod generator;
 pub mod kubernetes;
@@ -10,18 +11,22 @@ mod peers;
 mod report;
 mod rounds;
 mod rows;
-mod stage;
+#[path = "../../../dnsebpf/src/cli/bench/schedule.rs"]
+mod schedule;
+mod testbed;
 mod upstream;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use dnsebpf_tests::Release;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::shell::Run;
 use crate::{cargo, setup};
+use contenders::Contenders;
 use rounds::Plan;
 use rows::Row;
 
@@ -29,6 +34,7 @@ use rows::Row;
 #[command(after_help = "Examples:
   cargo xtask bench --out docs
   cargo xtask bench hit miss-udp --rounds 3
+  cargo xtask bench --against-release
 
 It measures a release build, or $DNSEBPF_BIN. Keep the machine otherwise idle.")]
 pub struct Args {
@@ -36,6 +42,15 @@ pub struct Args {
     rows: Vec<Row>,
     #[command(flatten)]
     plan: Plan,
+    /// Also measure the latest release's binary, in the same rounds
+    #[arg(long, group = "release")]
+    with_release: bool,
+    /// Measure only dnsebpf and the latest release [default rows: hit, miss-udp and miss-tcp]
+    #[arg(long, group = "release")]
+    against_release: bool,
+    /// The binary to measure as the release [default: a release build of it, made once]
+    #[arg(long, value_name = "FILE", requires = "release")]
+    release_binary: Option<PathBuf>,
     /// Where to write benchmark.svg and the tables of performance.md
     #[arg(long, default_value = "target")]
     out: PathBuf,
@@ -44,12 +59,42 @@ pub struct Args {
     built: bool,
 }
 
+impl Args {
+    fn rows(&self) -> &[Row] {
+        if !self.rows.is_empty() {
+            &self.rows
+        } else if self.against_release {
+            &Row::HITS_AND_MISSES
+        } else {
+            Row::value_variants()
+        }
+    }
+
+    /// Builds the release's binary, if it takes part and has not been built yet.
+    fn contenders(&self) -> Result<Contenders> {
+        let release = if let Some(path) = &self.release_binary {
+            let found = path.canonicalize();
+            Some(found.with_context(|| format!("cannot find {}", path.display()))?)
+        } else if self.with_release || self.against_release {
+            Some(setup::releases::binary(Release::latest(), "release")?)
+        } else {
+            None
+        };
+        Ok(Contenders {
+            release,
+            with_others: !self.against_release,
+        })
+    }
+}
+
 pub fn run(args: &Args) -> Result<()> {
     if args.built {
         return measure(args);
     }
     setup::run()?;
     fs::create_dir_all(&args.out)?;
+    // This builds the release's binary as the present user, before the run as root needs it.
+    args.contenders()?;
     let binary = cargo::binary_under_test("release")?;
     let optimised = cargo::build_one("build", &["--package", "xtask", "--profile", "checked"])?;
     cargo::with_harness(&optimised, &binary)
@@ -63,28 +108,24 @@ fn measure(args: &Args) -> Result<()> {
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
 
-    let rows = if args.rows.is_empty() {
-        Row::value_variants()
-    } else {
-        &args.rows
-    };
+    let contenders = args.contenders()?;
     let (mut figures, mut failures) = (Vec::new(), String::new());
-    for row in rows {
+    for row in args.rows() {
         let name = row
             .to_possible_value()
             .expect("every row has a name")
             .get_name()
             .to_owned();
         eprintln!("Measuring {name}");
-        match row.measure(args.plan) {
+        match row.measure(args.plan, &contenders) {
             Ok(measured) => figures.extend(measured),
             Err(error) => failures += &format!("\nNot measured: `{name}`: {error:#}\n"),
         }
     }
     let text = format!(
         "{}\n\n{}{failures}",
-        conditions(args.plan)?,
-        report::markdown(&figures)
+        conditions(args)?,
+        report::markdown(&figures, &contenders.servers())
     );
     println!("\n{text}");
     write_tables(&args.out.join("performance.md"), &text)?;
@@ -108,18 +149,25 @@ fn write_tables(path: &Path, tables: &str) -> Result<()> {
     )?)
 }
 
-fn conditions(
-    Plan {
+/// The sentences above the table, which say how and where it was measured.
+fn conditions(args: &Args) -> Result<String> {
+    let Plan {
         rounds,
         milliseconds,
-    }: Plan,
-) -> Result<String> {
+    } = args.plan;
+    let release = if let Some(path) = &args.release_binary {
+        format!("\n`{}` was measured as the last release.", path.display())
+    } else if args.with_release || args.against_release {
+        format!("\nThe last release is {}.", Release::latest())
+    } else {
+        String::new()
+    };
     let processors = fs::read_to_string("/proc/cpuinfo")?;
     let model = processors
         .lines()
         .find_map(|line| Some(line.strip_prefix("model name")?.split_once(": ")?.1));
     Ok(format!(
-        "Medians of {rounds} interleaved rounds of {milliseconds} ms, on {} cores ({}) and Linux {}.",
+        "Medians of {rounds} interleaved rounds of {milliseconds} ms, on {} cores ({}) and Linux {}.{release}",
         thread::available_parallelism()?,
         model.unwrap_or(env::consts::ARCH),
         fs::read_to_string("/proc/sys/kernel/osrelease")?.trim(),

@@ -10,11 +10,11 @@ const RESPONSE: u8 = 0x80;
 
 /// A name's first letter, which tells the upstream how to answer it.
 pub mod kind {
-    /// Lives for an hour.
+    /// Its TTL is an hour.
     pub const STEADY: u8 = b'n';
-    /// Lives for 5 to 30 s, and has no AAAA record.
+    /// Its TTL is 5 to 30 s, and it has no AAAA record.
     pub const SERVICE: u8 = b's';
-    /// Lives for 5 to 30 s, and does not exist below `cluster.local`.
+    /// Its TTL is 5 to 30 s, and it does not exist below `cluster.local`.
     pub const EXTERNAL: u8 = b'e';
 }
 
@@ -54,7 +54,7 @@ impl Template {
             && reply[DIGITS.end..self.0.len()] == self.0[DIGITS.end..]
     }
 
-    /// Whether it also has that name's one address.
+    /// Whether `reply` is a response to that question, and holds the name's one address.
     pub fn is_answer(&self, number: u32, reply: &[u8]) -> bool {
         self.is_reply(number, reply)
             && response_code(reply) == 0

@@ -5,12 +5,12 @@ use std::thread::available_parallelism;
 
 use dnsebpf_tests::{Node, Process, UPSTREAM};
 
+use super::contenders::Contender;
 use super::names::TCP_ZONE;
-use super::report::Contender;
 
 pub const ENTRIES: u32 = 20_000;
 
-/// For CoreDNS and for us.
+/// The Corefile of both CoreDNS and dnsebpf.
 pub fn corefile(address: IpAddr, metrics_port: u16, entries: u32) -> String {
     let block = |zone, options| {
         format!(
@@ -53,7 +53,9 @@ pub fn start(node: &Node, peer: Contender, address: IpAddr) -> Process {
             let path = node.write("/run/dnsdist.conf", dnsdist(address));
             node.spawn("dnsdist", &["--supervised", "--disable-syslog", "-C", path])
         }
-        Contender::Dnsebpf | Contender::Reference => unreachable!("not a peer"),
+        Contender::Dnsebpf | Contender::Release | Contender::Reference => {
+            unreachable!("not a peer")
+        }
     }
 }
 

@@ -1,68 +1,17 @@
-//! Figures, the targets that they are held to, and the tables that show both.
+//! The measured figures, and the table that shows them.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Contender {
-    Dnsebpf,
-    CoreDns,
-    Unbound,
-    Dnsmasq,
-    Dnsdist,
-    /// Whatever else a figure is compared with; [`Figure::reference`] says what.
-    Reference,
-}
-
-impl Contender {
-    pub const PEERS: [Self; 4] = [Self::CoreDns, Self::Unbound, Self::Dnsmasq, Self::Dnsdist];
-    pub const SERVERS: [Self; 5] = [
-        Self::Dnsebpf,
-        Self::CoreDns,
-        Self::Unbound,
-        Self::Dnsmasq,
-        Self::Dnsdist,
-    ];
-}
-
-impl fmt::Display for Contender {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(
-            [
-                "dnsebpf",
-                "CoreDNS",
-                "Unbound",
-                "dnsmasq",
-                "dnsdist",
-                "Reference",
-            ][*self as usize],
-        )
-    }
-}
+use super::contenders::Contender;
 
 /// One quantity, as each contender's median over the rounds.
 pub struct Figure {
     pub title: String,
     pub unit: &'static str,
     pub values: BTreeMap<Contender, f64>,
+    /// What [`Contender::Reference`] is in this figure.
     pub reference: &'static str,
     pub charted: bool,
-    verdicts: Vec<Verdict>,
-}
-
-/// What our value is divided by, to compare it with a bound.
-#[derive(Clone, Copy)]
-pub enum Base {
-    Of(Contender),
-    /// The peer with the lowest value.
-    BestPeer,
-    Absolute,
-}
-
-struct Verdict {
-    target: String,
-    measured: String,
-    met: bool,
 }
 
 impl Figure {
@@ -77,7 +26,6 @@ impl Figure {
             values,
             reference: "",
             charted: false,
-            verdicts: Vec::new(),
         }
     }
 
@@ -92,57 +40,13 @@ impl Figure {
         }
     }
 
-    pub fn at_most(self, bound: f64, base: Base) -> Self {
-        self.judge("at most", bound, base, |measured| measured <= bound)
-    }
-
-    pub fn at_least(self, bound: f64, base: Base) -> Self {
-        self.judge("at least", bound, base, |measured| measured >= bound)
-    }
-
-    fn judge(
-        mut self,
-        relation: &str,
-        bound: f64,
-        base: Base,
-        holds: impl Fn(f64) -> bool,
-    ) -> Self {
-        let ours = self.values[&Contender::Dnsebpf];
-        let (divisor, whose) = match base {
-            Base::Of(Contender::Reference) => (
-                self.values[&Contender::Reference],
-                self.reference.to_owned(),
-            ),
-            Base::Of(peer) => (self.values[&peer], peer.to_string()),
-            Base::BestPeer => {
-                let peers = Contender::PEERS
-                    .iter()
-                    .filter_map(|peer| self.values.get(peer));
-                (
-                    peers.copied().fold(f64::INFINITY, f64::min),
-                    "the best peer".to_owned(),
-                )
-            }
-            Base::Absolute => (1.0, String::new()),
-        };
-        let show = |value: f64| match base {
-            Base::Absolute => format!("{} {}", number(value), self.unit),
-            _ if value <= 0.5 => format!("1/{} of", number(1.0 / value)),
-            _ => format!("{} ×", number(value)),
-        };
-        let measured = ours / divisor;
-        self.verdicts.push(Verdict {
-            target: format!("{relation} {} {whose}", show(bound))
-                .trim_end()
-                .to_owned(),
-            measured: show(measured).trim_end_matches(" of").to_owned(),
-            met: holds(measured),
-        });
-        self
+    /// Today's value divided by the release's, if both were measured.
+    fn ratio_to_release(&self) -> Option<f64> {
+        Some(self.values.get(&Contender::Dnsebpf)? / self.values.get(&Contender::Release)?)
     }
 }
 
-/// Three significant digits, with thousands separated.
+/// Formats `value` with three significant digits, and with commas between thousands.
 pub fn number(value: f64) -> String {
     if value >= 1000.0 && value.is_finite() {
         let step = 10f64.powi(value.log10() as i32 - 2);
@@ -166,37 +70,60 @@ pub fn number(value: f64) -> String {
     }
 }
 
-pub fn markdown(figures: &[Figure]) -> String {
-    let names = Contender::SERVERS
-        .map(|server| server.to_string())
-        .join(" | ");
-    let mut values = format!("| Work | {names} | Reference |\n|---|--:|--:|--:|--:|--:|---|\n");
-    let mut verdicts = String::from("| Work | Target | Measured | Verdict |\n|---|---|--:|---|\n");
-    for figure in figures {
-        let Figure {
-            title,
-            unit,
-            reference,
-            ..
-        } = figure;
-        let cell = |contender| figure.values.get(&contender).map(|&value| number(value));
-        let cells = Contender::SERVERS
-            .map(|server| cell(server).unwrap_or_default())
-            .join(" | ");
-        let reference = cell(Contender::Reference).map(|value| format!("{value} ({reference})"));
-        values += &format!(
-            "| {title}, {unit} | {cells} | {} |\n",
-            reference.unwrap_or_default()
-        );
-        for Verdict {
-            target,
-            measured,
-            met,
-        } in &figure.verdicts
-        {
-            let verdict = if *met { "met" } else { "**missed**" };
-            verdicts += &format!("| {title} | {target} | {measured} | {verdict} |\n");
+/// Makes a table with a column for each of `servers`. The release's is followed by the ratio to it.
+pub fn markdown(figures: &[Figure], servers: &[Contender]) -> String {
+    let mut headings = vec!["Work".to_owned()];
+    for &server in servers {
+        headings.push(server.to_string());
+        if server == Contender::Release {
+            headings.push("dnsebpf ÷ release".to_owned());
         }
     }
-    format!("{values}\n{verdicts}")
+    let numeric_columns = "--:|".repeat(headings.len() - 1);
+    let mut table = format!(
+        "| {} | Reference |\n|---|{numeric_columns}---|\n",
+        headings.join(" | ")
+    );
+    for figure in figures {
+        let value_of = |contender| figure.values.get(&contender).map(|&value| number(value));
+        let mut cells = vec![Some(format!("{}, {}", figure.title, figure.unit))];
+        for &server in servers {
+            cells.push(value_of(server));
+            if server == Contender::Release {
+                cells.push(figure.ratio_to_release().map(|ratio| format!("{ratio:.3}")));
+            }
+        }
+        cells.push(
+            value_of(Contender::Reference).map(|value| format!("{value} ({})", figure.reference)),
+        );
+        let cells: Vec<_> = cells.into_iter().map(Option::unwrap_or_default).collect();
+        table += &format!("| {} |\n", cells.join(" | "));
+    }
+    table
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Contender::{CoreDns, Dnsebpf, Reference, Release};
+    use super::*;
+
+    #[test]
+    fn the_release_gets_a_column_and_a_ratio_only_when_it_takes_part() {
+        let rates = [(Dnsebpf, 2100.0), (Release, 2000.0), (Reference, 3000.0)];
+        let figures = [
+            Figure::new("Hit", "queries/s", rates.into()).reference("the limit"),
+            Figure::new("Share", "%", [(Dnsebpf, 99.5)].into()),
+        ];
+        assert_eq!(
+            markdown(&figures, &[Dnsebpf, Release]),
+            "| Work | dnsebpf | Last release | dnsebpf ÷ release | Reference |\n\
+             |---|--:|--:|--:|---|\n\
+             | Hit, queries/s | 2,100 | 2,000 | 1.050 | 3,000 (the limit) |\n\
+             | Share, % | 99.5 |  |  |  |\n"
+        );
+        assert_eq!(
+            markdown(&figures[1..], &[Dnsebpf, CoreDns]),
+            "| Work | dnsebpf | CoreDNS | Reference |\n|---|--:|--:|---|\n| Share, % | 99.5 |  |  |\n"
+        );
+    }
 }

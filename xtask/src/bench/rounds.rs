@@ -5,12 +5,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::report::Contender;
+use super::contenders::{Contender, Contenders};
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Plan {
-    /// How many times each contender is measured
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=100))]
+    /// How many times each contender is measured; 20 with --against-release
+    #[arg(
+        long,
+        default_value_t = 5,
+        default_value_if("against_release", "true", "20")
+    )]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=100))]
     pub rounds: u32,
     /// How long one measurement lasts; the mix and the idle time scale with it
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(10..=60_000))]
@@ -24,21 +29,22 @@ impl Plan {
         Duration::from_millis(self.milliseconds)
     }
 
-    /// Measures `N` quantities of every entrant in each round, and returns their medians.
+    /// Measures `N` quantities of every contender in each round, and returns their medians.
+    /// Each round starts with another contender.
     pub fn interleave<T, const N: usize>(
         &self,
-        entrants: &mut [(Contender, T)],
+        contenders: &mut [(Contender, T)],
         mut measure: impl FnMut(Contender, &mut T) -> Result<[f64; N]>,
     ) -> Result<[Medians; N]> {
         let mut samples = BTreeMap::<Contender, Vec<[f64; N]>>::new();
         for _ in 0..self.rounds {
-            for (contender, state) in entrants.iter_mut() {
+            for (contender, state) in contenders.iter_mut() {
                 samples
                     .entry(*contender)
                     .or_default()
                     .push(measure(*contender, state)?);
             }
-            entrants.rotate_left(1);
+            contenders.rotate_left(1);
         }
         Ok(std::array::from_fn(|quantity| {
             let median_of =
@@ -57,10 +63,13 @@ pub fn median(values: impl Iterator<Item = f64>) -> f64 {
     (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
 }
 
-/// Pairs every server with what `prepare` makes for it.
-pub fn entrants<T>(mut prepare: impl FnMut(Contender) -> Result<T>) -> Result<Vec<(Contender, T)>> {
-    let entrant = |server| Ok((server, prepare(server)?));
-    Contender::SERVERS.into_iter().map(entrant).collect()
+/// Pairs every server that takes part with what `prepare` makes for it.
+pub fn per_server<T>(
+    contenders: &Contenders,
+    mut prepare: impl FnMut(Contender) -> Result<T>,
+) -> Result<Vec<(Contender, T)>> {
+    let pair = |server| Ok((server, prepare(server)?));
+    contenders.servers().into_iter().map(pair).collect()
 }
 
 pub fn only_ours(value: f64) -> Medians {

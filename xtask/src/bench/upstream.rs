@@ -1,12 +1,13 @@
 //! An upstream that costs far less than any forwarder in front of it.
 
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufReader, BufWriter, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::thread;
 
 use anyhow::Result;
-use dnsebpf_tests::{Endpoint, Namespace, UPSTREAM};
-use nix::sys::socket::{setsockopt, sockopt};
+use dnsebpf_tests::{
+    Endpoint, Namespace, UPSTREAM, enlarge_receive_buffer, read_frame, write_frame,
+};
 
 use super::batch::{Batch, CAPACITY, MAX_MESSAGE};
 use super::names::{HEADER, kind, number_in};
@@ -22,7 +23,7 @@ pub fn start(namespace: &Namespace) -> Result<()> {
     let address = UPSTREAM.socket_addr();
     let socket = namespace.run(|| UdpSocket::bind(address))?;
     let listener = namespace.run(|| TcpListener::bind(address))?;
-    setsockopt(&socket, sockopt::RcvBufForce, &(4 << 20))?;
+    enlarge_receive_buffer(&socket);
     thread::spawn(move || {
         let mut batch = Batch::for_server();
         loop {
@@ -50,21 +51,6 @@ fn serve_stream(stream: &TcpStream) -> io::Result<()> {
             writer.flush()?;
         }
     }
-}
-
-pub fn read_frame<'m>(reader: &mut impl Read, message: &'m mut [u8]) -> io::Result<&'m [u8]> {
-    let mut length = [0; 2];
-    reader.read_exact(&mut length)?;
-    let message = message
-        .get_mut(..u16::from_be_bytes(length).into())
-        .ok_or(io::ErrorKind::InvalidData)?;
-    reader.read_exact(message)?;
-    Ok(message)
-}
-
-pub fn write_frame(writer: &mut impl Write, message: &[u8]) -> io::Result<()> {
-    writer.write_all(&(message.len() as u16).to_be_bytes())?;
-    writer.write_all(message)
 }
 
 /// Turns a query into its reply, and returns the length.

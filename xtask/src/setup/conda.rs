@@ -9,8 +9,11 @@ use dnsebpf_tests::tools_dir;
 use super::{apt, is_tool_present, link_tool};
 use crate::shell::{Run, is_on_path};
 
+/// The CoreDNS that the tests and the benchmark compare with, as `name=version`.
+const COREDNS: &str = "coredns=1.8.4";
+
 const PACKAGES: &[(&str, &[&str])] = &[
-    ("coredns=1.8.4", &["coredns"]),
+    (COREDNS, &["coredns"]),
     ("etcd", &["etcd"]),
     ("kubernetes-client=1.34.3", &["kubectl"]),
     ("kubernetes-helm", &["helm"]),
@@ -24,6 +27,10 @@ const PACKAGES: &[(&str, &[&str])] = &[
         ],
     ),
 ];
+
+pub fn coredns_version() -> &'static str {
+    COREDNS.trim_start_matches("coredns=")
+}
 
 pub fn install_tools() -> Result<()> {
     let programs = || PACKAGES.iter().flat_map(|(_, programs)| *programs);

@@ -15,7 +15,9 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use dnsebpf_tests::tools_dir;
 
-/// What a sealed node is made with.
+pub use conda::coredns_version;
+
+/// The packages that the harness needs to make a sealed node.
 const NODE_PACKAGES: &[&str] = &["iproute2", "nftables"];
 
 const TEST_PACKAGES: &[&str] = &[

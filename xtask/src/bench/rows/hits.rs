@@ -1,29 +1,31 @@
-//! Cached names.
+//! The rows that ask for cached names.
 
 use anyhow::{Context, Result};
 use dnsebpf_tests::{LOCAL_IP, Namespace, wait_until};
 
 use crate::bench::batch::CAPACITY;
+use crate::bench::contenders::Contender::{Dnsebpf, Reference};
+use crate::bench::contenders::Contenders;
 use crate::bench::cpu::Cap;
 use crate::bench::generator::{Generator, Names};
 use crate::bench::names::{UDP_ZONE, kind, name};
-use crate::bench::report::Base::{Absolute, BestPeer, Of};
-use crate::bench::report::Contender::{CoreDns, Dnsebpf, Reference, Unbound};
 use crate::bench::report::Figure;
-use crate::bench::rounds::{Plan, entrants, only_ours};
-use crate::bench::stage::{CACHED_NAMES, Stage, address};
+use crate::bench::rounds::{Plan, only_ours, per_server};
+use crate::bench::testbed::{CACHED_NAMES, Testbed, address};
 
 const CACHED: Names = Names::Cached {
     count: CACHED_NAMES,
 };
 
-pub fn from_pod(plan: Plan) -> Result<Vec<Figure>> {
-    let stage = Stage::new()?;
-    let mut loads = entrants(|server| stage.hits(server, CACHED_NAMES))?;
-    stage.node.attach_reflector(&stage.reflected_pod.veth);
-    let mut reflected = Generator::new(&[&stage.reflected_pod], LOCAL_IP, UDP_ZONE, CACHED)?;
-    reflected.expects_answers = false;
-    loads.push((Reference, reflected));
+pub fn from_pod(plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>> {
+    let testbed = Testbed::new(contenders)?;
+    let mut loads = per_server(contenders, |server| testbed.hits(server, CACHED_NAMES))?;
+    if contenders.with_others {
+        testbed.node.attach_reflector(&testbed.reflected_pod.veth);
+        let mut reflected = Generator::new(&[&testbed.reflected_pod], LOCAL_IP, UDP_ZONE, CACHED)?;
+        reflected.expects_answers = false;
+        loads.push((Reference, reflected));
+    }
 
     let [p50, p99, rate, cpu] = plan.interleave(&mut loads, |_, load| {
         let single = load.closed_loop(1, plan.duration() / 2)?;
@@ -41,22 +43,17 @@ pub fn from_pod(plan: Plan) -> Result<Vec<Figure>> {
             .charted()
     };
     Ok(vec![
-        figure("Hit, p50", "µs", p50)
-            .at_most(1.0 / 12.0, Of(CoreDns))
-            .at_most(0.25, BestPeer),
-        figure("Hit, p99", "µs", p99).at_most(1.0 / 3.0, BestPeer),
-        figure("Hit, throughput", "queries/s", rate).at_least(5.0, Of(CoreDns)),
-        figure("Hit, CPU per query", "µs", cpu)
-            .at_most(1.0 / 14.0, Of(CoreDns))
-            .at_most(0.25, BestPeer)
-            .at_most(1.3, Of(Reference)),
+        figure("Hit, p50", "µs", p50),
+        figure("Hit, p99", "µs", p99),
+        figure("Hit, throughput", "queries/s", rate),
+        figure("Hit, CPU per query", "µs", cpu),
     ])
 }
 
 pub fn at_scale(plan: Plan) -> Result<Vec<Figure>> {
     const NAMES: u32 = 100_000;
-    let small = Stage::without_peers(CACHED_NAMES * 2, &[])?;
-    let large = Stage::without_peers(NAMES * 2, &["--memory-limit", "512Mi"])?;
+    let small = Testbed::without_peers(CACHED_NAMES * 2, &[])?;
+    let large = Testbed::without_peers(NAMES * 2, &["--memory-limit", "512Mi"])?;
     let pods: Vec<_> = (0..250).map(|_| large.node.pod()).collect();
     wait_until("every pod to be hooked", || {
         pods.iter()
@@ -69,16 +66,15 @@ pub fn at_scale(plan: Plan) -> Result<Vec<Figure>> {
         (Dnsebpf, (&large, spread)),
         (Reference, (&small, small.hits(Dnsebpf, CACHED_NAMES)?)),
     ];
-    let [cpu, share] = plan.interleave(&mut loads, |_, (stage, load)| {
+    let [cpu, share] = plan.interleave(&mut loads, |_, (testbed, load)| {
         let (outcome, share) =
-            stage.with_kernel_share(|| load.closed_loop(CAPACITY, plan.duration()))?;
+            testbed.with_kernel_share(|| load.closed_loop(CAPACITY, plan.duration()))?;
         Ok([outcome.cpu_per_query(), share])
     })?;
     let title = "Hit at 100,000 names and 250 pods";
     Ok(vec![
         Figure::new(format!("{title}, CPU per query"), "µs", cpu)
-            .reference("1,000 names and one pod")
-            .at_most(1.25, Of(Reference)),
+            .reference("1,000 names and one pod"),
         Figure::new(
             format!("{title}, answered in the kernel"),
             "%",
@@ -87,47 +83,54 @@ pub fn at_scale(plan: Plan) -> Result<Vec<Figure>> {
     ])
 }
 
-pub fn from_host(plan: Plan) -> Result<Vec<Figure>> {
-    let stage = Stage::new()?;
-    let mut loads = entrants(|server| {
-        Generator::new(&[&stage.node], address(server), UDP_ZONE, CACHED)?.warm()
+pub fn from_host(plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>> {
+    let testbed = Testbed::new(contenders)?;
+    let mut loads = per_server(contenders, |server| {
+        Generator::new(
+            &[&testbed.of(server).node],
+            address(server),
+            UDP_ZONE,
+            CACHED,
+        )?
+        .warm()
     })?;
     let [p50, share] = plan.interleave(&mut loads, |_, load| {
         let (outcome, share) =
-            stage.with_kernel_share(|| load.closed_loop(1, plan.duration() / 2))?;
+            testbed.with_kernel_share(|| load.closed_loop(1, plan.duration() / 2))?;
         Ok([outcome.latency(0.5), share])
     })?;
     Ok(vec![
-        Figure::new("Hit from a host process, p50", "µs", p50).at_most(0.5, BestPeer),
+        Figure::new("Hit from a host process, p50", "µs", p50),
         Figure::new(
             "Hit from a host process, answered in the kernel",
             "%",
             only_ours(share[&Dnsebpf]),
-        )
-        .at_least(99.0, Absolute),
+        ),
     ])
 }
 
-pub fn over_tcp(plan: Plan) -> Result<Vec<Figure>> {
-    let stage = Stage::new()?;
-    let mut loads = entrants(|server| stage.hits(server, CACHED_NAMES))?;
+pub fn over_tcp(plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>> {
+    let testbed = Testbed::new(contenders)?;
+    let mut loads = per_server(contenders, |server| testbed.hits(server, CACHED_NAMES))?;
     let [rate] = plan.interleave(&mut loads, |server, load| {
         Ok([load
-            .over_tcp(stage.pod(server), plan.duration())?
+            .over_tcp(testbed.pod(server), plan.duration())?
             .per_second()])
     })?;
-    Ok(vec![
-        Figure::new("Hit over TCP, throughput", "queries/s", rate).at_least(1.0, Of(Unbound)),
-    ])
+    Ok(vec![Figure::new(
+        "Hit over TCP, throughput",
+        "queries/s",
+        rate,
+    )])
 }
 
-pub fn under_cpu_cap(plan: Plan) -> Result<Vec<Figure>> {
+pub fn under_cpu_cap(plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>> {
     const RATE: u32 = 5000;
-    let stage = Stage::new()?;
-    let mut loads = entrants(|server| stage.hits(server, CACHED_NAMES))?;
+    let testbed = Testbed::new(contenders)?;
+    let mut loads = per_server(contenders, |server| testbed.hits(server, CACHED_NAMES))?;
     let [uncapped, mut capped] = plan.interleave(&mut loads, |server, load| {
         let uncapped = load.fixed_rate(RATE, plan.duration() / 2)?;
-        let _cap = Cap::on(stage.process(server).pid())?;
+        let _cap = Cap::on(testbed.process(server).pid())?;
         let capped = load.fixed_rate(RATE, plan.duration() / 2)?;
         Ok([uncapped.latency(0.99), capped.latency(0.99)])
     })?;
@@ -135,23 +138,24 @@ pub fn under_cpu_cap(plan: Plan) -> Result<Vec<Figure>> {
     Ok(vec![
         Figure::new("Hit at 5,000 queries/s, p99", "µs", uncapped),
         Figure::new("Hit at 5,000 queries/s with 100m of CPU, p99", "µs", capped)
-            .reference("no cap")
-            .at_most(1.1, Of(Reference)),
+            .reference("no cap"),
     ])
 }
 
-pub fn by_dnsperf(plan: Plan) -> Result<Vec<Figure>> {
-    let stage = Stage::new()?;
+pub fn by_dnsperf(plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>> {
+    let testbed = Testbed::new(contenders)?;
     let lines = (0..CACHED_NAMES).map(|number| name(kind::STEADY, number, UDP_ZONE) + " A\n");
-    let file = stage.node.write("/run/queries", lines.collect::<String>());
-    let mut warmed = entrants(|server| stage.hits(server, CACHED_NAMES))?;
+    let file = testbed
+        .node
+        .write("/run/queries", lines.collect::<String>());
+    let mut warmed = per_server(contenders, |server| testbed.hits(server, CACHED_NAMES))?;
     let plan = Plan {
         rounds: plan.rounds.min(3),
         ..plan
     };
     let [rate] = plan.interleave(&mut warmed, |server, _| {
         let (address, seconds) = (address(server), plan.duration().as_secs_f64());
-        let output = stage.pod(server).sh(&format!(
+        let output = testbed.pod(server).sh(&format!(
             "dnsperf -s {address} -d {file} -l {seconds} -q {CAPACITY}"
         ));
         let rate = output

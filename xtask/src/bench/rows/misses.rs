@@ -1,32 +1,40 @@
-//! Names that no one has asked for before.
+//! The rows that ask for names that nobody has asked for before.
 
 use anyhow::Result;
 use dnsebpf_tests::UPSTREAM;
 
 use crate::bench::batch::CAPACITY;
+use crate::bench::contenders::Contender::{Dnsmasq, Reference};
+use crate::bench::contenders::Contenders;
 use crate::bench::generator::{Generator, Names};
 use crate::bench::names::TCP_ZONE;
-use crate::bench::report::Base::Of;
-use crate::bench::report::Contender::{CoreDns, Dnsmasq, Reference, Unbound};
 use crate::bench::report::Figure;
-use crate::bench::rounds::{Plan, entrants};
-use crate::bench::stage::{Stage, address};
+use crate::bench::rounds::{Plan, per_server};
+use crate::bench::testbed::{Testbed, address};
 
-pub fn forwarded(plan: Plan, zone: &str, transport: &str) -> Result<Vec<Figure>> {
-    let stage = Stage::new()?;
-    let mut loads =
-        entrants(|server| Generator::new(&[stage.pod(server)], address(server), zone, Names::New))?;
+pub fn forwarded(
+    plan: Plan,
+    contenders: &Contenders,
+    zone: &str,
+    transport: &str,
+) -> Result<Vec<Figure>> {
+    let testbed = Testbed::new(contenders)?;
+    let mut loads = per_server(contenders, |server| {
+        Generator::new(&[testbed.pod(server)], address(server), zone, Names::New)
+    })?;
     if zone == TCP_ZONE {
         // dnsmasq cannot forward a UDP query over TCP.
         loads.retain(|(server, _)| *server != Dnsmasq);
     }
-    loads.push((
-        Reference,
-        Generator::new(&[&stage.node], UPSTREAM, zone, Names::New)?,
-    ));
+    if contenders.with_others {
+        loads.push((
+            Reference,
+            Generator::new(&[&testbed.node], UPSTREAM, zone, Names::New)?,
+        ));
+    }
     let [rate, p99] = plan.interleave(&mut loads, |contender, load| {
         let outcome = match contender {
-            Reference if zone == TCP_ZONE => load.over_tcp(&stage.node, plan.duration() / 4),
+            Reference if zone == TCP_ZONE => load.over_tcp(&testbed.node, plan.duration() / 4),
             Reference => load.closed_loop(CAPACITY, plan.duration() / 4),
             _ => load.closed_loop(CAPACITY, plan.duration()),
         }?;
@@ -41,11 +49,7 @@ pub fn forwarded(plan: Plan, zone: &str, transport: &str) -> Result<Vec<Figure>>
         .reference("the upstream alone")
     };
     Ok(vec![
-        figure("throughput", "queries/s", rate)
-            .at_least(2.0, Of(CoreDns))
-            .at_least(1.0, Of(Unbound)),
-        figure("p99", "µs", p99)
-            .at_most(1.0, Of(CoreDns))
-            .at_most(1.0, Of(Unbound)),
+        figure("throughput", "queries/s", rate),
+        figure("p99", "µs", p99),
     ])
 }

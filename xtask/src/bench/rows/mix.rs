@@ -1,4 +1,5 @@
-//! Look-ups as glibc makes them in a pod: A and AAAA together, down the search list, from new sockets.
+//! Look-ups as glibc makes them in a pod: it asks for A and AAAA together, from a new socket for
+//! each domain of the search list.
 
 use std::net::{SocketAddr, UdpSocket};
 use std::thread;
@@ -12,12 +13,11 @@ use rand::distr::weighted::WeightedIndex;
 use rand::rngs::StdRng;
 
 use crate::bench::batch::MAX_MESSAGE;
+use crate::bench::contenders::Contenders;
 use crate::bench::names::{Template, id_of, kind, response_code};
-use crate::bench::report::Base::Of;
-use crate::bench::report::Contender::{self, CoreDns};
 use crate::bench::report::Figure;
-use crate::bench::rounds::{Plan, entrants, median, only_ours};
-use crate::bench::stage::{Stage, address};
+use crate::bench::rounds::{Plan, median, only_ours, per_server};
+use crate::bench::testbed::{Testbed, address};
 
 const NAMES: u32 = 1000;
 /// Each server gets this many look-ups in every slice: 500 a second.
@@ -34,8 +34,8 @@ const SEARCH: [&str; 3] = [
 /// The A and AAAA queries of each step of a search.
 type Search = Vec<[Template; 2]>;
 
-pub fn look_ups(plan: Plan) -> Result<Vec<Figure>> {
-    let stage = Stage::new()?;
+pub fn look_ups(plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>> {
+    let testbed = Testbed::new(contenders)?;
     let pair = |kind, suffix: &str| {
         [RecordType::A, RecordType::AAAA]
             .map(|record_type| Template::new(kind, suffix, record_type))
@@ -56,7 +56,7 @@ pub fn look_ups(plan: Plan) -> Result<Vec<Figure>> {
 
     let zipf = WeightedIndex::new((1..=NAMES).map(|rank| 1.0 / f64::from(rank)))?;
     let mut random = StdRng::seed_from_u64(1);
-    let mut servers = entrants(|_| Ok(()))?;
+    let mut servers = per_server(contenders, |_| Ok(()))?;
     let mut queries = 0;
     // Gives every server the same look-ups, and returns each one's mean time.
     let mut slice = |queries: &mut usize| {
@@ -69,7 +69,7 @@ pub fn look_ups(plan: Plan) -> Result<Vec<Figure>> {
             .map(|&number| 2 * search_for(number).len())
             .sum::<usize>();
         let [means] = Plan { rounds: 1, ..plan }.interleave(&mut servers, |server, ()| {
-            stage.pod(server).run(|| {
+            testbed.pod(server).run(|| {
                 let (address, start) = (address(server).socket_addr(), Instant::now());
                 numbers
                     .iter()
@@ -86,21 +86,20 @@ pub fn look_ups(plan: Plan) -> Result<Vec<Figure>> {
         .ceil() as usize;
     let slices = per_round * plan.rounds as usize;
     (0..slices).try_for_each(|_| slice(&mut 0).map(drop))?;
-    let hits_before = stage.daemon.kernel_hits();
+    let hits_before = testbed.daemon.kernel_hits();
     let means = (0..slices)
         .map(|_| slice(&mut queries))
         .collect::<Result<Vec<_>>>()?;
-    let share = 100.0 * (stage.daemon.kernel_hits() - hits_before) as f64 / queries as f64;
+    let share = 100.0 * (testbed.daemon.kernel_hits() - hits_before) as f64 / queries as f64;
 
-    let overall = Contender::SERVERS.map(|server| {
+    let overall = contenders.servers().into_iter().map(|server| {
         let rounds = means
             .chunks(per_round)
             .map(|round| round.iter().map(|slice| slice[&server]).sum::<f64>());
         (server, median(rounds) / per_round as f64)
     });
     Ok(vec![
-        Figure::new("Realistic mix, mean look-up", "µs", overall.into())
-            .at_most(1.0 / 3.0, Of(CoreDns)),
+        Figure::new("Realistic mix, mean look-up", "µs", overall.collect()),
         Figure::new(
             "Realistic mix, answered in the kernel",
             "%",

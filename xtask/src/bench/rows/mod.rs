@@ -1,4 +1,4 @@
-//! The kinds of work that are measured, with their targets.
+//! The kinds of work that are measured.
 
 mod hits;
 mod misses;
@@ -7,6 +7,7 @@ mod overhead;
 
 use anyhow::Result;
 
+use super::contenders::Contenders;
 use super::names::{TCP_ZONE, UDP_ZONE};
 use super::report::Figure;
 use super::rounds::Plan;
@@ -38,19 +39,21 @@ pub enum Row {
 }
 
 impl Row {
-    pub fn measure(self, plan: Plan) -> Result<Vec<Figure>> {
+    pub const HITS_AND_MISSES: [Self; 3] = [Self::Hit, Self::MissUdp, Self::MissTcp];
+
+    pub fn measure(self, plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>> {
         match self {
-            Self::Hit => hits::from_pod(plan),
+            Self::Hit => hits::from_pod(plan, contenders),
             Self::Scale => hits::at_scale(plan),
-            Self::Host => hits::from_host(plan),
-            Self::Tcp => hits::over_tcp(plan),
-            Self::MissUdp => misses::forwarded(plan, UDP_ZONE, "UDP"),
-            Self::MissTcp => misses::forwarded(plan, TCP_ZONE, "TCP"),
-            Self::Mix => mix::look_ups(plan),
-            Self::Capped => hits::under_cpu_cap(plan),
+            Self::Host => hits::from_host(plan, contenders),
+            Self::Tcp => hits::over_tcp(plan, contenders),
+            Self::MissUdp => misses::forwarded(plan, contenders, UDP_ZONE, "UDP"),
+            Self::MissTcp => misses::forwarded(plan, contenders, TCP_ZONE, "TCP"),
+            Self::Mix => mix::look_ups(plan, contenders),
+            Self::Capped => hits::under_cpu_cap(plan, contenders),
             Self::Passthrough => overhead::other_traffic(plan),
-            Self::Footprint => overhead::footprint(plan),
-            Self::Dnsperf => hits::by_dnsperf(plan),
+            Self::Footprint => overhead::footprint(plan, contenders),
+            Self::Dnsperf => hits::by_dnsperf(plan, contenders),
         }
     }
 }

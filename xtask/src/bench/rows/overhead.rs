@@ -11,20 +11,20 @@ use aya::programs::TcAttachType::{Egress, Ingress};
 use aya::{TestRun, TestRunOptions};
 use dnsebpf_tests::{GATEWAY, Pod};
 
+use crate::bench::contenders::Contender::{Dnsebpf, Reference};
+use crate::bench::contenders::Contenders;
 use crate::bench::cpu::process_time;
-use crate::bench::report::Base::{Absolute, Of};
-use crate::bench::report::Contender::{self, Dnsebpf, Reference};
 use crate::bench::report::Figure;
 use crate::bench::rounds::{Plan, only_ours};
-use crate::bench::stage::Stage;
+use crate::bench::testbed::Testbed;
 
 const SINK_PORT: u16 = 5001;
 
 pub fn other_traffic(plan: Plan) -> Result<Vec<Figure>> {
-    let stage = Stage::without_peers(1000, &[])?;
-    stage.node.attach_reflector(&stage.reflected_pod.veth);
+    let testbed = Testbed::without_peers(1000, &[])?;
+    testbed.node.attach_reflector(&testbed.reflected_pod.veth);
     let attached = |pod: &Pod, direction| {
-        let (_, mut found) = stage
+        let (_, mut found) = testbed
             .node
             .run(|| SchedClassifier::query_tcx(&pod.veth, direction))?;
         let program = found.pop().context("this kernel has no tcx")?;
@@ -34,11 +34,11 @@ pub fn other_traffic(plan: Plan) -> Result<Vec<Figure>> {
         (
             Dnsebpf,
             vec![
-                attached(&stage.hooked_pod, Ingress)?,
-                attached(&stage.hooked_pod, Egress)?,
+                attached(&testbed.hooked_pod, Ingress)?,
+                attached(&testbed.hooked_pod, Egress)?,
             ],
         ),
-        (Reference, vec![attached(&stage.reflected_pod, Ingress)?]),
+        (Reference, vec![attached(&testbed.reflected_pod, Ingress)?]),
     ];
     let [per_packet] = plan.interleave(&mut hooks, |_, programs| {
         let times = programs
@@ -51,12 +51,15 @@ pub fn other_traffic(plan: Plan) -> Result<Vec<Figure>> {
     // The kernel's timing includes its own test loop.
     let own_time = per_packet[&Dnsebpf] - per_packet[&Reference];
 
-    let sink = stage
+    let sink = testbed
         .node
         .outside()
         .run(|| TcpListener::bind((GATEWAY, SINK_PORT)))?;
-    let mut pods = [(Dnsebpf, &stage.hooked_pod), (Reference, &stage.plain_pod)];
-    // Telling 3% from noise takes many short rounds.
+    let mut pods = [
+        (Dnsebpf, &testbed.hooked_pod),
+        (Reference, &testbed.plain_pod),
+    ];
+    // The difference is small beside the noise, so this takes many short rounds.
     let [bulk] = Plan {
         rounds: plan.rounds * 10,
         ..plan
@@ -75,15 +78,12 @@ pub fn other_traffic(plan: Plan) -> Result<Vec<Figure>> {
             "Other traffic, the hook's own time per packet",
             "ns",
             only_ours(own_time),
-        )
-        .at_most(30.0, Absolute),
-        Figure::new("Other traffic, bulk TCP", "Gbit/s", bulk)
-            .reference("no hook")
-            .at_least(0.97, Of(Reference)),
+        ),
+        Figure::new("Other traffic, bulk TCP", "Gbit/s", bulk).reference("no hook"),
     ])
 }
 
-/// The kernel's own timing of the attached program, on a segment between ports 40000 and 443.
+/// Has the kernel time the attached program on a TCP segment, and returns nanoseconds per run.
 fn time_on_tcp_packet(program: &SchedClassifier) -> Result<f64> {
     let mut frame = [0; 128];
     frame[12..24].copy_from_slice(&[0x08, 0x00, 0x45, 0, 0, 114, 0, 0, 0x40, 0, 64, 6]);
@@ -109,16 +109,16 @@ fn gigabits_per_second(pod: &Pod, sink: &TcpListener, duration: Duration) -> Res
     Ok(bytes as f64 * 8e-9 / start.elapsed().as_secs_f64())
 }
 
-pub fn footprint(plan: Plan) -> Result<Vec<Figure>> {
-    let stage = Stage::new()?;
-    let servers = Contender::SERVERS;
-    for server in servers {
-        stage.hits(server, 10_000)?;
+pub fn footprint(plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>> {
+    let testbed = Testbed::new(contenders)?;
+    let servers = contenders.servers();
+    for &server in &servers {
+        testbed.hits(server, 10_000)?;
     }
     let times = || {
         servers
             .iter()
-            .map(|&server| process_time(stage.process(server).pid()))
+            .map(|&server| process_time(testbed.process(server).pid()))
             .collect::<Result<Vec<_>>>()
     };
     thread::sleep(plan.duration() * 2);
@@ -128,24 +128,22 @@ pub fn footprint(plan: Plan) -> Result<Vec<Figure>> {
         .into_iter()
         .zip(before)
         .map(|(after, before)| 100.0 * (after - before).div_duration_f64(idle));
-    let memory = servers.map(|server| {
+    let memory = servers.iter().map(|&server| {
         (
             server,
-            stage.process(server).memory().total() as f64 / f64::from(1 << 20),
+            testbed.process(server).memory().total() as f64 / f64::from(1 << 20),
         )
     });
     Ok(vec![
         Figure::new(
             "Memory with 10,000 entries, resident plus maps",
             "MiB",
-            memory.into(),
-        )
-        .at_most(20.0, Absolute),
+            memory.collect(),
+        ),
         Figure::new(
             "Idle CPU",
             "% of a core",
-            servers.into_iter().zip(spent).collect(),
-        )
-        .at_most(0.2, Absolute),
+            servers.iter().copied().zip(spent).collect(),
+        ),
     ])
 }
