@@ -31,7 +31,16 @@ fn page_after_traffic(program: &Path) -> Metrics {
     let rig = Rig::new();
     let pod = rig.pod();
     corefile::write_with_many_directives(&rig);
-    let daemon = rig.start_binary(program, &[]);
+    // Nothing listens at this address, but naming an API makes the daemon count its watches.
+    let kubeconfig = format!(
+        "current-context: c\ncontexts: [{{name: c, context: {{cluster: c}}}}]\n\
+         clusters: [{{name: c, cluster: {{server: 'http://{GATEWAY}:6443'}}}}]"
+    );
+    let kubeconfig = rig.write("/run/kubeconfig", kubeconfig);
+    let daemon = rig.start_binary(
+        program,
+        &["--kubeconfig", kubeconfig, "--network-policy=ignore"],
+    );
 
     let others = [
         "web.default.svc.cluster.local",
@@ -54,6 +63,7 @@ fn page_after_traffic(program: &Path) -> Metrics {
     daemon.signal(Signal::SIGUSR1);
     let await_count = |name: &str| wait_until(name, || daemon.metrics().count(name, &[]) > 0);
     await_count("coredns_reload_failed_total");
+    await_count("dnsebpf_kube_watches_failing");
     await_count("coredns_proxy_healthcheck_failures_total");
 
     // With the upstream silent, the pod's queries pile up until some are refused.
