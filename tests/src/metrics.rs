@@ -42,7 +42,7 @@ impl Metrics {
             .fold(0.0, |sum, sample| sum + sample.value)
     }
 
-    /// [`Self::sum`], for counters.
+    /// Returns [`Self::sum`] as an integer, which suits counters.
     pub fn count(&self, name: &str, labels: &[(&str, &str)]) -> u64 {
         self.sum(name, labels) as u64
     }

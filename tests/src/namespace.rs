@@ -64,7 +64,7 @@ impl Namespace {
         })
     }
 
-    /// Another's network namespace, seen with this one's files.
+    /// Combines the network namespace `net` with this namespace's files.
     pub(crate) fn with_network(&self, net: File) -> Self {
         let share = |file: &File| file.try_clone().expect("duplicate a descriptor");
         let (mounts, root) = (share(&self.0.mounts), share(&self.0.root));

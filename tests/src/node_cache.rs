@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use crate::namespace::Namespace;
 
 impl Namespace {
-    /// What node-cache sets up. A bridge with no port stands in for its dummy device.
+    /// Adds the interface and firewall rules that node-cache does.
+    /// A bridge with no port stands in for its dummy device.
     pub fn leave_node_cache_behind(&self, iptables: &str, addresses: &[IpAddr]) {
         let notrack = "-j NOTRACK -m comment --comment 'NodeLocal DNS Cache: skip conntrack'";
         let accept = "-j ACCEPT -m comment --comment 'NodeLocal DNS Cache: allow DNS traffic'";

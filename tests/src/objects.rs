@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 /// The node that [`pod`] is bound to.
 pub const NODE_NAME: &str = "node";
 
-/// `fields` are merged over the type and the name.
+/// Makes an object with this type and name, and merges `fields` into it.
 pub fn object(api_version: &str, kind: &str, name: &str, fields: Value) -> Value {
     let metadata = match name.split_once('/') {
         Some((namespace, name)) => json!({ "namespace": namespace, "name": name }),
@@ -17,7 +17,7 @@ pub fn object(api_version: &str, kind: &str, name: &str, fields: Value) -> Value
     merged(base, fields)
 }
 
-/// Objects merge field by field; anything else is replaced.
+/// Merges `over` into `base`. JSON objects are merged field by field, and other values are replaced.
 pub fn merged(mut base: Value, over: Value) -> Value {
     match over {
         Value::Object(fields) if base.is_object() => {
@@ -46,7 +46,7 @@ pub fn service(name: &str, spec: Value) -> Value {
     object("v1", "Service", name, json!({ "spec": spec }))
 }
 
-/// The Service's one slice in the family of its first endpoint.
+/// Makes the Service's EndpointSlice for the address family of the first of `endpoints`.
 pub fn endpoint_slice(service: &str, ports: Value, endpoints: &[Value]) -> Value {
     let first = endpoints.first().and_then(|e| e["addresses"][0].as_str());
     let is_v6 = first.is_some_and(|address| address.contains(':'));

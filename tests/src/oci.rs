@@ -61,7 +61,7 @@ pub fn image_archive(
             "index.json",
             json!({"schemaVersion": 2, "manifests": [manifest.descriptor]}),
         ),
-        // What `docker load` reads.
+        // `docker load` reads this file.
         (
             "manifest.json",
             json!([{"Config": config.path, "RepoTags": [name], "Layers": [layer.path]}]),

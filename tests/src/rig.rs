@@ -163,7 +163,7 @@ impl Deref for Rig {
     }
 }
 
-/// Replies and queries too large for one packet.
+/// Helpers for replies and queries that are too large for one packet.
 impl Rig {
     /// Has both mocks answer a TXT query for `SIZE.…` with that many bytes of data.
     pub fn serve_sized_text(&self) {

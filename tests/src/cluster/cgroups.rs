@@ -14,7 +14,7 @@ const PREFIX: &str = "dnsebpf-cluster-";
 pub struct Cgroups(Vec<Hierarchy>);
 
 struct Hierarchy {
-    /// As in /proc/self/cgroup: empty for version 2.
+    /// The list that /proc/self/cgroup gives, which is empty for version 2.
     controllers: String,
     mount_point: PathBuf,
     ours: PathBuf,
@@ -82,7 +82,8 @@ impl Cgroups {
         self.0.iter().map(open).collect()
     }
 
-    /// Empties our version 2 cgroup into a leaf, so that kubelet can hand its controllers down.
+    /// Moves the processes of our version 2 cgroup into a child, so that kubelet can enable
+    /// controllers for the cgroups below it.
     pub fn move_to_leaf(&self, pids: &[u32]) {
         for leaf in self.0.iter().filter_map(Hierarchy::leaf) {
             fs::create_dir(&leaf).expect("create the leaf");

@@ -24,7 +24,7 @@ use sandbox::Sandbox;
 const CLUSTER_PATIENCE: Duration = Duration::from_secs(180);
 
 const NODE_NAME: &str = "node";
-/// Sleeps, so it also serves as the sandbox image.
+/// Its program only sleeps, so it also serves as the pods' sandbox image.
 const BUSYBOX_IMAGE: &str = "localhost/busybox:test";
 const CTR_NAMESPACE: &str = "--namespace=k8s.io";
 
@@ -56,7 +56,7 @@ pub enum CniPlugin {
 
 /// Dereferences to its [`Node`]. Dropping it ends everything that runs in it.
 pub struct Cluster {
-    // Dropped in this order.
+    // The fields are dropped in this order.
     api: ApiServer,
     _components: Vec<Process>,
     sandbox: Sandbox,
@@ -140,7 +140,7 @@ impl Cluster {
     #[track_caller]
     pub fn wait_for_pods(&self, label: &str, path: &str, is_expected: impl Fn(&[String]) -> bool) {
         wait_within(CLUSTER_PATIENCE, &format!("{path} of {label}"), || {
-            // kubectl is too heavy to run back to back.
+            // Running kubectl with no pause would take the cores from the cluster.
             std::thread::sleep(Duration::from_millis(300));
             is_expected(&self.pod_fields(label, path))
         });

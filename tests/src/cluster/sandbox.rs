@@ -24,7 +24,7 @@ const REPLACE_SYS: &str = "
     mount --move /run/bpffs /sys/fs/bpf
 ";
 
-/// kubelet insists on these six values. It gets plain files that hold them.
+/// kubelet requires these six sysctl values, so it is shown plain files that hold them.
 const LOCK_DOWN: &str = "
     mount -t tmpfs tmpfs /var/log; mount -t tmpfs tmpfs /dev/shm
     mount --bind /proc/sys /proc/sys; mount --bind /proc/sys/net /proc/sys/net
@@ -45,7 +45,7 @@ const LOCK_DOWN: &str = "
 pub struct Sandbox {
     node: Namespace,
     init_pid: u32,
-    // Dropped in this order.
+    // The fields are dropped in this order.
     _init: Process,
     cgroups: Cgroups,
 }

@@ -15,7 +15,7 @@ const DEFAULT_TTL: u32 = 30;
 #[derive(Clone, Debug)]
 pub struct Request {
     pub message: Message,
-    /// In lower case, without the final dot.
+    /// The name that was asked for, in lower case and without the final dot.
     pub name: String,
     pub record_type: RecordType,
     pub transport: Transport,
@@ -25,16 +25,16 @@ pub struct Request {
 
 #[derive(Clone, Debug)]
 pub enum Action {
-    /// Over UDP it is truncated to the size that the query allows.
+    /// Sends the message. Over UDP it is truncated to the size that the query allows.
     Reply(Box<Message>),
-    /// Sent as it is, with a length prefix over TCP.
+    /// Sends the bytes as they are, with a length prefix over TCP.
     Raw(Vec<u8>),
     Silence,
-    /// Closes a TCP connection; over UDP, silence.
+    /// Closes a TCP connection. Over UDP it does nothing.
     Close,
-    /// Other queries are served meanwhile.
+    /// Performs the action after a delay, during which other queries are served.
     After(Duration, Box<Action>),
-    /// Several actions, in order.
+    /// Performs several actions in order.
     All(Vec<Action>),
 }
 

@@ -1,4 +1,4 @@
-//! Others' changes to what the daemon has put on the node.
+//! What happens when someone else changes what the daemon has put on the node.
 
 use dnsebpf_tests::*;
 

@@ -1,4 +1,4 @@
-//! Following an instance whose maps have another layout.
+//! Replacing an instance whose maps have another layout.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -12,7 +12,7 @@ const PODS: usize = 100;
 
 /// Makes the pinned maps those of a layout 0, which has the same names and nothing else in common.
 /// The hooks go on running the old programs. Returns the IDs of both sets of maps.
-fn age_the_pins(root: &Path) -> Vec<u32> {
+fn give_pins_an_older_layout(root: &Path) -> Vec<u32> {
     let current = fs::read_link(root.join("owner")).unwrap();
     let older = current.to_str().unwrap().replacen("v1-", "v0-", 1);
     fs::rename(root.join(&current), root.join(&older)).unwrap();
@@ -53,7 +53,7 @@ fn a_change_of_layout_replaces_every_hook_with_no_gap_and_leaves_no_old_map() {
     load.wait_for_more(100);
 
     assert!(old.stop().success());
-    let old_maps = rig.run(|| age_the_pins(PIN_DIR.as_ref()));
+    let old_maps = rig.run(|| give_pins_an_older_layout(PIN_DIR.as_ref()));
     hosts(NODE_IP);
     let new = rig.start(&[]);
     load.wait_for_more(100);

@@ -1,10 +1,10 @@
-//! Running with little, and saying so when it is too little.
+//! The daemon runs with few privileges, and names the one that it lacks.
 
 use dnsebpf_tests::*;
 
 const MINIMAL: [&str; 3] = ["net_admin", "bpf", "perfmon"];
 
-/// As root with only `capabilities`, like a container that drops all others.
+/// Starts the binary as root with only `capabilities`, like a container that drops all others.
 fn spawn_with(rig: &Rig, capabilities: &[&str], arguments: &[String]) -> Daemon {
     let kept: String = capabilities
         .iter()

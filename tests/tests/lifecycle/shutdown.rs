@@ -1,4 +1,4 @@
-//! SIGTERM.
+//! What the daemon does on SIGTERM.
 
 use std::thread;
 use std::time::{Duration, Instant};

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::shell::Run;
 
-/// What the harness and the tests run. busybox's shell would prefer its own `ip` and `tc`.
+/// The programs that the harness and the tests run. busybox's shell would prefer its own `ip` and `tc`.
 const PROGRAMS: [&str; 9] = [
     "busybox",
     "conntrack",

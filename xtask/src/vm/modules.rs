@@ -10,7 +10,8 @@ use anyhow::{Result, ensure};
 use super::initramfs::Initramfs;
 use crate::shell::Run;
 
-/// libcrc32c, under conntrack, asks for the first by its alias and so does not list it.
+/// conntrack needs libcrc32c, which loads the first of these by an alias and so does not list it
+/// as a dependency.
 const NODE: &str = "crc32c_generic overlay veth tun bridge br_netfilter sch_ingress cls_bpf act_mirred \
                     nf_tables nft_chain_nat nft_nat nft_masq nft_redir nft_ct nf_conntrack_netlink";
 const IPVS: &str = "dummy ip_vs ip_vs_rr";
@@ -47,7 +48,7 @@ struct Loader<'a> {
 
 impl Loader<'_> {
     fn add(&mut self, name: &str) -> Result<()> {
-        // Absent if it is built in, or has been added.
+        // A module is absent if it is built into the kernel, or has already been added.
         let Some(path) = self.remaining.remove(&name.replace('-', "_")) else {
             return Ok(());
         };
