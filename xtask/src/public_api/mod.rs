@@ -24,8 +24,9 @@ pub const CRATES: [&str; 2] = ["dnsebpf", "dnsebpf-common"];
 /// JSON output is unstable, so rustdoc needs `RUSTC_BOOTSTRAP`. If cargo itself were given that
 /// variable, it would rebuild the dependencies whose build scripts read it.
 const RUSTDOC_WRAPPER: &str = "#!/bin/sh\nRUSTC_BOOTSTRAP=1 exec rustdoc \"$@\"\n";
-const RUSTDOC_FLAGS: &str =
-    "-Zunstable-options --output-format=json --document-hidden-items --cap-lints=allow";
+/// Without private items, rustdoc leaves out the methods of a type that only an alias exposes.
+const RUSTDOC_FLAGS: &str = "-Zunstable-options --output-format=json --document-hidden-items \
+    --document-private-items --cap-lints=allow";
 
 pub fn check() -> Result<()> {
     releases::build_all()?;
@@ -115,6 +116,8 @@ mod tests {
                 pub trait Tr { fn required(); }
                 pub fn f() {}
                 pub(crate) fn g() {}
+                pub(super) use S as Internal;
+                mod inner { pub fn h() {} }
             }
             mod private { pub struct Unreachable; }",
         );

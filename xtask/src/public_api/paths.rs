@@ -28,7 +28,7 @@ struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    /// Returns `None` for an item that is private or belongs to another crate.
+    /// Returns `None` for an item that belongs to another crate.
     fn item(&self, id: &Value) -> Option<&'a Value> {
         self.index.get(id.to_string())
     }
@@ -98,9 +98,11 @@ impl<'a> Walk<'a> {
 
     fn add_each(&mut self, parent: &str, ids: &Value) -> Option<()> {
         for id in ids.as_array()? {
-            let Some(item) = self.item(id) else {
+            let item = self.item(id)?;
+            // Variants, their fields and the items of traits have no visibility of their own.
+            if item["visibility"] != "public" && item["visibility"] != "default" {
                 continue;
-            };
+            }
             match (kind_and_details(item)?, item["name"].as_str()) {
                 (("use", details), _) => self.add_re_export(parent, details)?,
                 (("struct_field", _), name) => self.add(&format!("{parent}.{}", name?), item)?,
