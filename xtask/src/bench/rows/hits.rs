@@ -145,15 +145,14 @@ pub fn under_cpu_cap(plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>>
 pub fn by_dnsperf(plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>> {
     let testbed = Testbed::new(contenders)?;
     let lines = (0..CACHED_NAMES).map(|number| name(kind::STEADY, number, UDP_ZONE) + " A\n");
-    let file = testbed
-        .node
-        .write("/run/queries", lines.collect::<String>());
+    let queries: String = lines.collect();
     let mut warmed = per_server(contenders, |server| testbed.hits(server, CACHED_NAMES))?;
     let plan = Plan {
         rounds: plan.rounds.min(3),
         ..plan
     };
     let [rate] = plan.interleave(&mut warmed, |server, _| {
+        let file = testbed.of(server).node.write("/run/queries", &queries);
         let (address, seconds) = (address(server), plan.duration().as_secs_f64());
         let output = testbed.pod(server).sh(&format!(
             "dnsperf -s {address} -d {file} -l {seconds} -q {CAPACITY}"
