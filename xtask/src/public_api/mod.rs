@@ -89,12 +89,15 @@ fn target_dir(mut cargo: Command) -> Result<PathBuf> {
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::*;
 
     fn paths_of(source: &str) -> Vec<String> {
         let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join("c.rs"), source).unwrap();
-        Command::new("rustdoc")
+        // Under sudo the toolchain is not on `PATH`.
+        Command::new(Path::new(env!("CARGO")).with_file_name("rustdoc"))
             .env("RUSTC_BOOTSTRAP", "1")
             .args(RUSTDOC_FLAGS.split(' '))
             .args(["--edition=2024", "c.rs"])
