@@ -1,14 +1,12 @@
-//! What the daemon does on SIGTERM.
+//! What the daemon does on SIGTERM. Its unit tests check how long each step takes.
 
 use std::thread;
 use std::time::{Duration, Instant};
 
 use dnsebpf_tests::*;
 
-const EXIT_WITHIN: Duration = Duration::from_secs(5);
-
 #[test]
-fn it_hands_over_to_the_fallback_finishes_its_queries_and_exits_in_time() {
+fn it_hands_over_to_the_fallback_and_finishes_its_queries() {
     let rig = Rig::new();
     rig.upstream.respond(|request| match request.name.as_str() {
         "slow.test" => Action::after(Duration::from_millis(700), request.default_reply()),
@@ -35,13 +33,7 @@ fn it_hands_over_to_the_fallback_finishes_its_queries_and_exits_in_time() {
         rig.upstream.count("never.test") > 0
     });
 
-    let signalled = Instant::now();
     assert!(daemon.stop().success());
-    assert!(
-        signalled.elapsed() < EXIT_WITHIN,
-        "{:?}",
-        signalled.elapsed()
-    );
     for client in &slow {
         assert_eq!(
             addresses(&client.receive().expect("a reply")),
@@ -63,7 +55,7 @@ fn lameduck_delays_the_exit() {
     let load = Load::start(&pod, LOCAL_IP, 200, |n| format!("{n}.test"));
     let signalled = Instant::now();
     assert!(daemon.stop().success());
-    assert!((lameduck..lameduck + EXIT_WITHIN).contains(&signalled.elapsed()));
+    assert!(signalled.elapsed() >= lameduck);
     load.finish().assert_all_answered();
 }
 
@@ -77,8 +69,6 @@ fn a_stop_that_coincides_with_a_reload_does_not_hang() {
         ));
         daemon.signal(Signal::SIGUSR1);
         thread::sleep(Duration::from_micros(200) * round);
-        let signalled = Instant::now();
         assert!(daemon.stop().success());
-        assert!(signalled.elapsed() < EXIT_WITHIN);
     }
 }
