@@ -7,5 +7,6 @@ pub mod frame;
 #[path = "../../dnsebpf/src/state.rs"]
 pub mod state;
 pub mod table;
+#[allow(dead_code, reason = "the daemon uses the rest")]
 #[path = "../../dnsebpf/src/wire/mod.rs"]
 pub mod wire;
