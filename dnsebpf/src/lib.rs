@@ -1,6 +1,6 @@
 //! A node-local DNS dataplane for Kubernetes.
 //!
-//! The product is the `dnsebpf` binary, and this library is its inside. What a release made public
+//! The product is the `dnsebpf` binary, and this library is its implementation. What a release made public
 //! keeps working, but nothing here is designed for use by other crates. To learn how the parts fit
 //! together, start with docs/architecture.md.
 

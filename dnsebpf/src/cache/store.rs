@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::table::{EntryContext, Table, cost};
+use super::table::{EntryContext, EntryTable, cost};
 use super::{Entry, EntryMut, Kind, Projection, Publication, Question, Scopes, Source, nanos};
 use crate::config::{self, Prefetch};
 
 /// How many passes of [`Store::due_for_prefetch`] it takes to read every entry's kernel hits.
 const SAMPLING_PASSES: usize = 64;
 
-/// Names one block's part of the store. It changes only when the block's fingerprint does.
+/// Names one block's part of the store. It is the block's fingerprint, or the next free number if an
+/// earlier block has the same one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PartitionId(pub u64);
 
@@ -54,7 +55,7 @@ pub struct TableStats {
 
 struct Partition {
     retention: Retention,
-    tables: [Table; 2],
+    tables: [EntryTable; 2],
 }
 
 impl Partition {
@@ -66,7 +67,7 @@ impl Partition {
     fn split<'a>(
         &'a mut self,
         kernel: &'a Option<Arc<dyn Projection>>,
-    ) -> (&'a mut [Table; 2], EntryContext<'a>) {
+    ) -> (&'a mut [EntryTable; 2], EntryContext<'a>) {
         let context = EntryContext {
             kernel: kernel.as_deref(),
             prefetch: self.retention.prefetch.as_ref(),
@@ -270,7 +271,7 @@ impl Store {
 
     /// One for each [`Kind`]. It resets the counts of evictions.
     pub fn take_stats(&mut self, id: PartitionId) -> [TableStats; 2] {
-        let stats = |table: &mut Table| TableStats {
+        let stats = |table: &mut EntryTable| TableStats {
             entries: table.len(),
             evictions: std::mem::take(&mut table.evictions),
         };
@@ -278,16 +279,16 @@ impl Store {
         partition.map_or_else(Default::default, |found| found.tables.each_mut().map(stats))
     }
 
-    fn tables(&self) -> impl Iterator<Item = &Table> {
+    fn tables(&self) -> impl Iterator<Item = &EntryTable> {
         self.partitions.values().flat_map(|found| &found.tables)
     }
 
     pub fn entries(&self) -> usize {
-        self.tables().map(Table::len).sum()
+        self.tables().map(EntryTable::len).sum()
     }
 
     pub fn bytes(&self) -> usize {
-        self.tables().map(Table::bytes).sum()
+        self.tables().map(EntryTable::bytes).sum()
     }
 
     pub fn budget(&self) -> usize {

@@ -28,7 +28,7 @@ pub(super) struct EntryContext<'a> {
 }
 
 #[derive(Default)]
-pub(super) struct Table {
+pub(super) struct EntryTable {
     entries: IndexMap<Question, Entry>,
     bytes: usize,
     /// The index at which the last eviction stopped.
@@ -36,7 +36,7 @@ pub(super) struct Table {
     pub evictions: u64,
 }
 
-impl Table {
+impl EntryTable {
     pub fn len(&self) -> usize {
         self.entries.len()
     }

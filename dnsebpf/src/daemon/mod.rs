@@ -2,8 +2,8 @@
 //!
 //! `Daemon::start` loads the first configuration, starts the dataplane and opens the listeners.
 //! `startup` then takes the hooks over. From there the daemon waits for signals and for new
-//! configurations, which `config_thread` loads and `reload` applies. All of this runs on the thread
-//! that answers queries.
+//! configurations, which `config_thread` loads and `reload` applies. Apart from loading and the
+//! takeover's blocking calls, this runs on the thread that answers queries.
 
 mod budget;
 mod cluster;
@@ -19,13 +19,11 @@ mod startup;
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::FutureExt;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::watch;
-use tokio::time::interval;
 use tracing::info;
 
 use self::budget::Budget;
@@ -43,8 +41,6 @@ use crate::observe::{self, logging};
 use crate::resolve::{self, RoutingBuilder, SharedCache};
 use crate::runtime::{self, Instance, Maintenance, Phase, Reloader};
 use crate::serve::{Listeners, Server};
-
-const LINK_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 pub fn run(settings: Settings, kube: &kube::Args, host: host::Args) -> Result<()> {
     logging::init(settings.log_format, settings.log_level);
@@ -162,7 +158,6 @@ impl Daemon {
         let mut locking = pin!(RunLock::acquire(&instance.settings.run_dir).fuse());
         let mut resolv_conf_turn = pin!(resolv_conf::wait_for_turn(&instance).fuse());
         let mut maintenance = Maintenance::new();
-        let mut link_checks = interval(LINK_CHECK_INTERVAL);
         loop {
             tokio::select! {
                 action = signals.next() => match action {
@@ -176,8 +171,7 @@ impl Daemon {
                 Ok(()) = self.leftovers.changed() => {
                     kernel::steer(&instance, &instance.routing(), &self.leftovers.borrow())?;
                 }
-                () = maintenance.run_next(&instance) => {}
-                _ = link_checks.tick() => {
+                () = maintenance.run_next(&instance) => {
                     let is_cut_off = instance.dataplane.as_deref().is_some_and(Dataplane::is_cut_off);
                     anyhow::ensure!(!is_cut_off, "the cache's own veth was removed; a restart makes a new one");
                 }

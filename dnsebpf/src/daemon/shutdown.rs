@@ -7,7 +7,7 @@ use tracing::info;
 
 use super::signals::Action;
 
-/// Serves on for `lameduck`, sends new queries to the fallback, and answers those that have
+/// Keeps serving for `lameduck`, then sends new queries to the fallback, and answers those that have
 /// arrived. Each further signal to stop skips a step, and one to quit skips them all.
 pub(super) async fn hand_over(
     lameduck: Duration,

@@ -17,7 +17,7 @@ struct Process {
     started: SystemTime,
 }
 
-/// Adds them to the page. Call it once.
+/// Adds the process's metrics to the page. Call it once.
 pub fn register(started: SystemTime) {
     crate::metrics::register_collector(Process { started });
 }

@@ -12,6 +12,7 @@ pub struct Sites {
     sites: OnceLock<Vec<Arc<Site>>>,
 }
 
+#[non_exhaustive]
 pub struct Site {
     pub view: Arc<View>,
 }

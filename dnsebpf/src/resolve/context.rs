@@ -52,7 +52,7 @@ pub struct SharedState {
     /// Holds one `Registry<K, T>` for each pair of types in use.
     registries: Arc<Mutex<HashMap<TypeId, Box<dyn Any + Send>>>>,
     pub(super) network: Arc<dyn Network>,
-    /// Orders upstreams under `policy random`. Query IDs never come from it, since a test seeds it.
+    /// Orders upstreams under `policy random`. Tests seed it, so it must never be used for query IDs.
     pub(super) rng: Arc<Mutex<StdRng>>,
 }
 

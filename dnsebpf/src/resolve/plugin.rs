@@ -4,12 +4,13 @@ use crate::cache::Source;
 use crate::observe::Outcome;
 
 /// CoreDNS calls the code behind a directive a plugin, and its metrics have a label of that name.
-/// Handlers and responses carry the label. Code that acts on who answered matches on this type.
+/// Handlers and responses carry the label as a string, which is released API. Only
+/// [`Self::from_label`] reads it: code that acts on who answered matches on this type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Plugin {
     Cache,
     Forward,
-    /// No directive, but the refusal of a client that has used up its share.
+    /// Not a directive: it refuses a client that has used up its share.
     Admission,
     Template,
     Hosts,
@@ -42,7 +43,7 @@ impl Plugin {
         Self::ALL.into_iter().find(|plugin| plugin.name() == label)
     }
 
-    /// The source that a stored copy of its answer is credited to, if the answer needs no upstream.
+    /// The source to store its answers under. `None` for `forward` and for refusals.
     pub fn source(self) -> Option<Source> {
         match self {
             Self::Cache => Some(Source::Cache),

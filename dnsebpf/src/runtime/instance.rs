@@ -54,7 +54,8 @@ pub struct Instance {
     pub started: SystemTime,
     pub dataplane: Option<Arc<Dataplane>>,
     pub cache: Arc<SharedCache>,
-    /// The routing in force, under the field's released name. Read it with [`Self::routing`].
+    /// The routing in force. Read it with [`Self::routing`]. It is called `sites` because a release
+    /// made that name public.
     #[doc(hidden)]
     pub sites: ArcSwap<RoutingCell>,
     pub sources: Mutex<Vec<SourceStatus>>,

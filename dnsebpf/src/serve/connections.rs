@@ -26,18 +26,18 @@ static EVICTED: LazyLock<Counter> = LazyLock::new(|| {
 /// its oldest, so no number of slow or idle connections can lock another client out.
 pub(super) struct Connections {
     limit: usize,
-    table: Mutex<Table>,
+    table: Mutex<OpenConnections>,
 }
 
 #[derive(Default)]
-struct Table {
+struct OpenConnections {
     /// Each client's connections by serial number, so the first is the oldest.
     by_client: HashMap<ClientId, BTreeMap<u64, AbortHandle>>,
     open: usize,
     next_serial: u64,
 }
 
-impl Table {
+impl OpenConnections {
     fn remove(&mut self, client: ClientId, serial: u64) -> Option<AbortHandle> {
         let held = self.by_client.get_mut(&client)?;
         let task = held.remove(&serial)?;

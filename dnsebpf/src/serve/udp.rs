@@ -33,8 +33,8 @@ impl UdpListener {
     /// The socket must be non-blocking, and report packet information.
     pub fn new(socket: std::net::UdpSocket, buffer_bytes: usize) -> io::Result<Arc<Self>> {
         LazyLock::force(&UNSENT);
-        // The kernel doubles the size that it is given. The forcing options pass the sysctl's limit,
-        // but need a capability.
+        // The kernel doubles the size that it is given. The `Force` options may exceed the sysctl's
+        // limit, but need a capability.
         let size = buffer_bytes / 2;
         setsockopt(&socket, sockopt::RcvBufForce, &size)
             .or_else(|_| setsockopt(&socket, sockopt::RcvBuf, &size))?;

@@ -46,12 +46,9 @@ impl Kernel {
         Some(reply)
     }
 
-    pub fn questions(&self) -> Vec<Question> {
-        let entries = self.0.lock();
-        entries
-            .keys()
-            .map(|(question, _)| question.clone())
-            .collect()
+    /// The question and the scope of each entry.
+    pub fn keys(&self) -> Vec<(Question, u8)> {
+        self.0.lock().keys().cloned().collect()
     }
 }
 

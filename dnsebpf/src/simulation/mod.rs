@@ -1,8 +1,8 @@
 //! The daemon in simulated time, with no socket and no privilege.
 //!
 //! A `Node` runs the real server, resolver, cache and upstream pools on tokio's paused clock. Only
-//! the sockets and the kernel's cache are stand-ins. Time passes only when every task is waiting, so
-//! an hour takes no time, and a test can assert a delay to the millisecond.
+//! the sockets, the UDP listener's loop and the kernel's cache are stand-ins. Time passes only when
+//! every task is waiting, so an hour takes no time, and a test can assert a delay to the millisecond.
 //!
 //! `scenarios` are scripts in the language that `script` describes. `random` runs seeded mixes of
 //! faults, floods and reloads, and checks every reply.

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::message::{framed, name_of, read_frame};
 use crate::client::Transport;
-use crate::resolve::network::{Connection, DatagramSocket, Deliver, Network};
+use crate::resolve::network::{DatagramSocket, Deliver, Network, UpstreamStream};
 use crate::runtime::Task;
 
 const STREAM_BUFFER: usize = 256 << 10;
@@ -157,7 +157,7 @@ impl Network for SimulatedNetwork {
         }))
     }
 
-    fn connect_tcp(&self, server: SocketAddr) -> BoxFuture<'_, io::Result<Connection>> {
+    fn connect_tcp(&self, server: SocketAddr) -> BoxFuture<'_, io::Result<UpstreamStream>> {
         Box::pin(async move {
             let open = self.open(server, Transport::Tcp);
             let style = match self.upstreams.accept(server.ip()) {
@@ -167,7 +167,7 @@ impl Network for SimulatedNetwork {
             };
             let (daemon_end, server_end) = tokio::io::duplex(STREAM_BUFFER);
             tokio::spawn(serve_stream(open.0.clone(), server_end, style));
-            Ok(Connection {
+            Ok(UpstreamStream {
                 stream: Box::new(daemon_end),
                 // The daemon keeps this for as long as the connection.
                 quick_ack: Box::new(move || {

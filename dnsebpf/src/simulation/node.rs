@@ -13,7 +13,7 @@ use tokio::sync::{Notify, watch};
 
 use super::clock::PausedClock;
 use super::kernel::Kernel;
-use super::network::{SimulatedNetwork, Traffic, Upstreams};
+use super::network::{SimulatedNetwork, Upstreams};
 use crate::config::{self, Settings};
 use crate::dataplane::Arrival;
 use crate::kube::{Policy, Verdicts};
@@ -32,7 +32,8 @@ const STREAM_BUFFER: usize = 16 << 10;
 pub struct Limits {
     pub cache_bytes: usize,
     pub waiting_room: usize,
-    pub tcp_connections: usize,
+    /// Lowers each block's capacities, which a Corefile cannot set below 1,024.
+    pub cache_entries: usize,
 }
 
 impl Default for Limits {
@@ -41,7 +42,7 @@ impl Default for Limits {
         Self {
             cache_bytes: 8 << 20,
             waiting_room: 4096,
-            tcp_connections: 512,
+            cache_entries: usize::MAX,
         }
     }
 }
@@ -50,7 +51,8 @@ pub struct Node {
     pub instance: Arc<Instance>,
     pub server: Arc<Server>,
     pub kernel: Arc<Kernel>,
-    pub traffic: Arc<Mutex<Traffic>>,
+    pub network: Arc<SimulatedNetwork>,
+    limits: Limits,
     pub reloader: Mutex<Reloader>,
     loads: AtomicUsize,
     reloaded: Arc<Notify>,
@@ -70,13 +72,12 @@ impl Node {
         });
         let instance = Instance::new(Settings::default(), None, cache.clone(), verdicts);
 
-        let traffic = Arc::<Mutex<Traffic>>::default();
         let network = Arc::new(SimulatedNetwork {
             upstreams,
-            traffic: traffic.clone(),
+            traffic: Arc::default(),
         });
         let context = Context {
-            shared: SharedState::new(network, StdRng::seed_from_u64(seed)),
+            shared: SharedState::new(network.clone(), StdRng::seed_from_u64(seed)),
             ..Context::default()
         };
         let reloader = Reloader {
@@ -84,7 +85,7 @@ impl Node {
             builder: RoutingBuilder::new(cache, limits.waiting_room, Some(53), context),
         };
         let serving = serve::Limits {
-            tcp_connections: limits.tcp_connections,
+            tcp_connections: 512,
             socket_buffer_bytes: 0,
         };
         let reloaded = Arc::new(Notify::new());
@@ -94,7 +95,8 @@ impl Node {
             reloader: Mutex::new(reloader),
             instance,
             kernel,
-            traffic,
+            network,
+            limits,
             loads: AtomicUsize::new(0),
             reloaded,
         })
@@ -103,7 +105,15 @@ impl Node {
     pub fn load(&self, corefile: &str) {
         let loaded = config::check_text(corefile);
         let mut config = loaded.unwrap_or_else(|report| panic!("{report}")).config;
-        Arc::make_mut(&mut config).addresses.cluster_ips = vec![CLUSTER_IP];
+        let edited = Arc::make_mut(&mut config);
+        edited.addresses.cluster_ips = vec![CLUSTER_IP];
+        for block in &mut edited.blocks {
+            if let Some(cache) = &mut Arc::make_mut(block).cache {
+                for limits in [&mut cache.success, &mut cache.denial] {
+                    limits.capacity = limits.capacity.min(self.limits.cache_entries);
+                }
+            }
+        }
         self.reloader.lock().apply(&config, |_| Ok(())).unwrap();
         self.loads.fetch_add(1, Ordering::Relaxed);
         self.reloaded.notify_one();

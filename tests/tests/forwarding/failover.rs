@@ -6,6 +6,20 @@ const IN_ORDER: &str = "forward . U1 U2 {\npolicy sequential\n}";
 const HEALTHY: &str = "dnsebpf_upstream_healthy";
 
 #[test]
+fn a_query_that_two_upstreams_answer_gets_one_reply() {
+    let rig = Rig::new(IN_ORDER);
+    rig.first
+        .respond(|request| Action::after(SECOND / 2, request.default_reply()));
+    let client = rig.node.connect(Transport::Udp, NODE_IP).unwrap();
+    // The first upstream's late answer arrives while the next query waits.
+    for name in ["a.test", "b.test"] {
+        client.send(&query(name, RecordType::A)).unwrap();
+        assert_resolved(&client.receive().unwrap(), name);
+        assert_eq!(rig.first.count(name), 1);
+    }
+}
+
+#[test]
 fn a_denial_is_final() {
     let rig = Rig::new(IN_ORDER);
     assert_eq!(rig.ask("nx.test").response_code, ResponseCode::NXDomain);

@@ -20,7 +20,7 @@ fn resolv_conf(node: &Node, servers: &[&str]) {
 }
 
 #[test]
-fn looping_resolvers_are_reported_and_skipped() {
+fn a_real_looping_resolver_is_reported_and_fails_no_other_zone() {
     let node = Node::new();
     let (_cluster_dns, _upstream, pod) = (node.cluster_dns(), node.upstream(), node.pod());
     let _stub = start_stub(&node, LOCAL_IP);

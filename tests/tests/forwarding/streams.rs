@@ -59,16 +59,3 @@ fn no_query_is_lost_when_the_server_closes_after_so_many() {
         assert_burst_resolves(&client, (0..50).map(|n| format!("n{n}.r{round}.test")));
     }
 }
-
-#[test]
-fn a_slow_name_does_not_hold_up_the_same_clients_other_names() {
-    let (rig, _coredns) = behind_coredns();
-    rig.first.respond(ignore_slow_names);
-    let client = rig.node.connect(Transport::Udp, NODE_IP).unwrap();
-    // Frozen, it finds them all waiting, and sends them in one write.
-    rig.daemon.freeze();
-    client.send(&query("slow.test", RecordType::A)).unwrap();
-    client.send(&query("quick.test", RecordType::A)).unwrap();
-    rig.daemon.thaw();
-    assert_resolved(&client.receive().unwrap(), "quick.test");
-}

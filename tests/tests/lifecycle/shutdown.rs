@@ -5,8 +5,11 @@ use std::time::{Duration, Instant};
 
 use dnsebpf_tests::*;
 
+/// The unit tests cannot time a real process's exit, so one test here does.
+const EXIT_WITHIN: Duration = Duration::from_secs(5);
+
 #[test]
-fn it_hands_over_to_the_fallback_and_finishes_its_queries() {
+fn it_hands_over_to_the_fallback_finishes_its_queries_and_exits_in_time() {
     let rig = Rig::new();
     rig.upstream.respond(|request| match request.name.as_str() {
         "slow.test" => Action::after(Duration::from_millis(700), request.default_reply()),
@@ -33,7 +36,10 @@ fn it_hands_over_to_the_fallback_and_finishes_its_queries() {
         rig.upstream.count("never.test") > 0
     });
 
+    let signalled = Instant::now();
     assert!(daemon.stop().success());
+    let took = signalled.elapsed();
+    assert!(took < EXIT_WITHIN * slowdown(), "{took:?}");
     for client in &slow {
         assert_eq!(
             addresses(&client.receive().expect("a reply")),
@@ -41,22 +47,6 @@ fn it_hands_over_to_the_fallback_and_finishes_its_queries() {
         );
     }
     rig.assert_answerer(&pod, &STEERED_IPS, Answerer::Fallback);
-}
-
-#[test]
-fn lameduck_delays_the_exit() {
-    let rig = Rig::new();
-    let lameduck = Duration::from_secs(2);
-    rig.configure(&format!(
-        "forward . {UPSTREAM}\nhealth :8080 {{\nlameduck {lameduck:?}\n}}"
-    ));
-    let pod = rig.pod();
-    let daemon = rig.start(&[]);
-    let load = Load::start(&pod, LOCAL_IP, 200, |n| format!("{n}.test"));
-    let signalled = Instant::now();
-    assert!(daemon.stop().success());
-    assert!(signalled.elapsed() >= lameduck);
-    load.finish().assert_all_answered();
 }
 
 #[test]

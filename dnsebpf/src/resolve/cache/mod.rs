@@ -3,8 +3,8 @@
 //! [`Caching`] is one block's handler. It answers hits itself, and sends each miss on as a flight
 //! that identical misses wait for. All blocks share one [`SharedCache`].
 //!
-//! An answer reaches the kernel in one direction: [`Caching::store`] has the route say how it is to
-//! be presented, the store writes it through, and the dataplane encodes it.
+//! An answer reaches the kernel in one direction: [`Caching::store`] asks the route for a
+//! `Presentation` and calls `Store::put`, which writes the entry to the dataplane's `KernelCache`.
 
 mod flight;
 mod inherit;

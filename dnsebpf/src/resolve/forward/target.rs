@@ -18,7 +18,7 @@ use crate::wire::{Name, Query, RecordType, ResponseCode};
 
 /// The pauses before the checks that `loop` makes at start, while the daemon may not yet listen.
 const FIRST_CHECKS_MS: [u64; 7] = [100, 400, 1000, 2000, 4000, 8000, 16_000];
-/// The least time between two checks, whether failed queries or a known loop call for them.
+/// After a loop check that a failed query or a known loop caused, the next one waits this long.
 const RECHECK: Duration = Duration::from_secs(5);
 
 pub struct Target {

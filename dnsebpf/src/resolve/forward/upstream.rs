@@ -185,7 +185,8 @@ impl Upstream {
                 None => self.streams.ask(query, Instant::now()).await,
             };
             match outcome {
-                // The connection answered other queries before it closed, so this loop ends.
+                // Try a new connection. This cannot repeat for ever, since `Closed` means that the
+                // connection answered other queries first.
                 Err(Failure::Closed) => continue,
                 Ok(_) | Err(Failure::Rejected(_)) => self.health.note_reply(),
                 Err(_) => {}

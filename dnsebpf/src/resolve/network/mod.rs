@@ -17,7 +17,7 @@ pub(crate) trait Network: Send + Sync {
     /// A socket on a new, random port that exchanges datagrams with `server` alone.
     fn connect_udp(&self, server: SocketAddr) -> io::Result<Box<dyn DatagramSocket>>;
 
-    fn connect_tcp(&self, server: SocketAddr) -> BoxFuture<'_, io::Result<Connection>>;
+    fn connect_tcp(&self, server: SocketAddr) -> BoxFuture<'_, io::Result<UpstreamStream>>;
 }
 
 /// Takes a batch of datagrams that have arrived.
@@ -38,7 +38,7 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 /// Acknowledges at once what a connection has received, instead of after TCP's usual delay.
 pub(crate) type QuickAck = dyn Fn() -> io::Result<()> + Send + Sync;
 
-pub(crate) struct Connection {
+pub(crate) struct UpstreamStream {
     pub stream: Box<dyn Stream>,
     pub quick_ack: Box<QuickAck>,
 }
@@ -51,12 +51,12 @@ impl Network for SystemNetwork {
         Ok(Box::new(udp::connect(server)?))
     }
 
-    fn connect_tcp(&self, server: SocketAddr) -> BoxFuture<'_, io::Result<Connection>> {
+    fn connect_tcp(&self, server: SocketAddr) -> BoxFuture<'_, io::Result<UpstreamStream>> {
         Box::pin(async move {
             let stream = TcpStream::connect(server).await?;
             stream.set_nodelay(true)?;
             let socket = SockRef::from(&stream).try_clone()?;
-            Ok(Connection {
+            Ok(UpstreamStream {
                 stream: Box::new(stream),
                 quick_ack: Box::new(move || socket.set_tcp_quickack(true)),
             })

@@ -15,7 +15,7 @@ use crate::simulation::message::name_of;
 /// How long `forward` tries.
 const FORWARD_DEADLINE: Duration = Duration::from_millis(3500);
 
-/// This long after the last fault or flood, no query may fail. That covers the queries then in
+/// A fault or a flood explains failures for this long after it. That covers the queries then in
 /// flight, a cached SERVFAIL, and the health checks.
 pub const RECOVERY_TIME: Duration = Duration::from_secs(15);
 
@@ -44,11 +44,16 @@ impl ReplyKind {
     ];
 }
 
+pub struct Flood {
+    pub at: Instant,
+    pub pod: u8,
+}
+
 /// What happened in a run, apart from the queries.
 pub struct History<'a> {
     pub configurations: &'a [(Instant, Configuration)],
     pub upstreams: &'a Record,
-    pub floods: &'a [Instant],
+    pub floods: &'a [Flood],
 }
 
 impl History<'_> {
@@ -88,8 +93,8 @@ impl History<'_> {
                 other => bail!("no upstream said {other} with no records"),
             };
             ensure!(
-                self.had_trouble(block, sent, reply),
-                "the query failed, though there was no fault or flood"
+                self.may_fail(kind, block, sent, reply),
+                "no fault or flood explains the failure"
             );
             return Ok(kind);
         };
@@ -104,11 +109,28 @@ impl History<'_> {
         check_age(block, given, sent, reply, record.ttl)
     }
 
-    fn had_trouble(&self, block: &Block, sent: &Sent, reply: &Reply) -> bool {
+    fn may_fail(&self, kind: ReplyKind, block: &Block, sent: &Sent, reply: &Reply) -> bool {
         let from = sent.at - RECOVERY_TIME;
-        let had_flood = self.floods.iter().any(|at| (from..=reply.at).contains(at));
         let was_healthy = |server| self.upstreams.was_healthy(server, from, reply.at);
-        had_flood || !block.upstreams().all(was_healthy)
+        if !block.upstreams().any(was_healthy) {
+            return true;
+        }
+        let floods = self.floods.iter();
+        let floods: Vec<_> = floods
+            .filter(|flood| (from..=reply.at).contains(&flood.at))
+            .collect();
+        match kind {
+            // An upstream that truncates and then fails over TCP is not hedged.
+            ReplyKind::Truncated => !block.upstreams().all(was_healthy),
+            // One flood leaves room for its neighbours, but `max_concurrent` is not shared out.
+            ReplyKind::Refused => match floods[..] {
+                [] => false,
+                [flood] => flood.pod == sent.query.pod || block.has_max_concurrent(),
+                _ => true,
+            },
+            // One healthy upstream is enough.
+            _ => false,
+        }
     }
 
     pub fn describe(&self, sent: &Sent, started: Instant) -> String {

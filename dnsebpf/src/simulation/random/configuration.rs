@@ -14,6 +14,8 @@ use crate::simulation::node::{CLUSTER_IP, LOCAL_IP};
 /// The zones that names are asked in. Each but the first may have blocks of its own.
 pub const ZONES: [&str; 3] = ["test", "corp.test", "cluster.local"];
 
+const MAX_CONCURRENT: &str = "max_concurrent 100";
+
 #[derive(Clone, Debug)]
 pub struct Configuration(Vec<Block>);
 
@@ -91,7 +93,7 @@ impl Block {
             choose(&["policy random", "policy round_robin", "policy sequential"]),
             choose(&["", "", "force_tcp", "prefer_udp"]),
             choose(&["", "", "max_fails 0", "max_fails 1"]),
-            choose(&["", "", "", "max_concurrent 100"]),
+            choose(&["", "", "", MAX_CONCURRENT]),
             choose(&["", "", "", "expire 1s", "max_idle_conns 1"]),
             choose(&["", "", "", "failfast_all_unhealthy_upstreams"]),
         ];
@@ -109,6 +111,10 @@ impl Block {
             forward_options,
             cache: rng.random_bool(0.85).then_some(cache),
         }
+    }
+
+    pub fn has_max_concurrent(&self) -> bool {
+        self.forward_options.contains(&MAX_CONCURRENT)
     }
 
     pub fn upstreams(&self) -> impl Iterator<Item = IpAddr> {

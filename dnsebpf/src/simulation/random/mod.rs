@@ -1,7 +1,7 @@
 //! Seeded runs of random queries, floods, upstream faults and reloads.
 //!
-//! `checks` has the rules that every reply must keep, and `bounds` those that hold between any two
-//! events. A seed decides the whole run. A failure prints its seed, and `DNSEBPF_SEEDS=N` repeats it;
+//! `checks` has the rules that every reply must keep, and `bounds` those that hold whenever time
+//! has passed. A seed decides the whole run. A failure prints its seed, and `DNSEBPF_SEEDS=N` repeats it;
 //! `DNSEBPF_SEEDS=FIRST..LAST` runs a range.
 
 mod bounds;
@@ -22,23 +22,20 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use tokio::time::{Instant, sleep};
 
-use self::checks::{History, ReplyKind};
+use self::bounds::{LIMITS, Peaks};
+use self::checks::{Flood, History, ReplyKind};
 use self::configuration::{Configuration, ZONES};
 use self::upstreams::{Condition, RandomUpstreams, SERVERS};
 use super::clients::{Clients, Query, Sent};
-use super::node::{CLUSTER_IP, LOCAL_IP, Limits, Node};
+use super::node::{CLUSTER_IP, LOCAL_IP, Node};
 use crate::client::Transport;
+use crate::wire::Name;
 
 const DEFAULT_SEEDS: RangeInclusive<u64> = 1..=40;
 const EVENTS: usize = 1200;
 const PODS: u8 = 5;
-
-/// Small enough that a flood reaches them.
-const LIMITS: Limits = Limits {
-    cache_bytes: 40 << 10,
-    waiting_room: 512,
-    tcp_connections: 512,
-};
+/// The resolution of tokio's timers.
+const TICK: Duration = Duration::from_millis(1);
 
 /// Longer than any TTL, stale time, prefetch window and connection's life in the configurations.
 const SETTLING_TIME: Duration = Duration::from_secs(180);
@@ -49,7 +46,8 @@ struct Simulation {
     upstreams: Arc<RandomUpstreams>,
     clients: Clients,
     configurations: Vec<(Instant, Configuration)>,
-    floods: Vec<Instant>,
+    floods: Vec<Flood>,
+    peaks: Peaks,
 }
 
 impl Simulation {
@@ -66,14 +64,14 @@ impl Simulation {
             upstreams,
             configurations: vec![(Instant::now(), first)],
             floods: Vec::new(),
+            peaks: Peaks::default(),
         }
     }
 
-    async fn run(mut self) -> Vec<Transcribed> {
+    async fn run(mut self) -> (Vec<Transcribed>, Peaks) {
         let started = Instant::now();
         for _ in 0..EVENTS {
             self.random_event().await;
-            bounds::check(&self.node, LIMITS);
         }
 
         // However bad things were, they must mend by themselves.
@@ -99,7 +97,7 @@ impl Simulation {
             },
             Err(error) => panic!("{error:#}\n{}", history.describe(sent, started)),
         };
-        sent.iter().map(check).collect()
+        (sent.iter().map(check).collect(), self.peaks)
     }
 
     async fn random_event(&mut self) {
@@ -107,7 +105,8 @@ impl Simulation {
             ..3 => self.flood(),
             3..6 => self.heal().await,
             6..16 => self.reload(),
-            16..41 => {
+            16..19 => self.flush(),
+            19..41 => {
                 let server = *SERVERS.choose(&mut self.rng).unwrap();
                 self.upstreams
                     .set_condition(server, Condition::random(&mut self.rng));
@@ -119,7 +118,13 @@ impl Simulation {
     }
 
     async fn pause(&mut self, milliseconds: RangeInclusive<u64>) {
-        sleep(Duration::from_millis(self.rng.random_range(milliseconds))).await;
+        let length = Duration::from_millis(self.rng.random_range(milliseconds));
+        // The first check comes before most upstreams can reply, when the most is waiting.
+        for part in [TICK, length - TICK] {
+            sleep(part).await;
+            let held = bounds::check(&self.node, &self.clients.record.sent.lock());
+            self.peaks = self.peaks.max(held);
+        }
     }
 
     /// Ends every fault, and gives the daemon time to notice.
@@ -127,7 +132,7 @@ impl Simulation {
         for server in SERVERS {
             self.upstreams.set_condition(server, Condition::HEALTHY);
         }
-        sleep(checks::RECOVERY_TIME + Duration::from_millis(1)).await;
+        sleep(checks::RECOVERY_TIME + TICK).await;
     }
 
     fn reload(&mut self) {
@@ -135,6 +140,11 @@ impl Simulation {
         let edited = current.edited(&mut self.rng);
         self.node.load(&edited.corefile());
         self.configurations.push((Instant::now(), edited));
+    }
+
+    fn flush(&mut self) {
+        let zone: Name = ZONES.choose(&mut self.rng).unwrap().parse().unwrap();
+        self.node.instance.cache.flush(|name| name.is_within(&zone));
     }
 
     /// Few names, so that they hit, expire, coalesce and become popular.
@@ -147,8 +157,11 @@ impl Simulation {
 
     /// One pod asks many new names at once.
     fn flood(&mut self) {
-        self.floods.push(Instant::now());
         let mut query = self.random_query("flood");
+        self.floods.push(Flood {
+            at: Instant::now(),
+            pod: query.pod,
+        });
         let suffix = format!("{}.{}", self.floods.len(), query.name);
         for number in 0..self.rng.random_range(50..300) {
             query.name = format!("n{number}.{suffix}");
@@ -185,7 +198,7 @@ struct Transcribed {
     reply: Message,
 }
 
-fn simulate(seed: u64) -> Vec<Transcribed> {
+fn simulate(seed: u64) -> (Vec<Transcribed>, Peaks) {
     let outcome = catch_unwind(|| super::run(async { Simulation::new(seed).run().await }));
     outcome.unwrap_or_else(|panic| {
         eprintln!("The simulation failed with seed {seed}. To repeat it, set DNSEBPF_SEEDS={seed}");
@@ -204,16 +217,19 @@ fn chosen_seeds() -> Option<RangeInclusive<u64>> {
 
 #[test]
 fn every_query_gets_one_right_reply_and_every_bound_holds() {
-    let mut counts = BTreeMap::new();
+    let (mut counts, mut all_peaks) = (BTreeMap::new(), Peaks::default());
     for seed in chosen_seeds().unwrap_or(DEFAULT_SEEDS) {
-        for reply in simulate(seed) {
+        let (replies, peaks) = simulate(seed);
+        all_peaks = all_peaks.max(peaks);
+        for reply in replies {
             *counts.entry(reply.kind).or_insert(0) += 1;
         }
     }
-    println!("{counts:?}");
+    println!("{counts:?}\n{all_peaks:?}");
     if chosen_seeds().is_none() {
         // A rule that no reply comes under checks nothing.
         assert!(counts.keys().eq(&ReplyKind::ALL), "{counts:?}");
+        assert!(all_peaks.came_near_the_limits(), "{all_peaks:?}");
     }
 }
 

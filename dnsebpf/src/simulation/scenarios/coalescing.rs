@@ -63,3 +63,23 @@ fn a_truncated_reply_is_not_shared() {
         expect big.test => truncated after 100ms
     ");
 }
+
+#[test]
+fn a_miss_that_a_flush_overtakes_is_answered_but_not_kept() {
+    run("
+        corefile
+            . {
+                cache
+                forward . 10.0.0.1
+            }
+        end
+        upstream 10.0.0.1 => A 192.0.2.1 after 300ms
+
+        send a.test
+        wait 100ms
+        upstream 10.0.0.1 => A 192.0.2.2
+        flush a.test
+        expect a.test => A 192.0.2.1 after 300ms
+        ask a.test => A 192.0.2.2
+    ");
+}

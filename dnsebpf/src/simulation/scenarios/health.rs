@@ -52,11 +52,9 @@ fn a_server_that_answers_other_names_is_not_marked_down() {
         upstream 10.0.0.2 => A 192.0.2.2
 
         ask slow{1..50}.test => A 192.0.2.2 after 400ms
-        ask a.test from pod 2 => A 192.0.2.1 after 300ms
-        10.0.0.1 was asked slow.test 1 time
-        ask slow{1..50}.test => A 192.0.2.2 after 400ms
-        ask b.test from pod 2 => A 192.0.2.1 after 300ms
+        ask a.test from pod 2 => A 192.0.2.1 after 300ms    # While the probe goes unanswered.
         wait 1m
+        10.0.0.1 was asked slow.test 1 time
         the log lacks is down
     ");
 }

@@ -43,6 +43,7 @@ fn a_miss_in_flight_is_answered_but_neither_cached_nor_joined() {
         upstream 10.0.0.1 => A 192.0.2.1 after 300ms
         upstream 10.0.0.2 => A 192.0.2.2 after 100ms
         send git.corp.test
+        send a.test
 
         corefile
             . {
@@ -54,7 +55,11 @@ fn a_miss_in_flight_is_answered_but_neither_cached_nor_joined() {
                 forward . 10.0.0.2
             }
         end
+        send a.test
         ask git.corp.test => A 192.0.2.2 after 100ms
+        10.0.0.1 was asked a.test 2 times
+        expect a.test => A 192.0.2.1 after 300ms
+        expect a.test => A 192.0.2.1 after 300ms
         expect git.corp.test => A 192.0.2.1 after 300ms
         ask git.corp.test => A 192.0.2.2 from the kernel
     ");

@@ -24,10 +24,11 @@
 //! | `ask QUERY => REPLY` | Sends a query and waits for its reply |
 //! | `send QUERY` | Sends it and goes on |
 //! | `expect NAME => REPLY` | Waits for the reply to the oldest query for `NAME` that was only sent |
+//! | `flush NAME` | As `dnsebpf cache flush` does |
 //! | `wait TIME` | Lets time pass |
 //! | `IP was asked NAMES [over udp/tcp] COUNT times` | Since the start |
 //! | `IP has had COUNT connections`, `IP has had COUNT ports` | Since the start, over TCP and over UDP |
-//! | `IP has COUNT connections` | Now |
+//! | `IP has COUNT connections`, `IP has COUNT ports` | Now |
 //! | `the log has TEXT`, `the log lacks TEXT` | Since the start |
 //! | `IP never got over N queries in TIME` | Since the start |
 //!
@@ -58,6 +59,7 @@ use self::words::Words;
 use super::clients::{Clients, Query, Sent};
 use super::log;
 use super::node::{Limits, Node};
+use crate::wire::Name;
 
 /// Longer than any reply can take.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -126,6 +128,9 @@ impl Scenario {
             self.upstreams.add_rule(&mut words)?;
         } else if words.accept("wait") {
             sleep(words.duration()?).await;
+        } else if words.accept("flush") {
+            let flushed: Name = words.parse()?;
+            self.node.instance.cache.flush(|name| *name == flushed);
         } else if words.accept("send") {
             let sent = self.send(&mut words)?;
             self.outstanding.extend(sent);
@@ -210,7 +215,7 @@ impl Scenario {
     }
 
     fn check_traffic(&self, server: IpAddr, words: &mut Words) -> Result<()> {
-        let traffic = self.node.traffic.lock();
+        let traffic = self.node.network.traffic.lock();
         let received = traffic.received.iter();
         let received: Vec<_> = received.filter(|query| query.server == server).collect();
         let [udp, tcp] = [&traffic.udp, &traffic.tcp]

@@ -10,13 +10,13 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::channel::Channel;
 use super::{Counters, Failure, PacketBudget, TlsClient};
-use crate::resolve::network::{Connection, Network, QuickAck};
+use crate::resolve::network::{Network, QuickAck, UpstreamStream};
 use crate::wire::framing::split_frame;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Longer than any query is waited for.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
-/// A connection with unanswered queries that gives no reply for this long takes no more.
+/// A connection takes no more queries once it has owed a reply for this long and given none.
 const STUCK: Duration = Duration::from_secs(3);
 const SHORTEST_CHECK: Duration = Duration::from_millis(10);
 const READ_SIZE: usize = 4096;
@@ -47,7 +47,7 @@ impl Dialer {
             budget.spend(PacketBudget::CONNECTION).await;
         }
         let connecting = self.network.connect_tcp(self.address);
-        let Connection { stream, quick_ack } = timeout(CONNECT_TIMEOUT, connecting).await??;
+        let UpstreamStream { stream, quick_ack } = timeout(CONNECT_TIMEOUT, connecting).await??;
         let Some(tls) = &self.tls else {
             return self.carry(stream, &quick_ack, channel).await;
         };

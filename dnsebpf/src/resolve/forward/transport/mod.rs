@@ -9,6 +9,8 @@ mod connection;
 mod outgoing;
 mod pool;
 mod pool_choice;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod udp;
 

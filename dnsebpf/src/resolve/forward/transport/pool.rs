@@ -82,6 +82,7 @@ impl StreamPool {
             if now.saturating_duration_since(stalled_since) > STALL
                 && let Some(second) = self.submit(query, now, Pipelining::Forbidden)
             {
+                // A fixed order lets a simulation's seed repeat its run.
                 return tokio::select! {
                     biased;
                     outcome = reply => outcome,

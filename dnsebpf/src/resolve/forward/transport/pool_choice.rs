@@ -29,7 +29,8 @@ pub(super) enum Pipelining {
     Forbidden,
 }
 
-/// A busy connection that could take another query. The least is the best.
+/// A busy connection that could take another query. Candidates compare field by field, and the
+/// smallest is chosen.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Candidate {
     is_another_clients: bool,
@@ -130,6 +131,70 @@ impl Summary {
             Some(index) => Some(Choice::Reuse(index)),
             None if room > 0 => Some(Choice::Open),
             None => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIMIT: usize = 8;
+    const US: ClientId = ClientId::Interface(1);
+
+    /// One letter for each connection: idle, our own, our own with a write pending, our own and
+    /// stalled, or another client's.
+    fn choose(connections: &str, was_slow: bool, pipelining: Pipelining) -> Option<Choice> {
+        let (start, mut summary) = (Instant::now(), Summary::default());
+        let now = start + 2 * STALL;
+        for (index, kind) in connections.chars().enumerate() {
+            let load = Load {
+                unanswered: 1,
+                sent: 1,
+                answered: 0,
+                reordered: false,
+                unflushed: kind == 'w',
+                client: if kind == 'a' { ClientId::Daemon } else { US },
+                progressed: if kind == 's' { start } else { now },
+                accepting: true,
+            };
+            match kind {
+                'i' => summary.add_idle(index),
+                _ => summary.add_busy(index, &load, US, now),
+            }
+        }
+        summary.choose(LIMIT, LIMIT - connections.len(), was_slow, pipelining)
+    }
+
+    #[test]
+    fn a_client_shares_a_write_then_spreads_and_then_pipelines() {
+        for (connections, was_slow, expected) in [
+            ("", false, Choice::Open),
+            ("aii", false, Choice::Reuse(1)),
+            ("iw", false, Choice::Reuse(1)),
+            ("iw", true, Choice::Reuse(0)),
+            ("ooo", false, Choice::Open),
+            ("oooo", false, Choice::Reuse(0)),
+            // It holds as many as are free.
+            ("ssso", true, Choice::Reuse(3)),
+            ("aaaaaaas", false, Choice::Reuse(7)),
+            ("aaaaaaaa", false, Choice::Reuse(0)),
+        ] {
+            let choice = choose(connections, was_slow, Pipelining::Allowed);
+            assert_eq!(choice, Some(expected), "{connections}");
+        }
+    }
+
+    #[test]
+    fn a_second_copy_gets_a_free_connection_or_none() {
+        for (connections, expected) in [
+            ("wi", Some(Choice::Reuse(1))),
+            ("s", Some(Choice::Open)),
+            ("ssss", None),
+            ("aaaaaaaa", None),
+        ] {
+            let choice = choose(connections, false, Pipelining::Forbidden);
+            assert_eq!(choice, expected, "{connections}");
         }
     }
 }
