@@ -16,15 +16,20 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
+    # The tests rebuild the eBPF objects and compare them byte for byte with the committed ones, so they
+    # need the rustc and the LLVM that dnsebpf/bpf/toolchain.txt names. Debian 12 has that LLVM, and also
+    # the guest kernels, whose tests may not be skipped in CI.
+    container:
+      image: rust:1.95.0-bookworm
+      options: --privileged
     steps:
       - uses: actions/checkout@v4
         with: { fetch-depth: 0 } # The tests build each release from git history.
-      # The committed eBPF object is compared with a fresh build, so the compiler must be the same.
-      - run: |
-          rustup toolchain install 1.95.0 --profile minimal --component clippy,rustfmt,rust-src
-          rustup default 1.95.0
-      # Ubuntu keeps unconfined containers from using user namespaces.
-      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - uses: mamba-org/setup-micromamba@v2
+      - run: git config --global --add safe.directory "$PWD"
+      - run: rustup component add clippy rustfmt rust-src
+      # An Ubuntu host keeps unconfined processes from using user namespaces.
+      - run: echo 0 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns
       - run: cargo xtask test
 
   image:

@@ -4,11 +4,12 @@ use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use bytemuck::{Pod, Zeroable};
 
-/// Of the host's end of the front device.
+/// The MAC address of the front device, `dnsebpf0`.
 pub const FRONT_MAC: [u8; 6] = [0x02, 0x64, 0x6e, 0x73, 0, 1];
-/// Of the device inside an instance's private namespace.
+/// The MAC address of the device inside an instance's private namespace.
 pub const CACHE_MAC: [u8; 6] = [0x02, 0x64, 0x6e, 0x73, 0, 2];
 
+/// The `ffff` of an IPv4-mapped address, as it appears in the second word.
 const MAPPED: u64 = 0xffff_0000;
 
 /// The bytes of an IPv6 or IPv4-mapped address, as little-endian words.
@@ -32,7 +33,7 @@ impl Address {
         Self([0, MAPPED | (u32::from_le_bytes(octets) as u64) << 32])
     }
 
-    /// From fd64:6e73:6562::/48, a unique local prefix that never leaves the node.
+    /// Returns an address in fd64:6e73:6562::/48, a unique local prefix that never leaves the node.
     #[inline(always)]
     const fn private_v6(subnet: u8, last: [u8; 4]) -> Self {
         let prefix = u64::from_le_bytes([0xfd, 0x64, 0x6e, 0x73, 0x65, 0x62, 0, subnet]);
@@ -48,18 +49,20 @@ impl Address {
         }
     }
 
-    /// The source of host processes' queries.
+    /// Returns the source address of host processes' queries.
     pub const fn front(ipv6: bool) -> Self {
         Self::on_front_device(ipv6, 1)
     }
 
-    /// The source under which unhooked pods' queries go to cluster DNS while no daemon runs.
+    /// Returns the source address with which unhooked pods' queries go to cluster DNS while no
+    /// daemon runs.
     #[inline(always)]
     pub const fn transit(ipv6: bool) -> Self {
         Self::on_front_device(ipv6, 2)
     }
 
-    /// A copy made word by word. From one map value to another, a plain one becomes `memmove`.
+    /// Copies the address word by word. A plain copy from one map value to another would compile to
+    /// a call of `memmove`.
     #[inline(always)]
     pub fn copied(&self) -> Self {
         Self(self.0.each_ref().map(|word| core::hint::black_box(*word)))
@@ -70,7 +73,7 @@ impl Address {
         self.0[0] != 0 || self.0[1] & 0xffff_ffff != MAPPED
     }
 
-    /// The whole of an IPv4 address.
+    /// Returns the last four bytes, which are all of an IPv4 address.
     #[inline(always)]
     pub const fn last_octets(self) -> [u8; 4] {
         ((self.0[1] >> 32) as u32).to_le_bytes()
@@ -98,29 +101,28 @@ impl From<Address> for IpAddr {
 
 /// The destination of a steered packet inside the private namespace.
 ///
-/// The reply comes from it, and so names its own way back: a client that forges another's source
-/// address can neither divert that client's replies nor pass for it.
+/// The daemon replies from this address, so the reply itself says which interface it must leave by.
+/// A client that forges another's source address can neither divert that client's replies nor be
+/// taken for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tag {
-    /// The place in [`crate::Control::addresses`] of the address that was asked.
+    /// The index in [`crate::Control::addresses`] of the address that was asked.
     pub address: u8,
-    /// The [`crate::Interface`] that the packet came by.
+    /// The slot of the [`crate::Interface`] on which the packet arrived.
     pub slot: u16,
 }
 
 impl Tag {
     const FIRST_OCTET: u8 = 240;
 
-    /// The prefix that holds every tag, and its length.
+    /// Returns the prefix that holds every tag, and its length.
     pub const fn prefix(ipv6: bool) -> (Address, u8) {
-        (
-            Self {
-                address: 0,
-                slot: 0,
-            }
-            .encode(ipv6),
-            if ipv6 { 104 } else { 8 },
-        )
+        let first = Self {
+            address: 0,
+            slot: 0,
+        };
+        let len = if ipv6 { 104 } else { 8 };
+        (first.encode(ipv6), len)
     }
 
     #[inline(always)]

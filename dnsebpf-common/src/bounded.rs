@@ -5,27 +5,43 @@
 
 use core::hint::black_box;
 
-/// `value & MASK`, with a mask that the optimiser cannot drop as redundant.
+/// Returns `value & MASK`, with a mask that the optimiser cannot drop as redundant.
 #[inline(always)]
 pub fn masked<const MASK: usize>(value: usize) -> usize {
     black_box(value) & MASK
 }
 
-/// `0..count`, but at most `MAX` steps. A plain range compiles to a test for inequality, from which
-/// older verifiers cannot tell that the loop ends. This also never becomes a byte-wise `memcpy`.
+/// Iterates over `0..count`, for at most `MAX` steps.
+///
+/// A plain range compiles to a test for inequality, from which older verifiers cannot tell that the
+/// loop ends. This form also keeps the compiler from turning a loop into a byte-wise `memcpy`.
 #[inline(always)]
-pub(crate) fn up_to<const MAX: usize>(count: usize) -> impl Iterator<Item = usize> {
-    (0..MAX).take_while(move |&index| index < black_box(count))
+pub(crate) fn up_to<const MAX: usize>(count: &usize) -> impl Iterator<Item = usize> {
+    let count = black_box(count);
+    (0..MAX).take_while(move |&index| {
+        // The compiler must assume that this changes the count.
+        reload_all();
+        index < *count
+    })
 }
 
-/// Makes the code after it read memory anew. The verifier knows nothing about what it reads from
-/// a map, so the many paths out of a loop become one again.
+/// Makes the compiler read `memory` again, instead of keeping its values in registers.
+///
+/// The verifier does not track values in a map, so it then sees the many paths out of a loop as
+/// one. This only saves the verifier work: it does not synchronise with other CPUs.
 #[inline(always)]
 pub fn reload<T>(memory: &T) {
     black_box(memory);
 }
 
-/// `LEN` bytes at `offset & MASK`.
+/// As [`reload`], for all memory whose address the compiler already considers known to others. That
+/// includes every map's values. Unlike `reload`, this compiles to no instruction.
+#[inline(always)]
+pub(crate) fn reload_all() {
+    black_box(());
+}
+
+/// Returns the `LEN` bytes at `offset & MASK`.
 #[inline(always)]
 pub(crate) fn window<const MASK: usize, const LEN: usize>(bytes: &[u8], offset: usize) -> &[u8] {
     let offset = masked::<MASK>(offset);

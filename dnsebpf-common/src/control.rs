@@ -1,28 +1,30 @@
-//! What the daemon tells the programs, through memory that both have mapped.
+//! The daemon's settings for the programs: the control block and the interface table.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::Address;
 
+/// How many addresses can be steered at once.
 pub const MAX_ADDRESSES: usize = 8;
+/// The length of the interface table. A slot is an index into that table.
 pub const MAX_SLOTS: u32 = 2048;
 /// The slot of host processes.
 pub const HOST_SLOT: u16 = 0;
 /// The slot of whatever the host forwards to the front device.
 pub const FORWARDED_SLOT: u16 = 1;
-/// Stands in for a slot: nothing forwarded from this interface is answered.
+/// An uplink has this value instead of a slot. Nothing that is forwarded from it is answered.
 pub const UPLINK_MARK: u32 = u32::MAX;
 
 /// The bits of a robust futex that hold its owner's thread ID.
 const FUTEX_TID_MASK: u32 = 0x3fff_ffff;
 
-/// Whose misses go to the daemon. Each level includes the ones before it.
+/// The clients whose misses go to the daemon. Each level includes the ones before it.
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Audience {
     Nobody,
     Host,
-    /// Pods too, when they ask a local address.
+    /// Pods are included too, when they ask a local address.
     LocalAddresses,
     Everyone,
 }
@@ -30,33 +32,36 @@ pub enum Audience {
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AddressKind {
-    /// Exists only through us.
+    /// The address exists only through dnsebpf.
     Local = 1,
-    /// Also works without us, through the service proxy.
+    /// The address also works without dnsebpf, through the service proxy.
     ClusterIp,
 }
 
-/// Ordered from the least careful treatment to the most.
+/// How a pod's queries are treated. The roles are ordered from least to most restricted.
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PodRole {
     #[default]
     Served,
-    /// Has a cache scope of its own, and falls back to the host's resolvers.
+    /// The pod is part of cluster DNS. It has its own cache scope, and while no daemon serves, its
+    /// queries go to the host's resolvers.
     ClusterDns,
-    /// Its packets pass untouched, so that the CNI applies its policy to them.
+    /// The pod's packets pass untouched, so that the CNI applies its policy to them.
     LeftToCni,
 }
 
+/// An address whose DNS traffic the programs handle.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Steered {
-    /// [`Address::NONE`] in an unused place.
+    /// This is [`Address::NONE`] in an unused element.
     pub ip: Address,
-    /// Where queries go without the daemon, or [`Address::NONE`].
+    /// The address to which queries go while no daemon serves, or [`Address::NONE`].
     pub fallback: Address,
     /// An [`AddressKind`].
     pub kind: u32,
+    /// See [`crate::Key::scope`].
     pub scope: u32,
 }
 
@@ -67,10 +72,11 @@ impl Steered {
     }
 }
 
+/// The control block, which holds an instance's settings and shows whether its daemon is alive.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Control {
-    /// A robust futex: the kernel clears the thread ID in it as the daemon dies.
+    /// A robust futex that holds the ID of a daemon thread. The kernel clears the ID when it dies.
     pub owner: u32,
     /// An [`Audience`].
     pub audience: u32,
@@ -82,50 +88,70 @@ pub struct Control {
     pub port: u32,
     pub cache_ifindex: u32,
     pub front_ifindex: u32,
-    /// Not zero: report every hit.
+    /// If this is not zero, the programs report every hit.
     pub tracing: u32,
-    /// Written by the programs: hits that found the ring buffer full.
+    /// The programs count here the hits that they could not report because the ring buffer was
+    /// full.
     pub events_lost: u32,
-    /// Not zero: a pod that is not hooked may be cluster DNS itself, asking the local address.
+    /// If this is not zero, a pod that is not hooked may be cluster DNS itself. Sending its queries
+    /// on to cluster DNS could then make a loop.
     pub strangers_may_loop: u64,
-    /// The fallback of cluster DNS's own pods: IPv4, then IPv6.
+    /// The IPv4 and IPv6 resolvers that cluster DNS's own pods use while no daemon serves.
     pub host_resolvers: [Address; 2],
     pub addresses: [Steered; MAX_ADDRESSES],
 }
 
 impl Control {
+    /// Whether the daemon is alive, is not frozen, and takes the misses of `audience`.
     #[inline(always)]
     pub fn serves(&self, audience: Audience, now_ns: u64) -> bool {
-        self.owner & FUTEX_TID_MASK != 0
-            && self.audience >= audience as u32
-            && now_ns < self.awake_until_ns
+        is_serving(self.owner, self.audience, audience) && now_ns < self.awake_until_ns
     }
 
-    /// The place of `ip` among the steered addresses.
+    /// Returns the index of `ip` among the steered addresses.
     #[inline(always)]
     pub fn find(&self, ip: Address) -> Option<usize> {
-        if ip == Address::NONE {
-            return None;
-        }
-        self.addresses.iter().position(|steered| steered.ip == ip)
+        position_of(ip, self.addresses.iter().map(|steered| steered.ip))
     }
 }
 
-/// One slot of the interface table. It fills a cache line, since each is written by its own CPU.
+/// Whether these values of `Control::owner` and `Control::audience` show a live daemon that takes
+/// the misses of `wanted`.
+#[inline(always)]
+pub(crate) fn is_serving(owner: u32, audience: u32, wanted: Audience) -> bool {
+    owner & FUTEX_TID_MASK != 0 && audience >= wanted as u32
+}
+
+/// Finds `ip` among the steered addresses. [`Address::NONE`] marks unused ones, so is never found.
+#[inline(always)]
+pub(crate) fn position_of(
+    ip: Address,
+    mut steered: impl Iterator<Item = Address>,
+) -> Option<usize> {
+    if ip == Address::NONE {
+        return None;
+    }
+    steered.position(|address| address == ip)
+}
+
+/// An element of the interface table. It fills a cache line, so that CPUs that serve different
+/// pods do not contend for one.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Interface {
-    /// Zero in a free slot.
+    /// This is zero while the slot is free.
     pub ifindex: u32,
     /// A [`PodRole`].
     pub role: u32,
-    /// Not zero: no pod's veth, so it may have many neighbours and its MTU holds.
+    /// If this is not zero, the interface is not a pod's veth. It may then have many clients behind
+    /// it, and replies must fit its MTU.
     pub shared: u32,
-    /// Written by the programs: the destination and source MACs of a reply.
+    /// The programs note here the destination and source MACs that a reply needs.
     pub reply_macs: [u32; 3],
-    /// Written by the programs: packets to a steered address.
+    /// The programs count here the packets to a steered address.
     pub packets: u64,
-    /// Written by the programs: DNS flows to any other address, and the latest such address.
+    /// The programs count here the DNS flows to any other address, and note the latest such
+    /// address.
     pub unsteered: u64,
     pub unsteered_to: Address,
     pub padding: u64,

@@ -10,11 +10,11 @@ use crate::{Key, MAX_REPLY_LEN, Reply};
 
 const TYPE_A: u16 = 1;
 const TYPE_AAAA: u16 = 28;
-/// A record's type, class, TTL and data length.
+/// The length of a record's type, class, TTL and data length.
 const RECORD_FIXED_LEN: usize = 10;
 
 impl Key<'_> {
-    fn selector(&self) -> u64 {
+    pub(crate) fn selector(&self) -> u64 {
         selector(
             self.name.len(),
             self.qtype,
@@ -24,15 +24,18 @@ impl Key<'_> {
         )
     }
 
-    /// The same as the hash of a query for this key.
-    pub(crate) fn hash(&self, seed: u64) -> u64 {
-        let mut hasher = Hasher::new(seed, self.selector());
-        for chunk in self.name.chunks(8) {
+    /// Returns the name as it is stored: in words, the last of them padded with zeros.
+    pub(crate) fn name_words(&self) -> impl Iterator<Item = u64> {
+        self.name.chunks(8).map(|chunk| {
             let mut word = [0; 8];
             word[..chunk.len()].copy_from_slice(chunk);
-            hasher.add(u64::from_le_bytes(word));
-        }
-        hasher.finish()
+            u64::from_le_bytes(word)
+        })
+    }
+
+    /// Returns the same hash as the programs compute from a query for this key.
+    pub(crate) fn hash(&self, seed: u64) -> u64 {
+        Hasher::of_key(seed, self.selector(), self.name_words())
     }
 }
 
@@ -45,7 +48,7 @@ pub(crate) struct Encoded<'a> {
 }
 
 impl<'a> Encoded<'a> {
-    /// `None` if the reply is too large, or its body is not the records that it counts.
+    /// Returns `None` if the reply is too large, or if its body does not match its record counts.
     pub fn new(key: &Key<'a>, reply: &Reply<'a>) -> Option<Self> {
         let reply_len = DNS_HEADER_LEN + key.name.len() + QUESTION_TAIL_LEN + reply.body.len();
         if !(1..=MAX_NAME_LEN).contains(&key.name.len()) || reply_len > MAX_REPLY_LEN {
@@ -54,7 +57,7 @@ impl<'a> Encoded<'a> {
         let [answers, authorities, additionals] = reply.counts;
         let records = usize::from(answers) + usize::from(authorities) + usize::from(additionals);
         let mut ttl_offsets = [0; MAX_RECORDS];
-        let mut run = Run::default();
+        let mut run = AddressRun::default();
         let mut at = 0;
         for (index, ttl_offset) in ttl_offsets.get_mut(..records)?.iter_mut().enumerate() {
             let fixed_at = skip_name(reply.body, at)?;
@@ -64,7 +67,7 @@ impl<'a> Encoded<'a> {
                 return None;
             }
             if reply.rotate && index < usize::from(answers) {
-                run.offer(reply.body, at, end);
+                run.add(reply.body, at, end);
             }
             *ttl_offset = fixed_at as u16 + 4;
             at = end;
@@ -99,9 +102,9 @@ impl<'a> Encoded<'a> {
         self.header.entry_len()
     }
 
+    /// `entry` must hold zeros, which become the padding.
     pub fn write(&self, entry: &mut [u8]) {
         let ttl_offsets = bytemuck::cast_slice(&self.ttl_offsets[..self.header.records.into()]);
-        entry[..self.len()].fill(0);
         for (at, part) in [
             (0, bytemuck::bytes_of(&self.header)),
             (HEADER_LEN, self.name),
@@ -113,8 +116,8 @@ impl<'a> Encoded<'a> {
     }
 }
 
-/// Reads the entry at the start of `bytes`, and gives its length too.
-pub(crate) fn decode(bytes: &[u8]) -> Option<(Key<'_>, Reply<'_>, usize)> {
+/// Reads the entry at the start of `bytes`.
+pub(crate) fn decode(bytes: &[u8]) -> Option<(Key<'_>, Reply<'_>)> {
     let header: Header = bytemuck::pod_read_unaligned(bytes.get(..HEADER_LEN)?);
     if header.name_len() == 0 {
         return None;
@@ -141,9 +144,10 @@ pub(crate) fn decode(bytes: &[u8]) -> Option<(Key<'_>, Reply<'_>, usize)> {
         label: header.label,
         origin: header.origin,
     };
-    Some((key, reply, header.entry_len()))
+    Some((key, reply))
 }
 
+/// Returns the offset just after the name that starts at `at`.
 fn skip_name(body: &[u8], mut at: usize) -> Option<usize> {
     loop {
         match *body.get(at)? {
@@ -155,16 +159,19 @@ fn skip_name(body: &[u8], mut at: usize) -> Option<usize> {
     }
 }
 
-/// The last run of address records of one set. Rotating it only has to move their data.
+/// The last run of adjacent address records with the same owner, type and class. They differ only
+/// in their addresses, so rotating them only has to move those.
 #[derive(Default)]
-struct Run {
+struct AddressRun {
     at: usize,
     count: usize,
     stride: usize,
 }
 
-impl Run {
-    fn offer(&mut self, body: &[u8], at: usize, end: usize) {
+impl AddressRun {
+    /// If the record from `at` to `end` is an address record, it extends the run or starts a new
+    /// one.
+    fn add(&mut self, body: &[u8], at: usize, end: usize) {
         let stride = end - at;
         let is_address = body[at] >= 0xc0
             && matches!(
@@ -174,10 +181,9 @@ impl Run {
         if !is_address {
             return;
         }
-        // The same owner, type and class.
-        let continues =
-            at == self.at + self.count * self.stride && body[self.at..][..6] == body[at..][..6];
-        if self.count > 0 && continues {
+        let is_adjacent = self.count > 0 && at == self.at + self.count * self.stride;
+        // A record's first six bytes are its compressed owner, its type and its class.
+        if is_adjacent && body[self.at..][..6] == body[at..][..6] {
             self.count += 1;
         } else {
             *self = Self {

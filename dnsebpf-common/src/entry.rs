@@ -6,10 +6,10 @@ pub const CLUSTER_DNS_SCOPE: u8 = u8::MAX;
 /// The largest reply that the kernel sends, OPT included.
 pub const MAX_REPLY_LEN: usize = 1232;
 
-/// What tells two cached replies apart. The class is always IN.
+/// The key of a cached reply. The class is always IN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Key<'a> {
-    /// In wire form and lower case, with its final zero.
+    /// The name is in wire form and lower case, with its final zero.
     pub name: &'a [u8],
     pub qtype: u16,
     pub dnssec_ok: bool,
@@ -26,11 +26,11 @@ pub struct Reply<'a> {
     pub counts: [u16; 3],
     /// The records, without OPT. Compression pointers assume that header and question come first.
     pub body: &'a [u8],
-    /// On `CLOCK_MONOTONIC`.
+    /// The time of expiry on `CLOCK_MONOTONIC`.
     pub expires_ns: u64,
     /// Send the TTLs as `body` has them, instead of the time left.
     pub keep_ttls: bool,
-    /// Lowers the size that an EDNS client advertises.
+    /// An EDNS client that advertises a larger size is treated as if it had advertised this one.
     pub udp_size_cap: u16,
     /// Start the answer's address records at a random one.
     pub rotate: bool,
@@ -38,6 +38,7 @@ pub struct Reply<'a> {
     pub log: bool,
     /// Hits are counted under this number, which only the daemon interprets.
     pub label: u32,
-    /// A fingerprint of the server block, by which a later instance tells if the entry still holds.
+    /// A fingerprint of the server block. A later instance keeps the entry only if it has that
+    /// block.
     pub origin: u64,
 }

@@ -14,13 +14,15 @@ pub struct ConnectionKey {
     pub asked_port: u16,
 }
 
-/// The owner that a TCP connection had at SYN, and keeps.
+/// The owner of a flow: an instance of the daemon, or the fallback. A TCP connection keeps the
+/// owner that it had at SYN.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Connection {
-    /// The tag that the owner knows it by, or the fallback address.
+    /// The address to which packets are sent: a [`crate::Tag`] for a daemon, or else the
+    /// fallback's.
     pub destination: Address,
-    /// The owner's cache device, or zero for the fallback.
+    /// The index of the daemon's cache device, or zero for the fallback.
     pub cache_ifindex: u64,
 }
 
@@ -30,14 +32,14 @@ pub struct TranslationKey {
     pub client: Address,
     pub ifindex: u32,
     /// The DNS ID, which tells a socket's queries to the local address from those that it sends
-    /// to the fallback itself. For fragments, the IP ID. Zero for TCP.
+    /// to the fallback itself. It is the IP ID for fragments, and zero for TCP.
     pub id: u32,
     pub client_port: u32,
     pub protocol: u32,
 }
 
 impl TranslationKey {
-    /// For a query from `client`, or a reply to it.
+    /// Returns the key of a query from `client`, or of a reply to it.
     #[inline(always)]
     pub fn new(packet: &Packet, ifindex: u32, client: Address, client_port: u16) -> Self {
         Self {
@@ -49,7 +51,7 @@ impl TranslationKey {
         }
     }
 
-    /// For a reply's later fragments, which carry no ports.
+    /// Returns the key of a reply's later fragments, which carry no ports.
     #[inline(always)]
     pub fn of_fragments(packet: &Packet, ifindex: u32) -> Self {
         Self {
@@ -62,7 +64,8 @@ impl TranslationKey {
     }
 }
 
-/// How to turn the fallback's reply into one from the address that was asked.
+/// The addresses of a query that was sent to the fallback. They are needed to make its reply come
+/// from the address that was asked.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Translation {
@@ -71,7 +74,7 @@ pub struct Translation {
     pub fallback: Address,
 }
 
-/// A client behind a shared interface.
+/// Identifies one of the many clients behind a shared interface.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct NeighbourKey {

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::bounded::{get, get_be16, get_word, reload, window};
+use crate::bounded::{get, get_be16, get_word, reload_all, window};
 use crate::workspace::{ETHERNET_LEN, IPV4_AT, IPV4_LEN, IPV6_AT, IPV6_LEN, UDP_LEN};
 use crate::{Address, Workspace};
 
@@ -27,7 +27,7 @@ const FRAGMENT_HEADER_LEN: usize = 8;
 pub enum Piece {
     Whole,
     First,
-    /// Has no transport header.
+    /// A fragment other than the first, which has no transport header.
     Later,
 }
 
@@ -42,27 +42,30 @@ impl Piece {
     }
 }
 
+/// The fields of a packet's IP and transport headers that the programs use.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Packet {
     pub source: Address,
     pub destination: Address,
     pub fragment_id: u32,
-    /// For ICMP, the type and code.
+    /// For ICMP, this holds the type and code.
     pub source_port: u16,
     pub destination_port: u16,
-    /// Zero unless this is UDP.
+    /// This is zero for TCP and for later fragments.
     pub dns_id: u16,
-    /// From the start of the frame.
+    /// The offset of the transport header from the start of the frame.
     pub transport_offset: u16,
-    /// By the IP header: a frame may be padded.
+    /// The length that the IP header gives. The frame may be longer, since it may be padded.
     pub transport_len: u16,
     pub loaded_len: u16,
     pub protocol: u8,
     pub tcp_flags: u8,
-    piece: u8,
-    ipv6: u8,
-    /// Not zero: one datagram, loaded in full, with no IP option or extension header.
+    /// A [`Piece`].
+    pub(crate) piece: u8,
+    pub(crate) ipv6: u8,
+    /// If this is not zero, the packet is a whole datagram, is loaded in full, and has no IP option
+    /// or extension header.
     pub(crate) plain: u32,
 }
 
@@ -89,7 +92,8 @@ impl Packet {
             && (!self.is_tcp() || self.tcp_flags & (TCP_SYN | TCP_ACK) == TCP_SYN)
     }
 
-    /// A later UDP fragment counts: the steered addresses have no other UDP service.
+    /// Whether this is UDP or TCP to `port`. A later UDP fragment has no port, and counts because
+    /// the steered addresses have no other UDP service.
     #[inline(always)]
     pub fn is_dns_to(&self, port: u32) -> bool {
         if self.is(Piece::Later) {
@@ -99,11 +103,13 @@ impl Packet {
             && u32::from(self.destination_port) == port
     }
 
-    /// Where the frame holds a checksum that covers the addresses.
+    /// Returns the offset in the frame of the transport checksum, if one covers the addresses.
     #[inline(always)]
     pub fn checksum_offset(&self) -> Option<u32> {
+        if self.is(Piece::Later) {
+            return None;
+        }
         let within = match self.protocol {
-            _ if self.is(Piece::Later) => return None,
             protocol::UDP => 6,
             protocol::TCP => 16,
             protocol::ICMPV6 => 2,
@@ -114,7 +120,8 @@ impl Packet {
 }
 
 impl Workspace {
-    /// Fills in the packet from the `len` bytes at [`Self::frame_at`]. False if they are malformed.
+    /// Fills in the packet from the `len` bytes at [`Self::frame_at`]. Returns false if they are
+    /// malformed.
     #[inline(always)]
     pub fn parse_headers(&mut self, ipv6: bool, len: usize) -> bool {
         self.exchange.packet.ipv6 = ipv6.into();
@@ -124,7 +131,7 @@ impl Workspace {
         } else {
             self.parse_ipv4()
         };
-        reload(self);
+        reload_all();
         parsed && self.parse_transport()
     }
 
@@ -156,7 +163,7 @@ impl Workspace {
         let packet = &mut self.exchange.packet;
         packet.source = Address([get_word(header, 8), get_word(header, 16)]);
         packet.destination = Address([get_word(header, 24), get_word(header, 32)]);
-        // An IPv4-mapped address on the wire would pass for the IPv4 one.
+        // An IPv4-mapped address on the wire would be taken for the IPv4 one.
         if header[0] >> 4 != 6 || !packet.destination.is_ipv6() || !packet.source.is_ipv6() {
             return false;
         }
@@ -200,7 +207,7 @@ impl Workspace {
             UDP_LEN
         };
         let whole = loaded_len >= offset + needed;
-        reload(self);
+        reload_all();
         whole
     }
 }

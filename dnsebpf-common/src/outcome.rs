@@ -9,7 +9,7 @@ macro_rules! outcomes {
         }
 
         impl Outcome {
-            /// In the order of their numbers.
+            /// Every outcome, in the order of their numbers.
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
 
             pub const fn name(self) -> &'static str {
@@ -22,42 +22,43 @@ macro_rules! outcomes {
 }
 
 outcomes! {
-    /// Not for us: handed to the next program untouched.
+    /// The packet was not for dnsebpf, and went on to the next program untouched.
     OtherTraffic = "other_traffic",
-    /// DNS from a pod that the CNI must see first.
+    /// It was DNS from a pod whose packets the CNI must see, and went on untouched.
     LeftToCni = "left_to_cni",
-    /// Answered in the kernel, at tc.
+    /// It was answered in the kernel, at tc.
     Hit = "hit",
-    /// Answered in the kernel, at XDP.
+    /// It was answered in the kernel, at XDP.
     XdpHit = "xdp_hit",
-    /// Handed from XDP to the stack, where tc sees it next.
+    /// It was handed from XDP to the stack, where tc sees it next.
     XdpPassed = "xdp_passed",
-    /// Sent to the daemon: not cached, or expired.
+    /// It went to the daemon because its answer is not cached, or has expired.
     Miss = "miss",
-    /// Sent to the daemon: the reply is larger than the client takes.
+    /// It went to the daemon because the reply is larger than the client accepts.
     MissTooLarge = "miss_too_large",
-    /// Sent to the daemon: not a plain query in one datagram.
+    /// It went to the daemon because it is not a plain query in one datagram.
     MissUnusual = "miss_unusual",
-    /// Sent to the daemon: the entry was replaced while it was being read.
+    /// It went to the daemon because its entry was replaced while it was being read.
     MissChanged = "miss_changed",
-    /// Sent to the daemon: TCP, or anything else but DNS over UDP.
+    /// It went to the daemon because it is not DNS over UDP.
     Steered = "steered",
-    /// From the daemon, sent back the way the query came.
+    /// It came from the daemon, and was sent back the way the query came.
     Reply = "reply",
-    /// Left to its ordinary path: there is no daemon, or the connection is older than the hook.
+    /// It took its ordinary path because no daemon serves, or its connection is older than the
+    /// hook.
     FallbackPassed = "fallback_passed",
-    /// No daemon: readdressed to the fallback.
+    /// It was readdressed to the fallback because no daemon serves.
     FallbackTranslated = "fallback_translated",
-    /// From the fallback, given the source that the client expects.
+    /// It came from the fallback, and was given the source that the client expects.
     FallbackReply = "fallback_reply",
-    /// No daemon and no fallback: answered with REFUSED or a TCP reset.
+    /// It was answered with REFUSED or a TCP reset because there is no daemon and no fallback.
     Refused = "refused",
-    /// Forwarded to a local address from an uplink.
+    /// It was dropped because it was forwarded to a local address from an uplink.
     DroppedUplink = "dropped_uplink",
-    /// No daemon, and the fallback might send it straight back.
+    /// It was dropped because no daemon serves, and the fallback might send it straight back.
     DroppedLoop = "dropped_loop",
-    /// On one of our own devices, with nowhere to go.
+    /// It was dropped on one of our own devices because it had nowhere to go.
     DroppedUnroutable = "dropped_unroutable",
-    /// The kernel failed to change the packet, as when it is out of memory.
+    /// It was dropped because the kernel failed to change it, as when it is out of memory.
     DroppedError = "dropped_error",
 }

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::bounded::{get_be16, get_word, masked, reload, up_to, window};
+use crate::bounded::{get_be16, get_word, masked, reload_all, up_to, window};
 use crate::table::{Hasher, selector};
 use crate::workspace::{DNS_HEADER_LEN, MESSAGE_AT, OPT_LEN, TRANSPORT_AT, UDP_LEN};
 use crate::{Workspace, protocol};
@@ -15,7 +15,7 @@ pub(crate) const EDNS_DNSSEC_OK: u16 = 0x8000;
 pub(crate) const TYPE_OPT: u16 = 41;
 pub(crate) const MAX_NAME_LEN: usize = 255;
 pub(crate) const MIN_UDP_SIZE: u16 = 512;
-/// A question's type and class.
+/// The length of a question's type and class.
 pub(crate) const QUESTION_TAIL_LEN: usize = 4;
 
 const MAX_LABEL_LEN: usize = 63;
@@ -23,21 +23,22 @@ const CLASS_IN: u16 = 1;
 const OPTION_COOKIE: u16 = 10;
 const NAME_AT: usize = MESSAGE_AT + DNS_HEADER_LEN;
 
+/// A parsed DNS query.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Query {
-    /// All of the key but the name.
+    /// See [`selector`].
     pub(crate) selector: u64,
     pub(crate) hash: u64,
     pub len: u16,
     pub flags: u16,
     pub qtype: u16,
-    /// At least 512, or zero without EDNS.
+    /// The UDP size that the client accepts. It is at least 512, or zero without EDNS.
     pub edns_size: u16,
     pub edns_flags: u16,
     pub name_len: u16,
-    padding: u32,
-    /// In lower case, and padded with zeros to a whole word.
+    pub(crate) padding: u32,
+    /// The name is in lower case, and padded with zeros to a whole word.
     pub(crate) name: [u64; 32],
 }
 
@@ -52,14 +53,14 @@ impl Query {
         self.edns_flags & EDNS_DNSSEC_OK != 0
     }
 
-    /// In wire form and lower case.
+    /// Returns the name in wire form and lower case.
     pub fn name(&self) -> &[u8] {
         &bytemuck::bytes_of(&self.name)[..usize::from(self.name_len).min(MAX_NAME_LEN)]
     }
 }
 
 impl Workspace {
-    /// Fills in the query from the parsed packet. False unless it is a plain one.
+    /// Fills in the query from the parsed packet. Returns false if the daemon must handle it.
     #[inline(always)]
     pub fn read_query(&mut self, scope: u8, seed: u64) -> bool {
         if !self.read_header() || !self.measure_name() || !self.read_tail(scope) {
@@ -84,7 +85,7 @@ impl Workspace {
     fn read_header(&mut self) -> bool {
         const KNOWN_FLAGS: u16 =
             FLAG_RECURSION_DESIRED | FLAG_AUTHENTIC_DATA | FLAG_CHECKING_DISABLED;
-        // One question, and at most one additional record.
+        // The counts must show one question, and at most one additional record.
         const COUNTS: u64 = u64::from_le_bytes([0, 1, 0, 0, 0, 0, 0, 0]);
         const ONE_ADDITIONAL: u64 = u64::from_le_bytes([0, 0, 0, 0, 0, 0, 0, 1]);
         if !self.holds_request() {
@@ -108,7 +109,7 @@ impl Workspace {
             }
             if label_len == 0 {
                 self.exchange.query.name_len = at as u16;
-                reload(self);
+                reload_all();
                 return true;
             }
         }
@@ -145,23 +146,23 @@ impl Workspace {
             checking_disabled,
             scope,
         );
-        reload(self);
+        reload_all();
         true
     }
 
     #[inline(always)]
     fn hash_name(&mut self, seed: u64) {
         let query = &mut self.exchange.query;
-        // The final zero byte is the padding's first.
+        // The name's final zero is left out here, since the last word is padded with zeros anyway.
         let len = usize::from(query.name_len).wrapping_sub(1);
         let mut hasher = Hasher::new(seed, query.selector);
-        for index in up_to::<31>(len / 8) {
+        for index in up_to::<31>(&(len / 8)) {
             let word = lower_case(get_word(&self.bytes, NAME_AT + index * 8));
             query.name[index] = word;
             hasher.add(word);
         }
         query.hash = hasher.0;
-        reload(self);
+        reload_all();
 
         let query = &mut self.exchange.query;
         let len = usize::from(query.name_len).wrapping_sub(1);
@@ -172,16 +173,17 @@ impl Workspace {
         let mut hasher = Hasher(query.hash);
         hasher.add(word);
         query.hash = hasher.finish();
-        reload(self);
+        reload_all();
     }
 }
 
-/// EDNS version 0, with no flag but DO, and with no option or a cookie alone.
+/// Whether this OPT record is of version 0, sets no flag except DO, and has no option except a
+/// cookie.
 #[inline(always)]
 fn is_plain_opt(opt: &[u8], len: usize) -> bool {
     let options_len = usize::from(get_be16(opt, 9));
     let cookie_len = usize::from(get_be16(opt, 13));
-    // RFC 7873 section 4: a client cookie, and perhaps a server cookie of 8 to 32 bytes.
+    // RFC 7873 section 4: a client cookie has 8 bytes, and a server cookie of 8 to 32 may follow.
     let is_cookie = || {
         get_be16(opt, 11) == OPTION_COOKIE
             && options_len == cookie_len + 4
@@ -195,7 +197,8 @@ fn is_plain_opt(opt: &[u8], len: usize) -> bool {
         && (options_len == 0 || is_cookie())
 }
 
-/// Lowers eight bytes at once. Length bytes are below 64, so they are never taken for letters.
+/// Converts eight bytes to lower case. Length bytes are below 64, so they are never taken for
+/// letters.
 #[inline(always)]
 fn lower_case(word: u64) -> u64 {
     const EACH: u64 = 0x0101_0101_0101_0101;

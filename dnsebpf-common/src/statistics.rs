@@ -11,9 +11,10 @@ pub const SIZE_BOUNDS: [u16; 7] = [100, 200, 300, 400, 511, 1023, 2047];
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct HitKey {
     pub label: u32,
-    /// The place among the steered addresses of the one that was asked.
+    /// The index of the steered address that was asked.
     pub address: u16,
-    /// Each CPU has entries of its own. In a per-CPU map every entry would take room on all of them.
+    /// Each CPU has its own entries, so counting needs no atomic addition. A per-CPU map would do
+    /// that too, but every entry in it takes room on all CPUs.
     pub cpu: u16,
 }
 
@@ -35,14 +36,21 @@ impl HitTotals {
 
 #[inline(always)]
 fn observe(histogram: &mut [u64; 8], len: u16) {
+    for (index, amount) in increments(len) {
+        histogram[index] += amount;
+    }
+}
+
+/// Returns the elements of a histogram that a message of `len` bytes adds to, and how much it adds.
+#[inline(always)]
+pub(crate) fn increments(len: u16) -> [(usize, u64); 2] {
     let len = usize::from(len);
     let bucket = if len <= 400 {
         len.saturating_sub(1) / 100
     } else {
         4 + (len >> 9)
     };
-    histogram[masked::<7>(bucket)] += 1;
-    histogram[SIZE_BOUNDS.len()] += len as u64;
+    [(masked::<7>(bucket), 1), (SIZE_BOUNDS.len(), len as u64)]
 }
 
 #[cfg(test)]

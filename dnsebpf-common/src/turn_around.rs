@@ -1,6 +1,8 @@
 //! Turning the loaded frame into one that goes back to its sender.
 
-use crate::bounded::{get, get_be16, get_word, put, put_be16, put_word, reload, up_to, window_mut};
+use crate::bounded::{
+    get, get_be16, get_word, put, put_be16, put_word, reload_all, up_to, window_mut,
+};
 use crate::checksum::{fold, of_word};
 use crate::headers::{TCP_ACK, TCP_FIN, TCP_LEN, TCP_RST, TCP_SYN};
 use crate::query::FLAG_RESPONSE;
@@ -12,11 +14,13 @@ use crate::{MAX_REPLY_LEN, Workspace};
 const HOP_LIMIT: u8 = 64;
 const DONT_FRAGMENT: u16 = 0x4000;
 const RCODE_REFUSED: u16 = 5;
-/// The opcode, RD and CD.
+/// A refusal repeats these flags of the query: the opcode, RD and CD.
 const ECHOED_BY_REFUSAL: u16 = 0x7910;
 
-/// A finished frame, but for its transport checksum, which is zero. The sum comes in two parts
-/// because a packet whose checksum is offloaded carries only the first.
+/// The length and sums of a reply that is finished except for its transport checksum, which is
+/// zero.
+///
+/// The sum comes in two parts because a packet whose checksum is offloaded carries only the first.
 #[derive(Clone, Copy, Debug)]
 pub struct Departure {
     pub len: usize,
@@ -25,7 +29,7 @@ pub struct Departure {
 }
 
 impl Departure {
-    /// The whole checksum, as it is written.
+    /// Returns the whole checksum, as it is written in the packet.
     #[inline(always)]
     pub fn checksum(&self) -> [u8; 2] {
         match !fold(u64::from(self.pseudo_header_sum) + u64::from(self.transport_sum)) {
@@ -37,8 +41,8 @@ impl Departure {
 }
 
 impl Workspace {
-    /// Prepares a REFUSED reply or a TCP reset, in a freshly loaded frame. False if the packet
-    /// must get neither.
+    /// Prepares a REFUSED reply or a TCP reset, in a freshly loaded frame. Returns false if the
+    /// packet must get neither.
     #[inline(always)]
     pub fn refuse(&mut self) -> bool {
         if self.exchange.packet.is_tcp() {
@@ -57,7 +61,7 @@ impl Workspace {
         true
     }
 
-    /// RFC 9293 section 3.10.7.1.
+    /// Builds a reset as RFC 9293 section 3.10.7.1 describes.
     #[inline(always)]
     fn reset_connection(&mut self) -> bool {
         let packet = &self.exchange.packet;
@@ -118,9 +122,11 @@ impl Workspace {
         }
     }
 
+    /// The sum is unused when the checksum is offloaded, but a program cannot see whether it is.
+    /// Summing takes under 0.1 µs.
     #[inline(always)]
     fn sum_transport(&mut self) {
-        reload(self);
+        reload_all();
         let len = usize::from(self.exchange.packet.transport_len);
         put_word(
             window_mut::<2047, 8>(&mut self.bytes[TRANSPORT_AT..], len),
@@ -128,14 +134,14 @@ impl Workspace {
             0,
         );
         let mut sum = 0;
-        for index in up_to::<{ (UDP_LEN + MAX_REPLY_LEN) / 8 }>(len.div_ceil(8)) {
+        for index in up_to::<{ (UDP_LEN + MAX_REPLY_LEN) / 8 }>(&len.div_ceil(8)) {
             sum += of_word(get_word(&self.bytes, TRANSPORT_AT + index * 8));
         }
         self.sum = sum;
-        reload(self);
+        reload_all();
     }
 
-    /// Returns the sum of the addresses.
+    /// Rewrites the Ethernet and IP headers for the reply, and returns the sum of the IP addresses.
     #[inline(always)]
     fn turn_ipv4(&mut self) -> u64 {
         swap_macs(&mut self.bytes[IPV4_AT - ETHERNET_LEN..]);
@@ -159,7 +165,7 @@ impl Workspace {
         addresses_sum
     }
 
-    /// Returns the sum of the addresses.
+    /// Rewrites the Ethernet and IP headers for the reply, and returns the sum of the IP addresses.
     #[inline(always)]
     fn turn_ipv6(&mut self) -> u64 {
         swap_macs(&mut self.bytes[IPV6_AT - ETHERNET_LEN..]);
@@ -176,7 +182,7 @@ impl Workspace {
         of_word(a) + of_word(b) + of_word(c) + of_word(d)
     }
 
-    /// The destination and source MACs of a reply to the loaded frame.
+    /// Returns the destination and source MACs of a reply to the loaded frame.
     #[inline(always)]
     pub fn reply_macs(&self) -> [u32; 3] {
         let frame = &self.bytes[Self::frame_at(self.exchange.packet.is_ipv6())..];

@@ -22,15 +22,16 @@ pub(crate) const MESSAGE_AT: usize = TRANSPORT_AT + UDP_LEN;
 pub(crate) const IPV4_AT: usize = TRANSPORT_AT - IPV4_LEN;
 pub(crate) const IPV6_AT: usize = TRANSPORT_AT - IPV6_LEN;
 
-/// A query and how it was answered. The programs report a hit by sending this, cut after the name.
+/// What is known about one query and its reply. To report a hit, the programs send this to the
+/// daemon, up to the end of the name.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Exchange {
+pub struct Transaction {
     pub packet: Packet,
-    /// The interface that the query came by, and its slot.
+    /// The interface on which the query arrived, and its slot.
     pub ifindex: u32,
     pub slot: u16,
-    /// The place among the steered addresses of the one that was asked.
+    /// The index of the steered address that was asked.
     pub address: u16,
     pub label: u32,
     pub reply_flags: u16,
@@ -38,26 +39,29 @@ pub struct Exchange {
     pub query: Query,
 }
 
-impl Exchange {
+impl Transaction {
+    /// The offset of the query's name, which is the last field.
     pub const NAME_AT: usize = size_of::<Self>() - size_of::<[u64; 32]>();
 }
 
+/// Scratch memory for one packet. Each CPU has one in a map, since it is too large for BPF's stack.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Workspace {
-    pub exchange: Exchange,
-    /// The table slot that the reply was read from, and its place in its bucket.
-    pub(crate) slot: u64,
+    pub exchange: Transaction,
+    /// The pointer to the entry that the reply is read from, and its way in the bucket.
+    pub(crate) pointer: u64,
     pub(crate) way: u32,
-    /// Not zero: the entry asks for its hits to be reported.
+    /// If this is not zero, the entry asks for its hits to be reported.
     pub log: u32,
+    /// The unfolded sum of the reply's transport header and payload.
     pub(crate) sum: u64,
-    /// Large enough for any masked offset into it.
+    /// The frame. The array is large enough for any masked offset into it.
     pub bytes: [u8; MESSAGE_AT + 2048 + 32],
 }
 
 impl Workspace {
-    /// Where in `bytes` a frame starts.
+    /// Returns the offset in `bytes` at which a frame starts.
     #[inline(always)]
     pub const fn frame_at(ipv6: bool) -> usize {
         (if ipv6 { IPV6_AT } else { IPV4_AT }) - ETHERNET_LEN

@@ -1,7 +1,9 @@
-//! Translating queries to the fallback, and its replies back.
+//! Address translation for the fallback, which is the resolver that gets queries while no daemon
+//! serves. A query is readdressed to it, and its reply is made to come from the address that was
+//! asked.
 
 use aya_ebpf::programs::TcContext;
-use dnsebpf_common::{Address, Exchange, Packet, Piece, Translation, TranslationKey};
+use dnsebpf_common::{Address, Packet, Piece, Transaction, Translation, TranslationKey};
 
 use crate::maps::{self, TRANSLATIONS};
 use crate::skb::{self, End};
@@ -27,14 +29,15 @@ pub fn translate(
     skb::readdress(context, packet, End::Destination, fallback)
 }
 
-/// For a new flow that is not translated: an earlier one's entry would change its replies.
+/// Call this for a packet that is not translated. If it starts a flow, this removes any translation
+/// that an earlier flow with the same key has left, which would otherwise change its replies.
 #[inline(always)]
-pub fn forget(exchange: &Exchange) {
-    let packet = &exchange.packet;
+pub fn forget(transaction: &Transaction) {
+    let packet = &transaction.packet;
     if packet.starts_flow() {
         remove(&TranslationKey::new(
             packet,
-            exchange.ifindex,
+            transaction.ifindex,
             packet.source,
             packet.source_port,
         ));
@@ -43,37 +46,34 @@ pub fn forget(exchange: &Exchange) {
 
 #[inline(always)]
 fn remove(key: &TranslationKey) {
-    // Looking takes no lock, and there is hardly ever anything to remove.
+    // Unlike a removal, a look-up takes no lock, and there is hardly ever anything to remove.
     if TRANSLATIONS.get_ptr(key).is_some() {
         let _ = TRANSLATIONS.remove(key);
     }
 }
 
-/// The translation that this packet, on its way out of `ifindex`, is a reply to.
+/// Returns the translation of the query that this packet, on its way out of `ifindex`, replies to.
 #[inline(always)]
-pub fn find(packet: &Packet, ifindex: u32, port: u32) -> Option<&'static Translation> {
+pub fn find(packet: &Packet, ifindex: u32, port: u32) -> Option<Translation> {
     let lookup = |key: &TranslationKey| {
-        let translation = maps::value(TRANSLATIONS.get_ptr_mut(key))?;
-        (translation.fallback == packet.source).then_some(&*translation)
+        maps::translation(key).filter(|translation| translation.fallback == packet.source)
     };
     let fragments = TranslationKey::of_fragments(packet, ifindex);
     if packet.is(Piece::Later) {
         return lookup(&fragments);
     }
-    let mut found = None;
     if u32::from(packet.source_port) == port {
-        found = lookup(&TranslationKey::new(
-            packet,
-            ifindex,
-            packet.destination,
-            packet.destination_port,
-        ));
-    }
-    if packet.is(Piece::First) {
-        match found {
-            Some(translation) => TRANSLATIONS.insert(fragments, translation, 0).ok()?,
-            None => remove(&fragments),
+        let key = TranslationKey::new(packet, ifindex, packet.destination, packet.destination_port);
+        if let Some(translation) = lookup(&key) {
+            // The later fragments have no ports, so they need an entry of their own.
+            if packet.is(Piece::First) {
+                TRANSLATIONS.insert(fragments, translation, 0).ok()?;
+            }
+            return Some(translation);
         }
     }
-    found
+    if packet.is(Piece::First) {
+        remove(&fragments);
+    }
+    None
 }

@@ -1,6 +1,14 @@
-//! The eBPF programs. `cargo xtask build-ebpf` compiles them into the object that the daemon embeds.
+//! The eBPF programs. `cargo xtask build-ebpf` compiles them into the object that the daemon
+//! embeds.
 //!
-//! They use only helpers that Linux 5.15 has. On other targets this crate is only ever checked.
+//! `hooks/` has one program for each place where packets are seen. A program copies the start of
+//! the packet into a workspace (`skb`) and tries to answer it from the cache (`hit`). If it cannot,
+//! it picks who gets the packet (`steer`): the daemon, or cluster DNS while no daemon serves
+//! (`fallback`). Each run ends in one `verdict`, which is counted. The parsing and the building of
+//! replies are in `dnsebpf-common`.
+//!
+//! The programs use only helpers and instructions that Linux 5.15 has. For targets other than BPF,
+//! this crate is only checked, and does nothing.
 
 #![cfg_attr(target_arch = "bpf", no_std, no_main)]
 #![allow(
@@ -12,20 +20,10 @@ mod fallback;
 mod hit;
 mod hooks;
 mod maps;
+mod required;
 mod skb;
 mod steer;
 mod verdict;
 
-#[cfg(target_arch = "bpf")]
-#[panic_handler]
-fn panic(_: &core::panic::PanicInfo) -> ! {
-    // The verifier refuses a program that can reach this.
-    loop {}
-}
-
 #[cfg(not(target_arch = "bpf"))]
 fn main() {}
-
-#[unsafe(link_section = "license")]
-#[unsafe(no_mangle)]
-static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

@@ -1,26 +1,38 @@
-//! The maps. The daemon sets the sizes that depend on its memory budget.
+//! The maps, and all access to their values. The daemon sets the sizes that depend on its memory
+//! budget.
+//!
+//! The daemon and other CPUs use a value while a program does, so values are read and written
+//! only through atomics. The one exception is the workspace, which each CPU has to itself.
+
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
+use bytemuck::must_cast;
+use dnsebpf_common::shared::{
+    SharedBucket, SharedControl, SharedHitTotals, SharedInterface, SharedPage,
+};
 use dnsebpf_common::{
-    Bucket, Connection, ConnectionKey, Control, HitKey, HitTotals, Interface, MAX_SLOTS, MIN_PAGES,
-    NeighbourKey, Outcome, Page, Translation, TranslationKey, Workspace,
+    Connection, ConnectionKey, HitKey, HitTotals, MAX_SLOTS, MIN_PAGES, NeighbourKey, Outcome,
+    Translation, TranslationKey, Workspace,
 };
 
 #[map]
-static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+static CONTROL: Array<SharedControl> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 static WORKSPACE: PerCpuArray<Workspace> = PerCpuArray::with_max_entries(1, 0);
 #[map]
-pub static BUCKETS: Array<Bucket> = Array::with_max_entries(1024, BPF_F_MMAPABLE);
+pub static BUCKETS: Array<SharedBucket> = Array::with_max_entries(1024, BPF_F_MMAPABLE);
 #[map]
-pub static PAGES: Array<Page> = Array::with_max_entries(MIN_PAGES as u32, BPF_F_MMAPABLE);
-/// From an interface's index to its slot.
+pub static PAGES: Array<SharedPage> = Array::with_max_entries(MIN_PAGES as u32, BPF_F_MMAPABLE);
+/// Maps an interface's index to its slot in `INTERFACES`.
 #[map]
 static SLOTS: HashMap<u32, u32> = HashMap::with_max_entries(2 * MAX_SLOTS, BPF_F_NO_PREALLOC);
 #[map]
-static INTERFACES: Array<Interface> = Array::with_max_entries(MAX_SLOTS, BPF_F_MMAPABLE);
+static INTERFACES: Array<SharedInterface> = Array::with_max_entries(MAX_SLOTS, BPF_F_MMAPABLE);
+/// Holds the MACs for a reply to each client behind a shared interface.
 #[map]
 pub static NEIGHBOURS: LruHashMap<NeighbourKey, [u32; 3]> = LruHashMap::with_max_entries(1024, 0);
 #[map]
@@ -29,39 +41,85 @@ pub static CONNECTIONS: LruHashMap<ConnectionKey, Connection> =
 #[map]
 pub static TRANSLATIONS: LruHashMap<TranslationKey, Translation> =
     LruHashMap::with_max_entries(1024, 0);
+/// Each CPU has its own counters, so that counting needs no atomic addition.
 #[map]
-pub static OUTCOMES: PerCpuArray<u64> = PerCpuArray::with_max_entries(Outcome::ALL.len() as u32, 0);
+pub static OUTCOMES: PerCpuArray<AtomicU64> =
+    PerCpuArray::with_max_entries(Outcome::ALL.len() as u32, 0);
 #[map]
 pub static HIT_TOTALS: HashMap<HitKey, HitTotals> =
     HashMap::with_max_entries(2048, BPF_F_NO_PREALLOC);
 #[map]
 pub static HIT_EVENTS: RingBuf = RingBuf::with_byte_size(256 * 1024, 0);
 
-/// A map's value, for the rest of this run.
 #[inline(always)]
-pub fn value<T>(pointer: Option<*mut T>) -> Option<&'static mut T> {
-    // SAFETY: the kernel keeps a value's memory valid until the program returns, and every value
-    // is plain data. Where another CPU may write to one, its readers allow for that.
-    pointer.map(|pointer| unsafe { &mut *pointer })
+pub fn control() -> Option<&'static SharedControl> {
+    CONTROL.get(0)
 }
 
 #[inline(always)]
-pub fn control() -> Option<&'static mut Control> {
-    value(CONTROL.get_ptr_mut(0))
+pub fn interface(slot: u32) -> Option<&'static SharedInterface> {
+    INTERFACES.get(slot)
 }
 
-/// Programs run with bottom halves off, so no other packet uses this CPU's workspace meanwhile.
+/// Returns this CPU's workspace.
+///
+/// # Safety
+///
+/// A program must call this at most once in a run.
 #[inline(always)]
-pub fn workspace() -> Option<&'static mut Workspace> {
-    value(WORKSPACE.get_ptr_mut(0))
+pub unsafe fn workspace<'run>() -> Option<&'run mut Workspace> {
+    let workspace = WORKSPACE.get_ptr_mut(0)?;
+    // SAFETY: programs run with bottom halves off, so no other run uses this CPU's workspace
+    // meanwhile, and the daemon never does. The caller makes no second reference.
+    Some(unsafe { &mut *workspace })
 }
 
 #[inline(always)]
 pub fn slot_of(ifindex: u32) -> Option<u32> {
-    value(SLOTS.get_ptr_mut(ifindex)).map(|slot| *slot)
+    // SAFETY: the pointer is from a look-up.
+    let slot: &AtomicU32 = unsafe { as_atomics(SLOTS.get_ptr_mut(ifindex)?) };
+    Some(slot.load(Relaxed))
 }
 
 #[inline(always)]
-pub fn interface(slot: u32) -> Option<&'static mut Interface> {
-    value(INTERFACES.get_ptr_mut(slot))
+pub fn neighbour_macs(key: &NeighbourKey) -> Option<[u32; 3]> {
+    // SAFETY: the pointer is from a look-up.
+    let words: &[AtomicU32; 3] = unsafe { as_atomics(NEIGHBOURS.get_ptr_mut(key)?) };
+    Some(words.each_ref().map(|word| word.load(Relaxed)))
+}
+
+#[inline(always)]
+pub fn connection(key: &ConnectionKey) -> Option<Connection> {
+    // SAFETY: the pointer is from a look-up.
+    let words: &[AtomicU64; 3] = unsafe { as_atomics(CONNECTIONS.get_ptr_mut(key)?) };
+    Some(must_cast(words.each_ref().map(|word| word.load(Relaxed))))
+}
+
+#[inline(always)]
+pub fn translation(key: &TranslationKey) -> Option<Translation> {
+    // SAFETY: the pointer is from a look-up.
+    let words: &[AtomicU64; 6] = unsafe { as_atomics(TRANSLATIONS.get_ptr_mut(key)?) };
+    Some(must_cast(words.each_ref().map(|word| word.load(Relaxed))))
+}
+
+/// The reference stays valid because nothing removes an entry from this map.
+#[inline(always)]
+pub fn hit_totals(key: &HitKey) -> Option<&'static SharedHitTotals> {
+    // SAFETY: the pointer is from a look-up.
+    Some(unsafe { as_atomics(HIT_TOTALS.get_ptr_mut(key)?) })
+}
+
+/// Borrows a hash map's value as atomics.
+///
+/// The kernel may reuse a removed or evicted element at once, so a value that is read just then may
+/// be partly another key's. The callers copy a value right after the look-up to keep that rare.
+///
+/// # Safety
+///
+/// `value` must be the result of a look-up in this run, and `A` must consist only of atomics.
+#[inline(always)]
+unsafe fn as_atomics<'run, V, A>(value: *mut V) -> &'run A {
+    const { assert!(size_of::<A>() == size_of::<V>() && align_of::<A>() <= 8) };
+    // SAFETY: the kernel aligns a value to eight bytes, and keeps its memory until the run ends.
+    unsafe { &*value.cast() }
 }

@@ -1,25 +1,26 @@
 //! Reading, changing and redirecting a socket buffer.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use aya_ebpf::bindings::{
-    __sk_buff, BPF_F_INGRESS, BPF_F_MARK_ENFORCE, BPF_F_MARK_MANGLED_0, BPF_F_PSEUDO_HDR,
-    BPF_F_RECOMPUTE_CSUM,
+    BPF_F_INGRESS, BPF_F_MARK_ENFORCE, BPF_F_MARK_MANGLED_0, BPF_F_PSEUDO_HDR, BPF_F_RECOMPUTE_CSUM,
 };
 use aya_ebpf::helpers::{
     bpf_redirect, bpf_redirect_peer, bpf_skb_change_tail, bpf_skb_load_bytes, bpf_skb_store_bytes,
 };
 use aya_ebpf::programs::TcContext;
 use dnsebpf_common::bounded::masked;
-use dnsebpf_common::{
-    Address, Interface, MAX_LOADED_LEN, Outcome, Packet, Workspace, checksum, protocol,
-};
+use dnsebpf_common::shared::SharedInterface;
+use dnsebpf_common::{Address, MAX_LOADED_LEN, Outcome, Packet, Workspace, checksum, protocol};
 
-use crate::maps;
 use crate::verdict::Verdict;
 
 const ETH_P_IP: u32 = 0x0800_u16.to_be() as u32;
 const ETH_P_IPV6: u32 = 0x86dd_u16.to_be() as u32;
 const PACKET_HOST: u32 = 0;
 const IPV4_CHECKSUM_AT: usize = 24;
+/// The "more fragments" flag and the fragment offset.
+const IPV4_FRAGMENT_BITS: u16 = 0x3fff;
 
 /// One end of a packet's path.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,13 +29,30 @@ pub enum End {
     Destination,
 }
 
-#[inline(always)]
-pub fn fields(context: &TcContext) -> &__sk_buff {
-    // SAFETY: the context is valid for the whole run.
-    unsafe { &*context.skb.skb }
+/// Defines a function that reads each field of `__sk_buff`. Helpers change the fields, so no
+/// reference to them is ever made.
+macro_rules! fields {
+    ($($name:ident => $field:ident),*) => {$(
+        #[inline(always)]
+        pub fn $name(context: &TcContext) -> u32 {
+            // SAFETY: the context is valid for the whole run.
+            unsafe { (*context.skb.skb).$field }
+        }
+    )*};
 }
 
-/// False when a glance at the headers rules out DNS at `end`. Nearly all traffic stops here.
+fields! {
+    ether_type => protocol,
+    frame_len => len,
+    gso_size => gso_size,
+    ifindex => ifindex,
+    ingress_ifindex => ingress_ifindex,
+    packet_type => pkt_type,
+    vlan_present => vlan_present
+}
+
+/// Returns false if the headers alone show that the port at `end` is not DNS's. Nearly all traffic
+/// stops here, before anything is copied.
 #[inline(always)]
 pub fn may_be_dns(context: &TcContext, end: End, port: u32) -> bool {
     let port_at = if end == End::Source { 0 } else { 2 };
@@ -42,43 +60,56 @@ pub fn may_be_dns(context: &TcContext, end: End, port: u32) -> bool {
         u32::from(u16::from_be_bytes(port_bytes)) == port
             && matches!(protocol, protocol::UDP | protocol::TCP)
     };
-    match fields(context).protocol {
-        ETH_P_IP => linear::<38>(context.data(), context.data_end()).is_none_or(|frame| {
-            let is_plain =
-                frame[14] == 0x45 && u16::from_be_bytes([frame[20], frame[21]]) & 0x3fff == 0;
-            !is_plain || is_dns(frame[23], [frame[34 + port_at], frame[35 + port_at]])
-        }),
-        ETH_P_IPV6 => linear::<58>(context.data(), context.data_end()).is_none_or(|frame| {
+    match ether_type(context) {
+        ETH_P_IP => {
+            // SAFETY: the bounds are the packet's, and no helper is called while `frame` lives.
+            let Some(frame) = (unsafe { linear::<38>(context.data(), context.data_end()) }) else {
+                return true;
+            };
+            let has_options = frame[14] != 0x45;
+            has_options
+                || u16::from_be_bytes([frame[20], frame[21]]) & IPV4_FRAGMENT_BITS != 0
+                || is_dns(frame[23], [frame[34 + port_at], frame[35 + port_at]])
+        }
+        ETH_P_IPV6 => {
+            // SAFETY: as for IPv4.
+            let Some(frame) = (unsafe { linear::<58>(context.data(), context.data_end()) }) else {
+                return true;
+            };
             frame[20] == protocol::FRAGMENT
                 || is_dns(frame[20], [frame[54 + port_at], frame[55 + port_at]])
-        }),
+        }
         _ => false,
     }
 }
 
-/// The `LEN` bytes at `start`, if the packet's linear part, which stops at `end`, has them.
+/// Borrows the `LEN` bytes at `start`, unless they reach past `end`.
+///
+/// # Safety
+///
+/// `start` must not be before the packet's linear part, and `end` must be that part's end. While
+/// the result lives, the caller must not borrow the bytes again, or call a helper that changes the
+/// packet.
 #[inline(always)]
-pub fn linear<const LEN: usize>(start: usize, end: usize) -> Option<&'static mut [u8; LEN]> {
-    // SAFETY: the bytes are inside the packet, and are used only until it next changes size.
-    (start + LEN <= end).then(|| unsafe { &mut *(start as *mut [u8; LEN]) })
+pub unsafe fn linear<'packet, const LEN: usize>(
+    start: usize,
+    end: usize,
+) -> Option<&'packet mut [u8; LEN]> {
+    if start + LEN > end {
+        return None;
+    }
+    // SAFETY: the bytes are inside the packet, and the caller has them to itself.
+    Some(unsafe { &mut *(start as *mut [u8; LEN]) })
 }
 
-/// This CPU's workspace, with the packet in it.
-#[inline(always)]
-pub fn loaded(context: &TcContext) -> Option<&'static mut Workspace> {
-    let workspace = maps::workspace()?;
-    load(context, workspace).then_some(workspace)
-}
-
-/// Copies the frame's start into the workspace and parses it. False unless it is sound IP.
+/// Copies the frame's start into the workspace and parses it. Returns false unless it is valid IP.
 #[inline(always)]
 pub fn load(context: &TcContext, workspace: &mut Workspace) -> bool {
-    let skb = fields(context);
-    let ipv6 = skb.protocol == ETH_P_IPV6;
-    if skb.vlan_present != 0 || !(ipv6 || skb.protocol == ETH_P_IP) {
+    let ipv6 = ether_type(context) == ETH_P_IPV6;
+    if vlan_present(context) != 0 || !(ipv6 || ether_type(context) == ETH_P_IP) {
         return false;
     }
-    let len = (skb.len as usize).min(MAX_LOADED_LEN);
+    let len = (frame_len(context) as usize).min(MAX_LOADED_LEN);
     let to = workspace.bytes[Workspace::frame_at(ipv6)..].as_mut_ptr();
     // SAFETY: the workspace has room for 512 bytes there.
     let failed =
@@ -86,13 +117,16 @@ pub fn load(context: &TcContext, workspace: &mut Workspace) -> bool {
     failed == 0 && workspace.parse_headers(ipv6, len)
 }
 
-/// `len`, in a form that every verifier sees to be from 1 to `MASK + 1`.
+/// Returns `len`, in a form that every verifier sees to be from 1 to `MASK + 1`.
 #[inline(always)]
 fn nonzero<const MASK: usize>(len: usize) -> u32 {
     (masked::<MASK>(len.wrapping_sub(1)) + 1) as u32
 }
 
 /// Replaces the packet by the reply that the workspace holds.
+///
+/// This uses a helper, not direct packet access. If a program writes directly anywhere, the kernel
+/// makes a private copy of every cloned packet that crosses its hook, whether it is DNS or not.
 #[inline(always)]
 pub fn store_reply(context: &TcContext, workspace: &mut Workspace) -> Option<()> {
     let departure = workspace.turn_around();
@@ -107,8 +141,9 @@ pub fn store_reply(context: &TcContext, workspace: &mut Workspace) -> Option<()>
     if failed {
         return None;
     }
-    // A program cannot see whether the checksum is offloaded. Added to zero like this, the two sums
-    // leave the pseudo-header's alone if it is, and the whole checksum if it is not.
+    // A program cannot see whether the checksum is offloaded, so the two sums are added to the zero
+    // field one by one. If it is offloaded, the kernel applies only the pseudo-header's sum, as
+    // offload requires. If it is not, the kernel applies both, which gives the whole checksum.
     let at = packet.checksum_offset()? as usize;
     context
         .l4_csum_replace(
@@ -133,7 +168,7 @@ pub fn readdress(context: &TcContext, packet: &Packet, end: End, new: Address) -
     };
     let difference = checksum::difference(old, new).into();
     if let Some(at) = packet.checksum_offset() {
-        // A UDP checksum of zero means that there is none, and stays.
+        // A UDP checksum of zero means that there is none, and must stay zero.
         let keep_zero = if packet.protocol == protocol::UDP {
             BPF_F_MARK_MANGLED_0
         } else {
@@ -160,40 +195,41 @@ pub fn readdress(context: &TcContext, packet: &Packet, end: End, new: Address) -
     }
 }
 
-/// Out of an interface.
+/// Sends the packet out of an interface.
 #[inline(always)]
 pub fn transmit(ifindex: u32, outcome: Outcome) -> Verdict {
     // SAFETY: the helper takes no pointer.
     Verdict::new(outcome, unsafe { bpf_redirect(ifindex, 0) } as i32)
 }
 
-/// Into the host's stack, as if an interface had received it.
+/// Sends the packet into the host's stack, as if an interface had received it.
 #[inline(always)]
 pub fn receive(ifindex: u32, outcome: Outcome) -> Verdict {
     // SAFETY: the helper takes no pointer.
-    Verdict::new(
-        outcome,
-        unsafe { bpf_redirect(ifindex, BPF_F_INGRESS.into()) } as i32,
-    )
+    let action = unsafe { bpf_redirect(ifindex, BPF_F_INGRESS.into()) };
+    Verdict::new(outcome, action as i32)
 }
 
-/// Straight into the namespace at a veth's other end, whatever its MTU. Works at ingress only.
+/// Sends the packet straight into the namespace at a veth's other end, whatever the MTU. This works
+/// only at ingress.
 #[inline(always)]
 pub fn enter_peer(context: &TcContext, ifindex: u32, outcome: Outcome) -> Verdict {
-    // A frame for a bridge's MAC is still marked as another host's, and older kernels keep that.
-    if fields(context).pkt_type != PACKET_HOST && context.change_type(PACKET_HOST).is_err() {
+    // A frame that was sent to a bridge's MAC is marked as meant for another host. Older kernels
+    // keep that mark across the redirect, and would drop the packet.
+    if packet_type(context) != PACKET_HOST && context.change_type(PACKET_HOST).is_err() {
         return Verdict::ERROR;
     }
     // SAFETY: the helper takes no pointer.
     Verdict::new(outcome, unsafe { bpf_redirect_peer(ifindex, 0) } as i32)
 }
 
-/// Back the way that a query came by a hooked interface. Works at ingress only.
+/// Sends the packet to the client behind a hooked interface. This works only at ingress.
 #[inline(always)]
-pub fn to_client(context: &TcContext, interface: &Interface, outcome: Outcome) -> Verdict {
-    if interface.shared == 0 {
-        enter_peer(context, interface.ifindex, outcome)
+pub fn to_client(context: &TcContext, interface: &SharedInterface, outcome: Outcome) -> Verdict {
+    let ifindex = interface.ifindex.load(Relaxed);
+    if interface.is_shared() {
+        transmit(ifindex, outcome)
     } else {
-        transmit(interface.ifindex, outcome)
+        enter_peer(context, ifindex, outcome)
     }
 }

@@ -1,87 +1,79 @@
-//! Choosing who gets a packet that the kernel does not answer: a daemon, or the fallback.
+//! Choosing the owner of a packet that the kernel does not answer: a daemon, or the fallback.
+
+use core::sync::atomic::Ordering::Relaxed;
 
 use aya_ebpf::programs::TcContext;
+use dnsebpf_common::shared::SharedControl;
 use dnsebpf_common::{
-    Address, Audience, CACHE_MAC, Connection, ConnectionKey, Control, Exchange, Tag,
+    Address, Audience, CACHE_MAC, Connection, ConnectionKey, Packet, Tag, Transaction,
 };
 
 use crate::hit::now_ns;
 use crate::maps::{self, CONNECTIONS};
 use crate::skb::{self, End};
 
-/// The owner of the packet's flow: this instance if it serves `audience`, or else `fallback`.
-/// A TCP connection keeps the owner that it had at SYN.
+/// Whether this is a TCP segment other than the one that opens its connection.
 #[inline(always)]
-pub fn owner(
-    control: &Control,
-    exchange: &Exchange,
+pub fn continues_connection(packet: &Packet) -> bool {
+    packet.is_tcp() && !packet.starts_flow()
+}
+
+/// Returns the owner that a TCP connection had at SYN, unless the SYN did not pass this hook.
+#[inline(always)]
+pub fn recorded_owner(transaction: &Transaction) -> Option<Connection> {
+    maps::connection(&connection_key(transaction))
+}
+
+/// Returns this instance as the owner if it serves `audience`, and `fallback` otherwise. If the
+/// packet opens a TCP connection, the choice is recorded for the connection's other segments.
+#[inline(always)]
+pub fn choose_owner(
+    control: &SharedControl,
+    transaction: &Transaction,
     audience: Audience,
     fallback: Address,
 ) -> Connection {
-    let packet = &exchange.packet;
-    let mut owner = Connection {
+    let packet = &transaction.packet;
+    let fallback = Connection {
         destination: fallback,
         cache_ifindex: 0,
     };
-    if control.serves(audience, now_ns()) {
+    let owner = if control.serves(audience, now_ns) {
         let tag = Tag {
-            address: exchange.address as u8,
-            slot: exchange.slot,
+            address: transaction.address as u8,
+            slot: transaction.slot,
         };
-        owner = Connection {
+        Connection {
             destination: tag.encode(packet.is_ipv6()),
-            cache_ifindex: control.cache_ifindex.into(),
-        };
-    }
-    if !packet.is_tcp() {
-        return owner;
-    }
-    let key = connection_key(exchange);
-    if packet.starts_flow() {
-        if CONNECTIONS.insert(key, owner, 0).is_err() {
-            return Connection {
-                destination: fallback,
-                cache_ifindex: 0,
-            };
+            cache_ifindex: control.cache_ifindex.load(Relaxed).into(),
         }
-        return owner;
+    } else {
+        fallback
+    };
+    if packet.is_tcp() && packet.starts_flow() {
+        let recorded = CONNECTIONS.insert(connection_key(transaction), owner, 0);
+        if recorded.is_err() {
+            return fallback;
+        }
     }
-    maps::value(CONNECTIONS.get_ptr_mut(key)).map_or(owner, |known| *known)
-}
-
-/// Whether this is TCP from a connection that was opened without passing this hook.
-#[inline(always)]
-pub fn is_joined_midway(exchange: &Exchange) -> bool {
-    let packet = &exchange.packet;
-    packet.is_tcp()
-        && !packet.starts_flow()
-        && CONNECTIONS.get_ptr(connection_key(exchange)).is_none()
+    owner
 }
 
 #[inline(always)]
-fn connection_key(exchange: &Exchange) -> ConnectionKey {
-    let packet = &exchange.packet;
+fn connection_key(transaction: &Transaction) -> ConnectionKey {
+    let packet = &transaction.packet;
     ConnectionKey {
         client: packet.source.copied(),
         asked: packet.destination.copied(),
-        ifindex: exchange.ifindex,
+        ifindex: transaction.ifindex,
         client_port: packet.source_port,
         asked_port: packet.destination_port,
     }
 }
 
-/// Readies the packet for its owner's private namespace.
+/// Gives the packet the IP and MAC destinations that its owner's private namespace accepts.
 #[inline(always)]
-pub fn address_to_daemon(
-    context: &TcContext,
-    exchange: &Exchange,
-    owner: &Connection,
-) -> Option<()> {
-    skb::readdress(
-        context,
-        &exchange.packet,
-        End::Destination,
-        owner.destination,
-    )?;
+pub fn address_to_daemon(context: &TcContext, packet: &Packet, owner: &Connection) -> Option<()> {
+    skb::readdress(context, packet, End::Destination, owner.destination)?;
     context.store(0, &CACHE_MAC, 0).ok()
 }

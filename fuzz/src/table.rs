@@ -1,6 +1,6 @@
 //! The kernel's cache in ordinary memory.
 
-use dnsebpf_common::{Bucket, Cursor, Key, MIN_PAGES, Page, Reply, Store, Workspace};
+use dnsebpf_common::{Bucket, Cursor, Key, MIN_PAGES, Page, Reply, TableWriter, Workspace};
 
 use crate::wire::{Answer, Flags, Query, ReplyLimits};
 
@@ -25,8 +25,8 @@ impl Default for Table {
 }
 
 impl Table {
-    pub fn store(&mut self) -> Store<'_> {
-        Store {
+    pub fn store(&mut self) -> TableWriter<'_> {
+        TableWriter {
             buckets: &mut self.buckets,
             pages: &mut self.pages,
             cursor: &mut self.cursor,
@@ -71,7 +71,7 @@ pub fn reply(answer: &Answer) -> Reply<'_> {
     }
 }
 
-/// What the daemon would send for the same entry.
+/// Returns the reply that the daemon would send for the same entry.
 pub fn userspace_hit(query: &Query, answer: &Answer) -> Vec<u8> {
     let mut answer = Answer::from_parts(
         answer.header_word(),

@@ -8,6 +8,7 @@ use crate::namespace::Namespace;
 
 /// The compiled programs that the daemon embeds.
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../dnsebpf/bpf/dnsebpf.o");
+static REFLECTOR: &[u8] = aya::include_bytes_aligned!("../bpf/reflect.o");
 
 pub(crate) fn has_tcx() -> bool {
     SchedClassifier::query_tcx("lo", TcAttachType::Ingress).is_ok()
@@ -22,7 +23,7 @@ impl Namespace {
         }
     }
 
-    /// The names of the eBPF programs on the ingress of `interface`, in running order.
+    /// Returns the names of the eBPF programs on the ingress of `interface`, in running order.
     pub fn ingress_programs(&self, interface: &str) -> Vec<String> {
         let tcx = self.run(|| SchedClassifier::query_tcx(interface, TcAttachType::Ingress));
         let tcx = tcx
@@ -40,9 +41,10 @@ impl Namespace {
         names.map(String::from).collect()
     }
 
-    /// Attaches a program that sends each IPv4 query straight back, for as long as the namespace lasts.
+    /// Attaches a program that sends each IPv4 query straight back, for as long as the namespace
+    /// lasts.
     pub fn attach_reflector(&self, interface: &str) {
-        let mut object = Ebpf::load(OBJECT).expect("load the object");
+        let mut object = Ebpf::load(REFLECTOR).expect("load the object");
         let program = object
             .program_mut("reflect")
             .expect("the object has `reflect`");
@@ -55,7 +57,8 @@ impl Namespace {
             let id = program
                 .attach(interface, TcAttachType::Ingress)
                 .expect("attach `reflect`");
-            // Dropped on another thread, a legacy link would delete a filter in that thread's namespace.
+            // If another thread dropped a legacy link, it would delete a filter in its own
+            // namespace.
             std::mem::forget(program.take_link(id));
         });
     }

@@ -11,7 +11,7 @@ use aya_obj::generated::{bpf_cmd, bpf_insn, bpf_prog_type};
 use aya_obj::{Object, ProgramSection};
 use dnsebpf_tests::OBJECT;
 
-/// Half of the kernel's limit, since verifiers that we do not run may need more.
+/// This is half of the kernel's limit, since verifiers that we do not run may need more.
 const MAX_PROCESSED: u32 = 500_000;
 const LOG_STATISTICS: u32 = 4;
 
@@ -27,7 +27,7 @@ struct LoadRequest {
     log: u64,
 }
 
-/// aya keeps the verifier's log only when loading fails.
+/// Loads a program and returns the verifier's log. aya keeps that log only when loading fails.
 #[allow(unsafe_code)]
 fn verify(kind: bpf_prog_type, instructions: &[bpf_insn], license: &CStr) -> String {
     let mut log = vec![0u8; 1 << 16];
@@ -116,6 +116,6 @@ fn every_program_is_accepted_with_room_to_spare() {
         );
         assert!(processed <= MAX_PROCESSED, "{table}");
     }
-    // Not through `print!`, whose output the test runner hides.
+    // The test runner would hide the output of `print!`.
     io::stdout().write_all(table.as_bytes()).expect("print");
 }

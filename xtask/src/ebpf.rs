@@ -1,139 +1,195 @@
-//! `cargo xtask build-ebpf`: rewrites the object that the daemon embeds.
+//! `cargo xtask build-ebpf`: compiles the eBPF objects.
 //!
-//! A digest of the object and its sources is kept beside it, so that telling whether it is stale
-//! needs no toolchain.
+//! The objects are committed, so that building the daemon needs no BPF toolchain. The build is
+//! reproducible, so `--check` can tell whether they are current by building them again.
 
+use std::collections::BTreeSet;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use dnsebpf_tests::workspace_dir;
-use sha2::{Digest, Sha256};
+use serde_json::Value;
 
 use crate::cargo::cargo;
 use crate::setup::ebpf::Toolchain;
 use crate::shell::Run;
 
-const OBJECT: &str = "dnsebpf/bpf/dnsebpf.o";
-const DIGEST: &str = "dnsebpf/bpf/dnsebpf.digest";
-const SOURCES: [&str; 2] = ["dnsebpf-common/src", "dnsebpf-ebpf/src"];
+/// Each binary of `dnsebpf-ebpf`, and the file in which it is committed.
+const OBJECTS: [(&str, &str); 2] = [
+    ("dnsebpf-ebpf", "dnsebpf/bpf/dnsebpf.o"),
+    ("reflect", "tests/bpf/reflect.o"),
+];
+/// This file records which tools built the committed objects.
+const VERSIONS: &str = "dnsebpf/bpf/toolchain.txt";
 const TARGET: &str = "bpfel-unknown-none";
-const FLAGS: [&str; 3] = [
+const FLAGS: [&str; 6] = [
     "-Clink-arg=--btf",
-    // Linux 5.15 has v3's instructions, and not v4's.
-    "-Ctarget-cpu=v3",
-    // Or each word of a packet would be read as eight bytes. x86-64 and arm64 kernels allow it.
+    // Linux 5.15 has only v3's instructions. LLVM compiles a relaxed atomic load or store to an
+    // ordinary instruction, but refuses to below v4. So this asks for v4, less `V4_INSTRUCTIONS`.
+    "-Ctarget-cpu=v4",
+    // Without this, each word of a packet would be read as eight bytes. x86-64 and arm64 kernels
+    // allow misaligned access.
     "-Clink-arg=--cpu-features=+allows-misaligned-mem-access",
+    // Rust's BPF target offers only `AtomicU64`. These flags make `core` offer the narrower ones
+    // too.
+    "--cfg=target_has_atomic_load_store=\"16\"",
+    "--cfg=target_has_atomic_load_store=\"32\"",
+    "-Aexplicit_builtin_cfgs_in_flags",
+];
+/// LLVM's names for the instructions that v4 added. The `object` suite checks that none is used.
+const V4_INSTRUCTIONS: [&str; 7] = [
+    "bswap",
+    "gotol",
+    "gotox",
+    "ldsx",
+    "movsx",
+    "sdiv-smod",
+    "storeimm",
 ];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Build nothing, and fail if the object is older than its sources
+    /// Change nothing, and fail if a committed object differs from a fresh build
     #[arg(long)]
     check: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    if args.check { check() } else { build() }
+    if args.check { check() } else { update() }
 }
 
+fn update() -> Result<()> {
+    let toolchain = Toolchain::install()?;
+    for (path, object) in build(&toolchain)? {
+        fs::write(workspace_dir().join(path), object)?;
+        println!("Wrote {path}");
+    }
+    Ok(fs::write(
+        workspace_dir().join(VERSIONS),
+        toolchain.versions,
+    )?)
+}
+
+/// Fails unless the committed objects are byte for byte what the sources compile to.
 pub fn check() -> Result<()> {
-    let recorded = fs::read_to_string(workspace_dir().join(DIGEST)).unwrap_or_default();
-    ensure!(
-        recorded.trim() == digest()?,
-        "{OBJECT} is stale: run `cargo xtask build-ebpf`"
-    );
+    let toolchain = Toolchain::install()?;
+    for (path, object) in build(&toolchain)? {
+        if object == read(path)? {
+            continue;
+        }
+        let recorded = String::from_utf8(read(VERSIONS)?)?;
+        if recorded == toolchain.versions {
+            bail!("{path} is not what its sources compile to: run `cargo xtask build-ebpf`");
+        }
+        bail!(
+            "{path} differs from a fresh build, perhaps only because the compiler differs.\n\
+             It was built with:\n{recorded}This machine has:\n{}\
+             Install those tools, or run `cargo xtask build-ebpf` to move the project to these",
+            toolchain.versions
+        );
+    }
     Ok(())
 }
 
-fn build() -> Result<()> {
-    let toolchain = Toolchain::install()?;
-    let target_dir = workspace_dir().join("target");
+/// Lints the programs as they are compiled for BPF. A run for the host misses the code that is
+/// only for BPF.
+pub fn clippy() -> Result<()> {
+    cargo_for_bpf("clippy", &Toolchain::install()?)?
+        .args(["--", "--deny", "warnings"])
+        .run()
+}
+
+fn read(path: &str) -> Result<Vec<u8>> {
+    fs::read(workspace_dir().join(path)).with_context(|| format!("cannot read {path}"))
+}
+
+/// Returns the path at which each object is committed, and its freshly built contents.
+fn build(toolchain: &Toolchain) -> Result<Vec<(&'static str, Vec<u8>)>> {
+    cargo_for_bpf("build", toolchain)?.run()?;
+    let mut objects = Vec::new();
+    for (binary, committed_at) in OBJECTS {
+        let linked = target_dir().join(TARGET).join("bpf").join(binary);
+        let stripped = linked.with_extension("o");
+        Command::new(&toolchain.objcopy)
+            .arg("--strip-debug")
+            .args(symbol_renames(toolchain, &linked)?)
+            .args([&linked, &stripped])
+            .run()?;
+        objects.push((committed_at, fs::read(stripped)?));
+    }
+    Ok(objects)
+}
+
+/// Returns objcopy's options that replace each mangled name by a number. Such a name holds a hash
+/// that depends on where the standard library's source is.
+fn symbol_renames(toolchain: &Toolchain, object: &Path) -> Result<Vec<String>> {
+    let symbols = Command::new(&toolchain.nm)
+        .args(["--just-symbol-name", "--no-sort"])
+        .arg(object)
+        .read()?;
+    let is_mangled = |name: &&str| name.starts_with("_R") || name.starts_with("_ZN");
+    let rename = |(number, name)| format!("--redefine-sym={name}=local_{number}");
+    Ok(symbols
+        .lines()
+        .filter(is_mangled)
+        .enumerate()
+        .map(rename)
+        .collect())
+}
+
+fn cargo_for_bpf(subcommand: &str, toolchain: &Toolchain) -> Result<Command> {
     let mut flags: Vec<String> = FLAGS.map(Into::into).into();
+    for instruction in V4_INSTRUCTIONS {
+        flags.push(format!("-Clink-arg=--llvm-args=--disable-{instruction}"));
+    }
     flags.push(format!("-Clinker={}", toolchain.linker.display()));
-    // BTF names each source file, and must not depend on where it was built.
+    // BTF names each source file, and the names must not depend on where the object was built.
     let mut prefixes = vec![
         (workspace_dir().to_owned(), "."),
         (toolchain.library.clone(), "library"),
     ];
-    prefixes.extend(
-        registries()
-            .into_iter()
-            .map(|registry| (registry, "crates")),
-    );
-    flags.extend(
-        prefixes
-            .iter()
-            .map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display())),
-    );
-    cargo()
-        .args([
-            "build",
-            "--locked",
-            "--package=dnsebpf-ebpf",
-            "--profile=bpf",
-            "-Zbuild-std=core",
-        ])
-        .args(["--target", TARGET, "--target-dir"])
-        .arg(&target_dir)
+    for registry in registries()? {
+        prefixes.push((registry, "crates"));
+    }
+    for (from, to) in prefixes {
+        flags.push(format!("--remap-path-prefix={}={to}", from.display()));
+    }
+    let mut command = cargo();
+    command
+        .args([subcommand, "--locked", "--package=dnsebpf-ebpf"])
+        .args(["--profile=bpf", "-Zbuild-std=core", "--target", TARGET])
+        .arg("--target-dir")
+        .arg(target_dir())
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .env("RUSTC_BOOTSTRAP", "1")
-        // The only way to name a rust-src outside the toolchain's own directory.
-        .env("__CARGO_TESTS_ONLY_SRC_ROOT", &toolchain.library)
-        .run()?;
-    Command::new(&toolchain.objcopy)
-        .arg("--strip-debug")
-        .arg(target_dir.join(TARGET).join("bpf/dnsebpf-ebpf"))
-        .arg(workspace_dir().join(OBJECT))
-        .run()?;
-    fs::set_permissions(
-        workspace_dir().join(OBJECT),
-        std::os::unix::fs::PermissionsExt::from_mode(0o644),
-    )?;
-    fs::write(workspace_dir().join(DIGEST), digest()? + "\n")?;
-    println!("Wrote {OBJECT}");
-    Ok(())
+        // An incremental build would split the code differently.
+        .env("CARGO_INCREMENTAL", "0")
+        // This is the only way to name a rust-src outside the toolchain's own directory.
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", &toolchain.library);
+    Ok(command)
 }
 
-fn registries() -> Vec<PathBuf> {
-    let home = env::var_os("CARGO_HOME")
-        .map(PathBuf::from)
-        .or_else(|| Some(env::home_dir()?.join(".cargo")));
-    let entries = home.and_then(|home| fs::read_dir(home.join("registry/src")).ok());
-    entries
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
-        .collect()
+fn target_dir() -> PathBuf {
+    workspace_dir().join("target")
 }
 
-fn digest() -> Result<String> {
-    let mut files = vec![PathBuf::from(OBJECT)];
-    for directory in SOURCES {
-        list_files(directory.as_ref(), &mut files)?;
-    }
-    files.sort();
-    let mut digest = Sha256::new_with_prefix(FLAGS.concat());
-    for file in files {
-        let contents = fs::read(workspace_dir().join(&file))
-            .with_context(|| format!("cannot read {}", file.display()))?;
-        digest.update(format!("{} {}\n", file.display(), contents.len()));
-        digest.update(contents);
-    }
-    Ok(format!("{:x}", digest.finalize()))
-}
-
-fn list_files(directory: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
-    for entry in fs::read_dir(workspace_dir().join(directory))? {
-        let entry = entry?;
-        let path = directory.join(entry.file_name());
-        if entry.file_type()?.is_dir() {
-            list_files(&path, files)?;
-        } else if path.extension().is_some_and(|extension| extension == "rs") {
-            files.push(path);
-        }
-    }
-    Ok(())
+/// Returns the directories that hold the crates from registries. Asking cargo also makes it unpack
+/// them, so the result is the same on a machine that has built nothing yet.
+fn registries() -> Result<BTreeSet<PathBuf>> {
+    let metadata = cargo()
+        .args(["metadata", "--format-version=1", "--locked"])
+        .arg("--filter-platform=host-tuple")
+        .read()?;
+    let metadata: Value = serde_json::from_str(&metadata)?;
+    let packages = metadata["packages"].as_array().context("no packages")?;
+    let registry = |package: &Value| {
+        let manifest = Path::new(package["manifest_path"].as_str()?);
+        Some(manifest.parent()?.parent()?.to_owned())
+    };
+    let downloaded = packages
+        .iter()
+        .filter(|package| !package["source"].is_null());
+    Ok(downloaded.filter_map(registry).collect())
 }

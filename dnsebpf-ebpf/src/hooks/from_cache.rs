@@ -1,5 +1,7 @@
 //! tc ingress of an instance's cache device: everything that the daemon sends to its clients.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use aya_ebpf::macros::classifier;
 use aya_ebpf::programs::TcContext;
 use dnsebpf_common::bounded::masked;
@@ -7,7 +9,7 @@ use dnsebpf_common::{
     Address, FORWARDED_SLOT, FRONT_MAC, MAX_ADDRESSES, NeighbourKey, Outcome, Packet, Tag, protocol,
 };
 
-use crate::maps::{self, NEIGHBOURS};
+use crate::maps;
 use crate::skb::{self, End};
 use crate::verdict::Verdict;
 
@@ -24,10 +26,19 @@ pub fn dnsebpf_from_cache(context: TcContext) -> i32 {
 #[inline(always)]
 fn handle(context: &TcContext) -> Option<Verdict> {
     let control = maps::control()?;
-    let workspace = skb::loaded(context)?;
+    // SAFETY: this is the program's only call.
+    let workspace = unsafe { maps::workspace() }?;
+    if !skb::load(context, workspace) {
+        return None;
+    }
     let packet = &workspace.exchange.packet;
-    let tag = Tag::decode(packet.source).filter(|_| !is_icmp_error(packet))?;
-    let asked = control.addresses[masked::<{ MAX_ADDRESSES - 1 }>(tag.address.into())].ip;
+    // An ICMP error quotes the packet with its tag, which the client would not recognise.
+    if is_icmp_error(packet) {
+        return None;
+    }
+    let tag = Tag::decode(packet.source)?;
+    let index = masked::<{ MAX_ADDRESSES - 1 }>(tag.address.into());
+    let asked = control.addresses[index].ip.load();
     if asked == Address::NONE || asked.is_ipv6() != packet.is_ipv6() {
         return None;
     }
@@ -36,22 +47,27 @@ fn handle(context: &TcContext) -> Option<Verdict> {
     }
     if tag.slot <= FORWARDED_SLOT {
         context.store(0, &FRONT_MAC, 0).ok()?;
-        return Some(skb::receive(control.front_ifindex, Outcome::Reply));
+        return Some(skb::receive(
+            control.front_ifindex.load(Relaxed),
+            Outcome::Reply,
+        ));
     }
-    let interface = maps::interface(tag.slot.into()).filter(|interface| interface.ifindex != 0)?;
-    let mut macs = interface.reply_macs;
-    if interface.shared != 0 {
+    let interface = maps::interface(tag.slot.into())?;
+    if interface.ifindex.load(Relaxed) == 0 {
+        return None;
+    }
+    let mut macs = interface.reply_macs();
+    if interface.is_shared() {
         let key = NeighbourKey {
             client: packet.destination,
             slot: tag.slot.into(),
         };
-        macs = maps::value(NEIGHBOURS.get_ptr_mut(key)).map_or(macs, |macs| *macs);
+        macs = maps::neighbour_macs(&key).unwrap_or(macs);
     }
     context.store(0, &macs, 0).ok()?;
     Some(skb::to_client(context, interface, Outcome::Reply))
 }
 
-/// Such an error quotes the tag, which means nothing to the client.
 #[inline(always)]
 fn is_icmp_error(packet: &Packet) -> bool {
     match packet.protocol {

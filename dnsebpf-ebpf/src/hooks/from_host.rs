@@ -1,10 +1,12 @@
 //! tc egress of the front device: what host processes and unhooked pods send to a local address.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use aya_ebpf::macros::classifier;
 use aya_ebpf::programs::TcContext;
+use dnsebpf_common::shared::{SharedControl, SharedSteered};
 use dnsebpf_common::{
-    Address, Audience, Control, Exchange, FORWARDED_SLOT, HOST_SLOT, Outcome, Packet, Steered,
-    UPLINK_MARK,
+    Address, Audience, FORWARDED_SLOT, HOST_SLOT, Outcome, Packet, Transaction, UPLINK_MARK,
 };
 
 use crate::skb::{self, End};
@@ -21,79 +23,81 @@ pub fn dnsebpf_from_host(context: TcContext) -> i32 {
 #[inline(always)]
 fn handle(context: &TcContext) -> Option<Verdict> {
     let control = maps::control()?;
-    let workspace = skb::loaded(context)?;
+    // SAFETY: this is the program's only call.
+    let workspace = unsafe { maps::workspace() }?;
+    if !skb::load(context, workspace) {
+        return None;
+    }
     let packet = &workspace.exchange.packet;
     if packet.destination == Address::transit(packet.is_ipv6()) {
         return return_from_transit(context, control, packet);
     }
     let steered = hit::find_address(control, workspace)?;
-    let forwarded_from = skb::fields(context).ingress_ifindex;
+    let forwarded_from = skb::ingress_ifindex(context);
     if forwarded_from != 0 && maps::slot_of(forwarded_from) == Some(UPLINK_MARK) {
         return Some(Verdict::drop(Outcome::DroppedUplink));
     }
-    workspace.exchange.ifindex = control.front_ifindex;
+    workspace.exchange.ifindex = control.front_ifindex.load(Relaxed);
     workspace.exchange.slot = if forwarded_from == 0 {
         HOST_SLOT
     } else {
         FORWARDED_SLOT
     };
 
-    let mut outcome = hit::try_skb(context, control, workspace, steered.scope as u8);
+    let scope = steered.scope.load(Relaxed) as u8;
+    let mut outcome = hit::try_skb(context, control, workspace, scope);
     if outcome != Outcome::Hit {
         if let Some(verdict) = send_on(context, control, &workspace.exchange, steered, outcome) {
             return Some(verdict);
         }
         outcome = Outcome::Refused;
     }
-    if let Err(verdict) = hit::reply_in_skb(context, workspace, outcome) {
+    if let Err(verdict) = hit::reply_in_skb(context, control, workspace, outcome) {
         return Some(verdict);
     }
-    Some(skb::receive(control.front_ifindex, outcome))
+    Some(skb::receive(control.front_ifindex.load(Relaxed), outcome))
 }
 
-/// To a daemon or to the fallback. `None` if there is neither.
+/// Sends the packet to a daemon or to the fallback. Returns `None` if it must be refused.
 ///
-/// A host process gets no fallback: its libc has other resolvers to turn to, and a refusal is sure
-/// to reach it, whereas a reply to the transit address depends on the node's masquerading.
+/// A host process gets no fallback: its libc has other resolvers to turn to. A refusal always
+/// reaches it, whereas the fallback's reply would arrive only if the node masquerades the query.
 #[inline(always)]
 fn send_on(
     context: &TcContext,
-    control: &Control,
-    exchange: &Exchange,
-    steered: &Steered,
+    control: &SharedControl,
+    transaction: &Transaction,
+    steered: &SharedSteered,
     miss: Outcome,
 ) -> Option<Verdict> {
-    let packet = &exchange.packet;
-    let is_host = exchange.slot == HOST_SLOT;
+    let packet = &transaction.packet;
+    let is_host = transaction.slot == HOST_SLOT;
     let audience = if is_host {
         Audience::Host
     } else {
         Audience::LocalAddresses
     };
     let may_loop = !is_host
-        && control.strangers_may_loop != 0
-        && maps::slot_of(skb::fields(context).ingress_ifindex).is_none();
-    let fallback = if is_host || may_loop || !packet.is_dns_to(control.port) {
+        && control.strangers_may_loop.load(Relaxed) != 0
+        && maps::slot_of(skb::ingress_ifindex(context)).is_none();
+    let fallback = if is_host || may_loop || !packet.is_dns_to(control.port.load(Relaxed)) {
         Address::NONE
     } else {
-        steered.fallback
+        steered.fallback.load()
     };
-    let owner = steer::owner(control, exchange, audience, fallback);
+    let mut recorded = None;
+    if steer::continues_connection(packet) {
+        recorded = steer::recorded_owner(transaction);
+    }
+    let owner = match recorded {
+        Some(owner) => owner,
+        None => steer::choose_owner(control, transaction, audience, fallback),
+    };
     let verdict = if owner.cache_ifindex != 0 {
-        steer::address_to_daemon(context, exchange, &owner)
+        steer::address_to_daemon(context, packet, &owner)
             .map(|()| skb::transmit(owner.cache_ifindex as u32, miss))
     } else if owner.destination != Address::NONE {
-        // The reply would not pass any hook of ours on its way to the pod, so we take its place.
-        let transit = Address::transit(packet.is_ipv6());
-        fallback::translate(
-            context,
-            packet,
-            control.front_ifindex,
-            transit,
-            owner.destination,
-        )
-        .and_then(|()| skb::readdress(context, packet, End::Source, transit))
-        .map(|()| skb::receive(control.front_ifindex, Outcome::FallbackTranslated))
+        send_from_transit(context, control, packet, owner.destination)
     } else if may_loop && !packet.is_tcp() {
         Some(Verdict::LOOP)
     } else {
@@ -102,12 +106,35 @@ fn send_on(
     Some(verdict.unwrap_or(Verdict::ERROR))
 }
 
+/// Sends an unhooked pod's query to the fallback, with the transit address as its source. A reply
+/// straight to the pod would pass none of our hooks, and so could not be translated back.
 #[inline(always)]
-fn return_from_transit(context: &TcContext, control: &Control, packet: &Packet) -> Option<Verdict> {
-    let translation = fallback::find(packet, control.front_ifindex, control.port)?;
-    let changed = skb::readdress(context, packet, End::Source, translation.asked)
-        .and_then(|()| skb::readdress(context, packet, End::Destination, translation.client));
-    Some(changed.map_or(Verdict::ERROR, |()| {
-        skb::receive(control.front_ifindex, Outcome::FallbackReply)
-    }))
+fn send_from_transit(
+    context: &TcContext,
+    control: &SharedControl,
+    packet: &Packet,
+    fallback: Address,
+) -> Option<Verdict> {
+    let front_ifindex = control.front_ifindex.load(Relaxed);
+    let transit = Address::transit(packet.is_ipv6());
+    fallback::translate(context, packet, front_ifindex, transit, fallback)?;
+    skb::readdress(context, packet, End::Source, transit)?;
+    Some(skb::receive(front_ifindex, Outcome::FallbackTranslated))
+}
+
+/// Sends the fallback's reply, which came to the transit address, on to the pod that asked.
+#[inline(always)]
+fn return_from_transit(
+    context: &TcContext,
+    control: &SharedControl,
+    packet: &Packet,
+) -> Option<Verdict> {
+    let front_ifindex = control.front_ifindex.load(Relaxed);
+    let translation = fallback::find(packet, front_ifindex, control.port.load(Relaxed))?;
+    if skb::readdress(context, packet, End::Source, translation.asked).is_none()
+        || skb::readdress(context, packet, End::Destination, translation.client).is_none()
+    {
+        return Some(Verdict::ERROR);
+    }
+    Some(skb::receive(front_ifindex, Outcome::FallbackReply))
 }

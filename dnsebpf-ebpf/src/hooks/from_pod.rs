@@ -1,10 +1,11 @@
 //! tc ingress of a pod's veth: everything that the pod sends.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use aya_ebpf::macros::classifier;
 use aya_ebpf::programs::TcContext;
-use dnsebpf_common::{
-    Address, Audience, Control, Exchange, Interface, NeighbourKey, Outcome, Steered, Workspace,
-};
+use dnsebpf_common::shared::{self, SharedControl, SharedInterface, SharedSteered};
+use dnsebpf_common::{Address, Audience, NeighbourKey, Outcome, Packet, Transaction, Workspace};
 
 use crate::maps::{self, NEIGHBOURS};
 use crate::skb::{self, End};
@@ -21,14 +22,19 @@ pub fn dnsebpf_from_pod(context: TcContext) -> i32 {
 #[inline(always)]
 fn handle(context: &TcContext) -> Option<Verdict> {
     let control = maps::control()?;
-    if !skb::may_be_dns(context, End::Destination, control.port) {
+    let port = control.port.load(Relaxed);
+    if !skb::may_be_dns(context, End::Destination, port) {
         return None;
     }
-    let workspace = skb::loaded(context)?;
-    if !workspace.exchange.packet.is_dns_to(control.port) {
+    // SAFETY: this is the program's only call.
+    let workspace = unsafe { maps::workspace() }?;
+    if !skb::load(context, workspace) {
         return None;
     }
-    workspace.exchange.ifindex = skb::fields(context).ifindex;
+    if !workspace.exchange.packet.is_dns_to(port) {
+        return None;
+    }
+    workspace.exchange.ifindex = skb::ifindex(context);
     let Some(steered) = hit::find_address(control, workspace) else {
         fallback::forget(&workspace.exchange);
         note_unsteered(&workspace.exchange);
@@ -38,56 +44,58 @@ fn handle(context: &TcContext) -> Option<Verdict> {
         fallback::forget(&workspace.exchange);
         return Some(Verdict::pass(Outcome::LeftToCni));
     };
-    interface.packets += 1;
+    shared::add(&interface.packets, 1);
 
     let mut outcome = hit::try_skb(context, control, workspace, hit::scope(steered, interface));
     if outcome != Outcome::Hit {
-        if let Some(verdict) = send_on(context, control, workspace, (steered, interface), outcome) {
+        if let Some(verdict) = send_on(context, control, workspace, steered, interface, outcome) {
             return Some(verdict);
         }
         outcome = Outcome::Refused;
     }
-    if let Err(verdict) = hit::reply_in_skb(context, workspace, outcome) {
+    if let Err(verdict) = hit::reply_in_skb(context, control, workspace, outcome) {
         return Some(verdict);
     }
     Some(skb::to_client(context, interface, outcome))
 }
 
-/// To a daemon or to the fallback. `None` if there is neither.
+/// Sends the packet to a daemon or to the fallback. Returns `None` if it must be refused.
 #[inline(always)]
 fn send_on(
     context: &TcContext,
-    control: &Control,
+    control: &SharedControl,
     workspace: &Workspace,
-    (steered, interface): (&Steered, &mut Interface),
+    steered: &SharedSteered,
+    interface: &SharedInterface,
     miss: Outcome,
 ) -> Option<Verdict> {
-    let exchange = &workspace.exchange;
-    let packet = &exchange.packet;
-    if steer::is_joined_midway(exchange) {
-        return Some(Verdict::pass(Outcome::FallbackPassed));
-    }
-    let audience = if steered.is_local() {
-        Audience::LocalAddresses
+    let transaction = &workspace.exchange;
+    let packet = &transaction.packet;
+    let owner = if steer::continues_connection(packet) {
+        let Some(owner) = steer::recorded_owner(transaction) else {
+            // The connection is older than the hook, so it keeps its ordinary path.
+            return Some(Verdict::pass(Outcome::FallbackPassed));
+        };
+        owner
     } else {
-        Audience::Everyone
+        let audience = if steered.is_local() {
+            Audience::LocalAddresses
+        } else {
+            Audience::Everyone
+        };
+        let fallback = fallback_address(control, steered, interface, packet);
+        steer::choose_owner(control, transaction, audience, fallback)
     };
-    let fallback = match (hit::is_cluster_dns(interface), packet.is_ipv6()) {
-        (true, false) => control.host_resolvers[0],
-        (true, true) => control.host_resolvers[1],
-        (false, _) => steered.fallback,
-    };
-    let owner = steer::owner(control, exchange, audience, fallback);
     let verdict = if owner.cache_ifindex != 0 {
-        fallback::forget(exchange);
+        fallback::forget(transaction);
         remember_macs(workspace, interface);
-        steer::address_to_daemon(context, exchange, &owner)
+        steer::address_to_daemon(context, packet, &owner)
             .map(|()| skb::enter_peer(context, owner.cache_ifindex as u32, miss))
     } else if owner.destination != Address::NONE {
         fallback::translate(
             context,
             packet,
-            exchange.ifindex,
+            transaction.ifindex,
             packet.source,
             owner.destination,
         )
@@ -97,34 +105,53 @@ fn send_on(
     } else if steered.is_local() {
         return None;
     } else {
-        fallback::forget(exchange);
+        fallback::forget(transaction);
         Some(Verdict::pass(Outcome::FallbackPassed))
     };
     Some(verdict.unwrap_or(Verdict::ERROR))
 }
 
-/// Shows the operator a socket load balancer that has changed the destination before we see it.
+/// Cluster DNS's own pods must not be sent to cluster DNS, so they get the host's resolvers.
 #[inline(always)]
-fn note_unsteered(exchange: &Exchange) {
-    if exchange.packet.starts_flow()
-        && let Some(interface) = maps::slot_of(exchange.ifindex).and_then(maps::interface)
-    {
-        interface.unsteered += 1;
-        interface.unsteered_to = exchange.packet.destination.copied();
+fn fallback_address(
+    control: &SharedControl,
+    steered: &SharedSteered,
+    interface: &SharedInterface,
+    packet: &Packet,
+) -> Address {
+    if !hit::is_cluster_dns(interface) {
+        steered.fallback.load()
+    } else if packet.is_ipv6() {
+        control.host_resolvers[1].load()
+    } else {
+        control.host_resolvers[0].load()
     }
 }
 
+/// Counts a DNS flow to an address that is not steered. The count shows the operator when a socket
+/// load balancer changes destinations before this hook sees them.
 #[inline(always)]
-fn remember_macs(workspace: &Workspace, interface: &mut Interface) {
+fn note_unsteered(transaction: &Transaction) {
+    if transaction.packet.starts_flow()
+        && let Some(interface) = maps::slot_of(transaction.ifindex).and_then(maps::interface)
+    {
+        shared::add(&interface.unsteered, 1);
+        interface.unsteered_to.store(transaction.packet.destination);
+    }
+}
+
+/// Notes the MACs that `from_cache` will put on the daemon's reply.
+#[inline(always)]
+fn remember_macs(workspace: &Workspace, interface: &SharedInterface) {
     let macs = workspace.reply_macs();
-    interface.reply_macs = macs;
-    if interface.shared != 0 {
-        let exchange = &workspace.exchange;
+    interface.set_reply_macs(macs);
+    if interface.is_shared() {
+        let transaction = &workspace.exchange;
         let key = NeighbourKey {
-            client: exchange.packet.source,
-            slot: exchange.slot.into(),
+            client: transaction.packet.source,
+            slot: transaction.slot.into(),
         };
-        // Without an entry, the reply goes to the neighbour that was heard last.
+        // If this fails, the reply goes to the neighbour that sent the latest query.
         let _ = NEIGHBOURS.insert(key, macs, 0);
     }
 }

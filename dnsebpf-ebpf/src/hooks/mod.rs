@@ -1,8 +1,10 @@
 //! One program for each hook.
+//!
+//! `from_pod` and `from_host` see queries, and `xdp` may see them first. `from_cache` sees the
+//! daemon's replies, and `to_pod` sees those that cluster DNS sends while no daemon serves.
 
 mod from_cache;
 mod from_host;
 mod from_pod;
-mod reflect;
 mod to_pod;
 mod xdp;

@@ -1,11 +1,13 @@
 //! XDP on a named interface: answers hits, and leaves everything else to tc.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS, XDP_TX};
 use aya_ebpf::helpers::bpf_xdp_adjust_tail;
 use aya_ebpf::macros::xdp;
 use aya_ebpf::programs::XdpContext;
 use dnsebpf_common::bounded::{masked, reload};
-use dnsebpf_common::{MAX_LOADED_LEN, MAX_REPLY_LEN, Outcome, Workspace, protocol};
+use dnsebpf_common::{MAX_LOADED_LEN, MAX_REPLY_LEN, Outcome, Workspace, protocol, shared};
 
 use crate::skb::linear;
 use crate::verdict::Verdict;
@@ -23,25 +25,26 @@ pub fn dnsebpf_xdp(context: XdpContext) -> u32 {
 fn handle(context: &XdpContext) -> Option<Verdict> {
     let control = maps::control()?;
     // Even the shortest query is this long.
-    let frame = linear::<58>(context.data(), context.data_end())?;
+    // SAFETY: the bounds are the packet's, and `frame` is not used after the next statement.
+    let frame = unsafe { linear::<58>(context.data(), context.data_end()) }?;
     let (ipv6, protocol, port) = match [frame[12], frame[13]] {
         [0x08, 0x00] => (false, frame[23], [frame[36], frame[37]]),
         [0x86, 0xdd] => (true, frame[20], [frame[56], frame[57]]),
         _ => return None,
     };
-    if protocol != protocol::UDP || u32::from(u16::from_be_bytes(port)) != control.port {
+    if protocol != protocol::UDP
+        || u32::from(u16::from_be_bytes(port)) != control.port.load(Relaxed)
+    {
         return None;
     }
-    let workspace = maps::workspace()?;
+    // SAFETY: this is the program's only call.
+    let workspace = unsafe { maps::workspace() }?;
     let len = frame_len(context);
     if len > MAX_LOADED_LEN {
         return None;
     }
-    copy::<MAX_LOADED_LEN>(
-        context,
-        &mut workspace.bytes[masked::<31>(Workspace::frame_at(ipv6))..],
-        Copy::In,
-    )?;
+    let query = &mut workspace.bytes[masked::<31>(Workspace::frame_at(ipv6))..];
+    copy::<MAX_LOADED_LEN>(context, query, Direction::FromPacket)?;
     if !workspace.parse_headers(ipv6, len) {
         return None;
     }
@@ -51,6 +54,7 @@ fn handle(context: &XdpContext) -> Option<Verdict> {
     hit::answer(control, workspace, hit::scope(steered, interface)).ok()?;
 
     let departure = workspace.turn_around();
+    // The UDP header is at the same offset in the workspace for both families.
     let checksum_at = Workspace::frame_at(true) + MAX_HEADERS_LEN - 4;
     workspace.bytes[checksum_at..][..2].copy_from_slice(&departure.checksum());
     let growth = departure.len as i32 - i32::from(workspace.exchange.packet.loaded_len);
@@ -59,17 +63,12 @@ fn handle(context: &XdpContext) -> Option<Verdict> {
         return None;
     }
     let frame_at = masked::<31>(Workspace::frame_at(workspace.exchange.packet.is_ipv6()));
-    if copy::<{ MAX_HEADERS_LEN + MAX_REPLY_LEN }>(
-        context,
-        &mut workspace.bytes[frame_at..],
-        Copy::Out,
-    )
-    .is_none()
-    {
+    let reply = &mut workspace.bytes[frame_at..];
+    if copy::<{ MAX_HEADERS_LEN + MAX_REPLY_LEN }>(context, reply, Direction::ToPacket).is_none() {
         return Some(Verdict::new(Outcome::DroppedError, XDP_DROP as i32));
     }
-    interface.packets += 1;
-    hit::record(workspace);
+    shared::add(&interface.packets, 1);
+    hit::record(control, workspace);
     Some(Verdict::new(Outcome::XdpHit, XDP_TX as i32))
 }
 
@@ -78,9 +77,9 @@ fn frame_len(context: &XdpContext) -> usize {
     context.data_end() - context.data()
 }
 
-enum Copy {
-    In,
-    Out,
+enum Direction {
+    FromPacket,
+    ToPacket,
 }
 
 /// Copies the whole frame by words. The helpers for this came only with Linux 5.18.
@@ -88,14 +87,15 @@ enum Copy {
 fn copy<const MAX_LEN: usize>(
     context: &XdpContext,
     buffer: &mut [u8],
-    direction: Copy,
+    direction: Direction,
 ) -> Option<()> {
     let mut copy_word = |at: usize| {
-        let in_packet = linear::<8>(context.data() + at, context.data_end())?;
+        // SAFETY: the bounds are the packet's, and the borrow ends with this closure.
+        let in_packet = unsafe { linear::<8>(context.data() + at, context.data_end()) }?;
         let in_buffer = buffer.get_mut(at..)?.first_chunk_mut::<8>()?;
         match direction {
-            Copy::In => *in_buffer = *in_packet,
-            Copy::Out => *in_packet = *in_buffer,
+            Direction::FromPacket => *in_buffer = *in_packet,
+            Direction::ToPacket => *in_packet = *in_buffer,
         }
         Some(())
     };

@@ -81,7 +81,7 @@ fn a_reply_never_mixes_two_versions_of_an_entry() {
         let payload = Frame::parse(reply).payload;
         let mut body = payload[frame.payload.len() - 11..payload.len() - 11].to_vec();
         let version = body[12];
-        // Puts the stored TTL back.
+        // The reply has the time left as its TTL, so the stored TTL is put back for the comparison.
         for record in body.chunks_mut(112 + usize::from(version)) {
             record[6..10].copy_from_slice(&999_u32.to_be_bytes());
         }

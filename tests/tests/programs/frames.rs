@@ -18,7 +18,7 @@ pub struct Frame {
     pub source: SocketAddr,
     pub destination: SocketAddr,
     pub protocol: u8,
-    /// For TCP, all that follows the ports, with a checksum of zero.
+    /// For TCP, this is all that follows the ports, with a checksum of zero.
     pub payload: Vec<u8>,
 }
 
@@ -42,7 +42,7 @@ impl Frame {
         Self::udp(server, encode(query))
     }
 
-    /// With sequence number 256.
+    /// Returns a segment with sequence number 256.
     pub fn tcp(server: IpAddr, flags: u8) -> Self {
         let header = vec![0, 0, 1, 0, 0, 0, 0, 0, 0x50, flags, 1, 0, 0, 0, 0, 0];
         Self {
@@ -153,7 +153,7 @@ impl Frame {
         }
     }
 
-    /// The message in `bytes`, which must be addressed as the reply to this frame.
+    /// Returns the message in `bytes`, which must be addressed as the reply to this frame.
     pub fn reply_in(&self, bytes: &[u8]) -> Message {
         let reply = Self::parse(bytes);
         assert_eq!(
@@ -203,7 +203,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// Expires in just under 300 seconds.
+    /// The entry expires in just under 300 seconds.
     pub fn new(query: &Message, data: Vec<Vec<u8>>) -> Self {
         let question = &query.queries[0];
         let labels = question

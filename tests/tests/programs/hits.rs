@@ -1,6 +1,7 @@
 //! What a hit looks like, and what is never one.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
 
 use dnsebpf_common::{CLUSTER_DNS_SCOPE, Outcome, PodRole};
 use dnsebpf_tests::*;
@@ -24,7 +25,7 @@ fn outcome(kernel: &Kernel, payload: Vec<u8>) -> Outcome {
         .outcome
 }
 
-/// The query with an OPT record of this TTL field and these options.
+/// Returns the query with an OPT record of this TTL field and these options.
 fn with_opt(question: &Message, ttl: [u8; 4], options: &[u8]) -> Vec<u8> {
     let mut bytes = encode(question);
     bytes[11] = 1;
@@ -108,10 +109,10 @@ fn every_part_of_the_key_counts() {
         assert_eq!(outcome(&kernel, other), Outcome::Miss);
     }
 
-    kernel.control.addresses[0].scope = 1;
+    kernel.control.addresses[0].scope.store(1, Relaxed);
     assert_eq!(outcome(&kernel, encode(&question)), Outcome::Miss);
-    kernel.control.addresses[0].scope = 0;
-    kernel.pod.role = PodRole::ClusterDns as u32;
+    kernel.control.addresses[0].scope.store(0, Relaxed);
+    kernel.set_pod_role(PodRole::ClusterDns);
     assert_eq!(outcome(&kernel, encode(&question)), Outcome::Miss);
     entry.key.scope = CLUSTER_DNS_SCOPE;
     entry.publish(&mut kernel.cache);
@@ -226,5 +227,35 @@ fn rotation_puts_each_address_first_about_as_often() {
             firsts.len() == 3 && firsts.values().all(|count| (210..390).contains(count)),
             "{firsts:?}"
         );
+    }
+}
+
+/// The programs read entries in whole words. Each added record moves the start of the records by
+/// two bytes, and the first record's length moves the addresses after it to every offset in a word.
+#[test]
+fn records_are_copied_and_rotated_whole_wherever_they_start_in_a_word() {
+    let mut kernel = Kernel::load(&[FROM_POD]);
+    for (record_type, len) in [(RecordType::A, 4), (RecordType::AAAA, 16)] {
+        let question = query(NAME, record_type);
+        let frame = Frame::query(LOCAL_IP, &question);
+        for (count, first_len) in (2..6).flat_map(|count| (20..28).map(move |len| (count, len))) {
+            let addresses: Vec<Vec<u8>> = (0..count)
+                .map(|index| (0..len).map(|byte| index * 16 + byte).collect())
+                .collect();
+            let first = vec![0xab; first_len];
+            let mut entry = Entry::new(&question, [&[first], &addresses[..]].concat());
+            entry.reply.rotate = true;
+            entry.reply.keep_ttls = true;
+            assert!(entry.publish(&mut kernel.cache));
+
+            let reply = Frame::parse(&kernel.run(FROM_POD, &frame.bytes()).frame).payload;
+            let (echoed, body) = reply[12..].split_at(frame.payload.len() - 12);
+            assert_eq!(echoed, &frame.payload[12..]);
+            let is_a_rotation = (0..count).any(|_| {
+                entry.data[1..].rotate_left(1);
+                entry.body() == body
+            });
+            assert!(is_a_rotation, "{count} after {first_len} bytes: {body:?}");
+        }
     }
 }

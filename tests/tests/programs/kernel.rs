@@ -3,16 +3,17 @@
 #![allow(unsafe_code)]
 
 use std::num::NonZeroUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use aya::maps::{HashMap, Map, PerCpuArray};
 use aya::programs::{Program, TestRun, TestRunOptions};
 use aya::{Ebpf, EbpfLoader};
-use dnsebpf_common::{
-    AddressKind, Audience, Bucket, Control, Cursor, Interface, Key, Outcome, Page, Reply, Steered,
-    Store,
+use dnsebpf_common::shared::{
+    SharedBucket, SharedControl, SharedInterface, SharedPage, SharedTableWriter,
 };
-use dnsebpf_tests::{CLUSTER_IP, CLUSTER_IP_V6, LOCAL_IP, LOCAL_IP_V6};
+use dnsebpf_common::{AddressKind, Audience, Cursor, Key, Outcome, PodRole, Reply, Steered};
+use dnsebpf_tests::{CLUSTER_IP, CLUSTER_IP_V6, LOCAL_IP, LOCAL_IP_V6, OBJECT};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap};
 
 pub const FROM_POD: &str = "dnsebpf_from_pod";
@@ -22,23 +23,36 @@ pub const XDP: &str = "dnsebpf_xdp";
 pub const NEXT_PROGRAM: i32 = -1;
 pub const REDIRECT: i32 = 7;
 pub const POD_SLOT: u16 = 5;
-/// Test runs appear to come by the loopback device. Nothing is attached to it, or sent.
+/// The packets of test runs appear to arrive on the loopback device, though none really does.
 const POD_IFINDEX: u32 = 1;
 
 pub struct Kernel {
     ebpf: Ebpf,
-    pub control: &'static mut Control,
-    pub pod: &'static mut Interface,
+    pub control: &'static SharedControl,
+    pub pod: &'static SharedInterface,
     pub cache: Cache,
 }
 
 pub struct Cache {
-    pub buckets: &'static mut [Bucket],
-    pub pages: &'static mut [Page],
+    pub buckets: &'static [SharedBucket],
+    pub pages: &'static [SharedPage],
     cursor: Cursor,
 }
 
 pub const SEED: u64 = 0x5eed;
+
+/// The fields of the control block that say whether the daemon takes misses.
+pub struct DaemonState {
+    pub owner: u32,
+    pub awake_until_ns: u64,
+    pub audience: Audience,
+}
+
+pub const LIVE_DAEMON: DaemonState = DaemonState {
+    owner: 1,
+    awake_until_ns: u64::MAX,
+    audience: Audience::Everyone,
+};
 
 #[derive(Debug)]
 pub struct Run {
@@ -48,12 +62,11 @@ pub struct Run {
 }
 
 impl Kernel {
-    /// One hooked pod, the four usual addresses in scope 0, and a live daemon.
+    /// Sets up one hooked pod, the four usual addresses in scope 0, and a live daemon.
     pub fn load(programs: &[&str]) -> Self {
-        let object = aya::include_bytes_aligned!("../../../dnsebpf/bpf/dnsebpf.o");
         let mut ebpf = EbpfLoader::new()
             .override_global("AYA_LOG_LEVEL", &0_u8, true)
-            .load(object)
+            .load(OBJECT)
             .unwrap();
         for name in programs {
             let loaded = match ebpf.program_mut(name).unwrap() {
@@ -63,50 +76,76 @@ impl Kernel {
             };
             loaded.unwrap_or_else(|error| panic!("{name}: {error}"));
         }
+        // SAFETY: all four types consist only of atomics.
+        let (buckets, pages, control, interfaces) = unsafe {
+            (
+                map_array::<SharedBucket>(&ebpf, "BUCKETS"),
+                map_array::<SharedPage>(&ebpf, "PAGES"),
+                &map_array::<SharedControl>(&ebpf, "CONTROL")[0],
+                map_array::<SharedInterface>(&ebpf, "INTERFACES"),
+            )
+        };
         let cache = Cache {
-            buckets: shared(&ebpf, "BUCKETS"),
-            pages: shared(&ebpf, "PAGES"),
+            buckets,
+            pages,
             cursor: Cursor::default(),
         };
 
-        let control: &mut Control = &mut shared(&ebpf, "CONTROL")[0];
-        (control.owner, control.audience, control.awake_until_ns) =
-            (1, Audience::Everyone as u32, u64::MAX);
-        (control.hash_seed, control.bucket_mask) = (SEED, cache.buckets.len() as u32 - 1);
-        (control.port, control.cache_ifindex) = (53, 99);
+        control.hash_seed.store(SEED, Relaxed);
+        let bucket_mask = cache.buckets.len() as u32 - 1;
+        control.bucket_mask.store(bucket_mask, Relaxed);
+        control.port.store(53, Relaxed);
+        control.cache_ifindex.store(99, Relaxed);
         let addresses = [
             (LOCAL_IP, AddressKind::Local, Some(CLUSTER_IP)),
             (LOCAL_IP_V6, AddressKind::Local, Some(CLUSTER_IP_V6)),
             (CLUSTER_IP, AddressKind::ClusterIp, None),
             (CLUSTER_IP_V6, AddressKind::ClusterIp, None),
         ];
-        for (steered, (ip, kind, fallback)) in control.addresses.iter_mut().zip(addresses) {
+        for (steered, (ip, kind, fallback)) in control.addresses.iter().zip(addresses) {
             let fallback = fallback.map(Into::into).unwrap_or_default();
-            *steered = Steered {
+            steered.store(&Steered {
                 ip: ip.into(),
                 fallback,
                 kind: kind as u32,
                 scope: 0,
-            };
+            });
         }
 
-        let pod: &mut Interface = &mut shared(&ebpf, "INTERFACES")[usize::from(POD_SLOT)];
-        pod.ifindex = POD_IFINDEX;
+        let pod = &interfaces[usize::from(POD_SLOT)];
+        pod.ifindex.store(POD_IFINDEX, Relaxed);
         let mut slots = HashMap::try_from(ebpf.map_mut("SLOTS").unwrap()).unwrap();
         slots.insert(POD_IFINDEX, u32::from(POD_SLOT), 0).unwrap();
-        Self {
+        let kernel = Self {
             ebpf,
             control,
             pod,
             cache,
-        }
+        };
+        kernel.set_daemon(LIVE_DAEMON);
+        kernel
+    }
+
+    pub fn set_daemon(&self, state: DaemonState) {
+        self.control.owner.store(state.owner, Relaxed);
+        let awake_until_ns = state.awake_until_ns;
+        self.control.awake_until_ns.store(awake_until_ns, Relaxed);
+        self.set_audience(state.audience);
+    }
+
+    pub fn set_audience(&self, audience: Audience) {
+        self.control.audience.store(audience as u32, Relaxed);
+    }
+
+    pub fn set_pod_role(&self, role: PodRole) {
+        self.pod.role.store(role as u32, Relaxed);
     }
 
     pub fn run(&self, program: &str, frame: &[u8]) -> Run {
         self.run_with_context(program, frame, None)
     }
 
-    /// Also checks that exactly one outcome was counted.
+    /// Runs the program, and checks that exactly one outcome was counted.
     pub fn run_with_context(&self, program: &str, frame: &[u8], context: Option<&[u8]>) -> Run {
         let before = outcomes(&self.ebpf);
         let (action, frame) = run(&self.ebpf, program, frame, context).unwrap();
@@ -122,7 +161,7 @@ impl Kernel {
         }
     }
 
-    /// For a test that writes to the cache while it runs the programs.
+    /// Lets a test write to the cache while it runs the programs.
     pub fn split(&mut self) -> (&Ebpf, &mut Cache) {
         (&self.ebpf, &mut self.cache)
     }
@@ -130,22 +169,18 @@ impl Kernel {
 
 impl Cache {
     pub fn publish(&mut self, key: &Key, reply: &Reply) -> bool {
-        let Self {
-            buckets,
-            pages,
-            cursor,
-        } = self;
-        Store {
-            buckets,
-            pages,
-            cursor,
+        SharedTableWriter {
+            buckets: self.buckets,
+            pages: self.pages,
+            cursor: &mut self.cursor,
             seed: SEED,
         }
         .publish(key, reply)
     }
 }
 
-/// `None` if the kernel does not take the frame for a test run.
+/// Returns the action and the frame, or `None` if the kernel does not take the frame for a test
+/// run.
 pub fn run(
     ebpf: &Ebpf,
     program: &str,
@@ -177,17 +212,22 @@ fn outcomes(ebpf: &Ebpf) -> Vec<u64> {
         .collect()
 }
 
-fn shared<T: bytemuck::Pod>(ebpf: &Ebpf, name: &str) -> &'static mut [T] {
+/// # Safety
+///
+/// `T` must consist only of atomics.
+unsafe fn map_array<T>(ebpf: &Ebpf, name: &str) -> &'static [T] {
     let Some(Map::Array(map)) = ebpf.map(name) else {
         panic!("no array {name}")
     };
-    let len = map.info().unwrap().max_entries() as usize;
+    let info = map.info().unwrap();
+    assert_eq!(info.value_size() as usize, size_of::<T>());
+    let len = info.max_entries() as usize;
     let bytes = NonZeroUsize::new(len * size_of::<T>()).unwrap();
     let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-    // SAFETY: a new mapping of `len` plain values, which is never unmapped.
+    // SAFETY: this makes a new mapping of `len` values, which is never unmapped.
     unsafe {
         let start = mmap(None, bytes, access, MapFlags::MAP_SHARED, map.fd(), 0).unwrap();
-        std::slice::from_raw_parts_mut(start.cast().as_ptr(), len)
+        std::slice::from_raw_parts(start.cast().as_ptr(), len)
     }
 }
 

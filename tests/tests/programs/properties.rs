@@ -11,7 +11,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::frames::{Entry, Frame};
-use crate::kernel::{self, FROM_POD, Kernel, SEED, XDP};
+use crate::kernel::{self, Cache, FROM_POD, Kernel, SEED, XDP};
 
 fn runner() -> TestRunner {
     TestRunner::new(Config {
@@ -22,8 +22,9 @@ fn runner() -> TestRunner {
     })
 }
 
-/// A query for any legal name, of a type whose data has no form, and an entry that answers it.
-fn exchange() -> impl Strategy<Value = (Frame, Entry)> {
+/// Generates a query for any legal name, of a type whose data may be any bytes, and an entry that
+/// answers it.
+fn query_and_entry() -> impl Strategy<Value = (Frame, Entry)> {
     let name = vec(vec(any::<u8>(), 1..=63), 0..8)
         .prop_filter_map("too long", |labels| Name::from_labels(labels).ok());
     let server = select(vec![LOCAL_IP, LOCAL_IP_V6, CLUSTER_IP, CLUSTER_IP_V6]);
@@ -61,7 +62,7 @@ fn any_name_is_answered_with_its_own_question_and_the_stored_records() {
         }
         Ok(())
     };
-    runner().run(&exchange(), property).unwrap();
+    runner().run(&query_and_entry(), property).unwrap();
 }
 
 #[test]
@@ -71,7 +72,7 @@ fn the_program_and_the_same_logic_on_the_host_agree_on_damaged_frames() {
         let kernel = &mut *kernel.borrow_mut();
         entry.publish(&mut kernel.cache);
         let mut bytes = frame.bytes();
-        // Not the Ethernet type, by which the kernel decides whether to run the test at all.
+        // The Ethernet header is spared, since the kernel refuses to run the test with a bad one.
         for (place, flipped) in damage {
             *place.get_mut(&mut bytes[14..]) ^= flipped;
         }
@@ -83,26 +84,25 @@ fn the_program_and_the_same_logic_on_the_host_agree_on_damaged_frames() {
         Ok(())
     };
     runner()
-        .run(&(exchange(), vec(any::<(Index, u8)>(), 0..3)), property)
+        .run(
+            &(query_and_entry(), vec(any::<(Index, u8)>(), 0..3)),
+            property,
+        )
         .unwrap();
 }
 
-fn answer_on_host(kernel: &mut Kernel, frame: &[u8]) -> Option<Vec<u8>> {
+fn answer_on_host(kernel: &Kernel, frame: &[u8]) -> Option<Vec<u8>> {
     let mut workspace = Workspace::zeroed();
     let loaded = workspace.load(frame);
     let packet = workspace.exchange.packet;
-    kernel
-        .control
-        .find(packet.destination)
-        .filter(|_| loaded && packet.is_dns_to(53) && workspace.read_query(0, SEED))?;
-    let bucket = &mut kernel.cache.buckets
-        [(workspace.exchange.query.hash() as u32 & kernel.control.bucket_mask) as usize];
+    kernel.control.find(packet.destination)?;
+    if !(loaded && packet.is_dns_to(53) && workspace.read_query(0, SEED)) {
+        return None;
+    }
+    let Cache { buckets, pages, .. } = kernel.cache;
+    let bucket = &buckets[workspace.exchange.query.hash() as usize % buckets.len()];
     workspace
-        .answer(
-            bucket,
-            |page| kernel.cache.pages.get(page as usize),
-            kernel::now_ns(),
-        )
+        .answer_shared(bucket, |page| pages.get(page as usize), kernel::now_ns())
         .ok()?;
     let departure = workspace.turn_around();
     let mut reply =

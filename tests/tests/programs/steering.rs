@@ -2,11 +2,13 @@
 
 use std::net::IpAddr;
 
-use dnsebpf_common::{Address, Audience, Control, Outcome, PodRole, Tag};
+use dnsebpf_common::{Address, Audience, Outcome, PodRole, Tag};
 use dnsebpf_tests::*;
 
 use crate::frames::Frame;
-use crate::kernel::{FROM_POD, Kernel, NEXT_PROGRAM, POD_SLOT, REDIRECT, TO_POD};
+use crate::kernel::{
+    DaemonState, FROM_POD, Kernel, LIVE_DAEMON, NEXT_PROGRAM, POD_SLOT, REDIRECT, TO_POD,
+};
 
 const SYN: u8 = 0x02;
 const ACK: u8 = 0x10;
@@ -41,7 +43,7 @@ fn other_traffic_goes_on_untouched() {
         assert_untouched(&kernel, FROM_POD, &frame, Outcome::OtherTraffic);
         assert_untouched(&kernel, TO_POD, &frame, Outcome::OtherTraffic);
     }
-    kernel.pod.role = PodRole::LeftToCni as u32;
+    kernel.set_pod_role(PodRole::LeftToCni);
     assert_untouched(
         &kernel,
         FROM_POD,
@@ -53,7 +55,7 @@ fn other_traffic_goes_on_untouched() {
 #[test]
 fn a_miss_is_tagged_with_its_interface_and_address() {
     let kernel = Kernel::load(&[FROM_POD]);
-    for (place, server) in [LOCAL_IP, LOCAL_IP_V6, CLUSTER_IP, CLUSTER_IP_V6]
+    for (index, server) in [LOCAL_IP, LOCAL_IP_V6, CLUSTER_IP, CLUSTER_IP_V6]
         .into_iter()
         .enumerate()
     {
@@ -68,7 +70,7 @@ fn a_miss_is_tagged_with_its_interface_and_address() {
             assert_eq!(
                 Tag::decode(steered.destination.ip().into()),
                 Some(Tag {
-                    address: place as u8,
+                    address: index as u8,
                     slot: POD_SLOT
                 })
             );
@@ -80,23 +82,22 @@ fn a_miss_is_tagged_with_its_interface_and_address() {
 fn a_dead_frozen_or_stopping_daemon_is_bypassed() {
     const OWNER_DIED: u32 = 0x4000_0000;
     let kernel = Kernel::load(&[FROM_POD, TO_POD]);
-    let alive = *kernel.control;
     let absences = [
-        Control {
+        DaemonState {
             owner: OWNER_DIED,
-            ..alive
+            ..LIVE_DAEMON
         },
-        Control {
+        DaemonState {
             awake_until_ns: 1,
-            ..alive
+            ..LIVE_DAEMON
         },
-        Control {
-            audience: Audience::Host as u32,
-            ..alive
+        DaemonState {
+            audience: Audience::Host,
+            ..LIVE_DAEMON
         },
     ];
     for absence in absences {
-        *kernel.control = absence;
+        kernel.set_daemon(absence);
         for (local, cluster) in [(LOCAL_IP, CLUSTER_IP), (LOCAL_IP_V6, CLUSTER_IP_V6)] {
             for frame in [miss(local), Frame::tcp(local, SYN)] {
                 let run = kernel.run(FROM_POD, &frame.bytes());
@@ -146,20 +147,22 @@ fn a_connection_keeps_the_owner_that_it_had_at_syn() {
         "opened before we came"
     );
     assert_eq!(outcome(&kernel, CLUSTER_IP, SYN), Outcome::Steered);
-    kernel.control.audience = Audience::Nobody as u32;
+    kernel.set_audience(Audience::Nobody);
     assert_eq!(outcome(&kernel, CLUSTER_IP, ACK), Outcome::Steered);
 
     assert_eq!(outcome(&kernel, LOCAL_IP, SYN), Outcome::FallbackTranslated);
-    kernel.control.audience = Audience::Everyone as u32;
+    kernel.set_audience(Audience::Everyone);
     assert_eq!(outcome(&kernel, LOCAL_IP, ACK), Outcome::FallbackTranslated);
 }
 
 #[test]
 fn with_no_daemon_and_no_fallback_a_query_is_refused_at_once() {
     let kernel = Kernel::load(&[FROM_POD]);
-    kernel.control.audience = Audience::Nobody as u32;
-    for (place, server) in [LOCAL_IP, LOCAL_IP_V6].into_iter().enumerate() {
-        kernel.control.addresses[place].fallback = Address::NONE;
+    kernel.set_audience(Audience::Nobody);
+    for (index, server) in [LOCAL_IP, LOCAL_IP_V6].into_iter().enumerate() {
+        kernel.control.addresses[index]
+            .fallback
+            .store(Address::NONE);
         let frame = miss(server);
         let reply = frame.reply_in(&kernel.run(FROM_POD, &frame.bytes()).frame);
         assert_eq!(reply.metadata.response_code, ResponseCode::Refused);

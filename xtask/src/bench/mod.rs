@@ -92,6 +92,8 @@ pub fn run(args: &Args) -> Result<()> {
         return measure(args);
     }
     setup::run()?;
+    // This builds the `reflect` program, and makes sure that no stale program is measured.
+    crate::ebpf::check()?;
     fs::create_dir_all(&args.out)?;
     // This builds the release's binary as the present user, before the run as root needs it.
     args.contenders()?;

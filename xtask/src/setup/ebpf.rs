@@ -1,4 +1,4 @@
-//! What compiling the eBPF programs needs. Nothing else does.
+//! The tools that compile the eBPF programs. Building the daemon does not need them.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -16,12 +16,16 @@ const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
 pub struct Toolchain {
     pub linker: PathBuf,
+    pub nm: PathBuf,
     pub objcopy: PathBuf,
     /// The source of `core`, which has no prebuilt form for BPF.
     pub library: PathBuf,
+    /// The versions of the tools that decide the bytes of an object, one on each line.
+    pub versions: String,
 }
 
 impl Toolchain {
+    /// Installs the tools that are missing.
     pub fn install() -> Result<Self> {
         let version = Command::new("rustc").arg("-vV").read()?;
         let field = |name| {
@@ -43,8 +47,17 @@ impl Toolchain {
             );
         }
         apt::install(&[&format!("llvm-{llvm}-dev"), &format!("libpolly-{llvm}-dev")])?;
+        let llvm_config = llvm_bin.join("llvm-config");
+        let llvm_release = Command::new(llvm_config).arg("--version").read()?;
         Ok(Self {
+            versions: format!(
+                "rustc {} on {}\nbpf-linker {LINKER_VERSION} with LLVM {}\n",
+                field("release: ")?,
+                field("host: ")?,
+                llvm_release.trim()
+            ),
             linker: linker(llvm, &llvm_bin)?,
+            nm: llvm_bin.join("llvm-nm"),
             objcopy: llvm_bin.join("llvm-objcopy"),
             library: library(field("release: ")?)?,
         })
@@ -77,7 +90,8 @@ fn linker(llvm: &str, llvm_bin: &Path) -> Result<PathBuf> {
     Ok(linker)
 }
 
-/// From the toolchain, from rustup, or else from conda-forge.
+/// Finds the standard library's source in the toolchain, or installs it with rustup or from
+/// conda-forge.
 fn library(release: &str) -> Result<PathBuf> {
     let sysroot = Command::new("rustc").args(["--print", "sysroot"]).read()?;
     let in_sysroot = Path::new(sysroot.trim()).join(LIBRARY);

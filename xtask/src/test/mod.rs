@@ -97,7 +97,8 @@ fn lint(summary: &mut Summary) {
             .args(strict)
             .run()
     });
-    summary.step("embedded eBPF object", crate::ebpf::check);
+    summary.step("clippy for BPF", crate::ebpf::clippy);
+    summary.step("committed eBPF objects", crate::ebpf::check);
     let mut ignored = Vec::new();
     summary.step("documentation examples", || {
         ignored = test_names(&doc_tests().args(["--", "--list", "--ignored"]).read()?);
