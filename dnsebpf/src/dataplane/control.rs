@@ -1,164 +1,181 @@
-//! The daemon's side of the control block.
+//! The daemon's side of the control block, the map that holds the programs' settings.
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use dnsebpf_common::{Address, Audience, Control, MAX_ADDRESSES};
+use dnsebpf_common::shared::SharedControl;
+use dnsebpf_common::{Address, Audience, MAX_ADDRESSES, Steered};
 use parking_lot::Mutex;
 
-use super::programs::Loaded;
+use super::kernel_cache::KernelCache;
+use super::programs::LoadedObject;
+use super::settings::{Options, SteeredAddress, Steering};
 use super::shared_memory::SharedMemory;
-use super::{KernelCache, Options, Steering};
 use crate::clock::now_ns;
 
-/// Several heartbeats, so that CPU throttling is not taken for a hang.
-const PATIENCE: Duration = Duration::from_millis(750);
+/// After this long with no heartbeat, misses bypass the daemon. It spans several heartbeats, so
+/// that CPU throttling is not taken for a hang.
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_millis(750);
 
-pub struct ControlBlock(Mutex<State>);
+/// The address that each index of `SharedControl::addresses` holds, or held last. Tags and hit
+/// counts name an address by its index.
+type Assignments = [Option<IpAddr>; MAX_ADDRESSES];
 
-struct State {
-    memory: SharedMemory<Control>,
-    /// What each place holds or last held. Tags and hit counts name an address by its place.
-    places: [Option<IpAddr>; MAX_ADDRESSES],
+pub struct ControlBlock {
+    memory: SharedMemory<SharedControl>,
+    /// The daemon also holds this lock while it reads or writes `SharedControl::addresses`, so that
+    /// it never sees an address half written.
+    assignments: Mutex<Assignments>,
 }
 
 impl ControlBlock {
     pub(super) fn new(
-        loaded: &mut Loaded,
+        object: &mut LoadedObject,
         cache: &KernelCache,
         options: &Options,
         cache_ifindex: u32,
     ) -> Result<Arc<Self>> {
-        let mut memory = SharedMemory::<Control>::map(loaded.take_array("CONTROL")?)?;
-        let control = &mut memory[0];
-        (control.hash_seed, control.bucket_mask) = cache.addressing();
-        control.port = options.port.into();
-        control.strangers_may_loop = options.cluster_dns_may_loop.into();
-        control.cache_ifindex = cache_ifindex;
-        Ok(Arc::new(Self(Mutex::new(State {
+        let memory = SharedMemory::<SharedControl>::map(object.take_array("CONTROL")?)?;
+        // The programs are attached only later, by a system call that makes these stores visible.
+        let control = &memory[0];
+        control.hash_seed.store(cache.seed(), Relaxed);
+        control.bucket_mask.store(cache.bucket_mask(), Relaxed);
+        control.port.store(options.port.into(), Relaxed);
+        let may_loop = options.cluster_dns_may_loop.into();
+        control.strangers_may_loop.store(may_loop, Relaxed);
+        control.cache_ifindex.store(cache_ifindex, Relaxed);
+        Ok(Arc::new(Self {
             memory,
-            places: [None; MAX_ADDRESSES],
-        }))))
+            assignments: Mutex::default(),
+        }))
     }
 
-    fn with<T>(&self, access: impl FnOnce(&mut Control) -> T) -> T {
-        access(&mut self.0.lock().memory[0])
+    fn shared(&self) -> &SharedControl {
+        &self.memory[0]
     }
 
-    /// Marks the calling thread as the owner, and gives the address of the word that says so.
-    pub fn set_owner(&self, thread_id: u32) -> usize {
-        self.with(|control| {
-            control.owner = thread_id;
-            (&raw const control.owner).addr()
-        })
+    /// Returns the word that holds a thread's ID for as long as this instance is alive.
+    pub fn owner_futex(&self) -> &AtomicU32 {
+        &self.shared().owner
     }
 
-    /// From now on the programs treat this instance as dead.
-    pub fn disown(&self) {
-        self.with(|control| control.owner = 0);
+    /// Makes the programs treat this instance as dead, for good.
+    pub fn mark_dead(&self) {
+        self.shared().owner.store(0, Relaxed);
     }
 
-    pub fn is_disowned(&self) -> bool {
-        self.with(|control| control.owner == 0)
+    pub fn is_marked_dead(&self) -> bool {
+        self.shared().owner.load(Relaxed) == 0
     }
 
     pub fn heartbeat(&self) {
-        self.with(|control| control.awake_until_ns = now_ns() + PATIENCE.as_nanos() as u64);
+        let deadline = now_ns() + HEARTBEAT_TIMEOUT.as_nanos() as u64;
+        self.shared().awake_until_ns.store(deadline, Relaxed);
     }
 
     pub fn set_audience(&self, audience: Audience) {
         self.heartbeat();
-        self.with(|control| control.audience = audience as u32);
+        self.shared().audience.store(audience as u32, Release);
     }
 
     pub fn serves_anyone(&self) -> bool {
-        self.with(|control| control.owner != 0 && control.audience != Audience::Nobody as u32)
+        !self.is_marked_dead() && self.shared().audience.load(Relaxed) != Audience::Nobody as u32
     }
 
     pub fn set_tracing(&self, on: bool) {
-        self.with(|control| control.tracing = on.into());
+        self.shared().tracing.store(on.into(), Relaxed);
     }
 
     pub fn events_lost(&self) -> u32 {
-        self.with(|control| control.events_lost)
+        self.shared().events_lost.load(Relaxed)
     }
 
     pub fn front_ifindex(&self) -> u32 {
-        self.with(|control| control.front_ifindex)
+        self.shared().front_ifindex.load(Relaxed)
     }
 
     pub fn set_front_ifindex(&self, ifindex: u32) {
-        self.with(|control| control.front_ifindex = ifindex);
+        self.shared().front_ifindex.store(ifindex, Relaxed);
     }
 
-    /// The address that is steered in a place, and its scope.
-    pub fn steered(&self, place: usize) -> Option<(IpAddr, u8)> {
-        let steered = self.with(|control| control.addresses.get(place).copied())?;
-        (steered.ip != Address::NONE).then(|| (steered.ip.into(), steered.scope as u8))
+    /// Returns the address that is steered at `index`, and its scope.
+    pub fn steered(&self, index: usize) -> Option<(IpAddr, u8)> {
+        let _locked = self.assignments.lock();
+        let steered = self.shared().addresses.get(index)?;
+        let ip = steered.ip.load();
+        (ip != Address::NONE).then(|| (ip.into(), steered.scope.load(Relaxed) as u8))
     }
 
-    /// Also for a place whose address is no longer steered.
-    pub fn last_address(&self, place: usize) -> Option<IpAddr> {
-        *self.0.lock().places.get(place)?
+    /// Returns the address that `index` held last, even if that address is no longer steered.
+    pub fn last_address(&self, index: usize) -> Option<IpAddr> {
+        *self.assignments.lock().get(index)?
     }
 
     pub fn local_addresses(&self) -> Vec<IpAddr> {
-        let addresses = self.with(|control| control.addresses);
-        let local = addresses
-            .iter()
-            .filter(|steered| steered.ip != Address::NONE && steered.is_local());
-        local.map(|steered| steered.ip.into()).collect()
+        let _locked = self.assignments.lock();
+        (self.shared().addresses.iter())
+            .filter(|steered| steered.is_local())
+            .map(|steered| steered.ip.load())
+            .filter(|&ip| ip != Address::NONE)
+            .map(IpAddr::from)
+            .collect()
     }
 
-    /// An address that stays keeps its place, and is steered throughout.
+    /// Replaces the steered addresses. One that stays keeps its index, and is steered throughout.
     pub fn steer(&self, steering: &Steering) -> Result<()> {
         let count = steering.addresses.len();
         ensure!(
             count <= MAX_ADDRESSES,
             "cannot steer {count} addresses: the limit is {MAX_ADDRESSES}"
         );
-        let is_wanted = |ip: IpAddr| steering.addresses.iter().any(|wanted| wanted.ip == ip);
-        let State { memory, places } = &mut *self.0.lock();
-        let control = &mut memory[0];
-        for (steered, place) in control.addresses.iter_mut().zip(*places) {
-            if !place.is_some_and(is_wanted) {
-                steered.ip = Address::NONE;
+        let mut assignments = self.assignments.lock();
+        let control = self.shared();
+        for (steered, assigned) in control.addresses.iter().zip(*assignments) {
+            if !assigned.is_some_and(|ip| steering.contains(ip)) {
+                steered.ip.store(Address::NONE);
             }
         }
         for wanted in &steering.addresses {
-            let Some(place) = (places.iter().position(|&place| place == Some(wanted.ip)))
-                .or_else(|| places.iter().position(Option::is_none))
-                .or_else(|| {
-                    places
-                        .iter()
-                        .position(|place| !place.is_some_and(is_wanted))
-                })
-            else {
-                continue;
-            };
-            places[place] = Some(wanted.ip);
-            let fallback = wanted
-                .fallback
-                .filter(|&ip| ip != wanted.ip && ip.is_ipv6() == wanted.ip.is_ipv6());
-            let steered = &mut control.addresses[place];
-            steered.fallback = fallback.map_or(Address::NONE, Address::from);
-            steered.kind = wanted.kind as u32;
-            steered.scope = wanted.scope.into();
-            fence(Ordering::Release);
-            steered.ip = wanted.ip.into();
+            if let Some(index) = choose_index(&assignments, wanted.ip, steering) {
+                assignments[index] = Some(wanted.ip);
+                control.addresses[index].store(&encode(wanted));
+            }
         }
-        control.host_resolvers = [false, true].map(|ipv6| {
-            let usable =
-                |ip: &&IpAddr| ip.is_ipv6() == ipv6 && !ip.is_loopback() && !is_wanted(**ip);
-            steering
-                .host_resolvers
-                .iter()
-                .find(usable)
-                .map_or(Address::NONE, |&ip| ip.into())
-        });
+        for (resolver, ipv6) in control.host_resolvers.iter().zip([false, true]) {
+            resolver.store(host_resolver(steering, ipv6));
+        }
         Ok(())
     }
+}
+
+/// Prefers the index that `ip` had, then one that was never used, then one that is no longer used.
+fn choose_index(assignments: &Assignments, ip: IpAddr, steering: &Steering) -> Option<usize> {
+    let own = assignments.iter().position(|&held| held == Some(ip));
+    let never_used = assignments.iter().position(Option::is_none);
+    let is_given_up = |held: &Option<IpAddr>| held.is_some_and(|ip| !steering.contains(ip));
+    own.or(never_used)
+        .or_else(|| assignments.iter().position(is_given_up))
+}
+
+fn encode(address: &SteeredAddress) -> Steered {
+    let is_usable = |ip: &IpAddr| *ip != address.ip && ip.is_ipv6() == address.ip.is_ipv6();
+    let fallback = address.fallback.filter(is_usable);
+    Steered {
+        ip: address.ip.into(),
+        fallback: fallback.map_or(Address::NONE, Address::from),
+        kind: address.kind as u32,
+        scope: address.scope.into(),
+    }
+}
+
+/// Returns the first of the host's resolvers of this family that a pod can reach without dnsebpf.
+fn host_resolver(steering: &Steering, ipv6: bool) -> Address {
+    let is_usable =
+        |ip: &IpAddr| ip.is_ipv6() == ipv6 && !ip.is_loopback() && !steering.contains(*ip);
+    let first = steering.host_resolvers.iter().copied().find(is_usable);
+    first.map_or(Address::NONE, Address::from)
 }

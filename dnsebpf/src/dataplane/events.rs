@@ -6,12 +6,11 @@ use std::os::fd::{AsRawFd, RawFd};
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use bytemuck::Zeroable;
-use dnsebpf_common::{Exchange, FORWARDED_SLOT};
-
+use dnsebpf_common::{FORWARDED_SLOT, Transaction};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use super::programs::Loaded;
+use super::programs::LoadedObject;
 
 #[derive(Clone, Debug)]
 pub struct HitEvent {
@@ -19,11 +18,11 @@ pub struct HitEvent {
     /// The address that was asked.
     pub address: IpAddr,
     pub client: SocketAddr,
-    /// As in [`super::Arrival`].
+    /// This field and the next mean the same as in [`super::Arrival`].
     pub interface: u32,
     pub hooked: bool,
     pub id: u16,
-    /// In wire form and lower case.
+    /// The name is in wire form and lower case.
     pub name: Vec<u8>,
     pub qtype: u16,
     pub query_flags: u16,
@@ -34,7 +33,8 @@ pub struct HitEvent {
     pub reply_len: u16,
 }
 
-/// Yields `None` when it is empty for now; its descriptor is readable when there is more.
+/// The ring buffer of hits. The iterator yields `None` while the ring is empty, and the descriptor
+/// becomes readable when there is more.
 pub struct HitEvents {
     ring: RingBuf<MapData>,
 }
@@ -43,13 +43,14 @@ impl HitEvents {
     /// Call this on a tokio runtime.
     #[allow(unsafe_code)]
     pub fn into_async(self) -> std::io::Result<AsyncFd<Self>> {
-        // SAFETY: the ring owns its descriptor, and neither changes nor closes it until it is dropped.
+        // SAFETY: the ring owns its descriptor, and neither changes nor closes it until it is
+        // dropped.
         Ok(unsafe { AsyncFd::register_with_interest(self, Interest::READABLE) }?)
     }
 
-    pub(super) fn new(loaded: &mut Loaded) -> Result<Self> {
+    pub(super) fn new(object: &mut LoadedObject) -> Result<Self> {
         Ok(Self {
-            ring: loaded.take_map("HIT_EVENTS")?.try_into()?,
+            ring: object.take_map("HIT_EVENTS")?.try_into()?,
         })
     }
 }
@@ -59,16 +60,16 @@ impl Iterator for HitEvents {
 
     fn next(&mut self) -> Option<HitEvent> {
         let record = self.ring.next()?;
-        let mut exchange = Exchange::zeroed();
-        let len = record.len().min(size_of::<Exchange>());
-        bytemuck::bytes_of_mut(&mut exchange)[..len].copy_from_slice(&record[..len]);
-        let Exchange { packet, query, .. } = &exchange;
+        let mut transaction = Transaction::zeroed();
+        let len = record.len().min(size_of::<Transaction>());
+        bytemuck::bytes_of_mut(&mut transaction)[..len].copy_from_slice(&record[..len]);
+        let Transaction { packet, query, .. } = &transaction;
         Some(HitEvent {
-            label: exchange.label,
+            label: transaction.label,
             address: packet.destination.into(),
             client: SocketAddr::new(packet.source.into(), packet.source_port),
-            interface: exchange.ifindex,
-            hooked: exchange.slot > FORWARDED_SLOT,
+            interface: transaction.ifindex,
+            hooked: transaction.slot > FORWARDED_SLOT,
             id: packet.dns_id,
             name: query.name().to_vec(),
             qtype: query.qtype,
@@ -76,8 +77,8 @@ impl Iterator for HitEvents {
             dnssec_ok: query.dnssec_ok(),
             edns_size: (query.edns_size != 0).then_some(query.edns_size),
             query_len: query.len,
-            reply_flags: exchange.reply_flags,
-            reply_len: exchange.reply_len,
+            reply_flags: transaction.reply_flags,
+            reply_len: transaction.reply_len,
         })
     }
 }

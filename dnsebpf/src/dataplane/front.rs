@@ -1,4 +1,4 @@
-//! The front device: the host's way to the local addresses, which outlives every daemon.
+//! The front device, to which the host routes the local addresses. It outlives every daemon.
 
 use std::net::IpAddr;
 
@@ -10,18 +10,18 @@ use super::hooks::Hooks;
 use super::netlink::{Link, Netlink, Route, VethEnd};
 
 pub const NAME: &str = "dnsebpf0";
-/// Carries nothing. A veth needs two ends, and every node has the veth driver.
+/// This end carries no traffic. The device is a veth only because every node has that driver.
 pub const PEER_NAME: &str = "dnsebpf0p";
 
 #[derive(Default)]
 pub struct Front {
-    /// The device, its program or its routes may not be as they should.
+    /// Whether the device, its program or its routes may need repair.
     pub is_stale: bool,
     last_error: Option<String>,
 }
 
 impl Front {
-    /// False if it must be tried again.
+    /// Returns false if the repair must be tried again.
     pub fn repair(
         &mut self,
         netlink: &mut Netlink,
@@ -37,7 +37,9 @@ impl Front {
             ensure_routes(netlink, &device, &control.local_addresses())
         });
         let error = ensured.err().map(|error| format!("{error:#}"));
-        if let Some(error) = error.as_ref().filter(|_| error != self.last_error) {
+        if error != self.last_error
+            && let Some(error) = &error
+        {
             tracing::warn!("host processes may not reach the local address: {error}");
         }
         self.is_stale = error.is_some();
@@ -49,19 +51,16 @@ impl Front {
 /// Makes the device unless it is there, and brings it up.
 fn ensure_device(netlink: &mut Netlink) -> Result<Link> {
     if netlink.link_named(NAME)?.is_none() {
-        let ends = (
-            VethEnd::named(NAME).with_mac(FRONT_MAC),
-            VethEnd::named(PEER_NAME),
-        );
+        let device = VethEnd::named(NAME).with_mac(FRONT_MAC);
         netlink
-            .add_veth(ends.0, ends.1)
+            .add_veth(device, VethEnd::named(PEER_NAME))
             .with_context(|| format!("cannot create {NAME}"))?;
     }
     netlink.bring_up(PEER_NAME)?;
     Ok(netlink.bring_up(NAME)?)
 }
 
-/// Routes exactly these addresses to the device. Call it only once the device has its program.
+/// Routes these addresses, and no others, to the device. Its program must be attached first.
 fn ensure_routes(netlink: &mut Netlink, device: &Link, local: &[IpAddr]) -> Result<()> {
     let mut wanted = local.to_vec();
     let mut outcome = Ok(());

@@ -15,23 +15,23 @@ use aya::programs::{LinkOrder, ProgramError, SchedClassifier, TcAttachType, Xdp,
 use super::netlink::{Direction, Link, Netlink};
 use super::pinned_link;
 use super::pins::Pins;
-use super::programs::{FROM_CACHE, FROM_HOST, FROM_POD, Loaded, TO_POD, XDP};
+use super::programs::{FROM_CACHE, FROM_HOST, FROM_POD, LoadedObject, TO_POD, XDP};
 
 const XDP_HOOK: &str = "xdp";
 
 pub struct Hooks {
-    loaded: Loaded,
+    object: LoadedObject,
     pins: Option<Arc<Pins>>,
-    /// Without a bpffs, links last only as long as these.
+    /// Without a bpffs, a link lasts only while its descriptor is kept here.
     unpinned: HashMap<(u32, &'static str), FdLink>,
-    /// Found by trying, since kernels with backports make version numbers useless.
+    /// This is found by trying, since backports make a kernel's version number unreliable.
     has_tcx: bool,
 }
 
 impl Hooks {
-    pub fn new(loaded: Loaded, pins: Option<Arc<Pins>>) -> Self {
+    pub fn new(object: LoadedObject, pins: Option<Arc<Pins>>) -> Self {
         Self {
-            loaded,
+            object,
             pins,
             unpinned: HashMap::new(),
             has_tcx: true,
@@ -42,7 +42,8 @@ impl Hooks {
         !self.has_tcx
     }
 
-    /// The first hook to be made, and so the one that tells whether there is tcx.
+    /// Hooks the cache device. It is the first to be hooked, so this also finds out if there is
+    /// tcx.
     pub fn attach_cache(&mut self, link: &Link) -> Result<()> {
         let Err(error) = self.attach_tcx(link, Direction::Ingress, FROM_CACHE) else {
             return Ok(());
@@ -62,7 +63,8 @@ impl Hooks {
     }
 
     pub fn attach_front(&mut self, link: &Link) -> Result<()> {
-        // A filter needs no pin to outlive us, and the front device must never be without a program.
+        // A filter needs no pin to outlive us, and the front device must never be without a
+        // program.
         if self.pins.is_none()
             && self
                 .attach_clsact(link, Direction::Egress, FROM_HOST)
@@ -73,7 +75,7 @@ impl Hooks {
         self.attach(link, Direction::Egress, FROM_HOST)
     }
 
-    /// The way back comes first: no query may be translated before its reply can be.
+    /// Egress is hooked first, so that no query is translated before its reply can be.
     pub fn attach_pod(&mut self, link: &Link) -> Result<()> {
         self.attach(link, Direction::Egress, TO_POD)?;
         self.attach(link, Direction::Ingress, FROM_POD)
@@ -83,9 +85,9 @@ impl Hooks {
         if self.update(link.index, XDP_HOOK, XDP)? {
             return Ok(());
         }
-        let program: &mut Xdp = self.loaded.program(XDP)?.try_into()?;
+        let program: &mut Xdp = self.object.program(XDP)?.try_into()?;
         let id = match program.attach_to_if_index(link.index, mode) {
-            // A driver may refuse, as for a large MTU.
+            // A driver may refuse native XDP, for example because the MTU is large.
             Err(_) if matches!(mode, XdpMode::Default) => {
                 program.attach_to_if_index(link.index, XdpMode::Skb)
             }
@@ -101,7 +103,7 @@ impl Hooks {
         self.remove_link(ifindex, XDP_HOOK);
     }
 
-    /// Also for an interface that is gone, whose pins are not.
+    /// Removes all hooks. Call it for an interface that is gone too, since its pins remain.
     pub fn detach(&mut self, ifindex: u32) {
         for hook in [
             XDP_HOOK,
@@ -135,7 +137,7 @@ impl Hooks {
             Direction::Ingress => TcAttachType::Ingress,
             Direction::Egress => TcAttachType::Egress,
         };
-        let program: &mut SchedClassifier = self.loaded.program(name)?.try_into()?;
+        let program: &mut SchedClassifier = self.object.program(name)?.try_into()?;
         let id = program.attach_with_options(
             &link.name,
             hook,
@@ -150,19 +152,19 @@ impl Hooks {
         netlink
             .add_clsact(link.index)
             .context("cannot add a clsact qdisc, as when there is an ingress qdisc")?;
-        let program = self.loaded.program(name)?.fd()?.as_fd();
+        let program = self.object.program(name)?.fd()?.as_fd();
         netlink
             .set_filter(link.index, direction, program, name)
             .context("cannot add a filter at priority 1, as when one of another kind is there")
     }
 
-    /// Whether the hook was there, and now runs our program.
+    /// Puts our program into an existing hook. Returns false if there is no such hook.
     fn update(&mut self, ifindex: u32, hook: &'static str, name: &str) -> Result<bool> {
         let Some(pins) = &self.pins else {
             return Ok(self.unpinned.contains_key(&(ifindex, hook)));
         };
         let pin = pins.links().join(pin_name(ifindex, hook));
-        let updated = pinned_link::update(&pin, self.loaded.program(name)?.fd()?.as_fd()).is_ok();
+        let updated = pinned_link::update(&pin, self.object.program(name)?.fd()?.as_fd()).is_ok();
         if !updated {
             pinned_link::remove(&pin);
         }

@@ -1,72 +1,66 @@
-//! The kernel's projection of the cache. Writing to it takes no system call.
+//! The copy of the cache that the programs answer from. Writing to it takes no system call.
 
 use std::path::Path;
 
 use anyhow::Result;
 use aya::maps::MapData;
-use dnsebpf_common::{Bucket, Cursor, Key, Page, Reply, Store};
+use dnsebpf_common::shared::{self, SharedBucket, SharedPage, SharedTableWriter};
+use dnsebpf_common::{Cursor, Key, Reply};
 use parking_lot::Mutex;
 
-use super::programs::{BUCKETS, Loaded, PAGES};
+use super::programs::{BUCKETS, LoadedObject, PAGES};
 use super::shared_memory::SharedMemory;
 use crate::clock::now_ns;
 
-/// Bounded: the oldest entries make room for new ones, so one may be gone before it expires.
+/// Its size is fixed. The oldest entries make room for new ones, so one may go before it expires.
 pub struct KernelCache {
-    table: Mutex<Table>,
+    buckets: SharedMemory<SharedBucket>,
+    pages: SharedMemory<SharedPage>,
+    /// Whoever holds this lock is the table's one writer.
+    cursor: Mutex<Cursor>,
     seed: u64,
 }
 
-struct Table {
-    buckets: SharedMemory<Bucket>,
-    pages: SharedMemory<Page>,
-    cursor: Cursor,
-}
-
 impl KernelCache {
-    pub(super) fn new(loaded: &mut Loaded) -> Result<Self> {
-        let table = Table {
-            buckets: SharedMemory::map(loaded.take_array(BUCKETS)?)?,
-            pages: SharedMemory::map(loaded.take_array(PAGES)?)?,
-            cursor: Cursor::default(),
-        };
+    pub(super) fn new(object: &mut LoadedObject) -> Result<Self> {
         Ok(Self {
-            table: Mutex::new(table),
+            buckets: SharedMemory::map(object.take_array(BUCKETS)?)?,
+            pages: SharedMemory::map(object.take_array(PAGES)?)?,
+            cursor: Mutex::default(),
             seed: rand::random(),
         })
     }
 
-    /// The hash's seed and the bucket mask.
-    pub(super) fn addressing(&self) -> (u64, u32) {
-        (self.seed, self.table.lock().buckets.len() as u32 - 1)
+    pub(super) fn seed(&self) -> u64 {
+        self.seed
     }
 
-    fn with<T>(&self, access: impl FnOnce(&mut Store) -> T) -> T {
-        let Table {
-            buckets,
-            pages,
-            cursor,
-        } = &mut *self.table.lock();
-        access(&mut Store {
-            buckets,
-            pages,
-            cursor,
+    pub(super) fn bucket_mask(&self) -> u32 {
+        self.buckets.len() as u32 - 1
+    }
+
+    fn with_writer<T>(&self, access: impl FnOnce(&mut SharedTableWriter) -> T) -> T {
+        access(&mut SharedTableWriter {
+            buckets: &self.buckets,
+            pages: &self.pages,
+            cursor: &mut self.cursor.lock(),
             seed: self.seed,
         })
     }
 
-    /// False, with any older entry withdrawn, if the reply is too large or malformed.
+    /// Adds or replaces the key's entry. If the reply is too large or malformed, this removes the
+    /// key's entry and returns false.
     pub fn publish(&self, key: &Key, reply: &Reply) -> bool {
-        self.with(|store| store.publish(key, reply))
+        self.with_writer(|writer| writer.publish(key, reply))
     }
 
     pub fn withdraw(&self, key: &Key) {
-        self.with(|store| store.withdraw(key));
+        self.with_writer(|writer| writer.withdraw(key));
     }
 
-    /// Kernel hits since the entry was published, up to 1,000. `None` if it is not there.
+    /// Returns the kernel's hits since the entry was published, up to 1,000, if it is still there.
     pub fn hits(&self, key: &Key) -> Option<u32> {
-        self.with(|store| store.hits(key))
+        self.with_writer(|writer| writer.hits(key))
     }
 }
 
@@ -94,11 +88,12 @@ impl Inherited {
     }
 }
 
+/// Copies the unexpired entries from the maps that are pinned in `directory`.
 pub(super) fn inherit(directory: &Path) -> Result<Vec<Inherited>> {
     let buckets = SharedMemory::map(MapData::from_pin(directory.join(BUCKETS))?)?;
     let pages = SharedMemory::map(MapData::from_pin(directory.join(PAGES))?)?;
     let now = now_ns();
-    let copies = dnsebpf_common::entries(&buckets, &pages, |key, reply| {
+    let copies = shared::entries(&buckets, &pages, |key, reply| {
         (reply.expires_ns > now).then(|| Inherited {
             name: key.name.into(),
             body: reply.body.into(),

@@ -1,6 +1,22 @@
-//! The kernel side, as the daemon sees it. docs/architecture.md describes the design.
+//! The daemon's side of the eBPF programs: it loads them, attaches them and fills their maps.
+//!
+//! [`Dataplane`] is the entry point. docs/architecture.md describes the design.
+//!
+//! - `programs` loads the embedded object. `pins` keeps its maps and links in a bpffs, where the
+//!   next instance finds them.
+//! - `control`, `slots` and `kernel_cache` write the maps, through `shared_memory`. `statistics`
+//!   and `events` read what the programs report. `liveness` lets the programs see that the daemon
+//!   died.
+//! - `namespace` holds the sockets that receive misses. `front` keeps the device by which host
+//!   processes reach the local addresses.
+//! - `watcher` is the thread that follows the node's interfaces. On each change it runs
+//!   `reconcile`, which asks `topology` what each interface is, and has `hooks` attach the
+//!   programs.
+//! - [`netlink`] and [`firewall`] are clients of the kernel's interfaces. [`preflight`],
+//!   [`leftovers`] and `uninstall` check and clean up the node.
 
 mod control;
+mod debug_log;
 mod events;
 pub mod firewall;
 mod front;
@@ -41,7 +57,7 @@ use self::hooks::Hooks;
 pub use self::kernel_cache::{Inherited, KernelCache};
 use self::namespace::PrivateNamespace;
 use self::pins::Pins;
-use self::programs::Loaded;
+use self::programs::LoadedObject;
 use self::reconcile::Reconciler;
 pub use self::settings::{Options, PodRules, SteeredAddress, Steering};
 use self::slots::InterfaceTable;
@@ -59,11 +75,12 @@ pub const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(200);
 pub struct Arrival {
     pub address: IpAddr,
     pub scope: u8,
-    /// The index of the interface that it came by, which a client cannot forge.
+    /// The index of the interface on which it arrived, which a client cannot forge.
     pub interface: u32,
-    /// False for host processes and unhooked pods, which all come by the front device.
+    /// This is false for host processes and unhooked pods, whose packets all arrive by the front
+    /// device.
     pub hooked: bool,
-    /// From one of cluster DNS's own pods.
+    /// Whether the sender is one of cluster DNS's own pods.
     pub cluster_dns: bool,
     /// A larger UDP reply would not reach the client.
     pub max_udp_size: u16,
@@ -87,18 +104,18 @@ impl Dataplane {
         programs::check_capabilities()?;
         let instance = format!("{:06x}", rand::random::<u32>() >> 8);
         let pins = Pins::open(&options.pin_dir, &instance)?.map(Arc::new);
-        let mut loaded = Loaded::new(&options, pins.as_deref())?;
+        let mut object = LoadedObject::new(&options, pins.as_deref())?;
         let namespace = PrivateNamespace::new(&instance, options.port)?;
 
-        let cache = Arc::new(KernelCache::new(&mut loaded)?);
-        let control = ControlBlock::new(&mut loaded, &cache, &options, namespace.link().index)?;
-        liveness::claim(Arc::clone(&control))?;
-        let interfaces = Arc::new(InterfaceTable::new(&mut loaded)?);
-        let statistics = Statistics::new(&mut loaded)?;
-        let events = HitEvents::new(&mut loaded)?;
-        let debug_log = options.debug.then(|| loaded.debug_log()).transpose()?;
+        let cache = Arc::new(KernelCache::new(&mut object)?);
+        let control = ControlBlock::new(&mut object, &cache, &options, namespace.link().index)?;
+        liveness::register(Arc::clone(&control))?;
+        let interfaces = Arc::new(InterfaceTable::new(&mut object)?);
+        let statistics = Statistics::new(&mut object)?;
+        let events = HitEvents::new(&mut object)?;
+        let debug_log = options.debug.then(|| object.debug_log()).transpose()?;
 
-        let mut hooks = Hooks::new(loaded, pins.clone());
+        let mut hooks = Hooks::new(object, pins.clone());
         hooks
             .attach_cache(namespace.link())
             .context("cannot hook the cache's own device")?;
@@ -123,28 +140,22 @@ impl Dataplane {
         })
     }
 
-    /// One of each for each family, bound and non-blocking. A packet's local address goes to
-    /// [`Self::arrival`], and its reply must come from that same address.
+    /// Returns a UDP socket and a TCP listener for each family, bound and non-blocking. Pass a
+    /// packet's local address to [`Self::arrival`], and send its reply from that same address.
     pub fn dns_sockets(&self) -> io::Result<(Vec<UdpSocket>, Vec<TcpListener>)> {
         self.namespace.dns_sockets()
     }
 
-    /// A non-blocking listener that the host reaches at `port` of every local address.
+    /// Returns a non-blocking listener that the host reaches at `port` of every local address.
     pub fn listen_tcp(&self, port: u16) -> io::Result<TcpListener> {
         self.namespace.listen_tcp(port)
     }
 
-    /// `None` if the address is no longer steered, or the interface is gone.
+    /// Decodes the tag that a packet was sent to. Returns `None` if the address that was asked is
+    /// no longer steered, or if the interface is gone.
     pub fn arrival(&self, local: IpAddr) -> Option<Arrival> {
         let tag = Tag::decode(local.into())?;
         let (address, scope) = self.control.steered(tag.address.into())?;
-        let limit = |carries_any_size| {
-            if carries_any_size {
-                u16::MAX
-            } else {
-                MAX_REPLY_LEN as u16
-            }
-        };
         if tag.slot <= FORWARDED_SLOT {
             return Some(Arrival {
                 address,
@@ -152,7 +163,7 @@ impl Dataplane {
                 interface: self.control.front_ifindex(),
                 hooked: false,
                 cluster_dns: false,
-                max_udp_size: limit(tag.slot == HOST_SLOT),
+                max_udp_size: max_udp_size(tag.slot == HOST_SLOT),
             });
         }
         let interface = self.interfaces.get(tag.slot)?;
@@ -167,18 +178,20 @@ impl Dataplane {
             interface: interface.ifindex,
             hooked: true,
             cluster_dns,
-            max_udp_size: limit(interface.shared == 0),
+            max_udp_size: max_udp_size(interface.shared == 0),
         })
     }
 
-    /// Applies to hooked pods at once. The host's routes follow within moments.
+    /// Sets the steered addresses. They apply to hooked pods at once, and the host's routes follow
+    /// within moments.
     pub fn steer(&self, steering: &Steering) -> Result<()> {
         self.control.steer(steering)?;
         self.watcher.refresh_front();
         Ok(())
     }
 
-    /// The unexpired kernel entries of the instance that holds the hooks, alive or not.
+    /// Returns the unexpired kernel entries of the instance that holds the hooks, whether or not it
+    /// still runs.
     pub fn inherited(&self) -> Vec<Inherited> {
         let Some(predecessor) = self.pins.as_ref().and_then(|pins| pins.predecessor()) else {
             return Vec::new();
@@ -205,7 +218,8 @@ impl Dataplane {
         self.control.heartbeat();
     }
 
-    /// False before [`Self::take_over`], and while a newer instance holds the hooks.
+    /// Whether the hooks run this instance's programs. They do not before [`Self::take_over`], or
+    /// while a newer instance holds them.
     pub fn is_owner(&self) -> bool {
         self.watcher.has_taken_over() && self.pins.as_ref().is_none_or(|pins| pins.is_owner())
     }
@@ -217,9 +231,9 @@ impl Dataplane {
             .is_some_and(|pins| !pins.is_owner() && pins.owner_is_alive())
     }
 
-    /// Whether this instance has lost its way to the pods for good. Their misses bypass it.
+    /// Whether this instance's veth is broken beyond repair. All misses then bypass it.
     pub fn is_cut_off(&self) -> bool {
-        self.control.is_disowned()
+        self.control.is_marked_dead()
     }
 
     pub fn set_pod_rules(&self, rules: PodRules) {
@@ -251,7 +265,8 @@ impl Dataplane {
         self.statistics.hit_counts(&self.control)
     }
 
-    /// The hits of entries that ask to be logged, and all hits while tracing. There is one reader.
+    /// Returns the stream of logged and traced hits. It has one reader, so later calls return
+    /// `None`.
     pub fn take_events(&self) -> Option<HitEvents> {
         self.events.lock().take()
     }
@@ -265,12 +280,22 @@ impl Dataplane {
         self.control.set_tracing(on);
     }
 
-    /// Call after draining. The hooks, the fallback and the kernel's cache stay in place.
+    /// Stops serving. Call it after draining. The hooks, the fallback and the kernel's cache stay
+    /// in place.
     pub fn close(&self) {
         self.serve(Audience::Nobody);
         self.watcher.stop();
         if let Err(error) = self.namespace.remove_link() {
             tracing::warn!("cannot remove {}: {error}", self.namespace.link().name);
         }
+    }
+}
+
+/// Returns the largest reply for a path that either takes any size, or has an MTU.
+fn max_udp_size(takes_any_size: bool) -> u16 {
+    if takes_any_size {
+        u16::MAX
+    } else {
+        MAX_REPLY_LEN as u16
     }
 }

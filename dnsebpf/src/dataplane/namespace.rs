@@ -20,7 +20,7 @@ use socket2::{Domain, Protocol, Socket, Type};
 
 use super::netlink::{Link, Netlink, Route, VethEnd};
 
-/// The host's end of each instance's veth is named by this and the instance.
+/// The name of the host's end of an instance's veth is this prefix and the instance's ID.
 pub const LINK_PREFIX: &str = "dnsebpf-";
 const INNER_NAME: &str = "cache";
 const NO_VETH: &str = "cannot create a veth; load the module veth";
@@ -73,7 +73,7 @@ impl PrivateNamespace {
         })
     }
 
-    /// The host's end of the veth.
+    /// Returns the host's end of the veth.
     pub fn link(&self) -> &Link {
         &self.link
     }
@@ -96,13 +96,13 @@ impl PrivateNamespace {
         others.by_port[&port].try_clone().map(Into::into)
     }
 
-    /// The kernel would take its time to do this after we exit.
+    /// The kernel would remove the veth after we exit, but only after a delay.
     pub fn remove_link(&self) -> io::Result<()> {
         Netlink::open()?.remove_link(self.link.index)
     }
 }
 
-/// Makes a namespace with both ends of a veth inside, and lets it go.
+/// Checks that a namespace and a veth can be made. Both are gone when this returns.
 pub fn try_private_namespace() -> Result<()> {
     let mut netlink = Netlink::over(Sockets::in_private_namespace(53)?.netlink)?;
     let (end, peer) = (VethEnd::named(INNER_NAME), VethEnd::named("peer"));
@@ -116,7 +116,7 @@ fn duplicate<T: From<Socket>>(sockets: &[Socket]) -> io::Result<Vec<T>> {
         .collect()
 }
 
-/// Every tag is a local address, and every client is behind the veth.
+/// Makes every tag a local address of the namespace, and routes all other addresses to the veth.
 fn route(netlink: &mut Netlink) -> io::Result<()> {
     netlink.bring_up("lo")?;
     let inner = netlink.bring_up(INNER_NAME)?;
@@ -141,7 +141,7 @@ fn any_address(ipv6: bool) -> IpAddr {
 
 struct Sockets {
     netlink: Socket,
-    /// IPv4 first.
+    /// The IPv4 socket comes first.
     udp: Vec<Socket>,
     tcp: Vec<Socket>,
     spare: Vec<Socket>,
@@ -198,7 +198,7 @@ impl Sockets {
     }
 }
 
-/// Binds to every address of the socket's family, and returns the one that stands for them.
+/// Binds to the wildcard address of the socket's family, and returns that address.
 fn bind(socket: &Socket, port: u16, only_v6: bool) -> io::Result<IpAddr> {
     let address = any_address(socket.domain()? == Domain::IPV6);
     if address.is_ipv6() {
@@ -242,7 +242,8 @@ fn namespace_of(socket: &Socket) -> io::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
-/// Replies skip the pod's veth, which would finish an offloaded checksum for a pod that needs it.
+/// Turns off checksum offload in the namespace. Replies are redirected past the pod's veth, so
+/// nothing would finish an offloaded checksum for a pod that needs it finished.
 fn compute_checksums(socket: &Socket) -> io::Result<()> {
     const ETHTOOL_STXCSUM: u32 = 0x17;
     let mut turn_off = [ETHTOOL_STXCSUM, 0];

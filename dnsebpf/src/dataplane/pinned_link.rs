@@ -1,5 +1,5 @@
-//! Changing a link through its pin. aya cannot detach one that is pinned, and the kernel lets go
-//! of an unlinked pin only some time later.
+//! Changing a link through its pin. aya cannot detach a pinned link, and if the pin is merely
+//! deleted, the kernel detaches the link only some time later.
 
 #![allow(unsafe_code)]
 
@@ -24,7 +24,7 @@ pub fn update(pin: &Path, program: BorrowedFd) -> io::Result<()> {
     .map(drop)
 }
 
-/// Detaches the link and unpins it. False if there was none.
+/// Detaches the link and unpins it. Returns false if there was no such pin.
 pub fn remove(pin: &Path) -> bool {
     if let Ok(link) = open(pin) {
         let _ = bpf(BPF_LINK_DETACH, &[link.as_raw_fd()]);

@@ -22,16 +22,18 @@ pub const LINKS: &str = "links";
 pub const OWNER: &str = "owner";
 const NEXT_OWNER: &str = "owner-next";
 /// A frozen instance may hold the directory's lock, and must not keep its successor out.
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Pins {
     root: PathBuf,
     own_name: String,
+    /// The lock on this directory shows other instances that this one is alive.
     _alive: File,
 }
 
 impl Pins {
-    /// `None`, with a warning, if `root` is not on a bpffs that we can write to.
+    /// Makes this instance's directory. Warns and returns `None` if `root` is not on a writable
+    /// bpffs.
     pub fn open(root: &Path, instance: &str) -> Result<Option<Self>> {
         let made = if is_on_bpffs(root) {
             make_directory(&root.join(LINKS))
@@ -59,8 +61,8 @@ impl Pins {
             own_name,
             _alive: alive,
         };
-        // Or a daemon that keeps failing at start would pile up its maps.
-        pins.remove_remains();
+        // Without this, a daemon that keeps failing at start would leave more maps each time.
+        pins.remove_stale_pins();
         Ok(Some(pins))
     }
 
@@ -89,7 +91,7 @@ impl Pins {
             .is_some_and(|owner| is_alive(&self.root.join(owner)))
     }
 
-    /// The maps of the instance that holds the hooks, if they have our layout.
+    /// Returns the directory of the instance that holds the hooks, if its maps have our layout.
     pub fn predecessor(&self) -> Option<PathBuf> {
         let owner = self.owner().filter(|owner| *owner != self.own_name)?;
         owner
@@ -97,7 +99,7 @@ impl Pins {
             .then(|| self.root.join(owner))
     }
 
-    /// Held while changing hooks, so that an instance does not undo its successor's work.
+    /// Hold this lock while changing hooks, so that an instance does not undo its successor's work.
     pub fn lock(&self) -> Option<File> {
         lock(&self.root)
     }
@@ -110,8 +112,9 @@ impl Pins {
         fs::rename(next, self.root.join(OWNER))
     }
 
-    /// The owner's maps stay even when it is dead: its successor inherits them.
-    pub fn remove_remains(&self) {
+    /// Removes the maps of dead instances, and the links of interfaces that are gone. The owner's
+    /// maps stay even when it is dead, because its successor inherits them.
+    pub fn remove_stale_pins(&self) {
         let owner = self.owner().map(|owner| self.root.join(owner));
         for (directory, _) in instances(&self.root) {
             if Some(&directory) != owner.as_ref() && !is_alive(&directory) {
@@ -143,7 +146,7 @@ pub fn is_on_bpffs(path: &Path) -> bool {
         .is_some_and(|fs| fs.filesystem_type() == BPF_FS_MAGIC)
 }
 
-/// Each instance's directory and name, of any layout.
+/// Returns each instance's directory and ID, whatever its layout version.
 pub fn instances(root: &Path) -> impl Iterator<Item = (PathBuf, String)> {
     fs::read_dir(root)
         .into_iter()
@@ -181,7 +184,7 @@ fn make_directory(path: &Path) -> io::Result<()> {
 
 fn lock(root: &Path) -> Option<File> {
     let file = File::open(root).ok()?;
-    let deadline = Instant::now() + LOCK_PATIENCE;
+    let deadline = Instant::now() + LOCK_TIMEOUT;
     while file.try_lock().is_err() && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(2));
     }

@@ -2,25 +2,25 @@
 
 use anyhow::Result;
 
-use super::Options;
 pub use super::namespace::try_private_namespace;
 use super::netlink::Netlink;
 pub use super::pins::is_on_bpffs;
-use super::programs::Loaded;
+use super::programs::LoadedObject;
 pub use super::programs::check_capabilities;
+use super::settings::Options;
 use super::topology::{Selection, Topology, Treatment};
 
 /// Takes the programs through the verifier, and unloads them.
 pub fn try_programs() -> Result<()> {
-    Loaded::new(&Options::default(), None).map(drop)
+    LoadedObject::new(&Options::default(), None).map(drop)
 }
 
 pub struct Interfaces {
-    /// Made by dnsebpf.
+    /// How many interfaces dnsebpf made.
     pub own: usize,
-    /// Pods' veths, which are hooked by default.
+    /// How many are pods' veths, which are hooked by default.
     pub pods: usize,
-    /// Pods' netkit devices, which are not.
+    /// How many are pods' netkit devices, which are not hooked.
     pub netkit: usize,
 }
 

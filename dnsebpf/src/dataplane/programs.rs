@@ -8,9 +8,9 @@ use aya::programs::{Program, ProgramError};
 use aya::{Ebpf, EbpfLoader};
 use dnsebpf_common::{MAX_PAGES, MIN_PAGES, Page};
 
-use super::Options;
+use super::debug_log::DebugLog;
 use super::pins::Pins;
-use super::watcher::DebugLog;
+use super::settings::Options;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/dnsebpf.o");
 
@@ -22,19 +22,22 @@ pub const XDP: &str = "dnsebpf_xdp";
 
 pub const BUCKETS: &str = "BUCKETS";
 pub const PAGES: &str = "PAGES";
-/// Shared with the predecessor, so that flows outlive the change of hooks.
+/// An instance shares these maps with its predecessor, so that flows survive the handover.
 const FLOW_TABLES: [&str; 2] = ["CONNECTIONS", "TRANSLATIONS"];
 /// With entries of about 128 bytes this leaves buckets a third full, and hardly any overflows.
 const CACHE_BYTES_PER_BUCKET: usize = 256;
 
-/// Each CPU keeps this many of an LRU map's free entries to itself, while others evict live ones.
+/// Each CPU reserves this many of an LRU map's free entries. Other CPUs evict live entries instead
+/// of using those, so the maps are made larger by that much.
 const LRU_RESERVE_PER_CPU: u32 = 128;
-/// Pairs of label and address that are counted. They take memory only once they are used.
+/// How many pairs of label and address have their hits counted. A pair takes memory once it is
+/// used.
 const HIT_LABELS: u32 = 512;
 
-pub struct Loaded(Ebpf);
+/// The programs and maps of one instance, loaded into the kernel.
+pub struct LoadedObject(Ebpf);
 
-impl Loaded {
+impl LoadedObject {
     pub fn new(options: &Options, pins: Option<&Pins>) -> Result<Self> {
         let pages = (options.cache_bytes / size_of::<Page>()).clamp(MIN_PAGES, MAX_PAGES);
         let buckets = (pages * size_of::<Page>() / CACHE_BYTES_PER_BUCKET).next_power_of_two();
@@ -105,22 +108,8 @@ impl Loaded {
             } => {
                 let log = verifier_log.to_string();
                 tracing::debug!("the verifier's log for {name}:\n{log}");
-                let is_summary = |line: &&str| {
-                    ["processed ", "verification time", "stack depth", "subprog "]
-                        .iter()
-                        .any(|start| line.starts_with(start))
-                };
-                let reason = log
-                    .lines()
-                    .rev()
-                    .find(|line| !line.is_empty() && !is_summary(line));
-                unsupported(
-                    &format!("load {name}"),
-                    &io::Error::other(format!(
-                        "{io_error}: {}",
-                        reason.unwrap_or("no reason given")
-                    )),
-                )
+                let cause = io::Error::other(format!("{io_error}: {}", verifier_reason(&log)));
+                unsupported(&format!("load {name}"), &cause)
             }
             other => unsupported(&format!("load {name}"), &other),
         })
@@ -146,14 +135,17 @@ impl Loaded {
     }
 
     pub fn debug_log(&mut self) -> Result<DebugLog> {
-        let mut logger =
-            aya_log::EbpfLogger::init(&mut self.0).context("cannot read the programs' log")?;
-        let fd = std::os::fd::AsFd::as_fd(&logger).try_clone_to_owned()?;
-        Ok(DebugLog {
-            fd,
-            flush: Box::new(move || logger.flush()),
-        })
+        DebugLog::new(&mut self.0)
     }
+}
+
+/// Returns the line of a verifier's log that says why it refused: the last before its statistics.
+fn verifier_reason(log: &str) -> &str {
+    const STATISTICS: [&str; 4] = ["processed ", "verification time", "stack depth", "subprog "];
+    let is_statistics = |line: &str| STATISTICS.iter().any(|start| line.starts_with(start));
+    log.lines()
+        .rfind(|line| !line.is_empty() && !is_statistics(line))
+        .unwrap_or("no reason given")
 }
 
 fn unsupported(action: &str, error: &dyn std::error::Error) -> anyhow::Error {
@@ -176,7 +168,7 @@ fn release_freed_memory() {
     }
 }
 
-/// Without this, the kernel's word for a missing capability would be a verifier error.
+/// Names the missing capabilities. The kernel itself would report only an obscure verifier error.
 pub fn check_capabilities() -> Result<()> {
     const NET_ADMIN: u64 = 1 << 12;
     const SYS_ADMIN: u64 = 1 << 21;

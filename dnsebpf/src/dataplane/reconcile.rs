@@ -10,14 +10,16 @@ use dnsebpf_common::PodRole;
 use super::control::ControlBlock;
 use super::front::Front;
 use super::hooks::Hooks;
+use super::namespace;
 use super::netlink::{Change, Link, Netlink};
+use super::settings::{Options, PodRules};
 use super::slots::InterfaceTable;
 use super::topology::{self, Selection, Topology, Treatment};
 use super::tracked::{InterfaceStatus, Tracked};
-use super::{Options, PodRules, namespace};
 
-const RETRY: Duration = Duration::from_secs(2);
-const CNI_PATIENCE: Duration = Duration::from_secs(2);
+const RETRY_DELAY: Duration = Duration::from_secs(2);
+/// How long a new pod is left unhooked on a node where the bandwidth plugin needs the qdisc first.
+const BANDWIDTH_PLUGIN_DELAY: Duration = Duration::from_secs(2);
 
 pub struct Reconciler {
     netlink: Netlink,
@@ -60,7 +62,7 @@ impl Reconciler {
         })
     }
 
-    /// Whether the change calls for a pass.
+    /// Records a change, and returns whether it calls for a pass.
     pub fn note(&mut self, change: Change) -> bool {
         let front = self.control.front_ifindex();
         self.cache_link_is_stale |= match &change {
@@ -70,9 +72,8 @@ impl Reconciler {
         };
         match change {
             Change::Link(link) => {
-                self.make_way_for_bandwidth_plugin(&link);
                 self.front.is_stale |= topology::is_own(&link) && !link.is_up;
-                self.topology.links.insert(link.index, link);
+                self.record_link(link);
             }
             Change::LinkGone(index) => {
                 self.front.is_stale |= index == front;
@@ -127,32 +128,32 @@ impl Reconciler {
         (self.front.is_stale, self.cache_link_is_stale) = (true, true);
         self.pass();
 
-        let links = &self.topology.links;
-        for name in self
-            .selection
-            .xdp_interfaces()
-            .filter(|name| links.values().all(|link| link.name != *name))
-        {
-            tracing::warn!(
-                "--xdp {name}: there is no such interface; it will be hooked if it appears"
-            );
-        }
-        for link in links
-            .values()
-            .filter(|link| topology::is_own(link) && link.index != self.cache_link.index)
-        {
-            let instance = link.name.strip_prefix(namespace::LINK_PREFIX);
-            if instance
-                .zip(live_instances)
-                .is_some_and(|(instance, live)| live.iter().all(|name| name != instance))
-            {
-                let _ = self.netlink.remove_link(link.index);
+        for name in self.selection.xdp_interfaces() {
+            if self.topology.links.values().all(|link| link.name != name) {
+                tracing::warn!(
+                    "--xdp {name}: there is no such interface; it will be hooked if it appears"
+                );
             }
+        }
+        if let Some(live_instances) = live_instances {
+            self.remove_dead_instances_links(live_instances);
         }
         Ok(())
     }
 
-    /// Returns how soon another pass is due, if one is.
+    fn remove_dead_instances_links(&mut self, live_instances: &[String]) {
+        for link in self.topology.links.values() {
+            let Some(instance) = link.name.strip_prefix(namespace::LINK_PREFIX) else {
+                continue;
+            };
+            let is_live = live_instances.iter().any(|live| live == instance);
+            if topology::is_own(link) && link.index != self.cache_link.index && !is_live {
+                let _ = self.netlink.remove_link(link.index);
+            }
+        }
+    }
+
+    /// Brings every interface up to date. Returns how soon another pass is due, if one is.
     pub fn pass(&mut self) -> Option<Duration> {
         if std::mem::take(&mut self.cache_link_is_stale) {
             self.repair_cache_link();
@@ -161,7 +162,7 @@ impl Reconciler {
             && let Err(error) = self.read_topology()
         {
             tracing::warn!("cannot list the node's interfaces: {error:#}");
-            return Some(RETRY);
+            return Some(RETRY_DELAY);
         }
         let gone: Vec<u32> = self
             .tracked
@@ -189,7 +190,7 @@ impl Reconciler {
         let front_is_sound = self
             .front
             .repair(&mut self.netlink, &mut self.hooks, &self.control);
-        due.push((!front_is_sound).then_some(RETRY));
+        due.push((!front_is_sound).then_some(RETRY_DELAY));
         due.extend(
             others
                 .iter()
@@ -198,7 +199,8 @@ impl Reconciler {
         due.into_iter().flatten().min()
     }
 
-    /// Without it every miss would be lost, so misses bypass an instance that cannot mend it.
+    /// Every miss arrives by the cache device. If it cannot be repaired, misses must bypass this
+    /// instance.
     fn repair_cache_link(&mut self) {
         let link = self
             .netlink
@@ -206,41 +208,49 @@ impl Reconciler {
             .map_err(Into::into);
         if let Err(error) = link.and_then(|link| self.hooks.attach_cache(&link)) {
             tracing::error!("cannot mend the cache's own device: {error:#}");
-            self.control.disown();
+            self.control.mark_dead();
         }
     }
 
-    /// Without tcx, our qdisc would take the place that the bandwidth plugin needs a moment later,
-    /// and the pod would fail to start. Its retry succeeds once we have seen the plugin's devices.
+    /// Every interface enters the topology here, whether it was announced or listed.
+    fn record_link(&mut self, link: Link) {
+        self.make_way_for_bandwidth_plugin(&link);
+        self.topology.links.insert(link.index, link);
+    }
+
+    /// Delays the hooking of new pods if `link` shows that the CNI's bandwidth plugin is in use.
+    ///
+    /// Without tcx, hooking a pod adds a qdisc where the plugin adds its own a moment later. The
+    /// plugin then fails, and so does the pod's start. With the delay, the pod's next attempt
+    /// succeeds.
     fn make_way_for_bandwidth_plugin(&mut self, link: &Link) {
         let is_its_device = link.kind == "ifb" && link.name.starts_with("bwp");
-        if is_its_device && self.hooks.uses_clsact() && self.hook_delay < CNI_PATIENCE {
+        if is_its_device && self.hooks.uses_clsact() && self.hook_delay < BANDWIDTH_PLUGIN_DELAY {
             tracing::info!(
-                "the CNI limits bandwidth, so new pods are hooked after {CNI_PATIENCE:?}"
+                "the CNI limits bandwidth, so new pods are hooked after {BANDWIDTH_PLUGIN_DELAY:?}"
             );
-            self.hook_delay = CNI_PATIENCE;
+            self.hook_delay = BANDWIDTH_PLUGIN_DELAY;
         }
     }
 
     fn read_topology(&mut self) -> Result<()> {
+        let listed = self.netlink.links()?;
+        self.topology.links.clear();
+        for link in listed {
+            self.record_link(link);
+        }
         let Topology {
             links,
             default_routes,
         } = &mut self.topology;
-        *links = self
-            .netlink
-            .links()?
-            .into_iter()
-            .map(|link| (link.index, link))
-            .collect();
         default_routes.extend(self.netlink.default_routes()?);
         default_routes.retain(|index| links.contains_key(index));
         self.topology_is_stale = false;
         Ok(())
     }
 
+    /// Brings one interface up to date. Returns how soon it needs another visit, if it does.
     fn visit(&mut self, link: &Link, treatment: Treatment) -> Option<Duration> {
-        self.make_way_for_bandwidth_plugin(link);
         let now = Instant::now();
         let mut tracked = self
             .tracked
@@ -291,7 +301,7 @@ impl Reconciler {
                     tracing::warn!("cannot hook {}: {error:#}", link.name);
                 }
                 status.not_hooked = reason;
-                tracked.not_before = Instant::now() + RETRY;
+                tracked.not_before = Instant::now() + RETRY_DELAY;
             }
         }
     }
@@ -305,14 +315,13 @@ impl Reconciler {
         self.table
             .admit(link.index, status.role, treatment == Treatment::Shared)?;
         self.hooks.attach_pod(link)?;
-        match self
-            .selection
-            .xdp_mode(link)
-            .map(|mode| self.hooks.attach_xdp(link, mode))
-        {
-            Some(Ok(())) => status.xdp = true,
-            Some(Err(error)) => tracing::warn!("{} is served at tc only: {error:#}", link.name),
-            None => self.hooks.detach_xdp(link.index),
+        if let Some(mode) = self.selection.xdp_mode(link) {
+            match self.hooks.attach_xdp(link, mode) {
+                Ok(()) => status.xdp = true,
+                Err(error) => tracing::warn!("{} is served at tc only: {error:#}", link.name),
+            }
+        } else {
+            self.hooks.detach_xdp(link.index);
         }
         tracing::debug!("hooked {}", link.name);
         Ok(())

@@ -8,25 +8,26 @@ use std::time::Duration;
 use dnsebpf_common::{AddressKind, PodRole};
 use glob::Pattern;
 
-/// Fixed for the life of an instance.
+/// The settings that are fixed for the life of an instance.
 #[derive(Clone, Debug)]
 pub struct Options {
     pub pin_dir: PathBuf,
     pub port: u16,
-    /// Room for entries in the kernel's cache. Its index takes up to a quarter as much again.
+    /// The bytes for entries in the kernel's cache. Its buckets take memory on top of that.
     pub cache_bytes: usize,
-    /// Entries in each flow table.
+    /// How many entries each flow table holds.
     pub flows: u32,
     /// Interfaces to hook even though they are not pods' veths.
     pub include: Vec<Pattern>,
-    /// Interfaces never to hook. This beats `include`.
+    /// Interfaces never to hook. This overrides `include`.
     pub exclude: Vec<Pattern>,
-    /// `NAME`, `NAME:native` or `NAME:generic`.
+    /// Interfaces to hook at XDP too, each as `NAME`, `NAME:native` or `NAME:generic`.
     pub xdp: Vec<String>,
     /// How long a new pod is left alone, so that its CNI can add a qdisc first.
     pub hook_delay: Duration,
-    /// Whether cluster DNS's pods inherit a resolv.conf that names a local address. A pod that no
-    /// daemon has seen then gets no fallback, since it may be one of them.
+    /// Whether cluster DNS's pods inherit a resolv.conf that names a local address. If so, an
+    /// unhooked pod's queries are not sent on to cluster DNS while no daemon runs, since the pod
+    /// may be cluster DNS itself.
     pub cluster_dns_may_loop: bool,
     /// Log each DNS packet's outcome from the programs.
     pub debug: bool,
@@ -52,8 +53,15 @@ impl Default for Options {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Steering {
     pub addresses: Vec<SteeredAddress>,
-    /// The first of each family that a pod can reach is the fallback of cluster DNS's own pods.
+    /// The host's resolvers. While no daemon serves, cluster DNS's own pods use the first of each
+    /// family that a pod can reach.
     pub host_resolvers: Vec<IpAddr>,
+}
+
+impl Steering {
+    pub(super) fn contains(&self, ip: IpAddr) -> bool {
+        self.addresses.iter().any(|steered| steered.ip == ip)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,8 +69,8 @@ pub struct SteeredAddress {
     pub ip: IpAddr,
     pub kind: AddressKind,
     pub scope: u8,
-    /// Of the same family. Without one, a local address refuses queries while no daemon serves,
-    /// and a ClusterIP is left to the service proxy.
+    /// Where queries go while no daemon serves. It must be of the same family as `ip`. Without one,
+    /// a local address refuses those queries, and a ClusterIP leaves them to the service proxy.
     pub fallback: Option<IpAddr>,
 }
 
@@ -74,7 +82,7 @@ pub struct PodRules {
 }
 
 impl PodRules {
-    /// A pod that gives itself another's address gains nothing: the most careful role wins.
+    /// The most restricted role wins, so a pod gains nothing by giving itself another's address.
     pub(super) fn role(&self, addresses: &[IpAddr]) -> PodRole {
         let listed = addresses
             .iter()

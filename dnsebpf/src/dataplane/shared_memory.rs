@@ -3,26 +3,45 @@
 #![allow(unsafe_code)]
 
 use std::num::NonZeroUsize;
-use std::ops::{Deref, DerefMut};
+use std::ops::Deref;
 use std::ptr::NonNull;
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::MapData;
-use bytemuck::Pod;
+use dnsebpf_common::shared::{SharedBucket, SharedControl, SharedInterface, SharedPage};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
-/// The programs read and write the same memory at any time. That is harmless for the way it is
-/// used here: any bits are a valid `T`, each field has one writer, and no index is taken on trust.
-pub struct SharedMemory<T> {
+/// A type that may be borrowed while the kernel or another process writes to it.
+///
+/// # Safety
+///
+/// The type must consist only of atomic integers, with no padding. Its size must be a multiple of
+/// eight, since the kernel rounds the size of an array's values up to that.
+pub unsafe trait AllAtomic: Sync {}
+
+// SAFETY: each of these four consists only of atomics, and the layout tests check its size.
+unsafe impl AllAtomic for SharedBucket {}
+// SAFETY: as above.
+unsafe impl AllAtomic for SharedControl {}
+// SAFETY: as above.
+unsafe impl AllAtomic for SharedInterface {}
+// SAFETY: as above.
+unsafe impl AllAtomic for SharedPage {}
+
+/// The values of a BPF array. The programs, the kernel and other instances use the same memory at
+/// any time, so it is never borrowed mutably.
+pub struct SharedMemory<T: AllAtomic> {
     start: NonNull<T>,
     len: usize,
     _map: MapData,
 }
 
-// SAFETY: the mapping belongs to no thread, and `T` is plain data.
-unsafe impl<T: Pod> Send for SharedMemory<T> {}
+// SAFETY: the mapping belongs to no thread, and is reached only as `&T`, where `T` is `Sync`.
+unsafe impl<T: AllAtomic> Send for SharedMemory<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T: AllAtomic> Sync for SharedMemory<T> {}
 
-impl<T: Pod> SharedMemory<T> {
+impl<T: AllAtomic> SharedMemory<T> {
     pub fn map(map: MapData) -> Result<Self> {
         let info = map.info()?;
         ensure!(
@@ -42,23 +61,17 @@ impl<T: Pod> SharedMemory<T> {
     }
 }
 
-impl<T> Deref for SharedMemory<T> {
+impl<T: AllAtomic> Deref for SharedMemory<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
         // SAFETY: the mapping holds `len` values, starts on a page, and lives as long as `self`.
+        // Any bytes are valid atomics, and atomics may change while they are borrowed.
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
     }
 }
 
-impl<T> DerefMut for SharedMemory<T> {
-    fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as in `deref`.
-        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
-    }
-}
-
-impl<T> Drop for SharedMemory<T> {
+impl<T: AllAtomic> Drop for SharedMemory<T> {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `map` made, and nothing borrows it any more.
         let _ = unsafe { munmap(self.start.cast(), self.len * size_of::<T>()) };

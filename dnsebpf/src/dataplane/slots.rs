@@ -1,14 +1,18 @@
-//! The table of hooked interfaces, and the marks on uplinks.
+//! The table of hooked interfaces.
+//!
+//! A slot is an index into the `INTERFACES` array, and is small enough to fit in a tag. The `SLOTS`
+//! map gives the slot of each hooked interface, and `UPLINK_MARK` for each uplink.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use anyhow::{Context, Result};
 use aya::maps::MapData;
-use bytemuck::Zeroable;
+use dnsebpf_common::shared::SharedInterface;
 use dnsebpf_common::{FORWARDED_SLOT, Interface, MAX_SLOTS, PodRole, UPLINK_MARK};
 use parking_lot::Mutex;
 
-use super::programs::Loaded;
+use super::programs::LoadedObject;
 use super::shared_memory::SharedMemory;
 
 const FIRST_SLOT: u32 = FORWARDED_SLOT as u32 + 1;
@@ -16,34 +20,33 @@ const FIRST_SLOT: u32 = FORWARDED_SLOT as u32 + 1;
 pub struct InterfaceTable(Mutex<Table>);
 
 struct Table {
-    interfaces: SharedMemory<Interface>,
+    interfaces: SharedMemory<SharedInterface>,
     kernel_slots: aya::maps::HashMap<MapData, u32, u32>,
+    /// A copy of `kernel_slots`, which can be read with no system call.
     slots: HashMap<u32, u32>,
-    /// Slots are taken in turn, so that a late reply does not meet its slot's next holder.
+    /// Slots are taken in turn, so that a freed one is not reused soon. A late reply could
+    /// otherwise go to the slot's next interface.
     last_taken: u32,
 }
 
 impl InterfaceTable {
-    pub fn new(loaded: &mut Loaded) -> Result<Self> {
+    pub fn new(object: &mut LoadedObject) -> Result<Self> {
         Ok(Self(Mutex::new(Table {
-            interfaces: SharedMemory::map(loaded.take_array("INTERFACES")?)?,
-            kernel_slots: loaded.take_map("SLOTS")?.try_into()?,
+            interfaces: SharedMemory::map(object.take_array("INTERFACES")?)?,
+            kernel_slots: object.take_map("SLOTS")?.try_into()?,
             slots: HashMap::new(),
             last_taken: FIRST_SLOT - 1,
         })))
     }
 
     pub fn get(&self, slot: u16) -> Option<Interface> {
-        let interface = *self.0.lock().interfaces.get(usize::from(slot))?;
+        let interface = self.0.lock().interfaces.get(usize::from(slot))?.load();
         (interface.ifindex != 0).then_some(interface)
     }
 
     pub fn find(&self, ifindex: u32) -> Option<Interface> {
         let table = self.0.lock();
-        table
-            .interfaces
-            .get(*table.slots.get(&ifindex)? as usize)
-            .copied()
+        table.interface(ifindex).map(SharedInterface::load)
     }
 
     /// Gives the interface a slot, or updates the one that it has.
@@ -57,16 +60,17 @@ impl InterfaceTable {
         let slot = known
             .or_else(|| table.take_free_slot())
             .context("too many interfaces are hooked")?;
-        let interface = &mut table.interfaces[slot as usize];
-        (interface.ifindex, interface.role, interface.shared) =
-            (ifindex, role as u32, shared.into());
-        table.point(ifindex, slot)
+        let interface = &table.interfaces[slot as usize];
+        interface.role.store(role as u32, Relaxed);
+        interface.shared.store(shared.into(), Relaxed);
+        interface.ifindex.store(ifindex, Release);
+        table.set_slot(ifindex, slot)
     }
 
     pub fn mark_uplink(&self, ifindex: u32) -> Result<()> {
         let mut table = self.0.lock();
         table.free_slot_of(ifindex);
-        table.point(ifindex, UPLINK_MARK)
+        table.set_slot(ifindex, UPLINK_MARK)
     }
 
     pub fn forget(&self, ifindex: u32) {
@@ -79,24 +83,26 @@ impl InterfaceTable {
 }
 
 impl Table {
+    fn interface(&self, ifindex: u32) -> Option<&SharedInterface> {
+        self.interfaces.get(*self.slots.get(&ifindex)? as usize)
+    }
+
     fn take_free_slot(&mut self) -> Option<u32> {
         let mut in_turn = (self.last_taken + 1..MAX_SLOTS).chain(FIRST_SLOT..=self.last_taken);
-        self.last_taken = in_turn.find(|&slot| self.interfaces[slot as usize].ifindex == 0)?;
-        self.interfaces[self.last_taken as usize] = Interface::zeroed();
-        Some(self.last_taken)
+        let is_free = |&slot: &u32| self.interfaces[slot as usize].ifindex.load(Relaxed) == 0;
+        let slot = in_turn.find(is_free)?;
+        self.interfaces[slot as usize].clear_observations();
+        self.last_taken = slot;
+        Some(slot)
     }
 
     fn free_slot_of(&mut self, ifindex: u32) {
-        if let Some(interface) = self
-            .slots
-            .get(&ifindex)
-            .and_then(|&slot| self.interfaces.get_mut(slot as usize))
-        {
-            interface.ifindex = 0;
+        if let Some(interface) = self.interface(ifindex) {
+            interface.ifindex.store(0, Relaxed);
         }
     }
 
-    fn point(&mut self, ifindex: u32, slot: u32) -> Result<()> {
+    fn set_slot(&mut self, ifindex: u32, slot: u32) -> Result<()> {
         if self.slots.get(&ifindex) != Some(&slot) {
             self.kernel_slots
                 .insert(ifindex, slot, 0)

@@ -8,7 +8,7 @@ use aya::maps::{HashMap, MapData, PerCpuArray};
 use dnsebpf_common::{HitKey, HitTotals, Outcome, SIZE_BOUNDS};
 
 use super::control::ControlBlock;
-use super::programs::Loaded;
+use super::programs::LoadedObject;
 
 const BUCKETS: usize = SIZE_BOUNDS.len();
 
@@ -20,7 +20,7 @@ pub struct HitCounts {
     pub hits: u64,
     pub request_bytes: u64,
     pub response_bytes: u64,
-    /// How many fell in each of [`SIZE_BOUNDS`] and in no smaller one.
+    /// How many messages fell in each bucket of [`SIZE_BOUNDS`]. The counts are not cumulative.
     pub request_buckets: [u64; BUCKETS],
     pub response_buckets: [u64; BUCKETS],
 }
@@ -31,10 +31,10 @@ pub struct Statistics {
 }
 
 impl Statistics {
-    pub fn new(loaded: &mut Loaded) -> Result<Self> {
+    pub fn new(object: &mut LoadedObject) -> Result<Self> {
         Ok(Self {
-            outcomes: loaded.take_map("OUTCOMES")?.try_into()?,
-            hit_totals: loaded.take_map("HIT_TOTALS")?.try_into()?,
+            outcomes: object.take_map("OUTCOMES")?.try_into()?,
+            hit_totals: object.take_map("HIT_TOTALS")?.try_into()?,
         })
     }
 
@@ -51,9 +51,9 @@ impl Statistics {
         for (key, of_one_cpu) in self.hit_totals.iter().map_while(Result::ok) {
             let HitKey { label, address, .. } = bytemuck::cast(key);
             let sums = totals.entry((label, address)).or_default();
-            sums.iter_mut()
-                .zip(of_one_cpu)
-                .for_each(|(sum, part)| *sum += part);
+            for (sum, part) in sums.iter_mut().zip(of_one_cpu) {
+                *sum += part;
+            }
         }
         let counts = totals.into_iter().filter_map(|((label, address), sums)| {
             let HitTotals {

@@ -1,5 +1,5 @@
-//! Telling pods' interfaces from uplinks. Names and addresses say nothing: in kind and k3d the
-//! node's own uplink is a veth.
+//! Telling pods' interfaces from uplinks. Names, addresses and kinds are not enough: in kind and
+//! k3d the node's own uplink is a veth.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -8,29 +8,34 @@ use aya::programs::XdpMode;
 use glob::Pattern;
 
 use super::netlink::Link;
-use super::{Options, front, namespace};
+use super::settings::Options;
+use super::{front, namespace};
 
-/// The node's interfaces, as last heard.
+/// The node's interfaces, as the kernel last reported them.
 #[derive(Default)]
 pub struct Topology {
     pub links: BTreeMap<u32, Link>,
-    /// Those that have ever carried one: an uplink is no pod while its lease is being renewed.
+    /// The interfaces that have ever carried a default route. An uplink may lose its route while a
+    /// DHCP lease is renewed, and must not be taken for a pod's then.
     pub default_routes: HashSet<u32>,
 }
 
+/// What is done with an interface. The strings tell the operator why it is not hooked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Treatment {
-    /// One of our own devices.
+    /// It is one of our own devices.
     Own,
+    /// It is a pod's veth, and is hooked.
     Pod,
-    /// Hooked because the operator said so.
+    /// It is not a pod's veth, but the operator asked for it to be hooked.
     Shared,
-    /// Not hooked, but what the host forwards from it to a local address is answered.
+    /// It is not hooked, but what the host forwards from it to a local address is answered.
     Unhooked(&'static str),
     /// Nothing from it is answered.
     Uplink(&'static str),
 }
 
+/// The operator's choice of interfaces to hook.
 pub struct Selection {
     include: Vec<Pattern>,
     exclude: Vec<Pattern>,
@@ -71,19 +76,19 @@ impl Selection {
         }
         let matches =
             |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(&link.name));
-        let natural = topology.treatment(link);
+        let by_default = topology.treatment(link);
         if matches(&self.exclude) {
-            return if natural == Treatment::Pod {
+            return if by_default == Treatment::Pod {
                 Treatment::Unhooked("excluded")
             } else {
-                natural
+                by_default
             };
         }
         let is_named = matches(&self.include) || self.xdp_mode(link).is_some();
-        if is_named && link.is_ethernet && natural != Treatment::Pod {
+        if is_named && link.is_ethernet && by_default != Treatment::Pod {
             Treatment::Shared
         } else {
-            natural
+            by_default
         }
     }
 }

@@ -8,9 +8,9 @@ use dnsebpf_common::PodRole;
 use super::netlink::{Link, Netlink};
 use super::topology::Treatment;
 
-/// A pod gets its addresses after its veth, and no event tells us.
-const ADDRESS_PATIENCE: Duration = Duration::from_secs(5);
-const ADDRESS_POLL: Duration = Duration::from_millis(250);
+/// How long a new pod's addresses are polled. It gets them after its veth, and no event tells us.
+const ADDRESS_POLL_TIMEOUT: Duration = Duration::from_secs(5);
+const ADDRESS_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct InterfaceStatus {
@@ -19,21 +19,22 @@ pub struct InterfaceStatus {
     /// Whether a pod is at the other end.
     pub is_pod: bool,
     pub addresses: Vec<IpAddr>,
-    /// Why it is not hooked. `None` if it is.
+    /// The reason why it is not hooked, or `None` if it is hooked.
     pub not_hooked: Option<String>,
     pub role: PodRole,
     pub xdp: bool,
-    /// Packets to a steered address that this instance's programs took.
+    /// How many packets to a steered address this instance's programs have handled.
     pub packets: u64,
-    /// DNS flows to any other address, and the latest such address.
+    /// How many DNS flows went to any other address, and the latest such address.
     pub unsteered: u64,
     pub unsteered_to: Option<IpAddr>,
 }
 
 pub struct Tracked {
     pub status: InterfaceStatus,
-    /// What has been done for it. `None` at first, and when it must be done again.
+    /// The treatment that is in effect. It is `None` at first, and when it must be applied again.
     pub applied: Option<Treatment>,
+    /// The interface is not hooked before this time.
     pub not_before: Instant,
     poll_addresses_until: Instant,
     poll_addresses_once: bool,
@@ -68,16 +69,16 @@ impl Tracked {
         status.is_pod = link.peer_namespace.is_some()
             && matches!(treatment, Treatment::Pod | Treatment::Unhooked(_));
         if self.applied != Some(treatment) {
-            self.poll_addresses_until = now + ADDRESS_PATIENCE;
+            self.poll_addresses_until = now + ADDRESS_POLL_TIMEOUT;
         }
-        let is_due = std::mem::take(&mut self.poll_addresses_once);
+        let poll_once = std::mem::take(&mut self.poll_addresses_once) && status.is_pod;
         let polling = status.is_pod && now <= self.poll_addresses_until;
-        if (polling || is_due && status.is_pod)
+        if (polling || poll_once)
             && let Ok(addresses) = netlink.peer_addresses(link)
         {
             status.addresses = addresses;
         }
-        polling.then_some(ADDRESS_POLL)
+        polling.then_some(ADDRESS_POLL_INTERVAL)
     }
 
     pub fn poll_addresses_again(&mut self) {

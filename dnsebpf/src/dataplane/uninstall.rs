@@ -9,17 +9,17 @@ use super::netlink::Netlink;
 use super::pins::{self, LINKS, OWNER};
 use super::{pinned_link, topology};
 
-/// A running daemon would only put its hooks back.
+/// Whether a daemon runs. If one does, uninstalling is useless, since it would put its hooks back.
 pub fn is_running(pin_dir: &Path) -> bool {
     !pins::live_instances(pin_dir).is_empty()
 }
 
-/// Returns what was removed, in words.
+/// Returns a description of each thing that was removed.
 pub fn uninstall(pin_dir: &Path) -> Result<Vec<String>> {
     let mut removed = Vec::new();
     let mut netlink = Netlink::open()?;
 
-    // Ingress first, so that translated queries in flight still get their replies.
+    // Ingress hooks go first, so that translated queries in flight still get their replies.
     let links = fs::read_dir(pin_dir.join(LINKS))
         .into_iter()
         .flatten()
@@ -51,7 +51,7 @@ pub fn uninstall(pin_dir: &Path) -> Result<Vec<String>> {
         }
     }
 
-    // Only what is ours by name: the directory may be the root of a bpffs that others use.
+    // The directory may be the root of a bpffs that others use, so only our own names are removed.
     for (directory, _) in pins::instances(pin_dir) {
         fs::remove_dir_all(&directory)
             .with_context(|| format!("cannot remove {}", directory.display()))?;

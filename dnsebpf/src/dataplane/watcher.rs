@@ -1,8 +1,8 @@
-//! The thread that follows the node's interfaces. Attaching can block for tens of milliseconds,
-//! which the thread that answers queries never may.
+//! The thread that follows the node's interfaces. It is a thread of its own because attaching a
+//! program can block for tens of milliseconds, which would delay queries.
 
 use std::io::{PipeReader, PipeWriter, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -12,21 +12,18 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use parking_lot::Mutex;
 
 use super::control::ControlBlock;
+use super::debug_log::DebugLog;
 use super::netlink::Monitor;
 use super::pins::Pins;
 use super::reconcile::Reconciler;
-use super::{InterfaceStatus, PodRules};
+use super::settings::PodRules;
+use super::tracked::InterfaceStatus;
 
-/// How often an instance looks whether the hooks have changed hands.
-const OWNER_CHECK: Duration = Duration::from_millis(500);
+/// How often the thread checks whether another instance has taken the hooks.
+const OWNER_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
-/// The programs' own log.
-pub struct DebugLog {
-    pub fd: OwnedFd,
-    pub flush: Box<dyn FnMut() + Send>,
-}
-
-/// Only the latest of each request matters, so this is all the queue there is.
+/// What the thread has been asked to do. Only the latest request of each kind matters, so there is
+/// no queue.
 #[derive(Default)]
 struct Requests {
     take_over: Option<mpsc::SyncSender<Result<()>>>,
@@ -35,17 +32,20 @@ struct Requests {
     stop: bool,
 }
 
+/// The state that the thread and its handle share.
 #[derive(Default)]
-struct Mailbox {
+struct SharedState {
     requests: Requests,
-    is_ringing: bool,
+    /// Whether the wake-up pipe holds a byte that the thread has not read.
+    wake_is_pending: bool,
     has_taken_over: bool,
     interfaces: Vec<InterfaceStatus>,
 }
 
+/// The handle by which other threads make requests.
 pub struct Watcher {
-    mailbox: Arc<Mutex<Mailbox>>,
-    bell: PipeWriter,
+    state: Arc<Mutex<SharedState>>,
+    wake_writer: PipeWriter,
 }
 
 impl Watcher {
@@ -55,8 +55,8 @@ impl Watcher {
         control: Arc<ControlBlock>,
         debug_log: Option<DebugLog>,
     ) -> Result<Self> {
-        let mailbox = Arc::<Mutex<Mailbox>>::default();
-        let (ringing, bell) = std::io::pipe()?;
+        let state = Arc::<Mutex<SharedState>>::default();
+        let (wake_reader, wake_writer) = std::io::pipe()?;
         let monitor = Monitor::open().context("cannot follow the node's interfaces")?;
         let worker = Worker {
             reconciler,
@@ -64,21 +64,21 @@ impl Watcher {
             control,
             debug_log,
             monitor,
-            ringing,
-            mailbox: Arc::clone(&mailbox),
+            wake_reader,
+            state: Arc::clone(&state),
             due: None,
         };
         thread::Builder::new()
             .name("interfaces".into())
             .spawn(move || worker.run())?;
-        Ok(Self { mailbox, bell })
+        Ok(Self { state, wake_writer })
     }
 
     fn request(&self, fill_in: impl FnOnce(&mut Requests)) {
-        let mut mailbox = self.mailbox.lock();
-        fill_in(&mut mailbox.requests);
-        if !std::mem::replace(&mut mailbox.is_ringing, true) {
-            let _ = (&self.bell).write(&[0]);
+        let mut state = self.state.lock();
+        fill_in(&mut state.requests);
+        if !std::mem::replace(&mut state.wake_is_pending, true) {
+            let _ = (&self.wake_writer).write(&[0]);
         }
     }
 
@@ -101,11 +101,11 @@ impl Watcher {
     }
 
     pub fn has_taken_over(&self) -> bool {
-        self.mailbox.lock().has_taken_over
+        self.state.lock().has_taken_over
     }
 
     pub fn interfaces(&self) -> Vec<InterfaceStatus> {
-        self.mailbox.lock().interfaces.clone()
+        self.state.lock().interfaces.clone()
     }
 }
 
@@ -115,8 +115,8 @@ struct Worker {
     control: Arc<ControlBlock>,
     debug_log: Option<DebugLog>,
     monitor: Monitor,
-    ringing: PipeReader,
-    mailbox: Arc<Mutex<Mailbox>>,
+    wake_reader: PipeReader,
+    state: Arc<Mutex<SharedState>>,
     /// When the next pass is due.
     due: Option<Instant>,
 }
@@ -145,33 +145,36 @@ impl Worker {
                 is_active |= result.is_ok();
                 let _ = report.send(result);
             } else if is_active {
-                self.keep_up(changed);
+                self.reconcile_if_due(changed);
             }
         }
     }
 
+    /// Sleeps until there may be something to do, and returns the requests that have come in.
     fn wait(&mut self) -> Requests {
-        let until_due = self
-            .due
-            .map(|due| due.saturating_duration_since(Instant::now()) + Duration::from_millis(1));
-        let timeout =
-            PollTimeout::try_from(until_due.map_or(OWNER_CHECK, |left| left.min(OWNER_CHECK)));
-        let sources = [self.ringing.as_fd(), self.monitor.as_fd()]
+        let mut timeout = OWNER_CHECK_INTERVAL;
+        if let Some(due) = self.due {
+            // `poll` rounds down to a millisecond, and would otherwise return too early.
+            let left = due.saturating_duration_since(Instant::now()) + Duration::from_millis(1);
+            timeout = timeout.min(left);
+        }
+        let timeout = PollTimeout::try_from(timeout);
+        let sources = [self.wake_reader.as_fd(), self.monitor.as_fd()]
             .into_iter()
-            .chain(self.debug_log.iter().map(|log| log.fd.as_fd()));
+            .chain(self.debug_log.iter().map(|log| log.as_fd()));
         let mut sources: Vec<_> = sources
             .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
             .collect();
         let _ = poll(&mut sources, timeout.unwrap_or(PollTimeout::ZERO));
-        let rang = sources[0].any().unwrap_or(false);
-        let hung_up = rang && matches!(self.ringing.read(&mut [0]), Ok(0));
+        let woken = sources[0].any().unwrap_or(false);
+        let hung_up = woken && matches!(self.wake_reader.read(&mut [0]), Ok(0));
         if let Some(log) = &mut self.debug_log {
-            (log.flush)();
+            log.flush();
         }
-        let mut mailbox = self.mailbox.lock();
-        mailbox.is_ringing &= !rang;
-        mailbox.requests.stop |= hung_up;
-        std::mem::take(&mut mailbox.requests)
+        let mut state = self.state.lock();
+        state.wake_is_pending &= !woken;
+        state.requests.stop |= hung_up;
+        std::mem::take(&mut state.requests)
     }
 
     fn take_over(&mut self) -> Result<()> {
@@ -182,16 +185,16 @@ impl Worker {
         let live = self.pins.as_ref().map(|pins| pins.live_instances());
         self.reconciler.take_over(live.as_deref())?;
         if let Some(pins) = &self.pins {
-            pins.remove_remains();
+            pins.remove_stale_pins();
         }
         self.due = Some(Instant::now());
-        let mut mailbox = self.mailbox.lock();
-        mailbox.has_taken_over = true;
-        mailbox.interfaces = self.reconciler.statuses();
+        let mut state = self.state.lock();
+        state.has_taken_over = true;
+        state.interfaces = self.reconciler.statuses();
         Ok(())
     }
 
-    fn keep_up(&mut self, changed: bool) {
+    fn reconcile_if_due(&mut self, changed: bool) {
         if let Some(pins) = self.pins.as_ref().filter(|pins| !pins.is_owner()) {
             self.due = None;
             if self.control.serves_anyone() && !pins.owner_is_alive() {
@@ -208,7 +211,7 @@ impl Worker {
         let _exclusive = self.pins.as_ref().and_then(|pins| pins.lock());
         if self.pins.as_ref().is_none_or(|pins| pins.is_owner()) {
             self.due = self.reconciler.pass().map(|delay| Instant::now() + delay);
-            self.mailbox.lock().interfaces = self.reconciler.statuses();
+            self.state.lock().interfaces = self.reconciler.statuses();
         }
     }
 }

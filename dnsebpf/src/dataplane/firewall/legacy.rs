@@ -1,5 +1,5 @@
-//! Legacy iptables, by socket options. The layouts are those of linux/netfilter_ipv4/ip_tables.h
-//! and linux/netfilter_ipv6/ip6_tables.h.
+//! Reading legacy iptables by socket options. The layouts are those of
+//! linux/netfilter_ipv4/ip_tables.h and linux/netfilter_ipv6/ip6_tables.h.
 
 use std::io;
 use std::os::fd::AsRawFd;
@@ -7,19 +7,19 @@ use std::os::fd::AsRawFd;
 use bytemuck::{Pod, Zeroable};
 use socket2::{Domain, Socket, Type};
 
-use super::{BUILT_IN_CHAINS, Backend, Chain, FORWARD_HOOK, Family, Rule, has_comment};
+use super::rule::{BUILT_IN_CHAINS, Backend, Chain, FORWARD_HOOK, Family, Rule, has_comment};
 use crate::dataplane::netlink::ip_address;
 
 const SO_GET_INFO: libc::c_int = 64;
 const SO_GET_ENTRIES: libc::c_int = 65;
 const NAME_BYTES: usize = 32;
-/// `struct ipt_get_entries`: the name, the size and padding.
+/// The size of `struct ipt_get_entries`, which holds the name, the size and padding.
 const ENTRIES_HEADER_BYTES: usize = 40;
-/// `struct xt_entry_target`, which a policy's verdict follows.
+/// The size of `struct xt_entry_target`. A policy's verdict comes right after it.
 const TARGET_HEADER_BYTES: usize = 32;
 const DROP_VERDICT: i32 = -libc::NF_DROP - 1;
 
-/// `struct ipt_getinfo`
+/// The kernel's `struct ipt_getinfo`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Info {
@@ -36,7 +36,7 @@ struct Layout {
     domain: Domain,
     level: libc::c_int,
     address_bytes: usize,
-    /// Where an entry keeps its target's offset. Its own length comes next.
+    /// The offset of the field that says where an entry's target is. The entry's length comes next.
     target_offset_at: usize,
 }
 
@@ -138,9 +138,11 @@ impl Table {
     fn rules(&self, hook: usize) -> impl Iterator<Item = &[u8]> {
         let mut offset = self.info.first_rule[hook];
         std::iter::from_fn(move || {
-            let entry = self
-                .entry(offset)
-                .filter(|_| offset < self.info.policy[hook])?;
+            // A chain's policy is stored as an entry after its last rule.
+            if offset >= self.info.policy[hook] {
+                return None;
+            }
+            let entry = self.entry(offset)?;
             offset += entry.len() as u32;
             Some(entry)
         })

@@ -1,4 +1,4 @@
-//! nf_tables, by netlink dumps. The numbers are those of linux/netfilter/nf_tables.h.
+//! Reading nf_tables by netlink dumps. The numbers are those of linux/netfilter/nf_tables.h.
 
 use std::io::{self, Read};
 use std::net::IpAddr;
@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use netlink_packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR};
 use socket2::{Socket, Type};
 
-use super::{BUILT_IN_CHAINS, Backend, Chain, FORWARD_HOOK, Family, Rule, has_comment};
+use super::rule::{BUILT_IN_CHAINS, Backend, Chain, FORWARD_HOOK, Family, Rule, has_comment};
 use crate::dataplane::netlink::{
     BUFFER_LEN, HEADER_LEN, attribute, attributes, ip_address, messages, number,
 };
@@ -24,7 +24,7 @@ const NFTA_EXPR_DATA: u16 = 2;
 const NFTA_CMP_DATA: u16 = 3;
 const NFTA_DATA_VALUE: u16 = 1;
 
-/// `struct nfgenmsg`, which begins with the family.
+/// The size of `struct nfgenmsg`, which begins with the family.
 const NETFILTER_HEADER_BYTES: usize = 4;
 
 pub fn commented_rules(family: Family, table: &str, comment: &str) -> io::Result<Vec<Rule>> {
@@ -81,7 +81,8 @@ fn protocol(family: Family) -> u8 {
     }) as u8
 }
 
-/// The first comparison of an address's size. iptables puts addresses ahead of other matches.
+/// Returns the first value of an address's size that the rule compares with. That is the address
+/// that it matches, since iptables puts addresses ahead of other matches.
 fn compared_address(rule: &[u8]) -> Option<IpAddr> {
     attributes(find(rule, &[NFTA_RULE_EXPRESSIONS])?)
         .filter(|(_, expression)| text(expression, NFTA_EXPR_NAME) == "cmp")
@@ -89,7 +90,7 @@ fn compared_address(rule: &[u8]) -> Option<IpAddr> {
         .find_map(ip_address)
 }
 
-/// Hands `visit` the attributes of each object. A kernel without nf_tables has none.
+/// Calls `visit` with the attributes of each object. A kernel without nf_tables has no objects.
 fn dump(
     operation: libc::c_int,
     protocol: u8,

@@ -1,4 +1,6 @@
-//! What a killed node-cache leaves on a node. Its addresses beat our routes, and its NOTRACK rules
+//! What a killed node-cache, the DNS cache that dnsebpf replaces, leaves on a node.
+//!
+//! Its [`Interface`] holds addresses that take precedence over our routes. Its NOTRACK [`Rules`]
 //! keep the service proxy from translating the ClusterIP.
 
 mod interface;

@@ -19,10 +19,11 @@ pub struct Rules {
 impl Rules {
     pub fn find() -> io::Result<Self> {
         let notrack = commented_rules("raw", NOTRACK_COMMENT)?;
-        // The filter table can be megabytes long, and its rules alone do no harm.
-        let accept = match notrack.is_empty() {
-            true => Vec::new(),
-            false => commented_rules("filter", ACCEPT_COMMENT)?,
+        // The filter table can be megabytes long, so it is read only if there are harmful rules.
+        let accept = if notrack.is_empty() {
+            Vec::new()
+        } else {
+            commented_rules("filter", ACCEPT_COMMENT)?
         };
         Ok(Self { notrack, accept })
     }
@@ -31,30 +32,28 @@ impl Rules {
         self.notrack.is_empty()
     }
 
-    fn untrack(&self, ip: IpAddr) -> bool {
+    fn is_untracked(&self, ip: IpAddr) -> bool {
         self.notrack.iter().any(|rule| rule.address == Some(ip))
     }
 
-    /// Wherever a fallback leads to an untracked address, puts in its place the first of
-    /// `cluster_dns` that is tracked. Returns the steered addresses for which there is none.
+    /// Rechains each fallback that a NOTRACK rule breaks by the first address in `cluster_dns` that
+    /// has no such rule. Returns the steered addresses that are left without a fallback.
     pub fn work_around(&self, steering: &mut Steering, cluster_dns: &[IpAddr]) -> Vec<IpAddr> {
-        let mut stranded = Vec::new();
+        let mut without_fallback = Vec::new();
         for steered in &mut steering.addresses {
             let left_to_proxy = (steered.kind == AddressKind::ClusterIp).then_some(steered.ip);
-            if !steered
-                .fallback
-                .or(left_to_proxy)
-                .is_some_and(|ip| self.untrack(ip))
-            {
+            let destination = steered.fallback.or(left_to_proxy);
+            if !destination.is_some_and(|ip| self.is_untracked(ip)) {
                 continue;
             }
-            let works = |ip: &IpAddr| ip.is_ipv4() == steered.ip.is_ipv4() && !self.untrack(*ip);
+            let works =
+                |ip: &IpAddr| ip.is_ipv4() == steered.ip.is_ipv4() && !self.is_untracked(*ip);
             steered.fallback = cluster_dns.iter().copied().find(works);
             if steered.fallback.is_none() {
-                stranded.push(steered.ip);
+                without_fallback.push(steered.ip);
             }
         }
-        stranded
+        without_fallback
     }
 }
 
@@ -75,12 +74,12 @@ impl fmt::Display for Rules {
             for rule in rules {
                 *counts.entry(&rule.chain).or_insert(0) += 1;
             }
-            let places: Vec<_> = counts
+            let chains: Vec<_> = counts
                 .iter()
                 .map(|(chain, n)| format!("{n} in {chain}"))
                 .collect();
-            if !places.is_empty() {
-                write!(f, " `{comment}` ({})", places.join(", "))?;
+            if !chains.is_empty() {
+                write!(f, " `{comment}` ({})", chains.join(", "))?;
             }
         }
         Ok(())
@@ -128,14 +127,14 @@ mod tests {
                 addresses,
                 host_resolvers: Vec::new(),
             };
-            let stranded = rules.work_around(&mut steering, cluster_dns);
+            let without_fallback = rules.work_around(&mut steering, cluster_dns);
             (
                 steering
                     .addresses
                     .iter()
                     .map(|a| a.fallback)
                     .collect::<Vec<_>>(),
-                stranded,
+                without_fallback,
             )
         };
         let detoured = vec![Some(endpoint), Some(endpoint), None];

@@ -12,10 +12,10 @@ use netlink_packet_route::address::{
 use super::{Link, Netlink, attribute, family_of, host_prefix_len, ip_address, number};
 
 const ADDRESS_HEADER_LEN: usize = 8;
-/// More than any pod has. It can give itself as many as it likes.
+/// No ordinary pod has this many addresses. The limit is for one that gives itself thousands.
 const MAX_PEER_ADDRESSES: usize = 16;
 
-/// The interface that an address message is about, and the address.
+/// Returns the interface that an address message is about, and the address.
 pub(super) fn read(payload: &[u8]) -> Option<(u32, IpAddr)> {
     let (header, attributes) = payload.split_at_checked(ADDRESS_HEADER_LEN)?;
     let address =
@@ -24,12 +24,12 @@ pub(super) fn read(payload: &[u8]) -> Option<(u32, IpAddr)> {
 }
 
 impl Netlink {
-    /// Every address in this namespace, with its interface's index.
+    /// Returns every address in this namespace, with its interface's index.
     pub fn addresses(&mut self) -> io::Result<Vec<(u32, IpAddr)>> {
         self.dump(GetAddress(AddressMessage::default()), read)
     }
 
-    /// The addresses at the other end of a veth, but for IPv6 link-local ones.
+    /// Returns the addresses at the other end of a veth, except IPv6 link-local ones.
     pub fn peer_addresses(&mut self, link: &Link) -> io::Result<Vec<IpAddr>> {
         let mut request = AddressMessage::default();
         request

@@ -13,9 +13,9 @@ use netlink_packet_route::tc::{
 
 use super::{Netlink, number};
 
-/// The first there is. Among filters of one priority, the newest runs first.
+/// This priority runs before all others. Among filters of one priority, the newest runs first.
 const PRIORITY: u32 = 1;
-/// Never 1: some CNIs replace or delete whichever filter has that handle.
+/// This must not be 1, because some CNIs replace or delete whichever filter has that handle.
 const HANDLE: u32 = 0xd45;
 const CLSACT: u16 = 0xffff;
 
@@ -56,7 +56,7 @@ impl Direction {
     }
 }
 
-/// The interface and handle that a qdisc or filter message is about.
+/// Returns the interface and handle that a qdisc or filter message is about.
 pub(super) fn read(payload: &[u8]) -> Option<(u32, u32)> {
     Some((number(payload.get(4..)?)?, number(payload.get(8..)?)?))
 }
@@ -76,7 +76,7 @@ fn clsact(index: u32) -> TcMessage {
 }
 
 impl Netlink {
-    /// Succeeds if there is one already. Fails if an `ingress` qdisc has its place.
+    /// Adds a clsact qdisc unless there is one. Fails if the interface has an `ingress` qdisc.
     pub fn add_clsact(&mut self, index: u32) -> io::Result<()> {
         self.change(NewQueueDiscipline(clsact(index)), NLM_F_CREATE)
     }
@@ -101,7 +101,8 @@ impl Netlink {
         self.change(NewTrafficFilter(message), NLM_F_CREATE)
     }
 
-    /// Removes our filters, and the qdisc too if no other filter is on it. False if there were none.
+    /// Removes our filters, and the qdisc too if no other filter is on it. Returns false if
+    /// we had no filter there.
     pub fn remove_filters(&mut self, index: u32) -> io::Result<bool> {
         let (mut removed, mut others_remain) = (false, false);
         for direction in [Direction::Ingress, Direction::Egress] {

@@ -1,4 +1,4 @@
-//! Interfaces.
+//! Listing, making and removing interfaces.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -13,18 +13,18 @@ use netlink_packet_route::link::{
 use super::{Netlink, attribute, number, short};
 
 const LINK_HEADER_LEN: usize = 16;
-/// The largest there is, so that no reply is fragmented on our devices.
+/// This is the largest MTU, so that no reply is fragmented on our devices.
 const MTU: u32 = 65535;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Link {
     pub index: u32,
     pub name: String,
-    /// As `ip link add type` names it. Empty for hardware.
+    /// The type as `ip link add` names it. It is empty for hardware.
     pub kind: String,
     /// The bridge or bond that it is a port of.
     pub controller: Option<u32>,
-    /// The ID of its peer's network namespace, if that is another.
+    /// The ID of its peer's network namespace, if the peer is in another namespace.
     pub peer_namespace: Option<i32>,
     pub peer_index: Option<u32>,
     pub is_up: bool,
@@ -92,9 +92,8 @@ impl Netlink {
 
     pub fn link_named(&mut self, name: &str) -> io::Result<Option<Link>> {
         let mut link = None;
-        match self.exchange(GetLink(named(name)), NLM_F_ACK, |payload| {
-            link = Link::read(payload)
-        }) {
+        let read = |payload: &[u8]| link = Link::read(payload);
+        match self.request(GetLink(named(name)), NLM_F_ACK, read) {
             Err(error) if error.raw_os_error() != Some(libc::ENODEV) => Err(error),
             _ => Ok(link),
         }
@@ -113,7 +112,7 @@ impl Netlink {
         self.change(NewLink(end), NLM_F_CREATE | NLM_F_EXCL)
     }
 
-    /// With no IPv6 link-local address, so that the interface sends nothing of its own accord.
+    /// Brings an interface up with no IPv6 link-local address, so that it sends nothing by itself.
     pub fn bring_up(&mut self, name: &str) -> io::Result<Link> {
         let link = self
             .link_named(name)?

@@ -1,5 +1,8 @@
 //! A blocking rtnetlink client.
 //!
+//! [`Netlink`] sends requests, and has methods in one file for each kind of object. [`Monitor`]
+//! receives the kernel's announcements of changes.
+//!
 //! Requests are typed messages. Replies are read attribute by attribute, so that one which a newer
 //! kernel has added cannot make an interface or a route unreadable.
 
@@ -35,7 +38,7 @@ pub struct Netlink {
 }
 
 impl Netlink {
-    /// In the calling thread's network namespace.
+    /// Opens a socket in the calling thread's network namespace.
     pub fn open() -> io::Result<Self> {
         Self::over(route_socket()?)
     }
@@ -51,10 +54,10 @@ impl Netlink {
     }
 
     fn change(&mut self, request: RouteNetlinkMessage, flags: u16) -> io::Result<()> {
-        self.exchange(request, flags | NLM_F_ACK, |_| {}).map(drop)
+        self.request(request, flags | NLM_F_ACK, |_| {}).map(drop)
     }
 
-    /// Tries again when a change cuts across the dump, since an item may then be left out.
+    /// Lists objects. If they change during the dump, one may be left out, so it is then repeated.
     fn dump<T>(
         &mut self,
         request: RouteNetlinkMessage,
@@ -62,17 +65,17 @@ impl Netlink {
     ) -> io::Result<Vec<T>> {
         for _ in 0..DUMP_ATTEMPTS {
             let mut items = Vec::new();
-            if self.exchange(request.clone(), NLM_F_DUMP, |payload| {
-                items.extend(read(payload))
-            })? {
+            let collect = |payload: &[u8]| items.extend(read(payload));
+            let is_whole = self.request(request.clone(), NLM_F_DUMP, collect)?;
+            if is_whole {
                 return Ok(items);
             }
         }
         Err(io::Error::other("the kernel's list kept changing"))
     }
 
-    /// False if the answer was interrupted.
-    fn exchange(
+    /// Calls `each` with every payload of the answer. Returns false if a change interrupted a dump.
+    fn request(
         &mut self,
         request: RouteNetlinkMessage,
         flags: u16,
@@ -155,7 +158,7 @@ pub(super) fn messages(mut bytes: &[u8]) -> impl Iterator<Item = Message<'_>> {
     })
 }
 
-/// Each attribute's kind and value.
+/// Returns each attribute's kind and value.
 pub(super) fn attributes(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
     std::iter::from_fn(move || {
         let len = usize::from(short(bytes)?);
@@ -166,7 +169,7 @@ pub(super) fn attributes(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])>
     })
 }
 
-/// The value of the first attribute of this kind.
+/// Returns the value of the first attribute of this kind.
 pub(super) fn attribute(bytes: &[u8], kind: u16) -> Option<&[u8]> {
     attributes(bytes).find_map(|(found, value)| (found == kind).then_some(value))
 }

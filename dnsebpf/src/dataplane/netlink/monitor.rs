@@ -15,14 +15,14 @@ const GROUPS: i32 = libc::RTMGRP_LINK
     | libc::RTMGRP_IPV6_IFADDR
     | libc::RTMGRP_IPV4_ROUTE
     | libc::RTMGRP_IPV6_ROUTE;
-/// The rest waits in the socket for the next call.
+/// One call reads the socket at most this often. Further announcements wait for the next call.
 const MAX_READS: usize = 1024;
 
 pub enum Change {
-    /// New or changed.
+    /// An interface was added or changed.
     Link(Link),
     LinkGone(u32),
-    /// One was added or removed.
+    /// A default route was added or removed.
     DefaultRoute,
     RouteOrAddressGone(u32),
     /// A filter or a qdisc was removed from this interface.
@@ -47,7 +47,7 @@ impl Monitor {
         })
     }
 
-    /// What has been announced since the last call.
+    /// Returns what has been announced since the last call.
     pub fn changes(&mut self) -> Vec<Change> {
         let mut changes = Vec::new();
         for _ in 0..MAX_READS {

@@ -1,4 +1,4 @@
-//! Routes.
+//! Listing, adding and removing routes.
 
 use std::collections::HashSet;
 use std::io;
@@ -34,8 +34,9 @@ impl Route {
         Self(message)
     }
 
-    /// In the local table, which comes before the rules that some CNIs have for pods' traffic. If
-    /// the host itself has the address, as while node-cache runs, its own route still wins.
+    /// Returns a route to one address. It is in the local table, which is consulted before the
+    /// rules that some CNIs have for pods' traffic. If the host itself has the address, as it does
+    /// while node-cache runs, the host's own route still wins.
     pub fn to_host(destination: IpAddr, index: u32) -> Self {
         let mut route = Self::new(destination, host_prefix_len(destination), index);
         route.0.header.table = libc::RT_TABLE_LOCAL;
@@ -81,7 +82,7 @@ impl<'a> Reported<'a> {
         })
     }
 
-    /// VPNs split the default route in two halves, to outrank the one that is there.
+    /// A /1 route counts too, since VPNs override the default route with two of those.
     pub fn is_default(&self) -> bool {
         self.prefix_len <= 1
     }
@@ -111,19 +112,20 @@ impl Netlink {
         self.change(DelRoute(route.0.clone()), 0)
     }
 
-    /// The interfaces that carry a default route, in any table.
+    /// Returns the interfaces that carry a default route, in any table.
     pub fn default_routes(&mut self) -> io::Result<HashSet<u32>> {
         let routes = self.routes(|route| route.is_default().then(|| route.interfaces()))?;
         Ok(routes.into_iter().flatten().collect())
     }
 
-    /// The destinations that [`Self::set_route`] has sent to an interface.
+    /// Returns the destinations that [`Self::set_route`] has routed to an interface.
     pub fn own_routes(&mut self, index: u32) -> io::Result<Vec<IpAddr>> {
         self.routes(|route| {
             let is_own = route.protocol == libc::RTPROT_STATIC && route.interfaces() == [index];
-            attribute(route.attributes, libc::RTA_DST)
-                .and_then(ip_address)
-                .filter(|_| is_own)
+            if !is_own {
+                return None;
+            }
+            ip_address(attribute(route.attributes, libc::RTA_DST)?)
         })
     }
 
