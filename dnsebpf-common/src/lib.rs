@@ -26,6 +26,8 @@ mod encode;
 mod entry;
 mod flow;
 mod headers;
+#[cfg(test)]
+mod layout_tests;
 mod outcome;
 mod plain;
 mod query;
