@@ -16,25 +16,28 @@ use crate::modules::Crate;
 /// Every top-level module, from the lowest layer to the highest. A module may import only from
 /// those before it.
 const LAYERS: &[&str] = &[
+    "client",
     "clock",
     "metrics",
     "state",
     "wire",
     "config",
     "cache",
-    "resolve",
     "dataplane",
+    "observe",
+    "resolve",
     "host",
     "kube",
-    "observe",
+    "runtime",
     "serve",
+    "admin",
     "daemon",
     "cli",
 ];
 
 /// The files in each of these folders, and in its subfolders, must not import each other in a
 /// cycle.
-const FOLDERS_WITHOUT_CYCLES: &[&str] = &["dataplane"];
+const FOLDERS_WITHOUT_CYCLES: &[&str] = &["admin", "dataplane", "observe", "runtime"];
 
 fn daemon() -> Crate {
     let sources = workspace_dir().join("dnsebpf/src");
