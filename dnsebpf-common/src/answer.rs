@@ -66,6 +66,7 @@ impl Workspace {
         Ok(masked::<7>(self.way as usize))
     }
 
+    /// Finds the bucket's pointer for the query's hash, and notes it and its way in the workspace.
     /// This is a hit's slowest step, since the bucket is seldom in the CPU's cache.
     #[inline(always)]
     fn find_pointer(&mut self, bucket: &impl BucketMemory) -> Option<EntryPointer> {

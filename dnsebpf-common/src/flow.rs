@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Address, Packet, protocol};
+use crate::{Address, Packet, Transaction, protocol};
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -12,6 +12,21 @@ pub struct ConnectionKey {
     pub ifindex: u32,
     pub client_port: u16,
     pub asked_port: u16,
+}
+
+impl ConnectionKey {
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn of(transaction: &Transaction) -> Self {
+        let packet = &transaction.packet;
+        Self {
+            client: packet.source.copied(),
+            asked: packet.destination.copied(),
+            ifindex: transaction.ifindex,
+            client_port: packet.source_port,
+            asked_port: packet.destination_port,
+        }
+    }
 }
 
 /// The owner of a flow: an instance of the daemon, or the fallback. A TCP connection keeps the

@@ -321,9 +321,43 @@ fn table() -> Vec<String> {
     lines
 }
 
+/// What two instances must agree on for a flow to outlive a handover.
+fn flows() -> Vec<String> {
+    let ethernet = [0; 14];
+    let ipv4 = [
+        0x45, 0, 0, 40, 0xa1, 0xa2, 0, 0, 64, 17, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8,
+    ];
+    let udp = [0xb1, 0xb2, 0, 53, 0, 20, 0, 0];
+    let dns = [0xc1, 0xc2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+    let frame = [&ethernet[..], &ipv4, &udp, &dns].concat();
+    let mut workspace = Workspace::zeroed();
+    workspace.bytes[Workspace::frame_at(false)..][..frame.len()].copy_from_slice(&frame);
+    assert!(workspace.parse_headers(false, frame.len()));
+    workspace.exchange.ifindex = 9;
+
+    let packet = &workspace.exchange.packet;
+    let connection = ConnectionKey::of(&workspace.exchange);
+    let query = TranslationKey::new(packet, 9, packet.source, packet.source_port);
+    let fragments = TranslationKey::of_fragments(packet, 9);
+    vec![
+        format!("FRONT_MAC: {}", hex(&FRONT_MAC)),
+        format!("CACHE_MAC: {}", hex(&CACHE_MAC)),
+        format!("connection key: {}", hex(bytemuck::bytes_of(&connection))),
+        format!("translation key: {}", hex(bytemuck::bytes_of(&query))),
+        format!("fragments' key: {}", hex(bytemuck::bytes_of(&fragments))),
+    ]
+}
+
 #[test]
 fn the_types_have_the_layout_that_is_recorded_for_this_version() {
-    let parts = [structs(), numbers(), addresses(), pointers(), table()];
+    let parts = [
+        structs(),
+        numbers(),
+        addresses(),
+        pointers(),
+        table(),
+        flows(),
+    ];
     let actual = parts.concat().join("\n") + "\n";
     let path = format!("layout/v{LAYOUT_VERSION}/types.txt");
     let Ok(recorded) = fs::read_to_string(format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))) else {
@@ -333,8 +367,9 @@ fn the_types_have_the_layout_that_is_recorded_for_this_version() {
     assert!(
         recorded == actual,
         "the layout differs from dnsebpf-common/{path}, first at {difference:?}.\n\
-         A released binary shares pinned maps with this one, and would misread them. Undo the \
-         change, or raise LAYOUT_VERSION and run this test again to get the new version's record. \
-         Edit an existing record only to follow a renamed field."
+         Releases hand the cache and the flow tables to each other, and would misread a change to \
+         those. Undo the change, or raise LAYOUT_VERSION and run this test again to get the new \
+         version's record. Edit an existing record only to follow a renamed field. The layout is:\n\
+         {actual}"
     );
 }

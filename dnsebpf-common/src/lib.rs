@@ -13,7 +13,8 @@
 //! - [`Control`] and [`Interface`] hold the daemon's settings for the programs. Each hooked
 //!   interface has a *slot*, which is its index in the array of [`Interface`]s.
 //! - Those types are plain data, for memory that has one user. The daemon and the programs use
-//!   the same maps at the same time, so they use the atomic forms in [`shared`].
+//!   the same maps at the same time, so they use the atomic forms in `shared`. That module is
+//!   public only for their sake, and may change in any release.
 
 #![no_std]
 
@@ -34,6 +35,7 @@ mod query;
 mod reader;
 mod released;
 #[cfg(any(not(target_arch = "bpf"), feature = "bpf-atomics"))]
+#[doc(hidden)]
 pub mod shared;
 mod statistics;
 mod table;

@@ -7,9 +7,9 @@ use crate::{Bucket, Cursor, Key, Outcome, Page, Reply, Workspace};
 
 /// Writes a table in plain memory. For a BPF map, use [`crate::shared::SharedTableWriter`].
 pub struct TableWriter<'a> {
-    /// Their number must be a power of two.
+    /// The number of buckets must be a power of two.
     pub buckets: &'a mut [Bucket],
-    /// Their number must be from [`crate::MIN_PAGES`] to [`crate::MAX_PAGES`].
+    /// The number of pages must be from [`crate::MIN_PAGES`] to [`crate::MAX_PAGES`].
     pub pages: &'a mut [Page],
     pub cursor: &'a mut Cursor,
     pub seed: u64,

@@ -83,23 +83,24 @@ pub fn may_be_dns(context: &TcContext, end: End, port: u32) -> bool {
     }
 }
 
-/// Borrows the `LEN` bytes at `start`, unless they reach past `end`.
+/// Borrows the `LEN` bytes at `start`, unless they reach past `end`. Clones of a socket buffer share
+/// its bytes, so they may only be read.
 ///
 /// # Safety
 ///
 /// `start` must not be before the packet's linear part, and `end` must be that part's end. While
-/// the result lives, the caller must not borrow the bytes again, or call a helper that changes the
-/// packet.
+/// the result lives, the caller must not change the packet, or call a helper that does.
 #[inline(always)]
 pub unsafe fn linear<'packet, const LEN: usize>(
     start: usize,
     end: usize,
-) -> Option<&'packet mut [u8; LEN]> {
+) -> Option<&'packet [u8; LEN]> {
     if start + LEN > end {
         return None;
     }
-    // SAFETY: the bytes are inside the packet, and the caller has them to itself.
-    Some(unsafe { &mut *(start as *mut [u8; LEN]) })
+    // SAFETY: the bytes are inside the packet, and the kernel copies shared bytes before it changes
+    // them.
+    Some(unsafe { &*(start as *const [u8; LEN]) })
 }
 
 /// Copies the frame's start into the workspace and parses it. Returns false unless it is valid IP.

@@ -21,7 +21,7 @@ pub fn continues_connection(packet: &Packet) -> bool {
 /// Returns the owner that a TCP connection had at SYN, unless the SYN did not pass this hook.
 #[inline(always)]
 pub fn recorded_owner(transaction: &Transaction) -> Option<Connection> {
-    maps::connection(&connection_key(transaction))
+    maps::connection(&ConnectionKey::of(transaction))
 }
 
 /// Returns this instance as the owner if it serves `audience`, and `fallback` otherwise. If the
@@ -51,24 +51,12 @@ pub fn choose_owner(
         fallback
     };
     if packet.is_tcp() && packet.starts_flow() {
-        let recorded = CONNECTIONS.insert(connection_key(transaction), owner, 0);
+        let recorded = CONNECTIONS.insert(ConnectionKey::of(transaction), owner, 0);
         if recorded.is_err() {
             return fallback;
         }
     }
     owner
-}
-
-#[inline(always)]
-fn connection_key(transaction: &Transaction) -> ConnectionKey {
-    let packet = &transaction.packet;
-    ConnectionKey {
-        client: packet.source.copied(),
-        asked: packet.destination.copied(),
-        ifindex: transaction.ifindex,
-        client_port: packet.source_port,
-        asked_port: packet.destination_port,
-    }
 }
 
 /// Gives the packet the IP and MAC destinations that its owner's private namespace accepts.

@@ -25,7 +25,7 @@ fn it_holds_only_the_programs_that_the_daemon_loads() {
     assert_eq!(programs, expected);
 }
 
-/// The number of entries is left out, since the daemon chooses it. The layout of the keys and
+/// The number of entries is left out, since the daemon chooses it for the maps that are handed on. The layout of the keys and
 /// values themselves is checked by `layout_tests.rs` in `dnsebpf-common`.
 #[test]
 fn the_maps_are_those_that_are_recorded_for_this_layout_version() {
@@ -53,12 +53,12 @@ fn the_maps_are_those_that_are_recorded_for_this_layout_version() {
     assert!(
         recorded == actual,
         "the maps differ from {path}. They are:\n{actual}\
-         A released binary shares pinned maps with this one, and would misread them. Undo the \
-         change, or raise LAYOUT_VERSION and run this test again to get the new version's record."
+         Releases hand the cache and the flow tables to each other, and would misread a change to \
+         those. Undo the change, or raise LAYOUT_VERSION and run this test again to get the new version's record."
     );
 }
 
-/// Names an instruction that Linux 5.15 lacks on x86-64 or arm64. The encodings are RFC 9669's.
+/// Names an instruction that Linux 5.15 lacks or mishandles, on x86-64 or arm64. The encodings are RFC 9669's.
 fn too_new(instruction: &bpf_insn) -> Option<&'static str> {
     let class = instruction.code & 0x07;
     let (mode, operation) = (instruction.code & 0xe0, instruction.code & 0xf0);
@@ -67,6 +67,7 @@ fn too_new(instruction: &bpf_insn) -> Option<&'static str> {
         0x06 => Some("a jump with a 32-bit offset"),
         0x0d => Some("an indirect jump"),
         0xd7 => Some("an unconditional byte swap"),
+        _ if class == 0x02 => Some("a store of an immediate, which old verifiers lose track of"),
         _ if class == 0x01 && mode == 0x80 => Some("a sign-extending load"),
         _ if class == 0x03 && mode == 0xc0 && instruction.imm != 0 => {
             Some("an atomic operation other than addition")

@@ -61,6 +61,7 @@ pub fn entries<'a, T>(
 
 impl Workspace {
     /// As [`Self::answer`], from a table that the daemon may be writing.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn answer_shared<'a>(
         &mut self,

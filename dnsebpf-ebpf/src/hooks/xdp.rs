@@ -90,8 +90,13 @@ fn copy<const MAX_LEN: usize>(
     direction: Direction,
 ) -> Option<()> {
     let mut copy_word = |at: usize| {
-        // SAFETY: the bounds are the packet's, and the borrow ends with this closure.
-        let in_packet = unsafe { linear::<8>(context.data() + at, context.data_end()) }?;
+        let start = context.data() + at;
+        if start + 8 > context.data_end() {
+            return None;
+        }
+        // SAFETY: the bytes are inside the frame, an XDP program has its frame to itself, and the
+        // borrow ends with this closure.
+        let in_packet = unsafe { &mut *(start as *mut [u8; 8]) };
         let in_buffer = buffer.get_mut(at..)?.first_chunk_mut::<8>()?;
         match direction {
             Direction::FromPacket => *in_buffer = *in_packet,

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -79,7 +79,7 @@ impl ControlBlock {
 
     pub fn set_audience(&self, audience: Audience) {
         self.heartbeat();
-        self.shared().audience.store(audience as u32, Release);
+        self.shared().audience.store(audience as u32, Relaxed);
     }
 
     pub fn serves_anyone(&self) -> bool {

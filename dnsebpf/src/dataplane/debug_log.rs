@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya_log::EbpfLogger;
 
-/// Its descriptor is readable when the programs have written something.
+/// The reader of the programs' log. Its descriptor is readable when they have written something.
 pub struct DebugLog {
     fd: OwnedFd,
     flush: Box<dyn FnMut() + Send>,

@@ -12,7 +12,8 @@ use super::programs::{BUCKETS, LoadedObject, PAGES};
 use super::shared_memory::SharedMemory;
 use crate::clock::now_ns;
 
-/// Its size is fixed. The oldest entries make room for new ones, so one may go before it expires.
+/// The kernel's cache, which has a fixed size. The oldest entries make room for new ones, so one
+/// may go before it expires.
 pub struct KernelCache {
     buckets: SharedMemory<SharedBucket>,
     pages: SharedMemory<SharedPage>,

@@ -187,10 +187,10 @@ impl Reconciler {
             .iter()
             .map(|(link, treatment)| self.visit(link, *treatment))
             .collect();
-        let front_is_sound = self
-            .front
-            .repair(&mut self.netlink, &mut self.hooks, &self.control);
-        due.push((!front_is_sound).then_some(RETRY_DELAY));
+        let front_is_repaired =
+            self.front
+                .repair(&mut self.netlink, &mut self.hooks, &self.control);
+        due.push((!front_is_repaired).then_some(RETRY_DELAY));
         due.extend(
             others
                 .iter()
@@ -214,7 +214,7 @@ impl Reconciler {
 
     /// Every interface enters the topology here, whether it was announced or listed.
     fn record_link(&mut self, link: Link) {
-        self.make_way_for_bandwidth_plugin(&link);
+        self.delay_hooks_for_bandwidth_plugin(&link);
         self.topology.links.insert(link.index, link);
     }
 
@@ -223,7 +223,7 @@ impl Reconciler {
     /// Without tcx, hooking a pod adds a qdisc where the plugin adds its own a moment later. The
     /// plugin then fails, and so does the pod's start. With the delay, the pod's next attempt
     /// succeeds.
-    fn make_way_for_bandwidth_plugin(&mut self, link: &Link) {
+    fn delay_hooks_for_bandwidth_plugin(&mut self, link: &Link) {
         let is_its_device = link.kind == "ifb" && link.name.starts_with("bwp");
         if is_its_device && self.hooks.uses_clsact() && self.hook_delay < BANDWIDTH_PLUGIN_DELAY {
             tracing::info!(

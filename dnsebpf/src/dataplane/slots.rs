@@ -4,7 +4,7 @@
 //! map gives the slot of each hooked interface, and `UPLINK_MARK` for each uplink.
 
 use std::collections::HashMap;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result};
 use aya::maps::MapData;
@@ -63,7 +63,7 @@ impl InterfaceTable {
         let interface = &table.interfaces[slot as usize];
         interface.role.store(role as u32, Relaxed);
         interface.shared.store(shared.into(), Relaxed);
-        interface.ifindex.store(ifindex, Release);
+        interface.ifindex.store(ifindex, Relaxed);
         table.set_slot(ifindex, slot)
     }
 

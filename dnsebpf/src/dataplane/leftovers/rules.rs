@@ -36,7 +36,7 @@ impl Rules {
         self.notrack.iter().any(|rule| rule.address == Some(ip))
     }
 
-    /// Rechains each fallback that a NOTRACK rule breaks by the first address in `cluster_dns` that
+    /// Replaces each fallback that a NOTRACK rule breaks by the first address in `cluster_dns` that
     /// has no such rule. Returns the steered addresses that are left without a fallback.
     pub fn work_around(&self, steering: &mut Steering, cluster_dns: &[IpAddr]) -> Vec<IpAddr> {
         let mut without_fallback = Vec::new();
