@@ -20,6 +20,9 @@ fn subcommands_flags_and_their_variables_and_values_are_kept() {
                     if let Some(variable) = &parameter.variable {
                         add(&format!("is also read from ${variable}"));
                     }
+                    if let Some(default) = &parameter.default {
+                        add(&format!("defaults to {default}"));
+                    }
                     for value in &parameter.possible_values {
                         add(&format!("can be {value}"));
                     }

@@ -22,6 +22,7 @@ pub struct Parameter {
     pub names: Vec<String>,
     pub takes_value: bool,
     pub variable: Option<String>,
+    pub default: Option<String>,
     pub possible_values: Vec<String>,
 }
 
@@ -128,6 +129,9 @@ impl Parameter {
         if let Some(variable) = between("[env: ", '=') {
             self.variable = Some(variable.to_owned());
         }
+        if let Some(default) = between("[default: ", ']') {
+            self.default = Some(default.to_owned());
+        }
         if let Some(values) = between("[possible values: ", ']') {
             self.possible_values
                 .extend(values.split(", ").map(String::from));
@@ -168,6 +172,7 @@ Examples:
   --not-a-flag",
     );
     assert_eq!(Vec::from_iter(page.subcommands), ["list"]);
+    assert_eq!(page.parameters[1].default.as_deref(), Some("/run"));
     let describe = |p: &Parameter| {
         format!(
             "{:?} {} {:?} {:?}",

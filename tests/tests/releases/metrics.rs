@@ -1,4 +1,4 @@
-//! Metric names, types and label names, as a live daemon shows them.
+//! Metric names, types and labels, as a live daemon shows them.
 
 use std::path::Path;
 
@@ -6,6 +6,19 @@ use dnsebpf_tests::*;
 
 use crate::compare::*;
 use crate::corefile::{self, LOCAL_NAMES};
+
+/// The labels whose values dashboards and alerts match on, and that do not depend on timing.
+const FIXED_LABELS: [&str; 9] = [
+    "errortype",
+    "family",
+    "le",
+    "outcome",
+    "phase",
+    "plugin",
+    "proto",
+    "server",
+    "zone",
+];
 
 #[test]
 fn names_types_and_labels_are_kept() {
@@ -18,8 +31,11 @@ fn names_types_and_labels_are_kept() {
         let mut facts: Facts = types.collect();
         for Sample { name, labels, .. } in &page.samples {
             facts.insert(format!("{name} has samples"));
-            for label in labels.keys() {
+            for (label, value) in labels {
                 facts.insert(format!("{name} has the label {label}"));
+                if FIXED_LABELS.contains(&label.as_str()) {
+                    facts.insert(format!("{name} has {label}={value}"));
+                }
             }
         }
         facts

@@ -9,8 +9,9 @@ fn the_node_is_as_it_was_before_the_release_ran() {
         let pods = [rig.pod(), rig.bridged_pod()];
         rig.sh("mv /etc/resolv.conf /run/resolvers; ln -s /run/resolvers /etc/resolv.conf");
         let snapshot = || {
+            // The empty lock file stays, as it does after the release's own uninstall.
             let others = "stat -c %N /etc/resolv.conf; cat /etc/resolv.conf
-                find /var/lib -name '*.json'
+                find /var/lib -type f ! -name resolv-conf.lock
                 ip link show eth0 | grep -c xdp || true";
             rig.network_snapshot(&pods) + &rig.sh(others)
         };

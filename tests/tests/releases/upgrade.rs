@@ -159,6 +159,10 @@ impl Upgrade {
             Handover::Overlapped => {
                 let new = self.start(program);
                 assert!(old.stop().success());
+                // The fallback gives the same answers, so only the counters show that it was not used.
+                for outcome in ["fallback_passed", "fallback_translated"] {
+                    assert_eq!(new.packets(outcome), 0, "{outcome}");
+                }
                 new
             }
             Handover::StopThenStart => {

@@ -40,9 +40,10 @@ pub fn binary(release: Release, profile: &str) -> Result<PathBuf> {
     Ok(binary)
 }
 
-/// The file that lists the release's public Rust paths, one on each line.
+/// The file that lists the release's public Rust paths, one on each line. Raise the number in its
+/// name when `public_api` learns to find more, so that no machine keeps a shorter list.
 pub fn public_paths_file(release: Release) -> PathBuf {
-    release.dir().join("public-paths.txt")
+    release.dir().join("public-paths-1.txt")
 }
 
 /// A temporary copy of a release's files. Each result is renamed into place when it is complete,
