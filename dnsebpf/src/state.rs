@@ -27,8 +27,9 @@ const OWNER_ONLY: u32 = 0o600;
 /// earlier versions need not be kept.
 type Migration = fn(Value) -> anyhow::Result<Value>;
 
-/// One file of the state directory. To change what it holds, raise its version and append a
-/// migration.
+/// One file of the state directory. A new field with `#[serde(default)]` needs no new version. For
+/// any other change, raise the version and append a migration; earlier releases then cannot read
+/// the file.
 pub(crate) struct Format {
     file_name: &'static str,
     version: u32,
@@ -62,7 +63,7 @@ impl Format {
 
     /// Reads the file and migrates it to the current version. Returns `None` if there is no file.
     ///
-    /// The file itself is not changed, so the release that wrote it can still read it.
+    /// Loading does not change the file. The next [`Self::save`] writes the current version.
     pub(crate) fn load<T: DeserializeOwned>(&self, directory: &Path) -> anyhow::Result<Option<T>> {
         let path = self.path(directory);
         let state = match fs::read(&path) {
@@ -142,15 +143,16 @@ fn version_of(json: &[u8]) -> serde_json::Result<u32> {
     serde_json::from_slice(json).map(|Header { version }| version)
 }
 
-/// Removes the saved configuration, the saved verdicts and any copies of newer releases' files, and
-/// returns their paths. [`RESOLV_CONF`] stays until the host's file has been restored from it.
+/// Removes the saved configuration, the saved verdicts and any copies of those two, and returns
+/// their paths. [`RESOLV_CONF`] and its copies stay, since they may be the only record of the host's
+/// own file.
 pub fn remove_all(directory: &Path) -> anyhow::Result<Vec<PathBuf>> {
     let mut paths = vec![CONFIG.path(directory), PODS.path(directory)];
     paths.retain(|path| path.exists());
     for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
         let name = entry.file_name();
         let is_backup = |format: &Format| format.is_backup(&name.to_string_lossy());
-        if [CONFIG, PODS, RESOLV_CONF].iter().any(is_backup) {
+        if [CONFIG, PODS].iter().any(is_backup) {
             paths.push(entry.path());
         }
     }
@@ -307,7 +309,13 @@ mod tests {
         let directory = TempDir::new().unwrap();
         let path = |name| directory.path().join(name);
         let ours = ["config.json", "pods.json", "pods.json.v2"].map(path);
-        let others = ["config.json.vim", "notes.v2", "resolv-conf.json"].map(path);
+        let others = [
+            "config.json.vim",
+            "notes.v2",
+            "resolv-conf.json",
+            "resolv-conf.json.v2",
+        ]
+        .map(path);
         for file in ours.iter().chain(&others) {
             fs::write(file, "").unwrap();
         }

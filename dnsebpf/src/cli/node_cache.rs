@@ -20,6 +20,7 @@ use crate::config::{self, CorefileSource, Settings};
 const USAGE_ERROR: u8 = 2;
 
 /// Whether the command line is node-cache's, which starts with a flag and not with a subcommand.
+/// The flags `-h`, `--help`, `-V` and `--version` are our own.
 pub fn is_its_command_line(arguments: &[OsString]) -> bool {
     let first = arguments.first().map(|word| word.to_string_lossy());
     first.is_some_and(|word| {

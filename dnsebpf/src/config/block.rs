@@ -25,7 +25,7 @@ pub struct Block {
     pub directives: Vec<&'static str>,
     /// A digest of the block's settings, which is the same in every process and release. It ignores
     /// the Corefile's layout, hosts entries, and the addresses of cluster DNS among `forward`'s
-    /// main upstreams.
+    /// primary upstreams.
     pub fingerprint: u64,
     /// Whether the block names `prometheus`, and so counts in `coredns_dns_*`.
     pub prometheus: bool,

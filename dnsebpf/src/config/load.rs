@@ -33,7 +33,7 @@ struct FragmentInput<'a> {
     error: Option<&'a str>,
 }
 
-/// What one load yields besides the [`Config`].
+/// Runs one load, and collects what it yields besides the [`Config`].
 pub(super) struct Load<'a> {
     /// The last good version of each source, from the previous load.
     earlier: &'a Saved,

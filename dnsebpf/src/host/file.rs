@@ -61,8 +61,8 @@ impl HostFile {
         Err(nix::Error::ELOOP.into())
     }
 
-    /// Where a path of the host is for us. A pod mounts the host's `/run` but not the link to it at
-    /// `/var/run`, so that link is resolved here.
+    /// Translates a path on the host into the path at which we see it. A pod mounts the host's
+    /// `/run` but not the link to it at `/var/run`, so that link is resolved here.
     fn below_root(&self, path: &Path) -> PathBuf {
         match path.strip_prefix("var/run") {
             Ok(rest) if !self.root.join("var/run").exists() => self.root.join("run").join(rest),

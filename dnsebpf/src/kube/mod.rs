@@ -1,6 +1,6 @@
 //! Watches the Kubernetes API, and turns what it says into configuration and verdicts on pods.
 //!
-//! Everything runs on one thread of its own (`client`). `watch` follows one list of objects, and
+//! The watches run on one thread of their own (`client`). `watch` follows one list of objects, and
 //! `table` keeps that list's current contents. Three groups of tables are built on that:
 //!
 //! - `dns_service` has cluster DNS's addresses and endpoints.

@@ -94,7 +94,8 @@ impl PodsWatch {
         }
     }
 
-    /// A verdict for each pod of this node that has its own network namespace.
+    /// A verdict for each pod of this node that has its own network namespace. Unless policies are
+    /// respected, cluster DNS's endpoints whose Pods are unknown get one too.
     pub fn verdicts(&self, dns: &DnsService, local_ips: &[IpAddr]) -> Vec<PodVerdict> {
         match &self.policy {
             Some(tables) if self.policy() == Policy::Respected => {

@@ -42,7 +42,7 @@ fn render(status: &Status) -> String {
         parts.push(table(headings, status.interfaces.iter().map(interface_row)));
     }
     let upstreams = status.upstreams.iter().map(|upstream| {
-        let role = if upstream.fallback { " (backup)" } else { "" };
+        let role = if upstream.fallback { " (fallback)" } else { "" };
         let state = match (upstream.state, upstream.replies) {
             (UpstreamState::Healthy, 0) => "no reply yet".to_owned(),
             (state, _) => variant_name(state),

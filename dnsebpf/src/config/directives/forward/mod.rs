@@ -17,7 +17,7 @@ pub struct Forward {
     /// The zone to forward. A CIDR can expand to several.
     pub from: Zones,
     pub except: Zones,
-    /// The main upstreams. The list is empty while the resolv.conf or the cluster DNS Service that
+    /// The primary upstreams. The list is empty while the resolv.conf or the cluster DNS Service that
     /// it comes from has no server.
     pub to: Vec<Upstream>,
     /// The backup upstreams, which are asked only when those in `to` fail or are slow.
