@@ -9,16 +9,22 @@ use super::contenders::{Contender, Contenders};
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Plan {
-    /// How many times each contender is measured; 20 with --against-release
+    /// How many times each contender is measured; 100 with --against-release
     #[arg(
         long,
         default_value_t = 5,
-        default_value_if("against_release", "true", "20")
+        default_value_if("against_release", "true", "100")
     )]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=100))]
     pub rounds: u32,
-    /// How long one measurement lasts; the mix and the idle time scale with it
-    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(10..=60_000))]
+    /// How long one measurement lasts; the mix and the idle time scale with it. It is 100 with
+    /// --against-release, since many short rounds resolve a small difference better
+    #[arg(
+        long,
+        default_value_t = 1000,
+        default_value_if("against_release", "true", "100")
+    )]
+    #[arg(value_parser = clap::value_parser!(u64).range(10..=60_000))]
     pub milliseconds: u64,
 }
 
