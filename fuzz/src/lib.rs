@@ -4,6 +4,7 @@
 #[path = "../../dnsebpf/src/config/mod.rs"]
 pub mod config;
 pub mod frame;
+#[allow(dead_code, reason = "the daemon uses the rest")]
 #[path = "../../dnsebpf/src/state.rs"]
 pub mod state;
 pub mod table;
