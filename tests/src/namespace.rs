@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -17,6 +18,7 @@ use nix::sys::signal::Signal;
 
 use crate::paths::search_path;
 use crate::process::Process;
+use crate::wait::wait_until;
 
 /// A network and a mount namespace, which last as long as a clone, socket or process uses them.
 #[derive(Clone)]
@@ -143,6 +145,19 @@ impl Namespace {
     #[track_caller]
     pub fn ip(&self, commands: &str) -> String {
         self.pipe("ip", &["-batch", "-"], &format!("{commands}\n"))
+    }
+
+    /// Adds addresses to `lo`, and waits until they can be used. The kernel sets an IPv6 address up
+    /// in the background, and adds its local route last.
+    #[track_caller]
+    pub fn add_loopback_addresses(&self, addresses: &[IpAddr]) {
+        let add = |address| format!("address add {address} dev lo\n");
+        self.ip(&addresses.iter().map(add).collect::<String>());
+        wait_until("the addresses' local routes", || {
+            let routes = self.ip("route show table all type local");
+            let is_routed = |address| routes.contains(&format!("local {address} "));
+            addresses.iter().all(is_routed)
+        });
     }
 
     /// Runs an nftables script and returns its output.

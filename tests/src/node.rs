@@ -157,18 +157,16 @@ impl Node {
              route add default via {GATEWAY}
              route add default via {GATEWAY_V6}"
         ));
-        let servers = [
+        self.outside.add_loopback_addresses(&[
             CLUSTER_DNS,
             CLUSTER_DNS_V6,
             UPSTREAM,
             UPSTREAM_2,
             UPSTREAM_3,
             UPSTREAM_V6,
-        ]
-        .map(|address| format!("address add {address} dev lo\n"))
-        .concat();
+        ]);
         self.outside.ip(&format!(
-            "{servers}address add {GATEWAY}/24 dev eth0
+            "address add {GATEWAY}/24 dev eth0
              address add {GATEWAY_V6}/64 dev eth0 nodad
              link set eth0 up
              route add 10.244.0.0/16 via {NODE_IP}

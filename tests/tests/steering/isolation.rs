@@ -60,7 +60,7 @@ fn a_reply_leaves_only_by_the_interface_that_its_query_came_in_by() {
             let bystander = bind(neighbour, borrowed).timeout(PATIENCE);
             rig.who_answers_on(&bystander);
 
-            sender.ip(&format!("address add {borrowed} dev lo"));
+            sender.add_loopback_addresses(&[borrowed]);
             let client = bind(sender, borrowed).timeout(PATIENCE);
             let miss_then_hit = query(&rig.new_name(), RecordType::A);
             for _ in 0..2 {

@@ -78,7 +78,7 @@ impl Testbed {
 
     /// Gives the host an address that conntrack skips, as node-cache does for its own.
     fn add_untracked_address(&self, address: IpAddr) {
-        self.node.ip(&format!("address add {address} dev lo"));
+        self.node.add_loopback_addresses(&[address]);
         self.node.nft(&format!(
             "table ip untracked {{
                 chain prerouting {{ type filter hook prerouting priority raw; ip daddr {address} th dport 53 notrack; }}
