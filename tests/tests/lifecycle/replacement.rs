@@ -5,6 +5,9 @@ use std::time::Duration;
 use dnsebpf_tests::*;
 
 const REPLACEMENTS: usize = 20;
+/// Short enough that the load never fills the cache, however slow the machine. A full cache could
+/// evict the name that shows a warm start.
+const LOAD_TTL: u32 = 5;
 
 /// Replaces the daemon again and again, while pods send 2,000 queries a second with no retry.
 /// Half of the queries are for new names, which take the upstream 200 ms.
@@ -12,7 +15,8 @@ fn replace_under_load(replace: impl Fn(&Rig, Daemon) -> Daemon) {
     let rig = Rig::new();
     rig.upstream.respond(|request| {
         if request.name.contains(".load") {
-            Action::after(Duration::from_millis(200), request.default_reply())
+            let reply = request.address(LOAD_TTL, mock_address(&request.name));
+            Action::after(Duration::from_millis(200), reply)
         } else {
             request.default_reply().into()
         }
