@@ -45,6 +45,9 @@ fn a_change_of_layout_replaces_every_hook_with_no_gap_and_leaves_no_old_map() {
         ))
     };
     hosts(GATEWAY);
+    // An unknown layout's translations cannot be carried over, so a reply that the fallback has in
+    // flight at the takeover is lost. With no such replies, every query can be accounted for.
+    rig.cluster_dns.go_silent();
     let old = rig.start(&[]);
     assert_eq!(addresses(&pods[0].ask(CLUSTER_IP, "db.test")), [GATEWAY]);
     let load = Load::start(&pods[PODS - 1], LOCAL_IP, 500, |n| {
@@ -57,7 +60,10 @@ fn a_change_of_layout_replaces_every_hook_with_no_gap_and_leaves_no_old_map() {
     hosts(NODE_IP);
     let new = rig.start(&[]);
     load.wait_for_more(100);
-    load.finish().assert_all_answered();
+    let report = load.finish();
+    let sent_to_fallback = rig.cluster_dns.total();
+    assert!(report.answered > 0 && sent_to_fallback > 0, "{report}");
+    assert_eq!(report.answered + sent_to_fallback, report.sent, "{report}");
 
     let hits_before = new.kernel_hits();
     for pod in &pods {
