@@ -12,6 +12,7 @@ mod clock;
 pub mod config;
 pub mod daemon;
 pub mod dataplane;
+mod essential;
 pub mod host;
 pub mod kube;
 pub mod metrics;

@@ -19,6 +19,7 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::config::{Config, Endpoint};
+use crate::essential;
 use crate::runtime::{Instance, Task, keep_trying};
 
 /// Past this the oldest is closed, so that idle connections cannot make a probe fail.
@@ -78,7 +79,10 @@ impl HttpListeners {
             .collect();
         self.open.retain(|binding, _| wanted.contains(binding));
         for binding in wanted {
-            let open = || Task::spawn(listen(self.instance.clone(), binding));
+            let open = || {
+                let listening = listen(self.instance.clone(), binding);
+                Task::spawn(essential::task("HTTP listener", listening))
+            };
             self.open.entry(binding).or_insert_with(open);
         }
     }

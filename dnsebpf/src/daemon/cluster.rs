@@ -8,8 +8,8 @@ use super::Daemon;
 use super::config_thread::Command;
 use crate::config::{CorefileSource, Settings, UpstreamChoice};
 use crate::dataplane::{Dataplane, PodRole, PodRules};
-use crate::host;
 use crate::kube::{self, Kube, Verdict, Verdicts};
+use crate::{essential, host};
 
 pub(super) fn watch(settings: &Settings, kube: &kube::Args, host: &host::Args) -> Result<Kube> {
     let options = kube::Options {
@@ -30,7 +30,7 @@ impl Daemon {
             self.kube.cluster.clone(),
             self.config_thread.commands.clone(),
         );
-        tokio::spawn(async move {
+        essential::spawn("cluster changes", async move {
             while cluster.changed().await.is_ok() {
                 if let Some(now) = cluster.borrow_and_update().clone() {
                     let _ = commands.send(Command::SetCluster(now));
@@ -42,7 +42,7 @@ impl Daemon {
         };
         let mut verdicts = self.kube.verdicts.clone();
         set_rules(&dataplane, &verdicts.borrow_and_update());
-        tokio::spawn(async move {
+        essential::spawn("pod rules", async move {
             while verdicts.changed().await.is_ok() {
                 set_rules(&dataplane, &verdicts.borrow_and_update());
             }

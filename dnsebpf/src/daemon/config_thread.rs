@@ -53,9 +53,7 @@ impl ConfigThread {
                 }
             }
         };
-        std::thread::Builder::new()
-            .name("config".into())
-            .spawn(follow)?;
+        crate::essential::spawn_thread("config", follow)?;
         Ok((Self { commands, results }, first))
     }
 

@@ -34,7 +34,7 @@ pub(super) fn start(
         cluster_dns_may_loop,
         debug: settings.bpf_debug,
     })?);
-    tokio::spawn(send_heartbeats(dataplane.clone()));
+    crate::essential::spawn("heartbeat", send_heartbeats(dataplane.clone()));
     Ok(Some(dataplane))
 }
 

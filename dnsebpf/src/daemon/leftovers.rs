@@ -8,6 +8,7 @@ use tracing::{info, warn};
 
 use crate::config::Settings;
 use crate::dataplane::leftovers::{Interface, Rules};
+use crate::essential;
 
 const INTERFACE_INTERVAL: Duration = Duration::from_secs(1);
 const RULES_INTERVAL: Duration = Duration::from_secs(10);
@@ -34,9 +35,7 @@ pub(super) fn follow(settings: &Settings) -> io::Result<watch::Receiver<Rules>> 
             last_failure: String::new(),
         };
         monitor.attempt(Monitor::read_rules);
-        thread::Builder::new()
-            .name("leftovers".into())
-            .spawn(|| monitor.run())?;
+        essential::spawn_thread("leftovers", || monitor.run())?;
     }
     Ok(receiver)
 }

@@ -17,10 +17,12 @@ mod shutdown;
 mod signals;
 mod startup;
 
+use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use futures_util::FutureExt;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::watch;
@@ -35,6 +37,7 @@ use crate::cache::Projection;
 use crate::config::{Loader, Settings};
 use crate::dataplane::leftovers::Rules;
 use crate::dataplane::{Audience, Dataplane};
+use crate::essential;
 use crate::host::{self, ResolvConf};
 use crate::kube::{self, Kube};
 use crate::observe::{self, logging};
@@ -52,10 +55,13 @@ pub fn run(settings: Settings, kube: &kube::Args, host: host::Args) -> Result<()
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let outcome = runtime.block_on(async {
+    let daemon = async {
         let mut signals = Signals::install().context("cannot handle signals")?;
         Daemon::start(settings, kube, host)?.run(&mut signals).await
-    });
+    };
+    // A panic that left `run` would end the process before its message was written.
+    let outcome = runtime.block_on(AssertUnwindSafe(daemon).catch_unwind());
+    let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("the main loop panicked")));
     runtime.shutdown_background();
     logging::flush();
     outcome
@@ -123,28 +129,41 @@ impl Daemon {
     }
 
     fn open(&self) -> Result<()> {
-        tokio::spawn(observe::watch_responsiveness());
+        essential::spawn("responsiveness", observe::watch_responsiveness());
         self.follow_cluster();
         if let Some(path) = self.instance.settings.probe_socket.clone() {
-            tokio::spawn(admin::answer_probes(self.instance.clone(), path));
+            essential::spawn(
+                "probe socket",
+                admin::answer_probes(self.instance.clone(), path),
+            );
         }
         if let Some(dataplane) = &self.instance.dataplane {
             self.listeners
                 .open_steered(dataplane, self.instance.settings.port)
                 .context("cannot listen at the steered addresses")?;
             if let Some(events) = dataplane.take_events() {
-                tokio::spawn(runtime::follow_hit_events(self.instance.clone(), events));
+                let following = runtime::follow_hit_events(self.instance.clone(), events);
+                essential::spawn("kernel hits", following);
             }
         }
         Ok(())
     }
 
     async fn run(mut self, signals: &mut Signals) -> Result<()> {
-        let ending = self.serve(signals).await;
+        let ending = tokio::select! {
+            ending = self.serve(signals) => ending,
+            error = essential::failure() => Err(error),
+        };
         self.instance.phase.send_replace(Phase::Stopping);
         self.release_resolv_conf();
-        if let Ok(Action::Stop) = ending {
-            self.hand_over(signals).await;
+        match ending {
+            Ok(Action::Stop) => {
+                let lameduck = self.instance.routing().config.lameduck;
+                self.hand_over(lameduck, signals).await;
+            }
+            // The queries in hand can still be answered.
+            Err(_) => self.hand_over(Duration::ZERO, signals).await,
+            Ok(Action::Quit | Action::Reload) => {}
         }
         self.close();
         ending.map(|_| info!("stopped"))
@@ -183,12 +202,12 @@ impl Daemon {
     fn take_ownership(&mut self, lock: RunLock) {
         self.lock = Some(lock);
         self.instance.holds_lock.send_replace(true);
-        tokio::spawn(admin::serve(self.instance.clone()));
-        tokio::spawn(self.kube.keep_saved());
+        essential::spawn("admin socket", admin::serve(self.instance.clone()));
+        essential::spawn("saving verdicts", self.kube.keep_saved());
         self.save();
     }
 
-    async fn hand_over(&mut self, signals: &mut Signals) {
+    async fn hand_over(&mut self, lameduck: Duration, signals: &mut Signals) {
         let stop_taking_queries = || {
             if let Some(dataplane) = &self.instance.dataplane {
                 dataplane.serve(Audience::Nobody);
@@ -196,7 +215,7 @@ impl Daemon {
             self.listeners.stop_accepting();
         };
         shutdown::hand_over(
-            self.instance.routing().config.lameduck,
+            lameduck,
             stop_taking_queries,
             self.server.drain(),
             async || signals.next_ending().await,

@@ -4,7 +4,6 @@
 use std::io::{PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::sync::{Arc, mpsc};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -68,9 +67,7 @@ impl Watcher {
             state: Arc::clone(&state),
             due: None,
         };
-        thread::Builder::new()
-            .name("interfaces".into())
-            .spawn(move || worker.run())?;
+        crate::essential::spawn_thread("interfaces", move || worker.run())?;
         Ok(Self { state, wake_writer })
     }
 

@@ -13,7 +13,7 @@ use std::fs::{self, File};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -91,8 +91,8 @@ impl ResolvConf {
         };
         let manager = Manager::new(&path, &self.state_dir, Additions { cache, search });
         let (stop, stopped) = mpsc::channel();
-        let thread = thread::Builder::new().name("resolv-conf".into());
-        self.poller = Some((stop, thread.spawn(move || poll(manager, &path, &stopped))?));
+        let work = move || poll(manager, &path, &stopped);
+        self.poller = Some((stop, crate::essential::spawn_thread("resolv-conf", work)?));
         Ok(())
     }
 

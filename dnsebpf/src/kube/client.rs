@@ -18,6 +18,7 @@ use tower::{BoxError, ServiceBuilder};
 use tracing::warn;
 
 use crate::config::Tls;
+use crate::essential;
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEPALIVE: Duration = Duration::from_secs(10);
@@ -30,8 +31,7 @@ pub fn runtime() -> anyhow::Result<&'static Handle> {
     static RUNTIME: LazyLock<io::Result<Handle>> = LazyLock::new(|| {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let handle = runtime.handle().clone();
-        let thread = std::thread::Builder::new().name("kube".into());
-        thread.spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+        essential::spawn_thread("kube", move || runtime.block_on(std::future::pending()))?;
         Ok(handle)
     });
     let runtime = RUNTIME.as_ref();

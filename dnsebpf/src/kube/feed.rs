@@ -17,6 +17,7 @@ use super::object::{self, Kind, ServiceType};
 use super::watch::{Change, Failure, Query, follow};
 use super::{Args, client};
 use crate::config::{Kubernetes, PodMode};
+use crate::essential;
 use crate::resolve::kubernetes::objects::{Endpoint, Object, Port, Table, key};
 use crate::resolve::kubernetes::{Feed, ObjectStore, Progress};
 
@@ -31,7 +32,10 @@ pub fn feed(args: &Args) -> Arc<Feed> {
         // The task ends when the set is dropped.
         let mut task = JoinSet::new();
         task.spawn_on(
-            fill(settings.clone(), flag.clone(), store),
+            essential::task(
+                "kubernetes directive",
+                fill(settings.clone(), flag.clone(), store),
+            ),
             client::runtime()?,
         );
         Ok(Box::new(task))
@@ -104,7 +108,8 @@ async fn fill(settings: Kubernetes, flag: Option<PathBuf>, store: Arc<ObjectStor
     for (table, query) in watches {
         let (writer, mut is_listed) = (writer.clone(), false);
         let apply = move |change| writer.apply(table, change, &mut is_listed);
-        tasks.spawn(follow(client.clone(), query, Box::new(apply)));
+        let watch = follow(client.clone(), query, Box::new(apply));
+        tasks.spawn(essential::task("API watch", watch));
     }
     loop {
         writer.changed.notified().await;

@@ -38,6 +38,7 @@ use tokio::sync::watch::{Receiver, Sender};
 use tracing::warn;
 
 use crate::config::{Cluster, SourceStatus};
+use crate::essential;
 pub use args::{Args, NetworkPolicy};
 pub use feed::feed;
 pub use health::{FailingWatch, failing_watches, is_unreachable};
@@ -100,14 +101,15 @@ impl Kube {
             state_dir: node.options.state_dir.clone(),
         };
         if let Some(client) = client {
-            client::runtime()?.spawn(node.follow(client, kube.statuses.subscribe()));
+            let following = node.follow(client, kube.statuses.subscribe());
+            client::runtime()?.spawn(essential::task("cluster state", following));
         } else if node.options.steers {
             let cause = "there are no Kubernetes credentials";
             if is_bypassed {
                 node.warn_of_bypass(cause);
             }
             node.warn_of_loop(cause);
-            client::runtime()?.spawn(node.run_without_api());
+            client::runtime()?.spawn(essential::task("CNI detection", node.run_without_api()));
         }
         Ok(kube)
     }

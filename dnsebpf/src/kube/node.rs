@@ -16,6 +16,7 @@ use super::table::{WatchState, Watches};
 use super::verdicts::{Policy, Verdicts};
 use super::{Options, cni, events};
 use crate::config::{Cluster, SourceStatus};
+use crate::essential;
 
 /// How often to look for a CNI when no object changes.
 const CNI_POLL_INTERVAL: Duration = Duration::from_secs(5);
@@ -53,7 +54,8 @@ impl Node {
         if !self.options.as_node_cache {
             let watch = Arc::new(SourcesWatch::start(&watches, &self.args));
             let (client, name) = (watches.client.clone(), name.clone());
-            tokio::spawn(events::report_errors(client, name, watch.clone(), statuses));
+            let reporting = events::report_errors(client, name, watch.clone(), statuses);
+            essential::spawn("Events", reporting);
             sources = Some(watch);
         }
         let mut first_refusal = None;

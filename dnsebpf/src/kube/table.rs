@@ -9,6 +9,7 @@ use tokio::sync::Notify;
 
 use super::object::Object;
 use super::watch::{Change, Query, follow};
+use crate::essential;
 
 /// Starts watches, each of which notifies `changed`. It must be used on the Kubernetes runtime.
 pub struct Watches {
@@ -52,7 +53,8 @@ impl Watches {
             changed.notify_one();
         };
         query.expects_refusal = self.expect_refusals;
-        tokio::spawn(follow(self.client.clone(), query, Box::new(apply)));
+        let watch = follow(self.client.clone(), query, Box::new(apply));
+        essential::spawn("API watch", watch);
         Table(rows)
     }
 }

@@ -106,9 +106,7 @@ impl Sink {
 
     fn push(&'static self, line: &[u8]) {
         self.thread.call_once(|| {
-            let _ = std::thread::Builder::new()
-                .name("log".into())
-                .spawn(|| self.run());
+            let _ = crate::essential::spawn_thread("log", || self.run());
         });
         let mut queue = self.queue.lock();
         if queue.bytes.len() >= MAX_QUEUED_BYTES {

@@ -18,6 +18,7 @@ use crate::modules::Crate;
 const LAYERS: &[&str] = &[
     "client",
     "clock",
+    "essential",
     "metrics",
     "state",
     "wire",
