@@ -16,10 +16,11 @@ pub struct Block {
     pub partition: PartitionId,
     pub shape: ReplyShape,
     pub(super) caching: Arc<Caching>,
-    pub(super) context: Context,
     handlers: Vec<Arc<dyn Handler>>,
     /// The indices of the directives with local data. The cache's handler is just before them.
     local: Range<usize>,
+    /// The directives behind the cache, without admission control.
+    probed: Vec<Arc<dyn Handler>>,
 }
 
 impl Block {
@@ -44,6 +45,7 @@ impl Block {
             admission: admission.clone(),
         });
 
+        let probed = [&directives.local[..], &directives.remote, &directives.last].concat();
         let mut handlers = directives.ahead_of_cache;
         let mut shape = ReplyShape::default();
         for handler in &handlers {
@@ -62,9 +64,9 @@ impl Block {
             partition,
             shape,
             caching,
-            context,
             handlers,
             local,
+            probed,
         })
     }
 
@@ -74,6 +76,10 @@ impl Block {
 
     pub(super) fn behind_cache(&self) -> Next<'_> {
         Next::new(&self.handlers[self.local.start..])
+    }
+
+    pub(super) fn probe_chain(&self) -> Next<'_> {
+        Next::new(&self.probed)
     }
 
     pub(super) fn local_directives(&self) -> &[Arc<dyn Handler>] {

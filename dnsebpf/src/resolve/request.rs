@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::dependencies::{Dependencies, DependencyTracker};
+use super::probe::Probe;
 use super::{BoxFuture, Response, Route, View};
 use crate::client::Client;
 use crate::observe::Transaction;
@@ -17,6 +18,7 @@ pub struct Request {
     query: Query,
     pub(super) view: Arc<View>,
     pub(super) tracker: Option<Arc<DependencyTracker>>,
+    pub(super) probe: Option<Arc<Probe>>,
     route: Option<usize>,
     depth: u8,
 }
@@ -29,7 +31,15 @@ impl Request {
             query,
             view,
             tracker: None,
+            probe: None,
             depth: 0,
+        }
+    }
+
+    pub(super) fn for_probe(query: Query, view: Arc<View>, probe: Arc<Probe>) -> Self {
+        Self {
+            probe: Some(probe),
+            ..Self::new(query, Client::DAEMON, view)
         }
     }
 
@@ -49,7 +59,13 @@ impl Request {
     /// Runs the chain of the query's block.
     pub async fn resolve(&self) -> Response {
         match self.route() {
-            Some(route) => route.block.chain().run_catching_panics(self).await,
+            Some(route) => {
+                let chain = match self.probe {
+                    Some(_) => route.block.probe_chain(),
+                    None => route.block.chain(),
+                };
+                chain.run_catching_panics(self).await
+            }
             None => Answer::empty(ResponseCode::Refused).into(),
         }
     }
@@ -92,6 +108,7 @@ impl Request {
             query,
             view: self.view.clone(),
             tracker: self.tracker.clone(),
+            probe: self.probe.clone(),
             route: self.route,
             depth: self.depth,
         }

@@ -6,12 +6,11 @@ use std::sync::Arc;
 
 use dnsebpf_common::{CLUSTER_DNS_SCOPE, Key, Reply};
 
-use super::{Block, Request, Route, View, forward};
+use super::{Block, Request, Route, View};
 use crate::cache::{PartitionId, Question, Store};
 use crate::client::Client;
-use crate::config::{Config, Zone};
+use crate::config::Config;
 use crate::observe::HitLabel;
-use crate::wire::{Name, Query, RecordType};
 
 /// One configuration, running. It never changes: a reload builds another and swaps it in.
 #[derive(Default)]
@@ -75,26 +74,6 @@ impl Routing {
         names
     }
 
-    /// Whether a pod that asked a steered address for a name in `domain` would get an answer.
-    pub async fn can_answer(&self, domain: &Zone) -> bool {
-        let name = Name::from_wire(domain.wire()).unwrap_or_else(|_| Name::root());
-        let query = Query::new(name, RecordType::SOA);
-        let mut probed = Vec::new();
-        for (_, view) in &self.steered {
-            let Some(Route { block, .. }) = view.route(&query) else {
-                continue;
-            };
-            if probed.contains(&block.partition) {
-                continue;
-            }
-            probed.push(block.partition);
-            if !can_answer(block, domain).await {
-                return false;
-            }
-        }
-        true
-    }
-
     /// Stores an earlier instance's kernel entry in each scope whose block would give the same
     /// answer. False if there is no such scope.
     pub fn inherit(&self, key: &Key, reply: &Reply) -> bool {
@@ -129,14 +108,4 @@ impl Routing {
             }
         }
     }
-}
-
-async fn can_answer(block: &Block, domain: &Zone) -> bool {
-    let mut forwards = block.config.forward.iter();
-    if block.config.kubernetes.is_none()
-        && let Some(options) = forwards.find(|forward| forward.from.contains(domain.wire()))
-    {
-        return forward::reachable(options, domain, &block.context).await;
-    }
-    block.unready().next().is_none()
 }

@@ -8,6 +8,7 @@ mod health;
 mod hedged;
 mod metrics;
 mod order;
+mod probe;
 mod schedule;
 mod status;
 mod target;
@@ -80,6 +81,9 @@ impl Forwarder {
 
     async fn forward(&self, request: &Request) -> Response {
         let (query, client) = (request.query(), &request.client);
+        if let Some(probe) = &request.probe {
+            return Box::pin(self.probe(query, probe)).await;
+        }
         if query.qtype == RecordType::HINFO && self.all_targets().any(|to| to.catch_check(query)) {
             return Answer::empty(ResponseCode::Refused).into();
         }
@@ -142,7 +146,8 @@ fn overlap(block: &config::Block, options: &Forward) -> Vec<Zone> {
     zones
 }
 
-/// Whether any of the primary upstreams replies, within a second, to a question about `zone`.
+/// Whether any of the primary upstreams says NOERROR or NXDOMAIN, within a second, to a question
+/// about `zone`.
 ///
 /// Unlike a health check, this needs nothing of cluster DNS's own upstreams.
 pub async fn reachable(options: &Forward, zone: &Zone, context: &Context) -> bool {
@@ -153,7 +158,7 @@ pub async fn reachable(options: &Forward, zone: &Zone, context: &Context) -> boo
         .map(|upstream| async move { upstream.probe(query).await })
         .collect();
     while let Some(outcome) = probes.next().await {
-        if outcome.is_ok() {
+        if matches!(outcome, Ok(ResponseCode::NoError | ResponseCode::NXDomain)) {
             return true;
         }
     }

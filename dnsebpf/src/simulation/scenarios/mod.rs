@@ -9,6 +9,7 @@ mod health;
 mod limits;
 mod loops;
 mod prefetch;
+mod probes;
 mod reload;
 mod replies;
 mod stale;
