@@ -74,7 +74,13 @@ fn describe(interface: InterfaceStatus, verdicts: &Verdicts, steered: &Addresses
         verdicts.for_address(address)
     });
     let hooked = interface.not_hooked.is_none();
-    let special = (interface.is_pod && verdict != Verdict::Served).then(|| verdict.to_string());
+    let pod = pod_with(verdicts, &interface.addresses);
+    let special = (interface.is_pod && verdict != Verdict::Served).then(|| match verdict {
+        Verdict::UnknownPod if pod.is_some_and(|pod| pod.verdict == verdict) => {
+            "left to the CNI: its namespace's objects are over a limit".to_owned()
+        }
+        _ => verdict.to_string(),
+    });
     // A pod with `dnsPolicy: Default` asks the host's resolvers, as it is meant to.
     let bypassing_to = interface.unsteered_to.filter(|server| {
         interface.is_pod
@@ -83,7 +89,7 @@ fn describe(interface: InterfaceStatus, verdicts: &Verdicts, steered: &Addresses
             && !steered.host_resolvers.contains(server)
     });
     Interface {
-        pod: pod_with(verdicts, &interface.addresses).map(|pod| pod.name.clone()),
+        pod: pod.map(|pod| pod.name.clone()),
         name: interface.name,
         addresses: interface.addresses,
         hooked,
@@ -118,6 +124,14 @@ fn problems(state: State, verdicts: &Verdicts) -> Vec<Problem> {
             "kubernetes_api",
             format!("Cannot watch {}: {}", failing.watch, failing.error),
             "Check the API server and this pod's RBAC. What was last read still applies.",
+        )
+    }));
+    problems.extend(kube::over_limit().into_iter().map(|message| {
+        Problem::new(
+            "kubernetes_limit",
+            message,
+            "Delete or shrink objects there. Policies and the kubernetes directive also get more \
+             room from a higher --memory-limit.",
         )
     }));
     problems

@@ -20,7 +20,7 @@ pub(super) fn watch(settings: &Settings, kube: &kube::Args, host: &host::Args) -
         cluster_dns_may_loop: host.manage_resolv_conf.is_some()
             && settings.upstream == UpstreamChoice::Cluster,
     };
-    Kube::start(kube, options)
+    Kube::start_within(kube, options, settings.memory_limit)
 }
 
 impl Daemon {

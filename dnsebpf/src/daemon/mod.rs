@@ -102,7 +102,7 @@ impl Daemon {
         let steered_port = dataplane.is_some().then_some(settings.port);
         let instance = Instance::new(settings, dataplane, cache.clone(), kube.verdicts.clone());
         let context = resolve::Context {
-            kubernetes: Some(kube::feed(kube_args)),
+            kubernetes: Some(kube::feed_within(kube_args, instance.settings.memory_limit)),
             ..Default::default()
         };
         let server = Server::new(instance.clone(), budget.serving);

@@ -4,11 +4,12 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::{IpAddr, SocketAddr};
 
 use super::args::ServiceName;
+use super::limits::Allowance;
 use super::object::{Endpoint, Kind, Object, Port, Protocol};
 use super::policy::{DNS_PORT, DnsTarget, PortRef};
+use super::query::Query;
 use super::selector::Labels;
 use super::table::{Table, WatchState, Watches};
-use super::watch::Query;
 
 /// The most endpoints that one node forwards to. More would only add connections, and the load
 /// still spreads because each node picks different ones.
@@ -32,10 +33,19 @@ impl DnsServiceWatch {
     pub fn start(watches: &Watches, name: &ServiceName) -> Self {
         let query = |kind| Query::all(kind).within(&name.namespace);
         let owned = format!("{}={}", Object::SERVICE_LABEL, name.name);
+        let table = |query, consequence| {
+            watches.table(query, Allowance::for_small_watch(consequence), Some)
+        };
         Self {
             name: name.clone(),
-            service: watches.table(query(Kind::Service).named(&name.name), Some),
-            slices: watches.table(query(Kind::EndpointSlice).labelled(Some(&owned)), Some),
+            service: table(
+                query(Kind::Service).named(&name.name),
+                "Changes to cluster DNS's Service are missed.",
+            ),
+            slices: table(
+                query(Kind::EndpointSlice).labelled(Some(&owned)),
+                "Cluster DNS is asked at its other endpoints, or at its ClusterIP.",
+            ),
         }
     }
 

@@ -3,7 +3,7 @@
 //! Every node gives the Event the same name. The first node creates it, and the others are told
 //! that it already exists, so the cluster gets only one.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -33,7 +33,7 @@ pub async fn report_errors(
 ) {
     let mut posted: HashMap<SourceError, Instant> = HashMap::new();
     loop {
-        let errors: Vec<_> = statuses
+        let errors: HashSet<_> = statuses
             .borrow_and_update()
             .iter()
             .filter_map(SourceError::of)

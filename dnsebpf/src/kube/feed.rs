@@ -3,22 +3,26 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use ::kube::Client;
 use anyhow::Context;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tracing::info;
 
-use super::health::Health;
+use super::footprint::{Footprint, allocation, tree_slot};
+use super::health::{Failure, Health};
+use super::ledger::{Id, Ledger, REVIEW_INTERVAL};
+use super::limits::Allowance;
 use super::object::{self, Kind, ServiceType};
-use super::watch::{Change, Failure, Query, follow};
+use super::query::Query;
+use super::watch::{Change, follow};
 use super::{Args, client};
-use crate::config::{Kubernetes, PodMode};
+use crate::config::{Kubernetes, PodMode, Settings};
 use crate::essential;
-use crate::resolve::kubernetes::objects::{Endpoint, Object, Port, Table, key};
+use crate::resolve::kubernetes::objects::{Endpoint, Key, Object, Port, Table, key};
 use crate::resolve::kubernetes::{Feed, ObjectStore, Progress};
 
 /// The minimum time between flushes. Each flush scans the cache for answers that changed, so a
@@ -27,14 +31,20 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(25);
 const CREDENTIALS_INTERVAL: Duration = Duration::from_secs(2);
 
 pub fn feed(args: &Args) -> Arc<Feed> {
+    feed_within(args, Settings::MEMORY_LIMIT)
+}
+
+/// Like [`feed`], with the `--memory-limit` from which the limit on objects follows.
+pub(crate) fn feed_within(args: &Args, memory_limit: usize) -> Arc<Feed> {
     let flag = args.kubeconfig.clone();
+    let allowance = Allowance::for_directives(memory_limit);
     Arc::new(move |settings, store| {
         // The task ends when the set is dropped.
         let mut task = JoinSet::new();
         task.spawn_on(
             essential::task(
                 "kubernetes directive",
-                fill(settings.clone(), flag.clone(), store),
+                fill(settings.clone(), flag.clone(), store, allowance.clone()),
             ),
             client::runtime()?,
         );
@@ -75,15 +85,22 @@ fn client_for(settings: &Kubernetes, flag: &Option<PathBuf>) -> anyhow::Result<C
 /// Applies the changes from all of one directive's watches to its store.
 struct StoreWriter {
     store: Arc<ObjectStore>,
-    changed: Notify,
-    /// How many watches have not yet finished their first list.
-    unlisted: AtomicUsize,
+    /// The table that each watch fills.
+    tables: Vec<Table>,
+    /// The tables whose watches have not yet finished their first list.
+    unlisted: Vec<Table>,
+    ledger: Ledger,
     started: Instant,
     /// The option `endpoint_pod_names`.
     pod_names: bool,
 }
 
-async fn fill(settings: Kubernetes, flag: Option<PathBuf>, store: Arc<ObjectStore>) {
+async fn fill(
+    settings: Kubernetes,
+    flag: Option<PathBuf>,
+    store: Arc<ObjectStore>,
+    allowance: Allowance,
+) {
     let client = wait_for_client(&settings, &flag, &store).await;
     let labelled = |kind| Query::all(kind).labelled(settings.labels.as_deref());
     let namespaces = Query::all(Kind::Namespace).labelled(settings.namespace_labels.as_deref());
@@ -97,46 +114,110 @@ async fn fill(settings: Kubernetes, flag: Option<PathBuf>, store: Arc<ObjectStor
     if settings.pods == PodMode::Verified {
         watches.push((Table::Pods, labelled(Kind::Pod)));
     }
-    let writer = Arc::new(StoreWriter {
-        store,
-        changed: Notify::new(),
-        unlisted: watches.len().into(),
+    let tables: Vec<_> = watches.iter().map(|(table, _)| *table).collect();
+    let writer = Arc::new(Mutex::new(StoreWriter {
+        store: store.clone(),
+        unlisted: tables.clone(),
+        ledger: Ledger::new("kubernetes_directive", allowance, tables.len()),
+        tables,
         started: Instant::now(),
         pod_names: settings.endpoint_pod_names,
-    });
-    let mut tasks = JoinSet::new();
-    for (table, query) in watches {
-        let (writer, mut is_listed) = (writer.clone(), false);
-        let apply = move |change| writer.apply(table, change, &mut is_listed);
-        let watch = follow(client.clone(), query, Box::new(apply));
+    }));
+    let (mut tasks, changed) = (JoinSet::new(), Arc::new(Notify::new()));
+    for (index, (_, query)) in watches.into_iter().enumerate() {
+        let relists = writer.lock().ledger.relist_requests();
+        let (writer, changed) = (writer.clone(), changed.clone());
+        let apply = move |change| {
+            writer.lock().apply(index, change);
+            changed.notify_one();
+        };
+        let watch = follow(client.clone(), query, relists, Box::new(apply));
         tasks.spawn(essential::task("API watch", watch));
     }
+    let mut reviews = tokio::time::interval(REVIEW_INTERVAL);
     loop {
-        writer.changed.notified().await;
-        writer.store.flush();
-        tokio::time::sleep(FLUSH_INTERVAL).await;
+        tokio::select! {
+            _ = reviews.tick() => writer.lock().ledger.review(),
+            () = changed.notified() => {
+                store.flush();
+                tokio::time::sleep(FLUSH_INTERVAL).await;
+            }
+        }
+    }
+}
+
+/// A Namespace counts as an object within itself, since only the names there depend on it.
+fn id_of<'a>(watch: usize, namespace: &'a str, name: &'a str) -> Id<'a> {
+    let namespace = if namespace.is_empty() {
+        name
+    } else {
+        namespace
+    };
+    Id {
+        watch,
+        namespace,
+        name,
     }
 }
 
 impl StoreWriter {
-    fn apply(&self, table: Table, change: Change, is_listed: &mut bool) {
-        let store = &self.store;
-        let key_of = |object: &object::Object| key(object.namespace(), object.name());
+    fn apply(&mut self, watch: usize, change: Change) {
+        let table = self.tables[watch];
         match change {
-            Change::Put(object) => store.set(table, key_of(&object), self.convert(table, &object)),
-            Change::Remove(object) => store.set(table, key_of(&object), None),
-            Change::Listed(listing) => {
-                store.retain(table, &|namespace, name| listing.contains(namespace, name));
-                let is_first = !std::mem::replace(is_listed, true);
-                if is_first && self.unlisted.fetch_sub(1, Ordering::Relaxed) == 1 {
-                    store.set_progress(Progress::Synced);
+            Change::ListStarted => self.ledger.start_list(watch),
+            Change::Put(object) => self.set(watch, &object, self.convert(table, &object)),
+            Change::Remove(object) => self.set(watch, &object, None),
+            Change::TooLarge(object) => {
+                let id = id_of(watch, object.namespace(), object.name());
+                self.ledger.record_too_large(id);
+                self.evict();
+            }
+            Change::ListEnded => {
+                self.ledger.end_list(watch);
+                self.drop_what_is_not_held(watch);
+                self.publish_incomplete();
+                let is_last = self.unlisted == [table];
+                self.unlisted.retain(|unlisted| *unlisted != table);
+                if is_last {
+                    self.store.set_progress(Progress::Synced);
                     let took = self.started.elapsed().as_millis();
                     info!("kubernetes: read the cluster's names in {took} ms");
                 }
             }
-            Change::Failed(_) => store.set_progress(Progress::Failing),
+            Change::Failed(_) => self.store.set_progress(Progress::Failing),
         }
-        self.changed.notify_one();
+        self.publish_incomplete();
+    }
+
+    fn set(&mut self, watch: usize, object: &object::Object, kept: Option<Object>) {
+        let id = id_of(watch, object.namespace(), object.name());
+        let key = key(object.namespace(), object.name());
+        let slot = key.heap_bytes() + tree_slot::<(Key, Object)>();
+        self.ledger
+            .record(id, kept.as_ref().map(|kept| slot + kept.heap_bytes()));
+        self.evict();
+        let kept = kept.filter(|_| self.ledger.holds(id));
+        self.store.set(self.tables[watch], key, kept);
+    }
+
+    fn evict(&mut self) {
+        if self.ledger.evict() {
+            // This comes first, or a query could find a name missing and deny it.
+            self.publish_incomplete();
+            (0..self.tables.len()).for_each(|watch| self.drop_what_is_not_held(watch));
+        }
+    }
+
+    fn publish_incomplete(&mut self) {
+        if let Some(namespaces) = self.ledger.take_incomplete() {
+            self.store.set_incomplete(namespaces.into_iter().collect());
+        }
+    }
+
+    fn drop_what_is_not_held(&self, watch: usize) {
+        self.store.retain(self.tables[watch], &|namespace, name| {
+            self.ledger.holds(id_of(watch, namespace, name))
+        });
     }
 
     /// Keeps only what DNS answers need. Returns `None` if the object gives no records.
@@ -179,6 +260,45 @@ impl StoreWriter {
             ip,
             hostname: hostname.map(|name| name.as_str().into()),
         })
+    }
+}
+
+impl Footprint for Key {
+    fn heap_bytes(&self) -> usize {
+        // The two counts of references come first.
+        allocation(2 * size_of::<usize>() + self.len())
+    }
+}
+
+/// Includes the object's entries in the store's indexes.
+impl Footprint for Object {
+    fn heap_bytes(&self) -> usize {
+        let by_ip = tree_slot::<(IpAddr, Table, Key)>();
+        let of_ips = |ips: &[IpAddr]| allocation(size_of_val(ips)) + ips.len() * by_ip;
+        let of_ports = |ports: &[Port]| {
+            let of_names =
+                |port: &Port| allocation(port.name.len()) + allocation(port.protocol.len());
+            allocation(size_of_val(ports)) + ports.iter().map(of_names).sum::<usize>()
+        };
+        match self {
+            Self::Namespace => 0,
+            Self::Service { ips, ports } => of_ips(ips) + of_ports(ports),
+            Self::ExternalService(target) => allocation(target.len()),
+            Self::Slice {
+                service,
+                endpoints,
+                ports,
+            } => {
+                let hostnames = endpoints.iter().flat_map(|endpoint| &endpoint.hostname);
+                service.heap_bytes()
+                    + tree_slot::<(Key, Key)>()
+                    + allocation(size_of_val(&**endpoints))
+                    + endpoints.len() * by_ip
+                    + hostnames.map(|name| allocation(name.len())).sum::<usize>()
+                    + of_ports(ports)
+            }
+            Self::Pod(ips) => of_ips(ips),
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
-use super::watch::{Failure, Query};
+use super::query::Query;
 use crate::metrics::{Labelled, register};
 
 static FAILING: Mutex<BTreeMap<u64, FailingWatch>> = Mutex::new(BTreeMap::new());
@@ -21,6 +21,14 @@ static FAILING_COUNT: LazyLock<Labelled<1, Gauge>> = LazyLock::new(|| {
         Labelled::default(),
     )
 });
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    /// Whether the API refused the request, because of RBAC or a bad selector. If not, this is an
+    /// outage.
+    pub refused: bool,
+    pub cause: String,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FailingWatch {

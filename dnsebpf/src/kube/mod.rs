@@ -1,10 +1,11 @@
 //! Watches the Kubernetes API, and turns what it says into configuration and verdicts on pods.
 //!
-//! The watches run on one thread of their own (`client`). `watch` follows one list of objects, and
-//! `table` keeps that list's current contents. Three groups of tables are built on that:
+//! The watches run on one thread of their own (`client`). `watch` follows the list that a `query`
+//! names, one object at a time (`split`). `table` keeps that list's current contents, and `ledger`
+//! holds them within `limits`. Three groups of tables are built on that:
 //!
 //! - `dns_service` has cluster DNS's addresses and endpoints.
-//! - `sources` has the ConfigMaps that hold configuration.
+//! - `sources` has the ConfigMaps that hold configuration, the labelled ones in `imports`.
 //! - `pods` has this node's Pods and the NetworkPolicies, which `policy` evaluates.
 //!
 //! Whenever a table changes, `node` computes a [`Cluster`] for the configuration loader and the
@@ -19,14 +20,21 @@ pub mod cni;
 mod dns_service;
 mod events;
 mod feed;
+mod footprint;
 mod health;
+mod imports;
+mod ledger;
+mod limits;
 mod node;
 mod object;
 mod pods;
 mod policy;
+mod query;
+mod relist;
 mod rollout;
 mod selector;
 mod sources;
+mod split;
 mod table;
 mod verdicts;
 mod watch;
@@ -37,11 +45,13 @@ use std::path::PathBuf;
 use tokio::sync::watch::{Receiver, Sender};
 use tracing::warn;
 
-use crate::config::{Cluster, SourceStatus};
+use crate::config::{Cluster, Settings, SourceStatus};
 use crate::essential;
 pub use args::{Args, NetworkPolicy};
 pub use feed::feed;
+pub(crate) use feed::feed_within;
 pub use health::{FailingWatch, failing_watches, is_unreachable};
+pub(crate) use limits::over_limit;
 use node::Node;
 pub use rollout::wait_for_daemonset;
 pub use verdicts::{PodVerdict, Policy, Verdict, Verdicts};
@@ -70,6 +80,15 @@ pub struct Kube {
 impl Kube {
     /// Fails only if the credentials are unusable.
     pub fn start(args: &Args, options: Options) -> anyhow::Result<Self> {
+        Self::start_within(args, options, Settings::MEMORY_LIMIT)
+    }
+
+    /// Like [`Self::start`], with the `--memory-limit` from which the limits on objects follow.
+    pub(crate) fn start_within(
+        args: &Args,
+        options: Options,
+        memory_limit: usize,
+    ) -> anyhow::Result<Self> {
         let client = client::from_flag_or_pod(args.kubeconfig.as_deref())?;
         let saved = Verdicts::load(&options.state_dir).unwrap_or_else(|error| {
             warn!("ignoring the saved verdicts on pods: {error:#}");
@@ -90,6 +109,7 @@ impl Kube {
             cluster: Sender::new(cluster),
             verdicts: Sender::new(verdicts),
             options,
+            memory_limit,
             had_access,
             warned: Default::default(),
         };

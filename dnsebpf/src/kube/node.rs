@@ -22,6 +22,9 @@ use crate::essential;
 const CNI_POLL_INTERVAL: Duration = Duration::from_secs(5);
 /// The minimum time between updates, so that a burst of changes is handled as one.
 const MIN_UPDATE_INTERVAL: Duration = Duration::from_millis(50);
+/// A slow update is followed by a pause this many times as long, which bounds the share of a CPU
+/// that constant change can take.
+const REST_PER_UPDATE: u32 = 4;
 /// An API server that is starting refuses everyone for a moment. If we had access before, a refusal
 /// is believed only after this long, so that it does not wipe out the saved state.
 const REFUSAL_GRACE: Duration = Duration::from_secs(30);
@@ -29,6 +32,7 @@ const REFUSAL_GRACE: Duration = Duration::from_secs(30);
 pub struct Node {
     pub args: Args,
     pub options: Options,
+    pub memory_limit: usize,
     pub cluster: watch::Sender<Option<Cluster>>,
     pub verdicts: watch::Sender<Verdicts>,
     /// Whether an earlier run could read the API.
@@ -48,7 +52,12 @@ impl Node {
         let dns_watch = DnsServiceWatch::start(&watches, &self.args.dns_service);
         let mut pods = None;
         if self.options.steers {
-            pods = Some(PodsWatch::start(&watches, &self.args, &name));
+            pods = Some(PodsWatch::start(
+                &watches,
+                &self.args,
+                &name,
+                self.memory_limit,
+            ));
         }
         let mut sources = None;
         if !self.options.as_node_cache {
@@ -60,7 +69,13 @@ impl Node {
         }
         let mut first_refusal = None;
         loop {
-            let _ = tokio::time::timeout(CNI_POLL_INTERVAL, watches.changed.notified()).await;
+            let change = tokio::time::timeout(CNI_POLL_INTERVAL, watches.changed.notified()).await;
+            // Only the grace after a refusal can change the outcome while no object changes.
+            if change.is_err() && first_refusal.is_none() {
+                self.refresh_cni();
+                continue;
+            }
+            let started = Instant::now();
             let had_access = self.had_access;
             // Whether a watch, and that of cluster DNS, know enough to replace the saved state.
             let mut is_settled = |state: WatchState| match state.min(dns_watch.state()) {
@@ -84,7 +99,7 @@ impl Node {
             } else {
                 self.refresh_cni();
             }
-            tokio::time::sleep(MIN_UPDATE_INTERVAL).await;
+            tokio::time::sleep(MIN_UPDATE_INTERVAL.max(started.elapsed() * REST_PER_UPDATE)).await;
         }
     }
 

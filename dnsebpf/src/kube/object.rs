@@ -8,8 +8,9 @@ use std::net::IpAddr;
 use ::kube::api::{ObjectMeta, Resource};
 use ::kube::core::DynamicResourceScope;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
+use super::footprint::{Footprint, allocation};
 use super::policy::{EgressRule, PortRef};
 use super::selector::{Labels, Selector};
 
@@ -47,7 +48,7 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Object {
     #[serde(deserialize_with = "used_metadata")]
@@ -63,7 +64,7 @@ pub struct Object {
     pub ports: Vec<Port>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     // Service
@@ -97,7 +98,7 @@ pub(super) enum PolicyType {
     Other,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 enum PodPhase {
     Succeeded,
     Failed,
@@ -106,8 +107,8 @@ enum PodPhase {
     Other,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(from = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
 pub(super) enum Protocol {
     Udp,
     /// TCP, SCTP or one that the API gains later. Its name is needed for SRV records.
@@ -134,13 +135,22 @@ impl From<String> for Protocol {
     }
 }
 
+impl From<Protocol> for String {
+    fn from(protocol: Protocol) -> Self {
+        match protocol {
+            Protocol::Udp => "UDP".into(),
+            Protocol::Other(name) => name,
+        }
+    }
+}
+
 impl Default for Protocol {
     fn default() -> Self {
         Self::Other(String::new())
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Status {
     phase: PodPhase,
@@ -148,13 +158,13 @@ pub struct Status {
     pod_ips: Vec<PodIp>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 struct PodIp {
     ip: String,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Port {
     pub name: String,
@@ -164,7 +174,7 @@ pub struct Port {
     pub target_port: Option<PortRef>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Endpoint {
     addresses: Vec<String>,
@@ -174,14 +184,14 @@ pub struct Endpoint {
     pub target_ref: Option<TargetRef>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 struct Conditions {
     ready: Option<bool>,
     serving: Option<bool>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct TargetRef {
     pub name: String,
@@ -239,6 +249,44 @@ impl Endpoint {
     /// True also for a terminating pod that still answers.
     pub fn is_serving(&self) -> bool {
         self.conditions.serving.unwrap_or(self.is_ready())
+    }
+}
+
+/// Counts the fields of the kinds that are kept whole. Pods and policies are not.
+impl Footprint for Object {
+    fn heap_bytes(&self) -> usize {
+        let (metadata, spec) = (&self.metadata, &self.spec);
+        let names = [
+            &metadata.name,
+            &metadata.namespace,
+            &metadata.uid,
+            &metadata.resource_version,
+        ];
+        names.map(Option::heap_bytes).iter().sum::<usize>()
+            + metadata.labels.heap_bytes()
+            + spec.cluster_ips.heap_bytes()
+            + spec.ports.heap_bytes()
+            + spec.selector.heap_bytes()
+            + self.data.heap_bytes()
+            + self.endpoints.heap_bytes()
+            + self.ports.heap_bytes()
+    }
+}
+
+impl Footprint for Port {
+    fn heap_bytes(&self) -> usize {
+        // The names of the protocol and the target port are short.
+        self.name.heap_bytes() + 2 * allocation(1)
+    }
+}
+
+impl Footprint for Endpoint {
+    fn heap_bytes(&self) -> usize {
+        let target = self.target_ref.as_ref();
+        self.addresses.heap_bytes()
+            + self.hostname.heap_bytes()
+            + self.node_name.heap_bytes()
+            + target.map_or(0, |pod| pod.name.heap_bytes())
     }
 }
 

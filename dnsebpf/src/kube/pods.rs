@@ -5,13 +5,16 @@ use std::net::IpAddr;
 
 use super::args::{Args, NetworkPolicy};
 use super::dns_service::DnsService;
+use super::footprint::{Footprint, Packed, allocation};
+use super::limits::Allowance;
 use super::object::{Endpoint, Kind, Object};
 use super::policy::{EgressPolicy, allows_dns};
+use super::query::Query;
 use super::selector::Labels;
 use super::table::{Table, WatchState, Watches};
 use super::verdicts::{PodVerdict, Policy, Verdict};
-use super::watch::Query;
 
+#[derive(PartialEq)]
 struct Pod {
     namespace: String,
     name: String,
@@ -29,14 +32,14 @@ pub struct PodsWatch {
 }
 
 struct PolicyTables {
-    policies: Table<EgressPolicy>,
+    policies: Table<Packed<EgressPolicy>>,
     dns_namespace: Table<Object>,
 }
 
 impl PolicyTables {
     fn dns_namespace_labels(&self) -> Labels {
         let rows = self.dns_namespace.rows();
-        let namespace = rows.all().next();
+        let namespace = rows.all().next().filter(|_| rows.is_complete(""));
         namespace
             .map(|object| object.labels().clone())
             .unwrap_or_default()
@@ -56,14 +59,32 @@ impl Pod {
     }
 }
 
+impl Footprint for Pod {
+    fn heap_bytes(&self) -> usize {
+        self.namespace.heap_bytes()
+            + self.name.heap_bytes()
+            + self.labels.heap_bytes()
+            + allocation(size_of_val(&*self.ips))
+    }
+}
+
 impl PodsWatch {
-    pub fn start(watches: &Watches, args: &Args, node: &str) -> Self {
+    pub fn start(watches: &Watches, args: &Args, node: &str, memory_limit: usize) -> Self {
         let dns_namespace = args.dns_service.namespace.clone();
         let policy = match args.network_policy {
             NetworkPolicy::Respect => Some(PolicyTables {
-                policies: watches.table(Query::all(Kind::NetworkPolicy), EgressPolicy::of),
-                dns_namespace: watches
-                    .table(Query::all(Kind::Namespace).named(&dns_namespace), Some),
+                policies: watches.table(
+                    Query::all(Kind::NetworkPolicy),
+                    Allowance::for_policies(memory_limit),
+                    EgressPolicy::pack,
+                ),
+                dns_namespace: watches.table(
+                    Query::all(Kind::Namespace).named(&dns_namespace),
+                    Allowance::for_small_watch(
+                        "Pods that have egress policies may be left to the CNI.",
+                    ),
+                    Some,
+                ),
             }),
             NetworkPolicy::Ignore => None,
         };
@@ -72,6 +93,7 @@ impl PodsWatch {
             dns_namespace,
             pods: watches.table(
                 Query::all(Kind::Pod).with_field("spec.nodeName", node),
+                Allowance::for_small_watch("Pods there count as unknown."),
                 Pod::of,
             ),
             policy,
@@ -101,38 +123,47 @@ impl PodsWatch {
             Some(tables) if self.policy() == Policy::Respected => {
                 let target = dns.policy_target(local_ips, tables.dns_namespace_labels());
                 let policies = tables.policies.rows();
-                self.verdicts_on_pods(dns, |pod| {
-                    let policies = policies.within(&pod.namespace);
-                    allows_dns(policies, &pod.namespace, &pod.labels, &target)
+                self.verdicts_on_pods(dns, |namespace, pods, has_all_pods| {
+                    (has_all_pods && policies.is_complete(namespace))
+                        .then(|| allows_dns(policies.within(namespace), namespace, pods, &target))
                 })
             }
             _ => {
-                let mut verdicts = self.verdicts_on_pods(dns, |_| true);
+                let mut verdicts =
+                    self.verdicts_on_pods(dns, |_, pods, _| Some(vec![true; pods.len()]));
                 verdicts.extend(self.verdicts_on_endpoints(dns));
                 verdicts
             }
         }
     }
 
+    /// `may_ask_dns` is given a namespace, the labels of its pods here, and whether those are up to
+    /// date. It answers for each pod, or returns `None` if it cannot tell.
     fn verdicts_on_pods(
         &self,
         dns: &DnsService,
-        may_ask_dns: impl Fn(&Pod) -> bool,
+        may_ask_dns: impl Fn(&str, &[&Labels], bool) -> Option<Vec<bool>>,
     ) -> Vec<PodVerdict> {
+        let rows = self.pods.rows();
+        let pods: Vec<_> = rows.all().filter(|pod| !pod.host_network).collect();
         let mut verdicts = Vec::new();
-        for pod in self.pods.rows().all().filter(|pod| !pod.host_network) {
-            let verdict = if !may_ask_dns(pod) {
-                Verdict::DeniedByPolicy
-            } else if is_cluster_dns(pod, dns) {
-                Verdict::ClusterDns
-            } else {
-                Verdict::Served
-            };
-            verdicts.push(PodVerdict {
-                name: format!("{}/{}", pod.namespace, pod.name),
-                ips: pod.ips.clone(),
-                verdict,
-            });
+        for pods in pods.chunk_by(|a, b| a.namespace == b.namespace) {
+            let namespace = &pods[0].namespace;
+            let labels: Vec<_> = pods.iter().map(|pod| &pod.labels).collect();
+            let allowed = may_ask_dns(namespace, &labels, rows.is_complete(namespace));
+            for (index, pod) in pods.iter().enumerate() {
+                let verdict = match &allowed {
+                    None => Verdict::UnknownPod,
+                    Some(allowed) if !allowed[index] => Verdict::DeniedByPolicy,
+                    Some(_) if is_cluster_dns(pod, dns) => Verdict::ClusterDns,
+                    Some(_) => Verdict::Served,
+                };
+                verdicts.push(PodVerdict {
+                    name: format!("{namespace}/{}", pod.name),
+                    ips: pod.ips.clone(),
+                    verdict,
+                });
+            }
         }
         verdicts
     }

@@ -1,54 +1,67 @@
 //! Decides whether NetworkPolicies let a pod ask DNS. When in doubt it says no. That is safe,
 //! because the pod is then left to the CNI, which enforces the policy itself.
 
+use std::cell::LazyCell;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
+use super::footprint::Packed;
 use super::object::{Object, PolicyType, Protocol};
 use super::selector::{Labels, Selector};
 
 pub const DNS_PORT: u16 = 53;
 
-/// A NetworkPolicy that restricts egress.
-#[derive(Clone, Debug, PartialEq)]
+/// A NetworkPolicy that restricts egress. The default selects every pod and allows nothing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct EgressPolicy {
     pods: Selector,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     rules: Vec<EgressRule>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct EgressRule {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     to: Vec<Peer>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     ports: Vec<PortRule>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Peer {
+    #[serde(skip_serializing_if = "Option::is_none")]
     pod_selector: Option<Selector>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     namespace_selector: Option<Selector>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     ip_block: Option<IpBlock>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct IpBlock {
     cidr: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     except: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct PortRule {
+    #[serde(skip_serializing_if = "Option::is_none")]
     protocol: Option<Protocol>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     port: Option<PortRef>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     end_port: Option<u16>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum PortRef {
     Number(u16),
@@ -70,34 +83,52 @@ pub struct DnsTarget {
 }
 
 impl EgressPolicy {
-    pub fn of(object: Object) -> Option<Self> {
-        let spec = object.spec;
+    /// Keeps only what bears on DNS. Returns `None` if the policy does not restrict egress.
+    pub fn pack(object: Object) -> Option<Packed<Self>> {
+        let mut spec = object.spec;
         if !spec.policy_types.contains(&PolicyType::Egress) {
             return None;
         }
-        Some(Self {
+        spec.egress.retain_mut(EgressRule::keep_only_udp);
+        Some(Packed::new(&Self {
             pods: spec.pod_selector,
             rules: spec.egress,
-        })
+        }))
     }
 }
 
-/// Whether a pod may ask DNS, given the `policies` of its namespace. It may if no policy selects
-/// it, or if any rule of those that do allows it.
+/// Whether each of a namespace's pods may ask DNS, given its labels and the namespace's `policies`.
+/// It may if no policy selects it, or if any rule of those that do allows it.
 pub fn allows_dns<'a>(
-    policies: impl Iterator<Item = &'a EgressPolicy>,
+    policies: impl Iterator<Item = &'a Packed<EgressPolicy>>,
     namespace: &str,
-    labels: &Labels,
+    pods: &[&Labels],
     dns: &DnsTarget,
-) -> bool {
-    let mut selecting = policies.filter(|p| p.pods.matches(labels)).peekable();
-    selecting.peek().is_none()
-        || selecting
-            .flat_map(|policy| &policy.rules)
-            .any(|rule| rule.reaches(namespace, dns))
+) -> Vec<bool> {
+    // `None` while no policy selects the pod.
+    let mut is_allowed: Vec<Option<bool>> = vec![None; pods.len()];
+    for policy in policies {
+        let policy = policy.unpack().unwrap_or_default();
+        let reaches =
+            LazyCell::new(|| policy.rules.iter().any(|rule| rule.reaches(namespace, dns)));
+        for (labels, is_allowed) in pods.iter().zip(&mut is_allowed) {
+            if *is_allowed != Some(true) && policy.pods.matches(labels) {
+                *is_allowed = Some(*reaches);
+            }
+        }
+    }
+    is_allowed.iter().map(|pod| pod.unwrap_or(true)).collect()
 }
 
 impl EgressRule {
+    /// Drops the ports of other protocols, and returns whether the rule still allows anything.
+    fn keep_only_udp(&mut self) -> bool {
+        let allows_every_port = self.ports.is_empty();
+        self.ports
+            .retain(|rule| rule.protocol == Some(Protocol::Udp));
+        allows_every_port || !self.ports.is_empty()
+    }
+
     fn reaches(&self, namespace: &str, dns: &DnsTarget) -> bool {
         let allows = |port: &PortRef| is_empty_or_any(&self.ports, |rule| rule.allows(port));
         let to_service = is_empty_or_any(&self.to, |peer| peer.covers_any(&dns.service_ips));
@@ -114,11 +145,12 @@ impl Peer {
         let Some(block) = &self.ip_block else {
             return false;
         };
-        ips.iter().any(|ip| {
-            let within = |cidr: &String| cidr.parse::<IpNet>().map(|net| net.contains(ip)).ok();
-            within(&block.cidr) == Some(true)
-                && block.except.iter().all(|cidr| within(cidr) == Some(false))
-        })
+        let except: Result<Vec<IpNet>, _> = block.except.iter().map(|cidr| cidr.parse()).collect();
+        let (Ok(cidr), Ok(except)) = (block.cidr.parse::<IpNet>(), except) else {
+            return false;
+        };
+        ips.iter()
+            .any(|ip| cidr.contains(ip) && !except.iter().any(|net| net.contains(ip)))
     }
 
     fn selects_dns_pods(&self, own_namespace: &str, dns: &DnsTarget) -> bool {
@@ -172,8 +204,8 @@ mod tests {
         };
         let objects = specs.iter().map(|spec| json!({ "spec": spec }));
         let objects = objects.map(|object| serde_json::from_value(object).unwrap());
-        let policies: Vec<_> = objects.filter_map(EgressPolicy::of).collect();
-        allows_dns(policies.iter(), namespace, &labels("app", "web"), &dns)
+        let policies: Vec<_> = objects.filter_map(EgressPolicy::pack).collect();
+        allows_dns(policies.iter(), namespace, &[&labels("app", "web")], &dns)[0]
     }
 
     fn egress(rules: Value) -> Value {

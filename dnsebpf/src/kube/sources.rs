@@ -1,9 +1,17 @@
 //! The ConfigMaps that configure us, in the order in which they merge.
 
+use std::sync::Arc;
+
+use ::kube::api::ObjectMeta;
+use parking_lot::Mutex;
+
 use super::args::{Args, SYSTEM};
+use super::imports::Imports;
+use super::limits::Allowance;
 use super::object::{Kind, Object};
+use super::query::Query;
 use super::table::{Table, WatchState, Watches};
-use super::watch::Query;
+use super::watch::Change;
 use crate::config::{Fragment, FragmentKind};
 
 /// Says which kind of fragment a ConfigMap's key holds, or `None` if the key is not for us.
@@ -31,93 +39,91 @@ const WELL_KNOWN: [(&str, KindOfKey); 4] = [
 ];
 
 pub struct SourcesWatch {
-    tables: Vec<(Table<Object>, KindOfKey)>,
+    well_known: [(Table<Object>, KindOfKey); WELL_KNOWN.len()],
+    imports: Arc<Mutex<Imports>>,
 }
 
 impl SourcesWatch {
     pub fn start(watches: &Watches, args: &Args) -> Self {
         let within = |namespace: &str| Query::all(Kind::ConfigMap).within(namespace);
-        let well_known = WELL_KNOWN.map(|(name, kind_of)| (within(SYSTEM).named(name), kind_of));
-        let trusted = args.import_namespace.iter().map(String::as_str);
-        let imports = [SYSTEM].into_iter().chain(trusted).map(|namespace| {
-            let query = within(namespace).labelled(Some(&args.import_selector));
-            (query, (|_| Some(FragmentKind::Import)) as KindOfKey)
+        let well_known = WELL_KNOWN.map(|(name, kind_of)| {
+            let keep_our_keys = move |mut map: Object| {
+                map.data.retain(|key, _| kind_of(key).is_some());
+                map.metadata.labels = None;
+                Some(map)
+            };
+            let allowance = Allowance::for_small_watch("That ConfigMap is not read.");
+            let query = within(SYSTEM).named(name);
+            (watches.table(query, allowance, keep_our_keys), kind_of)
         });
-        let queries = well_known.into_iter().chain(imports);
-        let tables = queries.map(|(query, kind_of)| (watches.table(query, Some), kind_of));
+
+        let mut namespaces = vec![SYSTEM];
+        for namespace in &args.import_namespace {
+            if !namespaces.contains(&namespace.as_str()) {
+                namespaces.push(namespace);
+            }
+        }
+        let imports = Arc::new(Mutex::new(Imports::new(namespaces.len())));
+        for (index, namespace) in namespaces.into_iter().enumerate() {
+            let query = within(namespace).labelled(Some(&args.import_selector));
+            let (relists, imports) = (imports.lock().relist_requests(), imports.clone());
+            watches.start(query, relists, move |mut change| {
+                if let Change::Put(map) = &mut change {
+                    drop_well_known_keys(map);
+                }
+                imports.lock().apply(index, change);
+                true
+            });
+        }
+        let reviewed = imports.clone();
+        watches.review(move || reviewed.lock().review());
         Self {
-            tables: tables.collect(),
+            well_known,
+            imports,
         }
     }
 
     pub fn state(&self) -> WatchState {
-        let states = self.tables.iter().map(|(table, _)| table.state());
-        states.min().unwrap_or(WatchState::Listed)
+        let states = self.well_known.iter().map(|(table, _)| table.state());
+        states.fold(self.imports.lock().state(), WatchState::min)
     }
 
-    /// Makes a fragment of each key, named `namespace/name/key`. Imports are ordered oldest first,
-    /// so that a newer ConfigMap loses a conflict on every node, however long the node has run.
+    /// Makes a fragment of each key, named `namespace/name/key`.
     pub fn fragments(&self) -> Vec<Fragment> {
-        let mut fragments: Vec<Fragment> = Vec::new();
-        let mut imported = Imported::default();
-        for (table, kind_of) in &self.tables {
-            let rows = table.rows();
-            let mut maps: Vec<_> = rows.all().collect();
-            maps.sort_by_key(|map| &map.metadata.creation_timestamp);
-            for map in maps {
-                for (key, text) in &map.data {
-                    let name = format!("{}/{}/{key}", map.namespace(), map.name());
-                    let Some(kind) = kind_of(key) else {
-                        continue;
-                    };
-                    // One ConfigMap can be in several tables, such as by its name and by its label.
-                    if fragments.iter().any(|earlier| earlier.name == name) {
-                        continue;
-                    }
-                    fragments.push(imported.admit(name, kind, text));
-                    // Only the first key over the limit is reported, because each report costs a
-                    // metric series and an Event.
-                    if imported.keys > Fragment::MAX_IMPORTS {
-                        return fragments;
-                    }
-                }
+        let mut fragments = Vec::new();
+        for (table, kind_of) in &self.well_known {
+            for map in table.rows().all() {
+                fragments.extend(map.data.iter().filter_map(|(key, text)| {
+                    Some(Fragment {
+                        name: format!("{SYSTEM}/{}/{key}", map.name()),
+                        kind: kind_of(key)?,
+                        text: text.clone(),
+                    })
+                }));
             }
         }
+        fragments.extend(self.imports.lock().fragments());
         fragments
     }
 
     /// The ConfigMap that a fragment came from.
-    pub fn origin(&self, fragment: &str) -> Option<::kube::api::ObjectMeta> {
+    pub fn origin(&self, fragment: &str) -> Option<ObjectMeta> {
         let (namespace, rest) = fragment.split_once('/')?;
         let (name, _key) = rest.split_once('/')?;
-        self.tables.iter().find_map(|(table, _)| {
+        let well_known = self.well_known.iter().find_map(|(table, _)| {
             let rows = table.rows();
             let map = rows.within(namespace).find(|map| map.name() == name);
             map.map(|map| map.metadata.clone())
-        })
+        });
+        well_known.or_else(|| self.imports.lock().metadata(namespace, name))
     }
 }
 
-/// How much of the limits on imports is used.
-#[derive(Default)]
-struct Imported {
-    keys: usize,
-    bytes: usize,
-}
-
-impl Imported {
-    /// Counts an import against the limits. One that does not fit loses its text.
-    fn admit(&mut self, name: String, mut kind: FragmentKind, mut text: &str) -> Fragment {
-        if kind == FragmentKind::Import {
-            self.keys += 1;
-            if self.keys > Fragment::MAX_IMPORTS
-                || self.bytes + text.len() > Fragment::MAX_IMPORTED_BYTES
-            {
-                (kind, text) = (FragmentKind::ExcessImport, "");
-            }
-            self.bytes += text.len();
+/// A well-known ConfigMap may have the label too. Only its other keys are then imports.
+fn drop_well_known_keys(map: &mut Object) {
+    for (name, kind_of) in WELL_KNOWN {
+        if (map.namespace(), map.name()) == (SYSTEM, name) {
+            map.data.retain(|key, _| kind_of(key).is_none());
         }
-        let text = text.to_owned();
-        Fragment { name, kind, text }
     }
 }

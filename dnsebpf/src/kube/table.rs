@@ -1,14 +1,20 @@
-//! Keeps the current contents of a watch in memory.
+//! Keeps the current contents of a watch in memory, within a limit.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use ::kube::Client;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
+use super::footprint::{Footprint, allocation, tree_slot};
+use super::ledger::{Id, Ledger, REVIEW_INTERVAL};
+use super::limits::Allowance;
 use super::object::Object;
-use super::watch::{Change, Query, follow};
+use super::query::Query;
+use super::relist;
+use super::watch::{Change, follow};
 use crate::essential;
 
 /// Starts watches, each of which notifies `changed`. It must be used on the Kubernetes runtime.
@@ -21,8 +27,10 @@ pub struct Watches {
 pub struct Table<T>(Arc<Mutex<Rows<T>>>);
 
 pub struct Rows<T> {
-    by_namespace_and_name: BTreeMap<(String, String), T>,
-    pub state: WatchState,
+    /// By `namespace/name`.
+    rows: BTreeMap<Box<str>, T>,
+    ledger: Ledger,
+    state: WatchState,
 }
 
 /// How far a watch has got. The variants are ordered, so that `min` gives the state of a group.
@@ -35,27 +43,62 @@ pub enum WatchState {
     Listed,
 }
 
+impl WatchState {
+    pub fn after(self, change: &Change) -> Self {
+        match change {
+            Change::ListEnded => Self::Listed,
+            Change::Failed(failure) if failure.refused => self.max(Self::Refused),
+            _ => self,
+        }
+    }
+}
+
 impl Watches {
     /// Starts a watch, and returns the table that it fills with what `convert` makes of each
     /// object.
-    pub fn table<T: Send + 'static>(
+    pub fn table<T: Footprint + PartialEq + Send + 'static>(
+        &self,
+        query: Query,
+        allowance: Allowance,
+        convert: impl Fn(Object) -> Option<T> + Send + 'static,
+    ) -> Table<T> {
+        let ledger = Ledger::new(query.kind.plural(), allowance, 1);
+        let relists = ledger.relist_requests();
+        let rows = Arc::new(Mutex::new(Rows::new(ledger)));
+        let (written, reviewed) = (rows.clone(), rows.clone());
+        self.start(query, relists, move |change| {
+            written.lock().apply(change, &convert)
+        });
+        self.review(move || reviewed.lock().ledger.review());
+        Table(rows)
+    }
+
+    /// Starts a watch. `apply` returns whether the change matters.
+    pub fn start(
         &self,
         mut query: Query,
-        convert: fn(Object) -> Option<T>,
-    ) -> Table<T> {
-        let rows = Arc::new(Mutex::new(Rows {
-            by_namespace_and_name: BTreeMap::new(),
-            state: WatchState::Unknown,
-        }));
-        let (shared, changed) = (rows.clone(), self.changed.clone());
-        let apply = move |change| {
-            shared.lock().apply(change, convert);
-            changed.notify_one();
+        relists: relist::Requests,
+        mut apply: impl FnMut(Change) -> bool + Send + 'static,
+    ) {
+        let changed = self.changed.clone();
+        let report = move |change| {
+            if apply(change) {
+                changed.notify_one();
+            }
         };
         query.expects_refusal = self.expect_refusals;
-        let watch = follow(self.client.clone(), query, Box::new(apply));
+        let watch = follow(self.client.clone(), query, relists, Box::new(report));
         essential::spawn("API watch", watch);
-        Table(rows)
+    }
+
+    /// Has `review` called at intervals, to fetch what there is room for again.
+    pub fn review(&self, review: impl Fn() + Send + 'static) {
+        essential::spawn("API limits", async move {
+            loop {
+                tokio::time::sleep(REVIEW_INTERVAL).await;
+                review();
+            }
+        });
     }
 }
 
@@ -70,38 +113,132 @@ impl<T> Table<T> {
 }
 
 impl<T> Rows<T> {
+    fn new(ledger: Ledger) -> Self {
+        Self {
+            rows: BTreeMap::new(),
+            ledger,
+            state: WatchState::Unknown,
+        }
+    }
+
+    /// The rows of each namespace are adjacent.
     pub fn all(&self) -> impl Iterator<Item = &T> {
-        self.by_namespace_and_name.values()
+        self.rows.values()
     }
 
     pub fn within(&self, namespace: &str) -> impl Iterator<Item = &T> {
-        let first = (namespace.to_owned(), String::new());
-        let from_here = self.by_namespace_and_name.range(first..);
-        from_here
-            .take_while(move |(key, _)| key.0 == namespace)
+        let prefix = format!("{namespace}/");
+        let from_here = (Bound::Included(prefix.as_str()), Bound::Unbounded);
+        let rows = self.rows.range::<str, _>(from_here);
+        rows.take_while(move |(key, _)| key.starts_with(&prefix))
             .map(|(_, row)| row)
     }
 
-    fn apply(&mut self, change: Change, convert: fn(Object) -> Option<T>) {
-        let rows = &mut self.by_namespace_and_name;
-        let key_of = |object: &Object| (object.namespace().to_owned(), object.name().to_owned());
+    /// If not, some of the namespace's rows are missing or outdated.
+    pub fn is_complete(&self, namespace: &str) -> bool {
+        self.ledger.is_complete(namespace)
+    }
+
+    fn drop_what_is_not_held(&mut self) {
+        self.rows.retain(|key, _| self.ledger.holds(id_of(key)));
+    }
+}
+
+impl<T: Footprint + PartialEq> Rows<T> {
+    /// Returns whether a reader could see a difference.
+    fn apply(&mut self, change: Change, convert: &impl Fn(Object) -> Option<T>) -> bool {
+        self.state = self.state.after(&change);
         match change {
-            Change::Put(object) => {
-                let key = key_of(&object);
-                match convert(*object) {
-                    Some(row) => rows.insert(key, row),
-                    None => rows.remove(&key),
-                };
+            Change::ListStarted => self.ledger.start_list(0),
+            Change::Put(object) => return self.set(key_of(&object), convert(*object)),
+            Change::Remove(object) => return self.set(key_of(&object), None),
+            Change::TooLarge(object) => {
+                self.ledger.record_too_large(id_of(&key_of(&object)));
+                self.evict();
             }
-            Change::Remove(object) => drop(rows.remove(&key_of(&object))),
-            Change::Listed(listing) => {
-                rows.retain(|(namespace, name), _| listing.contains(namespace, name));
-                self.state = WatchState::Listed;
-            }
-            Change::Failed(failure) if failure.refused => {
-                self.state = self.state.max(WatchState::Refused);
+            Change::ListEnded => {
+                self.ledger.end_list(0);
+                self.drop_what_is_not_held();
             }
             Change::Failed(_) => {}
         }
+        true
+    }
+
+    fn set(&mut self, key: Box<str>, row: Option<T>) -> bool {
+        let slot = allocation(key.len()) + tree_slot::<(Box<str>, T)>();
+        let bytes = row.as_ref().map(|row| slot + row.heap_bytes());
+        self.ledger.record(id_of(&key), bytes);
+        self.evict();
+        let row = row.filter(|_| self.ledger.holds(id_of(&key)));
+        let is_changed = self.rows.get(&key) != row.as_ref();
+        match row {
+            Some(row) => self.rows.insert(key, row),
+            None => self.rows.remove(&key),
+        };
+        self.ledger.take_incomplete().is_some() || is_changed
+    }
+
+    fn evict(&mut self) {
+        if self.ledger.evict() {
+            self.drop_what_is_not_held();
+        }
+    }
+}
+
+fn key_of(object: &Object) -> Box<str> {
+    [object.namespace(), object.name()].join("/").into()
+}
+
+fn id_of(key: &str) -> Id<'_> {
+    let (namespace, name) = key.split_once('/').unwrap_or_default();
+    Id {
+        watch: 0,
+        namespace,
+        name,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+    use crate::config::Settings;
+    use crate::kube::policy::EgressPolicy;
+
+    #[test]
+    fn twenty_thousand_policies_of_three_rules_fit_and_a_relist_needs_no_more_room() {
+        let allowance = Allowance::for_policies(Settings::MEMORY_LIMIT);
+        let mut rows = Rows::new(Ledger::new("tests", allowance.clone(), 1));
+        let app = |name| json!({ "matchLabels": { "app.kubernetes.io/name": name } });
+        let system = json!({ "matchLabels": { "kubernetes.io/metadata.name": "kube-system" } });
+        let outside = json!({ "ipBlock": { "cidr": "0.0.0.0/0", "except": ["10.0.0.0/8"] } });
+        let dns = json!([{ "protocol": "UDP", "port": 53 }, { "protocol": "TCP", "port": 53 }]);
+        // None of these rules can be left out as irrelevant to DNS.
+        let rules = json!([
+            { "to": [{ "namespaceSelector": system, "podSelector": app("kube-dns") }], "ports": dns },
+            { "to": [{ "podSelector": app("database") }] },
+            { "to": [outside] },
+        ]);
+        let spec = json!({ "podSelector": app("web"), "policyTypes": ["Egress"], "egress": rules });
+        let mut policy: Box<Object> = from_value(json!({ "spec": spec })).unwrap();
+        let packed = EgressPolicy::pack(*policy.clone());
+        policy.spec = Default::default();
+        let mut used = Vec::new();
+        for _ in 0..2 {
+            let convert = |_| packed.clone();
+            rows.apply(Change::ListStarted, &convert);
+            for number in 0..20_000 {
+                policy.metadata.namespace = Some(format!("tenant-{}", number / 20));
+                policy.metadata.name = Some(format!("allow-egress-{number}"));
+                rows.apply(Change::Put(policy.clone()), &convert);
+            }
+            used.push(allowance.used());
+            rows.apply(Change::ListEnded, &convert);
+            assert_eq!(rows.all().count(), 20_000);
+        }
+        assert_eq!(used[0], used[1]);
+        assert_eq!(rows.within("tenant-1").count(), 20);
     }
 }

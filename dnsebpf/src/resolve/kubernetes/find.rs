@@ -8,6 +8,8 @@ use crate::config::{Kubernetes, PodMode};
 
 pub enum Found {
     Missing,
+    /// The answer depends on objects that there is no room for.
+    Unknown,
     /// The name exists, with these addresses or none.
     Targets(Vec<Target>),
     Alias(String),
@@ -39,7 +41,16 @@ impl Finder<'_> {
     /// `asked` is the address that the query came to.
     pub fn find(&self, subject: &Subject, asked: IpAddr) -> Found {
         let exists = || Found::Targets(Vec::new());
+        let incomplete = &self.objects.incomplete;
         match *subject {
+            Subject::ServicesOf(namespace)
+            | Subject::PodsOf(namespace)
+            | Subject::Service { namespace, .. }
+            | Subject::Pod { namespace, .. }
+                if incomplete.contains(namespace) || incomplete.contains("") =>
+            {
+                Found::Unknown
+            }
             Subject::Apex | Subject::Branch | Subject::SchemaVersion => exists(),
             Subject::NameServer => Found::address(asked),
             Subject::ServicesOf(namespace) if self.exposes(namespace) => exists(),
@@ -51,7 +62,10 @@ impl Finder<'_> {
                 name,
                 part,
             } if self.exposes(namespace) => self.service(namespace, name, part),
-            Subject::Reverse(ip) => self.reverse(ip),
+            Subject::Reverse(ip) => match self.reverse(ip) {
+                Found::Missing if !incomplete.is_empty() => Found::Unknown,
+                found => found,
+            },
             _ => Found::Missing,
         }
     }

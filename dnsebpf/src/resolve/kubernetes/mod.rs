@@ -107,6 +107,16 @@ impl Kubernetes {
             request.mark_client_dependent();
         }
         match (found, query.qtype) {
+            (Found::Unknown, _) => {
+                if falls_through {
+                    // Whoever comes next may deny a name that the cluster has.
+                    let response = next.run(request).await;
+                    if response.answer.rcode != ResponseCode::NXDomain {
+                        return response;
+                    }
+                }
+                return Response::failure("the cluster's objects are over their limit on memory");
+            }
             (Found::Missing, _) if falls_through => return next.run(request).await,
             (Found::Missing, _) if !is_synced => {
                 return Response::failure("the Kubernetes API has not been read yet");

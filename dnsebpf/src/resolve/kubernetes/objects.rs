@@ -73,6 +73,8 @@ pub(super) struct Objects {
     tables: [BTreeMap<Key, Object>; 4],
     by_ip: BTreeSet<(IpAddr, Table, Key)>,
     slices_by_service: BTreeSet<(Key, Key)>,
+    /// The namespaces for some of whose objects there is no room. "" stands for all.
+    pub incomplete: BTreeSet<Box<str>>,
 }
 
 impl Objects {

@@ -1,5 +1,6 @@
 //! The objects that the directive answers from, filled by a watcher on another thread.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -71,6 +72,14 @@ impl ObjectStore {
         drop(objects);
         for key in gone {
             self.set(table, key, None);
+        }
+    }
+
+    /// Says which namespaces lack objects, so that none of their names is denied.
+    pub(crate) fn set_incomplete(&self, namespaces: BTreeSet<Box<str>>) {
+        if self.objects.read().incomplete != namespaces {
+            self.objects.write().incomplete = namespaces;
+            self.for_each_subscriber(|subscriber| subscriber.note_changes(&[Topic::Everything]));
         }
     }
 

@@ -1,0 +1,68 @@
+//! Has a group of watches list their objects again, to fetch those that there was no room for.
+
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+/// Every node finds room at the same moment. So each waits a random time, of up to this much for
+/// each object, to spread the load on the API server.
+const SPREAD_PER_OBJECT: Duration = Duration::from_millis(5);
+const MIN_SPREAD: Duration = Duration::from_secs(1);
+const MAX_SPREAD: Duration = Duration::from_secs(600);
+
+/// Counts the rounds in which every watch of the group lists once. The first lists are round 1.
+pub type Round = u32;
+
+/// Gives a watch the time to wait before it lists again.
+pub type Requests = watch::Receiver<Duration>;
+
+pub struct Relists {
+    requests: watch::Sender<Duration>,
+    round: Round,
+    watches: Vec<Progress>,
+}
+
+#[derive(Clone, Default)]
+struct Progress {
+    started: Round,
+    ended: Round,
+}
+
+impl Relists {
+    pub fn new(watches: usize) -> Self {
+        Self {
+            requests: watch::Sender::default(),
+            round: 1,
+            watches: vec![Progress::default(); watches],
+        }
+    }
+
+    pub fn subscribe(&self) -> Requests {
+        self.requests.subscribe()
+    }
+
+    pub fn note_start(&mut self, watch: usize) {
+        self.watches[watch].started = self.round;
+    }
+
+    pub fn note_end(&mut self, watch: usize) {
+        self.watches[watch].ended = self.watches[watch].started;
+    }
+
+    pub fn has_ended(&self, round: Round) -> bool {
+        self.watches.iter().all(|watch| watch.ended >= round)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.has_ended(self.round)
+    }
+
+    /// Starts a round that will read about this many objects.
+    pub fn request(&mut self, objects: usize) -> Round {
+        let spread = SPREAD_PER_OBJECT.saturating_mul(objects.try_into().unwrap_or(u32::MAX));
+        let spread = spread.clamp(MIN_SPREAD, MAX_SPREAD);
+        self.requests.send_replace(spread.mul_f64(rand::random()));
+        self.round += 1;
+        self.round
+    }
+}
