@@ -17,7 +17,7 @@ pub(super) struct Budget {
     pub flows: u32,
     /// The room for queries that wait for an upstream: 4,096 units of 2 KiB.
     pub waiting_room: usize,
-    /// 512 TCP connections, and 2 MiB for each UDP socket.
+    /// 512 TCP connections, or 10 MiB with their buffers in the kernel, and 2 MiB for each UDP socket.
     pub serving: serve::Limits,
 }
 

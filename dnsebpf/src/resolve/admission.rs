@@ -17,6 +17,10 @@ use crate::wire::{Answer, ResponseCode};
 /// Any client may hold this many units, as long as they are free.
 const SMALL_SHARE: usize = 16;
 
+/// A follower may hold two copies of its query, so this many bytes of options weigh as much again.
+const OPTION_BYTES_PER_WEIGHT: usize = 1024;
+const UNIT_BYTES: usize = 2048;
+
 /// How many of the latest refused clients have a series of their own.
 const NAMED_CLIENTS: usize = 64;
 
@@ -81,8 +85,7 @@ impl Admission {
         }
     }
 
-    fn admit(&self, holder: Holder, weight: Weight) -> Option<Permit<'_>> {
-        let units = weight as usize;
+    fn admit(&self, holder: Holder, units: usize) -> Option<Permit<'_>> {
         let mut usage = self.usage.lock();
         let wanted = usage.held.get(&holder).unwrap_or(&0) + units;
         let must_be_free = if wanted <= SMALL_SHARE {
@@ -169,8 +172,22 @@ impl BlockAdmission {
     }
 
     pub fn admit(&self, request: &Request, weight: Weight) -> Option<Permit<'_>> {
+        self.admit_holding(request, weight, 0)
+    }
+
+    /// For a query that keeps `bytes` of an answer while it waits.
+    pub fn admit_holding(
+        &self,
+        request: &Request,
+        weight: Weight,
+        bytes: usize,
+    ) -> Option<Permit<'_>> {
+        let edns = request.query().edns.as_ref();
+        let option_bytes = edns.map_or(0, |edns| edns.options.wire_len());
+        let units =
+            weight as usize * (1 + option_bytes / OPTION_BYTES_PER_WEIGHT) + bytes / UNIT_BYTES;
         self.admission
-            .admit((request.client.id, self.partition), weight)
+            .admit((request.client.id, self.partition), units)
     }
 
     pub fn refuse(&self, request: &Request) -> Response {
@@ -204,7 +221,7 @@ mod tests {
     use super::*;
 
     fn flood(admission: &Admission, holder: Holder) -> Vec<Permit<'_>> {
-        std::iter::from_fn(|| admission.admit(holder, Weight::Upstream)).collect()
+        std::iter::from_fn(|| admission.admit(holder, Weight::Upstream as usize)).collect()
     }
 
     fn pod(index: u32) -> Holder {
@@ -218,7 +235,7 @@ mod tests {
         assert!((900..1024).contains(&permits.len()), "{}", permits.len());
         assert!(
             admission
-                .admit((pod(1).0, PartitionId(1)), Weight::Upstream)
+                .admit((pod(1).0, PartitionId(1)), Weight::Upstream as usize)
                 .is_some()
         );
         drop(permits);

@@ -226,8 +226,8 @@ pub(super) struct QueueState {
     pub overflows: u32,
 }
 
-pub(super) fn queue_state(socket: &UdpSocket) -> io::Result<QueueState> {
-    // In the order of the kernel's SK_MEMINFO_ constants.
+/// In the order of the kernel's `SK_MEMINFO_` constants.
+fn memory_info(socket: &impl AsRawFd) -> io::Result<[u32; 9]> {
     let mut fields = [0u32; 9];
     let (fd, mut len) = (socket.as_raw_fd(), size_of_val(&fields) as libc::socklen_t);
     let buffer = fields.as_mut_ptr().cast();
@@ -235,7 +235,16 @@ pub(super) fn queue_state(socket: &UdpSocket) -> io::Result<QueueState> {
     if unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_MEMINFO, buffer, &mut len) } != 0 {
         return Err(io::Error::last_os_error());
     }
-    let [used, capacity, .., overflows] = fields;
+    Ok(fields)
+}
+
+/// The memory of what a TCP socket has yet to send, or to have acknowledged.
+pub(super) fn send_queue_bytes(socket: &impl AsRawFd) -> io::Result<usize> {
+    Ok(memory_info(socket)?[libc::SK_MEMINFO_WMEM_QUEUED as usize] as usize)
+}
+
+pub(super) fn queue_state(socket: &UdpSocket) -> io::Result<QueueState> {
+    let [used, capacity, .., overflows] = memory_info(socket)?;
     Ok(QueueState {
         used,
         capacity,

@@ -10,7 +10,7 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::TcpListener;
 
 use super::udp::UdpListener;
-use super::{ListenerKind, Server, tcp};
+use super::{ListenerKind, Server, tcp, tcp_socket};
 use crate::dataplane::Dataplane;
 use crate::runtime::{Task, keep_trying};
 
@@ -45,7 +45,7 @@ impl Listeners {
         }
         for socket in streams {
             tokio::spawn(tcp::accept(
-                tcp::listener(socket)?,
+                tcp_socket::listener(socket)?,
                 self.server.clone(),
                 kind,
             ));
@@ -134,5 +134,5 @@ fn bind_udp(address: SocketAddr, buffer_bytes: usize) -> io::Result<Arc<UdpListe
 fn bind_tcp(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = bind(address, Type::STREAM)?;
     socket.listen(BACKLOG)?;
-    tcp::listener(socket.into())
+    tcp_socket::listener(socket.into())
 }

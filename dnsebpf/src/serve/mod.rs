@@ -11,9 +11,11 @@ mod job;
 mod listeners;
 mod overload;
 mod tcp;
+mod tcp_socket;
 #[cfg(test)]
 mod tests;
 mod udp;
+mod unsent;
 #[cfg(test)]
 mod without_sockets;
 
@@ -48,6 +50,7 @@ const MAX_DATAGRAM: u16 = 65_507;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
+    /// Fewer fit while some hold large replies or buffers.
     pub tcp_connections: usize,
     /// The size of each UDP socket's buffers, in each direction.
     pub socket_buffer_bytes: usize,

@@ -1,43 +1,44 @@
 //! DNS over TCP: queries are pipelined, and each reply leaves as soon as it is ready (RFC 7766).
 
+use std::future::poll_fn;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::connections::Account;
 use super::job::{Progress, Reply};
+use super::tcp_socket::{Accepted, ClientSocket};
 use super::{ListenerKind, Server, restart_on_panic};
-use crate::client::{ClientId, Transport};
+use crate::client::Transport;
 use crate::config::Timeouts;
-use crate::wire::framing::{append_frame, declared_len, split_frame};
+use crate::wire::framing::{declared_len, split_frame};
 
 const MAX_QUERY_LEN: usize = 9216;
 const READ_SIZE: usize = 2048;
 /// With this much unsent, or this many queries upstream, a connection is not read from.
 const MAX_UNSENT: usize = 8192;
 const MAX_PENDING: usize = 128;
-/// The size in each direction. It bounds the kernel memory that a client that never reads can hold.
-const SOCKET_BUFFER: usize = 16 << 10;
+/// A client that sends this much at once gets the larger receive buffer.
+const BURST: usize = 512;
+
+/// About what the kernel adds to each write while it keeps it.
+const WRITE_OVERHEAD: usize = 1024;
+/// The kernel is asked what it keeps only once that could be this much, which spares most writes a call.
+const MEASURED_FROM: usize = 3072;
+/// Nothing says when the client acknowledges, so the kernel is asked again this often.
+const MEASURE_INTERVAL: Duration = Duration::from_millis(50);
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
-
-/// Connections inherit the options that this sets.
-pub(super) fn listener(socket: std::net::TcpListener) -> io::Result<TcpListener> {
-    let options = SockRef::from(&socket);
-    options.set_tcp_nodelay(true)?;
-    options.set_send_buffer_size(SOCKET_BUFFER)?;
-    options.set_recv_buffer_size(SOCKET_BUFFER)?;
-    TcpListener::from_std(socket)
-}
 
 pub(super) async fn accept(listener: TcpListener, server: Arc<Server>, kind: ListenerKind) {
     restart_on_panic(|| listen(&listener, &server, kind)).await;
@@ -45,7 +46,7 @@ pub(super) async fn accept(listener: TcpListener, server: Arc<Server>, kind: Lis
 
 async fn listen(listener: &TcpListener, server: &Arc<Server>, kind: ListenerKind) {
     loop {
-        let Ok((mut stream, peer)) = listener.accept().await else {
+        let Ok((stream, peer)) = listener.accept().await else {
             // Out of descriptors or memory, most likely.
             sleep(ACCEPT_RETRY).await;
             continue;
@@ -53,28 +54,39 @@ async fn listen(listener: &TcpListener, server: &Arc<Server>, kind: ListenerKind
         if let Ok(local) = stream.local_addr()
             && let Some(connection) = Connection::new(server, kind, peer, local.ip())
         {
-            server.connections.spawn(connection.client, async move {
-                let (reader, writer) = stream.split();
-                let _ = connection.serve(reader, writer).await;
+            let accepted = Accepted {
+                stream,
+                is_delivered: false,
+            };
+            let account = connection.account.clone();
+            server.connections.spawn(account, async move {
+                let mut accepted = accepted;
+                let (reader, writer) = accepted.stream.split();
+                accepted.is_delivered = connection.serve(reader, writer).await;
             });
         }
     }
 }
 
 pub(super) struct Connection {
-    pub client: ClientId,
+    /// Holds its unsent replies, and is charged for its other buffers.
+    pub account: Arc<Account>,
     server: Arc<Server>,
     kind: ListenerKind,
     peer: SocketAddr,
     local: IpAddr,
     timeouts: Timeouts,
     input: Vec<u8>,
-    output: Vec<u8>,
-    /// Each waiting query has a task of its own. So a client that stops reading does not hold up
-    /// others who wait for the same answer.
-    pending: FuturesUnordered<JoinHandle<Reply>>,
+    /// The length of the account's unsent replies, when this task last looked.
+    unsent: usize,
+    /// The most that the kernel may be keeping of what was written.
+    unacknowledged: usize,
+    added_receive_buffer: usize,
+    /// Each waiting query has a task of its own, which queues its reply. So a client that stops
+    /// reading does not hold up others who wait for the same answer.
+    pending: FuturesUnordered<JoinHandle<()>>,
     has_asked: bool,
-    /// When a query last began or finished arriving, or a reply was last queued or written.
+    /// When a query last began or finished arriving, or a reply was last written.
     progress_at: Instant,
 }
 
@@ -88,32 +100,56 @@ impl Connection {
     ) -> Option<Self> {
         let origin = server.origin(kind, peer, local, Transport::Tcp)?;
         Some(Self {
-            client: origin.client.id,
+            account: server.connections.open_account(origin.client.id),
             timeouts: server.instance.routing().config.timeouts,
             server: server.clone(),
             kind,
             peer,
             local,
             input: Vec::new(),
-            output: Vec::new(),
+            unsent: 0,
+            unacknowledged: 0,
+            added_receive_buffer: 0,
             pending: FuturesUnordered::new(),
             has_asked: false,
             progress_at: Instant::now(),
         })
     }
 
+    /// Returns whether the client has acknowledged all that was written, and the stream's end.
     pub async fn serve(
         mut self,
+        reader: impl AsyncRead + Unpin,
+        mut writer: impl ClientSocket,
+    ) -> bool {
+        let _ = self.exchange(reader, &mut writer).await;
+        if self.unsent > 0 || writer.shutdown().await.is_err() {
+            return false;
+        }
+        let (deadline, mut pause) = (Instant::now() + self.timeouts.write, Duration::ZERO);
+        while writer.unacknowledged_bytes() > 0 {
+            if Instant::now() >= deadline {
+                return false;
+            }
+            pause = (2 * pause).clamp(Duration::from_millis(1), MEASURE_INTERVAL);
+            sleep(pause).await;
+        }
+        true
+    }
+
+    async fn exchange(
+        &mut self,
         mut reader: impl AsyncRead + Unpin,
-        mut writer: impl AsyncWrite + Unpin,
+        writer: &mut impl ClientSocket,
     ) -> io::Result<()> {
         let mut closing = self.server.closing_connections.subscribe();
         let mut closing = pin!(async { closing.wait_for(|&closing| closing).await.is_ok() });
         let mut timer = pin!(sleep_until(self.progress_at + self.timeouts.read));
         let mut is_open = true;
         loop {
+            self.settle_account()?;
             self.take_queries()?;
-            if !is_open && self.pending.is_empty() && self.output.is_empty() {
+            if !is_open && self.pending.is_empty() && self.unsent == 0 {
                 return Ok(());
             }
             let (has_room, timeout) = (self.has_room(), self.timeout());
@@ -121,37 +157,64 @@ impl Connection {
                 timer.as_mut().reset(self.progress_at + timeout);
             }
             let between_queries = self.input.is_empty();
-            self.input.reserve(if has_room { READ_SIZE } else { 0 });
             tokio::select! {
                 biased;
-                Some(reply) = self.pending.next(), if self.output.len() < MAX_UNSENT => {
-                    self.queue(reply?);
-                    self.progress_at = Instant::now();
+                Some(queued) = self.pending.next() => {
+                    queued?;
+                    if self.unsent == 0 {
+                        self.progress_at = Instant::now();
+                    }
                 }
-                written = writer.write(&self.output), if !self.output.is_empty() => {
-                    self.output.drain(..written?);
-                    self.output.shrink_to(2 * MAX_UNSENT);
+                written = write_unsent(&self.account, writer), if self.unsent > 0 => {
+                    self.unacknowledged += written? + WRITE_OVERHEAD;
+                    if self.unacknowledged >= MEASURED_FROM {
+                        self.unacknowledged = writer.unacknowledged_bytes();
+                    }
                     self.progress_at = Instant::now();
                 }
                 _ = &mut closing, if is_open && between_queries => is_open = false,
                 read = reader.read_buf(&mut self.input), if is_open && has_room => {
-                    is_open = read? > 0;
+                    let read = read?;
+                    is_open = read > 0;
+                    if read >= BURST && self.added_receive_buffer == 0 {
+                        self.added_receive_buffer = writer.enlarge_receive_buffer();
+                    }
                     if between_queries && self.has_asked {
                         self.progress_at = Instant::now();
                     }
                 }
                 () = &mut timer, if timeout.is_some() => return Err(io::ErrorKind::TimedOut.into()),
+                () = async { sleep(MEASURE_INTERVAL).await }, if self.unacknowledged >= MEASURED_FROM => {
+                    self.unacknowledged = writer.unacknowledged_bytes();
+                }
             }
         }
     }
 
+    /// Makes room for the next read, and has the account charged for every buffer. Fails if the
+    /// connection has been evicted.
+    fn settle_account(&mut self) -> io::Result<()> {
+        if self.input.is_empty() {
+            self.input.shrink_to(READ_SIZE);
+        }
+        if self.input.len() == self.input.capacity() {
+            self.input.reserve_exact(READ_SIZE);
+        }
+        let unsent = self.account.update(|held| {
+            held.buffers = self.input.capacity() + self.unacknowledged + self.added_receive_buffer;
+            held.unsent.len()
+        });
+        self.unsent = unsent.ok_or(io::ErrorKind::OutOfMemory)?;
+        Ok(())
+    }
+
     fn has_room(&self) -> bool {
-        self.output.len() < MAX_UNSENT && self.pending.len() < MAX_PENDING
+        self.unsent < MAX_UNSENT && self.pending.len() < MAX_PENDING
     }
 
     /// How long the client may go without progress. `None` while it is waiting for us.
     fn timeout(&self) -> Option<Duration> {
-        if !self.output.is_empty() {
+        if self.unsent > 0 {
             Some(self.timeouts.write)
         } else if !self.pending.is_empty() {
             None
@@ -178,8 +241,15 @@ impl Connection {
             let origin = server.origin(self.kind, self.peer, self.local, Transport::Tcp);
             match server.start(packet, origin.ok_or(io::ErrorKind::AddrNotAvailable)?) {
                 Progress::Ignored => return Err(io::ErrorKind::InvalidData.into()),
-                Progress::Ready(reply) => self.queue(reply),
-                Progress::Pending(work) => self.pending.push(tokio::spawn(work)),
+                Progress::Ready(reply) => {
+                    self.unsent = queue(&self.account, reply).ok_or(io::ErrorKind::OutOfMemory)?;
+                }
+                Progress::Pending(work) => {
+                    let account = self.account.clone();
+                    self.pending.push(tokio::spawn(async move {
+                        queue(&account, work.await);
+                    }));
+                }
             }
         }
         if taken > 0 {
@@ -189,8 +259,28 @@ impl Connection {
         }
         Ok(())
     }
+}
 
-    fn queue(&mut self, reply: Reply) {
-        append_frame(&mut self.output, |out| reply.write(out));
-    }
+/// Returns how much is unsent now, or `None` if the connection is gone.
+fn queue(account: &Account, reply: Reply) -> Option<usize> {
+    account.update(|held| {
+        held.unsent.push(|out| reply.write(out));
+        held.unsent.len()
+    })
+}
+
+/// Returns how many bytes the kernel took.
+async fn write_unsent(
+    account: &Account,
+    writer: &mut (impl AsyncWrite + Unpin),
+) -> io::Result<usize> {
+    poll_fn(|context| {
+        let written = account.update(|held| {
+            let written = ready!(Pin::new(&mut *writer).poll_write(context, held.unsent.front()))?;
+            held.unsent.advance(written);
+            Poll::Ready(Ok(written))
+        });
+        written.unwrap_or(Poll::Ready(Err(io::ErrorKind::OutOfMemory.into())))
+    })
+    .await
 }

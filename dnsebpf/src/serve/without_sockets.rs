@@ -4,14 +4,25 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use tokio::io::DuplexStream;
+use tokio::io::{DuplexStream, WriteHalf};
 
 use super::job::Progress;
 use super::tcp::Connection;
+use super::tcp_socket::ClientSocket;
 use super::{ListenerKind, Server};
 use crate::client::Transport;
 
 const STEERED: ListenerKind = ListenerKind::Steered { port: 53 };
+
+impl ClientSocket for WriteHalf<DuplexStream> {
+    fn unacknowledged_bytes(&self) -> usize {
+        0
+    }
+
+    fn enlarge_receive_buffer(&self) -> usize {
+        0
+    }
+}
 
 impl Server {
     /// Starts the query at once. The future gives its reply, if it has one.
@@ -42,10 +53,11 @@ impl Server {
         tag: IpAddr,
     ) {
         if let Some(connection) = Connection::new(self, STEERED, peer, tag) {
-            self.connections.spawn(connection.client, async move {
-                let (reader, writer) = tokio::io::split(stream);
-                let _ = connection.serve(reader, writer).await;
-            });
+            self.connections
+                .spawn(connection.account.clone(), async move {
+                    let (reader, writer) = tokio::io::split(stream);
+                    connection.serve(reader, writer).await;
+                });
         }
     }
 }

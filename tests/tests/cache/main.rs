@@ -5,6 +5,7 @@ mod answers;
 mod expiry;
 mod fairness;
 mod life;
+mod memory;
 mod observation;
 mod reload;
 mod serving;

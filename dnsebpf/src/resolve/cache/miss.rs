@@ -76,8 +76,11 @@ impl Caching {
                 Role::Leader(leader) => fetch_in_background(request, leader),
                 Role::Follower(flight) => flight,
             };
+            let held = stale.response.answer.body().len();
             if let Some(wait) = wait
-                && let Some(_permit) = self.admission.admit(request, Weight::Follower)
+                && let Some(_permit) = self
+                    .admission
+                    .admit_holding(request, Weight::Follower, held)
             {
                 match tokio::time::timeout(wait, flight.outcome()).await {
                     Ok(Some(response)) if response.is_definite() => {

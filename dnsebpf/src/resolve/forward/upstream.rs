@@ -104,6 +104,7 @@ impl Upstream {
             max_idle: settings.max_idle,
             max_age: max_age.unwrap_or(DEFAULT_MAX_AGE),
             counters: metrics.counters(stream_protocol),
+            long_replies: Default::default(),
         };
         let max_idle_connections = settings.max_idle_connections.filter(|&most| most > 0);
         let check = &settings.health_check;

@@ -11,7 +11,10 @@ use std::net::SocketAddr;
 use futures_util::future::BoxFuture;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::net::TcpSocket;
+
+/// The kernel doubles this. Left to itself, it would buffer megabytes of large answers on each connection.
+const TCP_RECEIVE_BUFFER: u32 = 32 << 10;
 
 pub(crate) trait Network: Send + Sync {
     /// A socket on a new, random port that exchanges datagrams with `server` alone.
@@ -53,7 +56,12 @@ impl Network for SystemNetwork {
 
     fn connect_tcp(&self, server: SocketAddr) -> BoxFuture<'_, io::Result<UpstreamStream>> {
         Box::pin(async move {
-            let stream = TcpStream::connect(server).await?;
+            let socket = match server {
+                SocketAddr::V4(_) => TcpSocket::new_v4()?,
+                SocketAddr::V6(_) => TcpSocket::new_v6()?,
+            };
+            socket.set_recv_buffer_size(TCP_RECEIVE_BUFFER)?;
+            let stream = socket.connect(server).await?;
             stream.set_nodelay(true)?;
             let socket = SockRef::from(&stream).try_clone()?;
             Ok(UpstreamStream {

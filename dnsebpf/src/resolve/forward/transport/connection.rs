@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::channel::Channel;
 use super::{Counters, Failure, PacketBudget, TlsClient};
 use crate::resolve::network::{Network, QuickAck, UpstreamStream};
-use crate::wire::framing::split_frame;
+use crate::wire::framing::{declared_len, split_frame};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Longer than any query is waited for.
@@ -20,6 +21,20 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 const STUCK: Duration = Duration::from_secs(3);
 const SHORTEST_CHECK: Duration = Duration::from_millis(10);
 const READ_SIZE: usize = 4096;
+/// Only so many of an upstream's connections read a longer reply at once. The others leave theirs in
+/// the kernel, whose small buffers then hold the upstream back.
+const LONG_REPLY: usize = 8192;
+const LONG_REPLIES_AT_ONCE: usize = 4;
+/// Once this much has been read, the queries get a turn to take their answers, so that few pile up.
+const BYTES_PER_TURN: usize = LONG_REPLY;
+
+pub struct LongReplies(Semaphore);
+
+impl Default for LongReplies {
+    fn default() -> Self {
+        Self(Semaphore::new(LONG_REPLIES_AT_ONCE))
+    }
+}
 
 /// Opens connections to one upstream.
 pub struct Dialer {
@@ -30,6 +45,7 @@ pub struct Dialer {
     pub max_idle: Duration,
     pub max_age: Duration,
     pub counters: Counters,
+    pub long_replies: LongReplies,
 }
 
 impl Dialer {
@@ -110,9 +126,13 @@ impl Dialer {
         quick_ack: &QuickAck,
         channel: &Channel,
     ) -> io::Result<()> {
-        let mut buffer = Vec::new();
+        let (mut buffer, mut delivered, mut permit) = (Vec::new(), 0, None);
         loop {
-            buffer.reserve(READ_SIZE);
+            let len = declared_len(&buffer).unwrap_or(0);
+            if len > LONG_REPLY && permit.is_none() {
+                permit = self.long_replies.0.acquire().await.ok();
+            }
+            buffer.reserve_exact(len.saturating_sub(buffer.len()) + READ_SIZE);
             if reader.read_buf(&mut buffer).await? == 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
@@ -129,9 +149,18 @@ impl Dialer {
             if channel.load().unanswered > 0 {
                 quick_ack()?;
             }
-            buffer.drain(..buffer.len() - unread.len());
-            if buffer.is_empty() {
+            let taken = buffer.len() - unread.len();
+            buffer.drain(..taken);
+            if taken > 0 {
                 buffer.shrink_to(2 * READ_SIZE);
+            }
+            delivered += taken;
+            if delivered >= BYTES_PER_TURN {
+                delivered = 0;
+                tokio::task::yield_now().await;
+            }
+            if taken > 0 {
+                permit = None;
             }
         }
     }

@@ -56,6 +56,7 @@ fn an_upstream_has_at_most_192_connections() {
     run(async {
         let (mut scenario, address, counters) = silent_server().await;
         let dialer = Dialer {
+            long_replies: Default::default(),
             network: scenario.node.network.clone(),
             address,
             tls: None,
