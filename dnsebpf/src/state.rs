@@ -5,7 +5,7 @@
 //! atomically, so a reader never sees one half written.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, BufReader, BufWriter, ErrorKind, Seek, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
@@ -66,8 +66,8 @@ impl Format {
     /// Loading does not change the file. The next [`Self::save`] writes the current version.
     pub(crate) fn load<T: DeserializeOwned>(&self, directory: &Path) -> anyhow::Result<Option<T>> {
         let path = self.path(directory);
-        let state = match fs::read(&path) {
-            Ok(json) => self.decode(&json),
+        let state = match File::open(&path) {
+            Ok(file) => self.decode(&file),
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             Err(error) => Err(error.into()),
         };
@@ -76,8 +76,8 @@ impl Format {
             .with_context(|| format!("cannot read {}", path.display()))
     }
 
-    fn decode<T: DeserializeOwned>(&self, json: &[u8]) -> anyhow::Result<T> {
-        let (found, current) = (version_of(json)?, self.version);
+    fn decode<T: DeserializeOwned>(&self, mut file: &File) -> anyhow::Result<T> {
+        let (found, current) = (version_of(file)?, self.version);
         ensure!(found > 0, "its version is 0, which no release writes");
         if found > current {
             bail!(
@@ -85,7 +85,8 @@ impl Format {
                  {current}"
             );
         }
-        let mut state = serde_json::from_slice::<Versioned<Value>>(json)?.state;
+        file.rewind()?;
+        let Versioned::<Value> { mut state, .. } = serde_json::from_reader(BufReader::new(file))?;
         for version in found..current {
             let migrate = self.migrations[version as usize - 1];
             state = migrate(state)
@@ -100,11 +101,13 @@ impl Format {
         let save = || {
             fs::create_dir_all(directory)?;
             self.back_up_if_newer(&path)?;
-            let json = serde_json::to_vec(&Versioned {
-                version: self.version,
-                state,
-            })?;
-            write(&path, &json, OWNER_ONLY)
+            let version = self.version;
+            // The text can be many megabytes, so it is never held whole.
+            write_with(&path, OWNER_ONLY, |file| {
+                let mut file = BufWriter::new(file);
+                serde_json::to_writer(&mut file, &Versioned { version, state })?;
+                file.flush()
+            })
         };
         save().with_context(|| format!("cannot write {}", path.display()))
     }
@@ -112,12 +115,12 @@ impl Format {
     /// After a rollback the file may be a newer release's, which this one cannot read and is about
     /// to overwrite. A copy named like `config.json.v2` keeps what it holds.
     fn back_up_if_newer(&self, path: &Path) -> io::Result<()> {
-        if let Ok(json) = fs::read(path)
-            && let Ok(version) = version_of(&json)
+        if let Ok(file) = File::open(path)
+            && let Ok(version) = version_of(&file)
             && version > self.version
         {
             let copy = path.with_added_extension(format!("v{version}"));
-            write(&copy, &json, OWNER_ONLY)?;
+            write(&copy, &fs::read(path)?, OWNER_ONLY)?;
             tracing::warn!(
                 "a newer release wrote {}: it is kept as {}",
                 path.display(),
@@ -135,12 +138,12 @@ impl Format {
 }
 
 /// Reads the version alone, since a newer release may have changed everything else.
-fn version_of(json: &[u8]) -> serde_json::Result<u32> {
+fn version_of(file: &File) -> serde_json::Result<u32> {
     #[derive(Deserialize)]
     struct Header {
         version: u32,
     }
-    serde_json::from_slice(json).map(|Header { version }| version)
+    serde_json::from_reader(BufReader::new(file)).map(|Header { version }| version)
 }
 
 /// Removes the saved configuration, the saved verdicts and any copies of those two, and returns
@@ -164,6 +167,14 @@ pub fn remove_all(directory: &Path) -> anyhow::Result<Vec<PathBuf>> {
 
 /// Replaces a file atomically. `mode` is for a new file: an existing one keeps its mode and owner.
 pub fn write(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+    write_with(path, mode, |file| file.write_all(content))
+}
+
+fn write_with(
+    path: &Path,
+    mode: u32,
+    fill: impl FnOnce(&mut File) -> io::Result<()>,
+) -> io::Result<()> {
     let old = path.symlink_metadata().ok().filter(fs::Metadata::is_file);
     replace(path, |temporary| {
         let mut file = File::create_new(temporary)?;
@@ -172,7 +183,7 @@ pub fn write(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
         if let Some(old) = &old {
             fchown(&file, Some(old.uid()), Some(old.gid()))?;
         }
-        file.write_all(content)?;
+        fill(&mut file)?;
         file.sync_all()
     })
 }

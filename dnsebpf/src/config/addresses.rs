@@ -10,7 +10,7 @@ use super::inputs::Reach;
 use super::{Addresses, Block, Settings, Transport, UpstreamOrigin};
 
 /// The dataplane has room for this many steered addresses.
-const MAX_STEERED: usize = 8;
+pub(super) const MAX_STEERED: usize = 8;
 const IPVS_INTERFACE: &str = "kube-ipvs0";
 
 /// Reports a Corefile that would steer too many addresses. This is checked while the Corefile is
@@ -42,6 +42,10 @@ fn steered(blocks: &[&Block], facts: &Facts) -> Addresses {
     for ip in bound_but_not_owned(blocks, settings) {
         if addresses.steered().any(|known| known == ip) {
             continue;
+        }
+        // One too many is enough for `check_count` to refuse.
+        if addresses.steered().count() > MAX_STEERED {
+            break;
         }
         if is_link_local(ip) {
             addresses.local.push(ip);
@@ -135,9 +139,10 @@ fn bound_but_not_owned(blocks: &[&Block], settings: &Settings) -> Vec<IpAddr> {
         }
     }
     let mut bound = Vec::new();
-    for block in blocks {
+    let has_port = |block: &&&Block| block.keys.iter().any(|key| key.port == settings.port);
+    for block in blocks.iter().filter(has_port) {
         for &ip in &block.bind {
-            if block.serves(ip, settings.port) && !ip.is_loopback() && !owned.contains(&ip) {
+            if !ip.is_loopback() && !owned.contains(&ip) {
                 bound.push(ip);
             }
         }

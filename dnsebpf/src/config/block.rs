@@ -1,11 +1,15 @@
 //! One server block: its keys, its addresses and its directives.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
 
+use super::interner::Interner;
 use super::{
-    Cache, Chaos, Dns64, Errors, Forward, Hosts, HostsAnswer, Kubernetes, LoadBalance, Log,
-    Rewrite, Template, Zone, fingerprint,
+    Cache, Chaos, Dns64, Errors, Forward, Hosts, Kubernetes, Listing, LoadBalance, Log, Rewrite,
+    Template, Zone, fingerprint,
 };
+
+pub(super) static SHARED: Interner<Block> = Interner::new();
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
@@ -57,12 +61,24 @@ impl Block {
             && (self.bind.is_empty() || self.bind.contains(&address))
     }
 
+    /// The addresses of `bind`, or else both wildcard addresses.
+    pub(crate) fn listen_ips(&self) -> &[IpAddr] {
+        const WILDCARDS: [IpAddr; 2] = [
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED),
+        ];
+        match self.bind.as_slice() {
+            [] => &WILDCARDS,
+            bound => bound,
+        }
+    }
+
     /// A digest of all the configuration that decides the answer for `name`, given in lower-case
     /// wire form: the fingerprint and the name's hosts entries. A cached reply stays good, across
     /// reloads and restarts, for as long as this stays the same.
     pub fn origin(&self, name: &[u8]) -> u64 {
-        match HostsAnswer::find(&self.hosts, name) {
-            HostsAnswer::Fallthrough => self.fingerprint,
+        match Listing::find(&self.hosts, name) {
+            Listing::Fallthrough => self.fingerprint,
             answer => fingerprint::of_hosts_answer(self.fingerprint, answer),
         }
     }
@@ -79,5 +95,23 @@ impl Block {
     pub(super) fn with_fingerprint(mut self) -> Self {
         self.fingerprint = fingerprint::of_block(&self);
         self
+    }
+
+    /// Frees the room that the lists have to grow in.
+    pub(super) fn shrink(&mut self) {
+        self.keys.shrink_to_fit();
+        self.bind.shrink_to_fit();
+        self.directives.shrink_to_fit();
+        self.log.shrink_to_fit();
+        self.rewrite.shrink_to_fit();
+        self.template.shrink_to_fit();
+        self.hosts.shrink_to_fit();
+        self.forward.shrink_to_fit();
+    }
+
+    /// The finished block, or an equal one from an earlier load.
+    pub(super) fn finish(mut self) -> Arc<Self> {
+        self.shrink();
+        SHARED.intern(self.with_fingerprint())
     }
 }

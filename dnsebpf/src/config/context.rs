@@ -1,16 +1,20 @@
 //! The state that parsers work with: [`Facts`] for a whole load, and a [`Context`] for each source.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::hash::Hash;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::hosts::Entries;
 use super::inputs::Inputs;
+use super::memory::{self, MemoryBudget};
 use super::pattern_budget::{PatternBudget, Usage};
-use super::report::{Parsed, Problem, Report, Span};
+use super::report::{self, Parsed, Problem, Report, Span};
 use super::{Cluster, Config, Pattern, Settings, resolv_conf};
 
 /// The inputs that all sources of one load share.
@@ -21,9 +25,30 @@ pub(super) struct Facts<'a> {
     /// kube-dns's `upstreamNameservers`.
     pub custom_upstreams: Vec<SocketAddr>,
     pub patterns: PatternBudget,
+    pub memory: MemoryBudget,
+    /// How many words snippets have added to the fragments so far.
+    pub words_from_snippets: Cell<usize>,
+    /// How many distinct upstreams have been read.
+    pub upstream_count: Cell<usize>,
+    /// The servers of each resolv.conf, which many `forward` lines may name.
+    nameservers: RefCell<HashMap<PathBuf, Arc<[SocketAddr]>>>,
 }
 
-impl Facts<'_> {
+impl<'a> Facts<'a> {
+    pub fn new(settings: &'a Settings, inputs: &'a Inputs, cluster: &'a Cluster) -> Self {
+        Self {
+            settings,
+            inputs,
+            cluster,
+            custom_upstreams: Vec::new(),
+            patterns: PatternBudget::default(),
+            memory: MemoryBudget::new(settings),
+            words_from_snippets: Cell::default(),
+            upstream_count: Cell::default(),
+            nameservers: RefCell::default(),
+        }
+    }
+
     /// The kube-dns ClusterIPs: from flags, or else from the API.
     pub fn cluster_ips(&self) -> Vec<IpAddr> {
         let known = match self.settings.cluster_ips.as_slice() {
@@ -57,10 +82,17 @@ impl Facts<'_> {
             && self.settings.local_ips.contains(&server.ip())
     }
 
+    /// The servers that a resolv.conf lists.
+    pub fn nameservers_in(&self, path: &Path) -> Arc<[SocketAddr]> {
+        let read = || resolv_conf::nameservers(&self.inputs.read(path).unwrap_or_default()).into();
+        let mut known = self.nameservers.borrow_mut();
+        known.entry(path.into()).or_insert_with(read).clone()
+    }
+
     /// The servers that a resolv.conf lists, other than this cache. If it lists none, as while it
     /// is being rewritten, the servers from the previous load are returned.
     pub fn resolvers_in(&self, path: &Path) -> Vec<SocketAddr> {
-        let mut servers = resolv_conf::nameservers(&self.inputs.read(path).unwrap_or_default());
+        let mut servers = self.nameservers_in(path).to_vec();
         servers.retain(|server| !self.is_ourselves(server));
         self.inputs.or_last_known(&path.to_string_lossy(), servers)
     }
@@ -69,13 +101,13 @@ impl Facts<'_> {
 /// A Corefile and all that it imports: enough to load it again when the files are broken or gone.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Snapshot {
-    files: BTreeMap<PathBuf, String>,
+    files: BTreeMap<PathBuf, Arc<String>>,
     globs: BTreeMap<String, Vec<PathBuf>>,
 }
 
 impl Snapshot {
     pub fn text(&self, path: &Path) -> Option<&str> {
-        self.files.get(path).map(String::as_str)
+        self.files.get(path).map(|text| text.as_str())
     }
 }
 
@@ -89,9 +121,13 @@ pub(super) struct Context<'a> {
     /// Collects the settings that concern the whole process, such as listeners, from every block.
     pub process: RefCell<Config>,
     pub snapshot: RefCell<Snapshot>,
+    /// The hosts files that have been read. A missing one has no entries.
+    pub hosts_files: RefCell<HashMap<PathBuf, Option<Arc<Entries>>>>,
     /// Whether Corefiles are read from `snapshot` instead of from disk.
     replaying: bool,
     patterns: Cell<Usage>,
+    memory: RefCell<memory::Usage>,
+    is_too_large: Cell<bool>,
     report: RefCell<Report>,
 }
 
@@ -103,8 +139,11 @@ impl<'a> Context<'a> {
             is_last_good: false,
             process: RefCell::default(),
             snapshot: RefCell::default(),
+            hosts_files: RefCell::default(),
             replaying: false,
             patterns: Cell::default(),
+            memory: RefCell::default(),
+            is_too_large: Cell::default(),
             report: RefCell::default(),
         }
     }
@@ -150,14 +189,58 @@ impl<'a> Context<'a> {
         self.report.borrow().error_count() > 0
     }
 
+    /// Whether reading on is pointless, because the source is too large or has too many errors.
+    pub fn should_stop(&self) -> bool {
+        self.is_too_large.get() || self.report.borrow().is_full()
+    }
+
+    /// Counts memory that the configuration keeps because of the text at `span`. If it does not
+    /// fit, this reports an error and returns false, as does every later call.
+    pub fn charge(&self, span: &Span, bytes: usize) -> bool {
+        if !self.is_too_large.get()
+            && let Err(message) = self.try_charge(bytes)
+        {
+            self.error(span.problem(message));
+        }
+        !self.is_too_large.get()
+    }
+
+    /// Does what [`Self::charge`] does for a thing that equal ones share.
+    pub fn charge_once(
+        &self,
+        span: &Span,
+        thing: impl Hash,
+        bytes: impl FnOnce() -> usize,
+    ) -> bool {
+        let budget = &self.facts.memory;
+        let is_first = budget.is_first_use(&mut self.memory.borrow_mut(), thing);
+        self.charge(span, if is_first { bytes() } else { 0 })
+    }
+
+    fn try_charge(&self, bytes: usize) -> Result<(), String> {
+        let charged = self
+            .facts
+            .memory
+            .charge(&mut self.memory.borrow_mut(), bytes);
+        charged.inspect_err(|_| self.is_too_large.set(true))
+    }
+
+    pub fn has_room_for(&self, bytes: usize) -> bool {
+        self.facts.memory.has_room_for(&self.memory.borrow(), bytes)
+    }
+
     /// Ends the source. Returns `value` and the warnings, or the whole report if there were errors.
     pub fn finish<T>(&self, value: T) -> Result<(T, Report), Report> {
-        let report = self.report.take();
+        let mut report = self.report.take();
+        if self.is_too_large.get() && report.error_count() == 0 {
+            report.error(self.facts.memory.refusal().into());
+        }
         let is_good = report.error_count() == 0;
         self.facts
             .patterns
             .record_source(self.patterns.take(), is_good);
         if is_good {
+            self.facts.memory.record_good_source(self.memory.take());
             Ok((value, report))
         } else {
             Err(report)
@@ -166,9 +249,13 @@ impl<'a> Context<'a> {
 
     /// Compiles a regular expression, if this source and the whole configuration have room for it.
     pub fn pattern(&self, text: &str) -> Result<Pattern, String> {
-        self.facts
-            .patterns
-            .compile(text, &self.patterns, self.restricted)
+        let budget = &self.facts.patterns;
+        let pattern = budget.compile(text, &self.patterns, self.restricted)?;
+        let (budget, cost) = (&self.facts.memory, memory::PATTERN + pattern.memory());
+        if budget.is_first_use(&mut self.memory.borrow_mut(), &pattern) {
+            self.try_charge(cost)?;
+        }
+        Ok(pattern)
     }
 
     pub fn require_trust(&self, span: &Span, action: &str) -> Parsed {
@@ -178,16 +265,23 @@ impl<'a> Context<'a> {
         Ok(())
     }
 
-    pub fn read_corefile(&self, path: &Path) -> io::Result<String> {
+    /// Returns the file's normalised text, which is kept as its last good version.
+    pub fn read_corefile(&self, path: &Path) -> io::Result<Arc<String>> {
         let mut snapshot = self.snapshot.borrow_mut();
-        if self.replaying {
-            return snapshot
-                .files
-                .get(path)
-                .cloned()
-                .ok_or(io::ErrorKind::NotFound.into());
+        let text = match snapshot.files.get(path) {
+            // An earlier release saved the text as it was in the file.
+            Some(text) => report::normalised(String::clone(text)),
+            None if self.replaying => return Err(io::ErrorKind::NotFound.into()),
+            None => report::normalised(self.facts.inputs.read(path)?),
+        };
+        if self
+            .facts
+            .memory
+            .is_first_use(&mut self.memory.borrow_mut(), path)
+        {
+            self.try_charge(memory::FILE + text.len())
+                .map_err(io::Error::other)?;
         }
-        let text = self.facts.inputs.read(path)?;
         snapshot.files.insert(path.into(), text.clone());
         Ok(text)
     }

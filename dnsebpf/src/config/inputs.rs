@@ -50,13 +50,17 @@ impl Inputs {
 
     /// Reads a file, and watches it whether or not it exists.
     pub fn read(&self, path: &Path) -> io::Result<String> {
+        self.watch(path);
+        self.read_unwatched(path)
+    }
+
+    pub fn watch(&self, path: &Path) {
         if self.reach > Reach::Nothing {
             self.files
                 .borrow_mut()
                 .entry(path.into())
                 .or_insert_with(|| Stamp::of(path));
         }
-        self.read_unwatched(path)
     }
 
     pub fn read_unwatched(&self, path: &Path) -> io::Result<String> {
@@ -190,7 +194,8 @@ pub fn read_text(file: impl Read) -> io::Result<String> {
     let text = match bytes.as_slice() {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        bytes => String::from_utf8_lossy(bytes).into_owned(),
+        _ => String::from_utf8(bytes)
+            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()),
     };
     if text.contains('\0') {
         return Err(io::Error::other("it is not text: it holds NUL bytes"));

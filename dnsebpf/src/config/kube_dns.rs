@@ -1,6 +1,6 @@
 //! The kube-dns ConfigMap's `stubDomains` and `upstreamNameservers`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::path::Path;
@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::context::Context;
 use super::inputs::Inputs;
 use super::report::{Parsed, Source, Span};
-use super::servers::Server;
+use super::servers::{self, MAX_KEYS, Server};
 use super::{
     Block, Cache, Errors, Forward, Fragment, FragmentKind, Key, Transport, Upstream,
     UpstreamOrigin, Zone, Zones, values,
@@ -19,6 +19,8 @@ use super::{
 
 const MAX_UPSTREAM_NAMESERVERS: usize = 3;
 const MAX_STUB_SERVERS: usize = 15;
+/// No valid text has more, and each takes many times its size once parsed.
+const MAX_STRINGS: usize = MAX_KEYS * (1 + MAX_STUB_SERVERS);
 
 /// One key of a mounted ConfigMap.
 pub(super) struct MountedKey {
@@ -55,7 +57,7 @@ pub(super) fn upstream_nameservers(source: &Arc<Source>, cx: &Context) -> Vec<So
     let servers: Vec<String> = cx
         .attempt(json(source, r#"["10.0.0.1"]"#))
         .unwrap_or_default();
-    addresses(&servers, MAX_UPSTREAM_NAMESERVERS, source, cx)
+    addresses(&servers, MAX_UPSTREAM_NAMESERVERS, &Strings::of(source), cx)
 }
 
 /// Makes one server block for each domain, with `errors`, `cache 30` and `forward`, as node-cache
@@ -64,8 +66,13 @@ pub(super) fn stub_domains(source: &Arc<Source>, cx: &Context) -> Vec<Server> {
     let domains: BTreeMap<String, Vec<String>> = cx
         .attempt(json(source, r#"{"corp.example": ["10.0.0.1"]}"#))
         .unwrap_or_default();
+    if domains.len() > MAX_KEYS {
+        cx.error(servers::too_many_zones(&source.span(0..0)));
+        return Vec::new();
+    }
+    let strings = Strings::of(source);
     let stub = |(domain, servers): (&String, &Vec<String>)| {
-        let span = span_of(domain, source);
+        let span = strings.span_of(domain);
         let zone = domain.trim().parse::<Zone>();
         let zone = cx.attempt(zone.map_err(|error| span.problem(error)))?;
         if servers.is_empty() {
@@ -76,7 +83,7 @@ pub(super) fn stub_domains(source: &Arc<Source>, cx: &Context) -> Vec<Server> {
             transport: Transport::Dns,
             origin: UpstreamOrigin::Written,
         };
-        let to = addresses(servers, MAX_STUB_SERVERS, source, cx)
+        let to = addresses(servers, MAX_STUB_SERVERS, &strings, cx)
             .into_iter()
             .map(upstream)
             .collect();
@@ -85,6 +92,11 @@ pub(super) fn stub_domains(source: &Arc<Source>, cx: &Context) -> Vec<Server> {
             ..Cache::default()
         };
         (cache.success.max_ttl, cache.denial.max_ttl) = (30, 30);
+        let forward = Forward {
+            to,
+            ..Forward::default()
+        };
+        forward.charge(&span, cx);
         let block = Block {
             keys: vec![Key {
                 zone,
@@ -93,10 +105,7 @@ pub(super) fn stub_domains(source: &Arc<Source>, cx: &Context) -> Vec<Server> {
             directives: vec!["cache", "errors", "forward"],
             errors: Some(Errors::default()),
             cache: Some(cache),
-            forward: vec![Forward {
-                to,
-                ..Forward::default()
-            }],
+            forward: vec![forward],
             ..Block::default()
         };
         Some(Server { block, span })
@@ -104,19 +113,18 @@ pub(super) fn stub_domains(source: &Arc<Source>, cx: &Context) -> Vec<Server> {
     domains.iter().filter_map(stub).collect()
 }
 
-fn addresses(
-    servers: &[String],
-    limit: usize,
-    source: &Arc<Source>,
-    cx: &Context,
-) -> Vec<SocketAddr> {
+fn addresses(servers: &[String], limit: usize, strings: &Strings, cx: &Context) -> Vec<SocketAddr> {
     if let Some(extra) = servers.get(limit) {
-        cx.error(span_of(extra, source).problem(format!("at most {limit} servers may be listed")));
+        cx.error(
+            strings
+                .span_of(extra)
+                .problem(format!("at most {limit} servers may be listed")),
+        );
     }
     let address = |server: &String| {
         cx.attempt(
             values::socket_address(server.trim(), 53)
-                .map_err(|error| span_of(server, source).problem(error)),
+                .map_err(|error| strings.span_of(server).problem(error)),
         )
     };
     servers.iter().take(limit).filter_map(address).collect()
@@ -126,6 +134,10 @@ fn addresses(
 fn json<T: DeserializeOwned + Default>(source: &Arc<Source>, example: &str) -> Parsed<T> {
     if source.text.trim().is_empty() {
         return Ok(T::default());
+    }
+    if source.text.matches('"').count() > 2 * MAX_STRINGS {
+        let message = format!("it has more strings than the limit of {MAX_STRINGS}");
+        return Err(source.span(0..0).problem(message));
     }
     serde_json::from_str(&source.text)
         .map(Option::unwrap_or_default)
@@ -142,13 +154,29 @@ fn json<T: DeserializeOwned + Default>(source: &Arc<Source>, example: &str) -> P
         })
 }
 
-/// The first occurrence of a JSON string in the text, for an error to point at.
-fn span_of(string: &str, source: &Arc<Source>) -> Span {
-    let quoted = format!("\"{string}\"");
-    source.span(
-        source
-            .text
-            .find(&quoted)
-            .map_or(0..0, |start| start..start + quoted.len()),
-    )
+/// Where each JSON string first occurs in a text, for an error to point at.
+struct Strings<'a> {
+    source: &'a Arc<Source>,
+    starts: HashMap<&'a str, usize>,
+}
+
+impl<'a> Strings<'a> {
+    fn of(source: &'a Arc<Source>) -> Self {
+        let text = source.text.as_str();
+        let mut quotes = text
+            .match_indices('"')
+            .map(|(at, _)| at)
+            .take(2 * MAX_STRINGS);
+        let mut starts = HashMap::new();
+        while let (Some(open), Some(close)) = (quotes.next(), quotes.next()) {
+            starts.entry(&text[open + 1..close]).or_insert(open);
+        }
+        Self { source, starts }
+    }
+
+    fn span_of(&self, string: &str) -> Span {
+        let quoted = |&start: &usize| start..start + string.len() + 2;
+        self.source
+            .span(self.starts.get(string).map_or(0..0, quoted))
+    }
 }

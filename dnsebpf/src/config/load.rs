@@ -8,19 +8,18 @@ use super::context::{Context, Facts, Snapshot};
 use super::inputs::Inputs;
 use super::kube_dns::MountedKey;
 use super::merge::Merger;
-use super::pattern_budget::PatternBudget;
 use super::report::{Parsed, Report, Source};
 use super::saved::Saved;
-use super::servers::{self, Server};
+use super::servers::{self, Servers};
 use super::{
     Cluster, Config, CorefileSource, Fragment, FragmentKind, Settings, SourceStatus, addresses,
-    built_in, kube_dns, rendered,
+    built_in, kube_dns, memory, rendered,
 };
 
 /// A Corefile before any fragment is merged into it.
 #[derive(Default)]
 struct ParsedCorefile {
-    servers: Vec<Server>,
+    servers: Servers,
     /// Holds only the settings that concern the whole process, such as listeners.
     config: Config,
 }
@@ -45,6 +44,8 @@ pub(super) struct Load<'a> {
     pub good_fragments: BTreeMap<String, String>,
     /// node-cache's template with its variables filled in, if one is in use.
     pub rendered: Option<String>,
+    #[cfg(test)]
+    pub estimated_memory: usize,
 }
 
 impl<'a> Load<'a> {
@@ -56,6 +57,8 @@ impl<'a> Load<'a> {
             corefile: Snapshot::default(),
             good_fragments: BTreeMap::new(),
             rendered: None,
+            #[cfg(test)]
+            estimated_memory: 0,
         }
     }
 
@@ -66,19 +69,14 @@ impl<'a> Load<'a> {
         inputs: &Inputs,
         given: Option<Arc<Source>>,
     ) -> Result<Config, Report> {
+        super::forget_unused();
         let cluster = &self.earlier.cluster;
         let mounted = match &settings.kube_dns_dir {
             Some(directory) => kube_dns::mounted(directory, inputs),
             None => Vec::new(),
         };
         let fragments = in_merge_order(&mounted, cluster);
-        let mut facts = Facts {
-            settings,
-            inputs,
-            cluster,
-            custom_upstreams: Vec::new(),
-            patterns: PatternBudget::default(),
-        };
+        let mut facts = Facts::new(settings, inputs, cluster);
 
         // These come first, because they decide what a variable in the Corefile stands for.
         self.load_upstream_nameservers(&fragments, &mut facts);
@@ -97,7 +95,7 @@ impl<'a> Load<'a> {
         if let CorefileSource::NodeCache { template, .. } = &settings.corefile
             && let Some(text) = self.corefile.text(template)
         {
-            self.rendered = Some(rendered::text(text, &merger.stub_domains, &facts));
+            self.rendered = Some(rendered::text(text, merger.stub_domains(), &facts));
         }
         config.blocks = merger.finish();
 
@@ -111,6 +109,10 @@ impl<'a> Load<'a> {
         }
         if let Some(address) = settings.health_address {
             address.add_to(&mut config.health);
+        }
+        #[cfg(test)]
+        {
+            self.estimated_memory = facts.memory.used();
         }
         Ok(config)
     }
@@ -191,11 +193,11 @@ impl<'a> Load<'a> {
 
     fn merge_fragments(
         &mut self,
-        servers: Vec<Server>,
+        servers: Servers,
         fragments: &[FragmentInput],
         facts: &Facts,
     ) -> Merger {
-        let mut merger = Merger::new(servers);
+        let mut merger = Merger::new(servers, &facts.settings.cluster_domain);
         for &input in fragments {
             let add = match input.fragment.kind {
                 // These have been loaded already.
@@ -229,6 +231,7 @@ impl<'a> Load<'a> {
             };
             cx.is_last_good = is_last_good;
             let source = Source::new(name, text, "/");
+            cx.charge(&source.span(0..0), memory::of_fragment(name, text));
             let outcome = self.attempt(&cx, |cx| read(&source, cx));
             let value = outcome.map_err(|report| report.summary())?;
             self.good_fragments.insert(name.clone(), text.clone());
@@ -289,12 +292,13 @@ fn parse_corefile(source: &Arc<Source>, cx: &Context) -> ParsedCorefile {
         );
         return ParsedCorefile::default();
     }
-    let servers = servers::parse(source, cx);
-    servers::check_overlaps(&[], &servers, cx);
-    addresses::check_count(servers.iter().map(|server| &server.block).collect(), cx);
-    if servers.is_empty() && !cx.has_errors() {
+    let parsed = servers::parse(source, cx);
+    addresses::check_count(parsed.iter().map(|server| &server.block).collect(), cx);
+    if parsed.is_empty() && !cx.has_errors() {
         cx.error(source.span(0..0).problem("there is no server block"));
     }
+    let mut servers = Servers::default();
+    servers.add(parsed, cx);
     ParsedCorefile {
         servers,
         config: cx.process.take(),
@@ -312,7 +316,7 @@ fn open(template: Option<&Path>, finished: &Path, cx: &Context) -> Parsed<Arc<So
                 "{} was written by dnsebpf: remove its first line to load it",
                 path.display()
             )),
-            Ok(text) => return Ok(Source::new(path.display().to_string(), &text, directory)),
+            Ok(text) => return Ok(Source::shared(path.display().to_string(), text, directory)),
             Err(error) => failures.push(format!("cannot read {}: {error}", path.display())),
         }
     }

@@ -12,6 +12,9 @@
 //! `load` runs the steps. The Corefile and each fragment is a *source*. A source with an error is
 //! *set aside*: its errors go into a [`Report`], and its last good version is used instead.
 //!
+//! `memory` bounds what a configuration takes once it runs, and `interner` shares the parts that a
+//! reload leaves unchanged.
+//!
 //! Loading blocks on I/O, so reloads run on a thread of their own. It reads files (`inputs`), lists
 //! the host's interfaces (`addresses` and `bind`), and sends DNS queries for upstreams that are
 //! given by name (`lookup`). It also writes two files: the last good sources (`saved`) and
@@ -26,14 +29,17 @@ mod cluster;
 mod context;
 mod directives;
 mod fingerprint;
-mod host_table;
+mod hosts;
 mod inputs;
+mod interner;
 mod kube_dns;
 mod load;
 mod loader;
 mod lookup;
+mod memory;
 mod merge;
 mod model;
+mod overrides;
 mod pattern;
 mod pattern_budget;
 mod rendered;
@@ -53,7 +59,7 @@ pub use directives::cache::{Cache, CacheLimits, Prefetch, ServeStale, StaleMode}
 pub use directives::forward::{
     Forward, HealthCheck, Policy, Tls, Transport, Upstream, UpstreamOrigin,
 };
-pub use directives::hosts::{Hosts, HostsAnswer};
+pub use directives::hosts::Hosts;
 pub use directives::kubernetes::{Kubeconfig, Kubernetes, PodMode};
 pub use directives::local::{Chaos, Dns64, LoadBalance};
 pub use directives::logging::{Consolidate, Errors, Log, LogClasses, LogField};
@@ -63,9 +69,11 @@ pub use directives::rewrite::{
 };
 pub use directives::server::{Endpoint, Timeouts};
 pub use directives::template::{RecordTemplate, Template, TemplateData, TemplateError};
-pub use host_table::HostTable;
+pub(crate) use hosts::Listing;
+pub use hosts::{HostTable, HostsAnswer};
 pub use inputs::read_text;
 pub use loader::{Loaded, Loader, POLL_INTERVAL, SourceStatus, check, check_text};
+pub(crate) use memory::{MAX_METERED_UPSTREAMS, MAX_METERED_ZONES};
 pub use model::{Addresses, Config};
 pub use pattern::Pattern;
 pub use report::Report;
@@ -75,6 +83,14 @@ pub use values::{
     socket_address as parse_socket_address,
 };
 pub use zone::{Zone, Zones};
+
+/// Frees what still records the shared parts of configurations that have been dropped.
+pub(crate) fn forget_unused() {
+    block::SHARED.forget_unused();
+    hosts::forget_unused();
+    pattern::SHARED.forget_unused();
+    report::TEXTS.forget_unused();
+}
 
 #[cfg(test)]
 mod tests;

@@ -8,16 +8,21 @@ use regex_automata::PatternID;
 use regex_automata::meta::Regex;
 use regex_automata::util::syntax;
 
+use super::interner::Interner;
+
 const MAX_TEXT_BYTES: usize = 10_000;
 pub(super) const MAX_COMPILED_BYTES: usize = 1 << 20;
 
 /// A compiled regular expression. It ignores case, as DNS names do. As in RE2, `\w`, `\d` and `\s`
 /// match only ASCII.
-#[derive(Clone)]
-pub struct Pattern {
-    text: Arc<str>,
-    /// Behind an `Arc`, because each clone of a `Regex` would allocate its own working memory.
-    regex: Arc<Regex>,
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Pattern(Arc<Compiled>);
+
+pub(super) static SHARED: Interner<Compiled> = Interner::new();
+
+pub(super) struct Compiled {
+    text: Box<str>,
+    regex: Regex,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -62,31 +67,29 @@ impl Pattern {
                 .map_or(error.to_string(), ToString::to_string);
             PatternError::Invalid(report.rsplit("error: ").next().unwrap_or_default().into())
         })?;
-        Ok(Self {
-            text: text.into(),
-            regex: regex.into(),
-        })
+        let text = text.into();
+        Ok(Self(SHARED.intern(Compiled { text, regex })))
     }
 
     /// Estimates the peak memory in bytes. Matching stores every group for every state, so it grows
     /// with the number of groups.
     pub(super) fn memory(&self) -> usize {
-        self.regex.memory_usage() * (1 + self.group_count())
+        self.0.regex.memory_usage() * (1 + self.group_count())
     }
 
     pub fn as_str(&self) -> &str {
-        &self.text
+        &self.0.text
     }
 
     pub fn is_match(&self, text: &str) -> bool {
-        self.regex.is_match(text)
+        self.0.regex.is_match(text)
     }
 
     /// Returns the whole match and then each group, if `text` matches. A group that did not take
     /// part in the match is empty.
     pub fn groups<'t>(&self, text: &'t str) -> Option<Vec<&'t str>> {
-        let mut captures = self.regex.create_captures();
-        self.regex.captures(text, &mut captures);
+        let mut captures = self.0.regex.create_captures();
+        self.0.regex.captures(text, &mut captures);
         if !captures.is_match() {
             return None;
         }
@@ -98,30 +101,30 @@ impl Pattern {
 
     /// How many items [`Pattern::groups`] gives.
     pub fn group_count(&self) -> usize {
-        self.regex.captures_len()
+        self.0.regex.captures_len()
     }
 
     pub fn group_index(&self, name: &str) -> Option<usize> {
-        self.regex.group_info().to_index(PatternID::ZERO, name)
+        self.0.regex.group_info().to_index(PatternID::ZERO, name)
     }
 }
 
 impl fmt::Debug for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.text.fmt(f)
+        self.0.text.fmt(f)
     }
 }
 
-impl PartialEq for Pattern {
+impl PartialEq for Compiled {
     fn eq(&self, other: &Self) -> bool {
-        self.as_str() == other.as_str()
+        self.text == other.text
     }
 }
 
-impl Eq for Pattern {}
+impl Eq for Compiled {}
 
-impl Hash for Pattern {
+impl Hash for Compiled {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.as_str().hash(state);
+        self.text.hash(state);
     }
 }

@@ -17,7 +17,11 @@ pub(super) fn is_ours(text: &str) -> bool {
     text.starts_with(MARK)
 }
 
-pub(super) fn text(template: &str, stub_domains: &[Block], facts: &Facts) -> String {
+pub(super) fn text<'a>(
+    template: &str,
+    stub_domains: impl Iterator<Item = &'a Block>,
+    facts: &Facts,
+) -> String {
     let template = syntax::render_variables(template.trim_start_matches('\u{feff}'), facts);
     let mut text = format!("{MARK}{}\n", template.trim_end());
     for block in stub_domains {

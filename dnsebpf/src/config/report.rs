@@ -5,28 +5,49 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::interner::Interner;
+
 /// Nobody reads more problems than this. The limit also bounds the cost of checking a file that is
 /// not a Corefile at all.
 const MAX_PER_SEVERITY: usize = 50;
 /// How much of a long line is shown on each side of the caret.
 const CONTEXT_CHARS: usize = 80;
 const MAX_MESSAGE_CHARS: usize = 400;
+/// A summary is kept for each broken source, of which there can be thousands.
+const MAX_SUMMARY_BYTES: usize = 1024;
+
+pub(super) static TEXTS: Interner<String> = Interner::new();
+
+/// The text without a byte-order mark, and with `\n` ending each line.
+pub(super) fn normalised(mut text: String) -> Arc<String> {
+    if text.starts_with('\u{feff}') || text.contains('\r') {
+        text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        text = text.replace('\r', "\n");
+    }
+    text.shrink_to_fit();
+    TEXTS.intern(text)
+}
 
 /// A named text, from a file or a Kubernetes object.
 #[derive(Debug)]
 pub(super) struct Source {
     pub name: String,
-    pub text: String,
+    pub text: Arc<String>,
     /// Where its relative imports start.
     pub directory: PathBuf,
 }
 
 impl Source {
     pub fn new(name: impl Into<String>, text: &str, directory: impl Into<PathBuf>) -> Arc<Self> {
-        let text = text
-            .trim_start_matches('\u{feff}')
-            .replace("\r\n", "\n")
-            .replace('\r', "\n");
+        Self::shared(name, normalised(text.into()), directory)
+    }
+
+    /// `text` must be [`normalised`].
+    pub fn shared(
+        name: impl Into<String>,
+        text: Arc<String>,
+        directory: impl Into<PathBuf>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             name: name.into(),
             text,
@@ -37,7 +58,9 @@ impl Source {
     pub fn span(self: &Arc<Self>, bytes: Range<usize>) -> Span {
         Span {
             source: Arc::clone(self),
-            bytes,
+            // The limits on files and objects keep these far below 4 GiB.
+            start: bytes.start as u32,
+            end: bytes.end as u32,
         }
     }
 
@@ -52,12 +75,18 @@ impl Source {
 #[derive(Clone, Debug)]
 pub(super) struct Span {
     pub source: Arc<Source>,
-    bytes: Range<usize>,
+    start: u32,
+    end: u32,
 }
 
 impl Span {
+    pub fn text(&self) -> &str {
+        &self.source.text[self.start as usize..self.end as usize]
+    }
+
     pub fn line(&self) -> usize {
-        self.source.text[..self.bytes.start].matches('\n').count() + 1
+        let before = self.source.text[..self.start as usize].bytes();
+        before.filter(|&byte| byte == b'\n').count() + 1
     }
 
     pub fn problem(&self, message: impl Into<String>) -> Problem {
@@ -69,13 +98,13 @@ impl Span {
 
     /// The span's line of text, with carets under the span.
     fn excerpt(&self) -> String {
-        let (before, after) = self.source.text.split_at(self.bytes.start);
+        let (before, after) = self.source.text.split_at(self.start as usize);
         let before = before.rsplit('\n').next().unwrap_or_default();
         let before = printable(before.chars().rev().take(CONTEXT_CHARS));
         let before: String = before.chars().rev().collect();
         let after = after.lines().next().unwrap_or_default();
         let marked = after
-            .get(..self.bytes.len())
+            .get(..self.text().len())
             .unwrap_or(after)
             .chars()
             .take(CONTEXT_CHARS)
@@ -117,19 +146,57 @@ impl From<String> for Problem {
     }
 }
 
-impl Problem {
-    fn place(&self) -> Option<(&str, usize)> {
-        self.span
-            .as_ref()
-            .map(|span| (span.source.name.as_str(), span.bytes.start))
+/// A problem in a report. It holds only an excerpt, since a report can outlive megabytes of source.
+#[derive(Clone, Debug)]
+struct Finding {
+    place: Option<Place>,
+    message: String,
+}
+
+#[derive(Clone, Debug)]
+struct Place {
+    source: String,
+    offset: u32,
+    line: usize,
+    excerpt: String,
+}
+
+impl Finding {
+    /// `problem` must have been shortened.
+    fn new(problem: Problem) -> Self {
+        let place = problem.span.map(|span| Place {
+            source: span.source.name.clone(),
+            offset: span.start,
+            line: span.line(),
+            excerpt: span.excerpt(),
+        });
+        let message = problem.message;
+        Self { place, message }
+    }
+
+    fn position(&self) -> Option<(&str, u32)> {
+        let place = self.place.as_ref()?;
+        Some((&place.source, place.offset))
     }
 
     fn headline(&self, severity: &str) -> String {
-        let message = printable(self.message.chars().take(MAX_MESSAGE_CHARS));
-        match &self.span {
-            Some(span) => format!("{span}: {severity}{message}"),
+        let message = &self.message;
+        match &self.place {
+            Some(Place { source, line, .. }) => format!("{source}:{line}: {severity}{message}"),
             None => format!("{severity}{message}"),
         }
+    }
+}
+
+impl Problem {
+    fn shortened(self) -> Self {
+        let message = printable(self.message.chars().take(MAX_MESSAGE_CHARS));
+        Self { message, ..self }
+    }
+
+    fn position(&self) -> Option<(&str, u32)> {
+        let span = self.span.as_ref()?;
+        Some((&span.source.name, span.start))
     }
 }
 
@@ -138,8 +205,8 @@ pub(super) type Parsed<T = ()> = Result<T, Problem>;
 /// Everything that is wrong with a configuration. It is displayed with source lines and carets.
 #[derive(Clone, Debug, Default)]
 pub struct Report {
-    errors: Vec<Problem>,
-    warnings: Vec<Problem>,
+    errors: Vec<Finding>,
+    warnings: Vec<Finding>,
 }
 
 impl Report {
@@ -158,41 +225,64 @@ impl Report {
 
     /// The errors in one line, for a log or an Event.
     pub fn summary(&self) -> String {
-        let lines: Vec<String> = self.errors.iter().map(|error| error.headline("")).collect();
-        lines.join("; ")
+        let mut summary = String::new();
+        for (index, error) in self.errors.iter().enumerate() {
+            if summary.len() > MAX_SUMMARY_BYTES {
+                return format!("{summary}; and {} more", self.errors.len() - index);
+            }
+            summary += if index == 0 { "" } else { "; " };
+            summary += &error.headline("");
+        }
+        summary
+    }
+
+    /// Whether further errors would be left out.
+    pub(super) fn is_full(&self) -> bool {
+        self.errors.len() == MAX_PER_SEVERITY
     }
 
     /// Adds an error unless it is a repeat, as when a snippet with a mistake is imported twice.
     pub(super) fn error(&mut self, problem: Problem) {
-        let is_repeat =
-            |known: &Problem| known.message == problem.message && known.place() == problem.place();
-        if self.errors.len() < MAX_PER_SEVERITY && !self.errors.iter().any(is_repeat) {
-            self.errors.push(problem);
+        if self.is_full() {
+            return;
+        }
+        let problem = problem.shortened();
+        let is_repeat = |known: &Finding| {
+            known.message == problem.message && known.position() == problem.position()
+        };
+        if !self.errors.iter().any(is_repeat) {
+            self.errors.push(Finding::new(problem));
         }
     }
 
     /// Adds a warning unless the report has one with the same message, from any place.
     pub(super) fn warn(&mut self, problem: Problem) {
-        if self.warnings.len() < MAX_PER_SEVERITY && !self.warns_of(&problem) {
-            self.warnings.push(problem);
+        let problem = problem.shortened();
+        if self.takes_warning(&problem.message) {
+            self.warnings.push(Finding::new(problem));
         }
     }
 
     pub(super) fn take_warnings_of(&mut self, other: Report) {
         for warning in other.warnings {
-            self.warn(warning);
+            if self.takes_warning(&warning.message) {
+                self.warnings.push(warning);
+            }
         }
     }
 
     pub(super) fn without_warnings_of(mut self, earlier: &Report) -> Self {
-        self.warnings.retain(|warning| !earlier.warns_of(warning));
+        self.warnings
+            .retain(|warning| !earlier.warns_of(&warning.message));
         self
     }
 
-    fn warns_of(&self, problem: &Problem) -> bool {
-        self.warnings
-            .iter()
-            .any(|known| known.message == problem.message)
+    fn takes_warning(&self, message: &str) -> bool {
+        self.warnings.len() < MAX_PER_SEVERITY && !self.warns_of(message)
+    }
+
+    fn warns_of(&self, message: &str) -> bool {
+        self.warnings.iter().any(|known| known.message == message)
     }
 }
 
@@ -201,13 +291,13 @@ impl fmt::Display for Report {
         let warnings = self.warnings.iter().map(|problem| ("warning: ", problem));
         let errors = self.errors.iter().map(|problem| ("error: ", problem));
         let mut problems: Vec<_> = warnings.chain(errors).collect();
-        problems.sort_by_key(|(_, problem)| problem.place());
+        problems.sort_by_key(|(_, problem)| problem.position());
         let mut lines = Vec::new();
         for (severity, problem) in problems {
             lines.push(problem.headline(severity));
-            lines.extend(problem.span.as_ref().map(Span::excerpt));
+            lines.extend(problem.place.as_ref().map(|place| place.excerpt.clone()));
         }
-        if self.errors.len() == MAX_PER_SEVERITY {
+        if self.is_full() {
             lines.push(format!("stopped after {MAX_PER_SEVERITY} errors"));
         }
         f.write_str(&lines.join("\n"))

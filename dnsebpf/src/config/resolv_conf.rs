@@ -1,5 +1,6 @@
 //! The syntax of resolv.conf. `forward` takes upstreams from such files, and `host` edits one.
 
+use std::collections::HashSet;
 use std::net::{SocketAddr, SocketAddrV6};
 use std::str::SplitWhitespace;
 
@@ -41,11 +42,11 @@ pub fn nameservers(text: &str) -> Vec<SocketAddr> {
         Some(managed) => managed.split_once('\n').unwrap_or_default().1,
         None => text,
     };
-    let mut servers = Vec::new();
+    let (mut servers, mut seen) = (Vec::new(), HashSet::new());
     for line in text.trim_start_matches('\u{feff}').split(['\n', '\r']) {
         if let Some(mut words) = arguments(line, Keyword::Nameserver)
             && let Some(server) = words.next().and_then(server)
-            && !servers.contains(&server)
+            && seen.insert(server)
         {
             servers.push(server);
         }

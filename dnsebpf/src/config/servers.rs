@@ -1,14 +1,17 @@
 //! Server blocks, and the rule that no two serve the same zone at the same address.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use super::addresses::MAX_STEERED;
 use super::context::Context;
-use super::report::{Parsed, Source, Span};
+use super::memory::Placement;
+use super::report::{Parsed, Problem, Source, Span};
 use super::syntax::{self, Node, Word};
-use super::{Block, Key, directives, values};
+use super::{Block, Key, Zones, directives, memory, values};
 
-const MAX_KEYS: usize = 4096;
+pub(super) const MAX_KEYS: usize = 4096;
 
 #[derive(Clone, Debug)]
 pub(super) struct Server {
@@ -17,17 +20,137 @@ pub(super) struct Server {
     pub span: Span,
 }
 
+/// The blocks of the sources that have loaded, in order.
+#[derive(Default)]
+pub(super) struct Servers {
+    pub list: Vec<Server>,
+    /// The positions in `list` of the blocks that have each key.
+    owners: HashMap<Key, Vec<usize>>,
+    /// The addresses that any block binds.
+    bound: BTreeSet<IpAddr>,
+    /// Where each block of `list` runs.
+    pub placements: Vec<Placement>,
+    key_count: usize,
+}
+
+impl Servers {
+    /// Adds a source's blocks, unless it has an error. It takes time for `added` alone.
+    pub fn add(&mut self, added: Vec<Server>, cx: &Context) {
+        // Only the Corefile brings new addresses, and without it there is no configuration.
+        self.bound
+            .extend(added.iter().flat_map(|server| &server.block.bind));
+        let mut key_count = self.key_count;
+        let place = |Server { block, .. }: &Server| {
+            let earlier_keys = key_count;
+            key_count += block.keys.len();
+            Placement {
+                address_count: self.address_count(block),
+                earlier_keys,
+            }
+        };
+        let placements: Vec<Placement> = added.iter().map(place).collect();
+        let mut placed = added.iter().zip(&placements);
+        if placed.all(|(server, &placement)| charge(server, placement, cx)) {
+            self.check_overlaps(&added, cx);
+        }
+        if cx.has_errors() {
+            return;
+        }
+        self.key_count = key_count;
+        self.placements.extend(placements);
+        for server in added {
+            for key in &server.block.keys {
+                let owners = self.owners.entry(key.clone()).or_default();
+                owners.push(self.list.len());
+            }
+            self.list.push(server);
+        }
+    }
+
+    pub fn contains(&self, block: &Block) -> bool {
+        let first_key = block.keys.first();
+        first_key.is_some_and(|key| self.owners_of(key).any(|known| known.block == *block))
+    }
+
+    /// At how many addresses `block` needs routes of its own. Those that no block binds share them.
+    fn address_count(&self, block: &Block) -> usize {
+        match block.bind.len() {
+            0 => 1 + self.bound.len().min(MAX_STEERED),
+            count => count,
+        }
+    }
+
+    fn owners_of(&self, key: &Key) -> impl Iterator<Item = &Server> {
+        let positions = self.owners.get(key).into_iter().flatten();
+        positions.map(|&position| &self.list[position])
+    }
+
+    /// Reports each zone of `added` that is already served, by an earlier source or by `added` itself.
+    fn check_overlaps(&self, added: &[Server], cx: &Context) {
+        let mut new_owners: HashMap<&Key, Vec<&Server>> = HashMap::new();
+        for server in added {
+            let ours = &server.block.bind;
+            let overlaps = |other: &&Server| {
+                let theirs = &other.block.bind;
+                ours.is_empty() || theirs.is_empty() || ours.iter().any(|ip| theirs.contains(ip))
+            };
+            for key in server.block.keys.iter().take_while(|_| !cx.should_stop()) {
+                let siblings = new_owners.entry(key).or_default();
+                let others = self.owners_of(key).chain(siblings.iter().copied());
+                if let Some(other) = { others }.find(overlaps) {
+                    let Key { zone, port } = key;
+                    cx.error(server.span.problem(format!(
+                        "the zone {zone} is already served on port {port} by the block at {}",
+                        other.span
+                    )));
+                } else {
+                    siblings.push(server);
+                }
+            }
+        }
+        let new_keys = new_owners
+            .keys()
+            .filter(|key| !self.owners.contains_key(key));
+        if self.owners.len() + new_keys.count() > MAX_KEYS
+            && let Some(last) = added.last()
+        {
+            cx.error(too_many_zones(&last.span));
+        }
+    }
+}
+
+/// Counts the memory of a block and of its listeners, and returns whether it fits.
+fn charge(Server { block, span }: &Server, placement: Placement, cx: &Context) -> bool {
+    let ports: BTreeSet<u16> = block.keys.iter().map(|key| key.port).collect();
+    let listen = |&ip: &IpAddr| {
+        let mut sockets = ports.iter().map(|&port| SocketAddr::new(ip, port));
+        sockets.all(|socket| cx.charge_once(span, socket, || memory::LISTENER))
+    };
+    block.listen_ips().iter().all(listen) && cx.charge(span, memory::of_block(block, placement))
+}
+
+pub(super) fn too_many_zones(span: &Span) -> Problem {
+    span.problem(format!("there are more zones than the limit of {MAX_KEYS}"))
+}
+
+/// The zones of a block's keys, each once.
+pub(super) fn zones_of(block: &Block) -> Zones {
+    let mut seen = HashSet::new();
+    let zones = block.keys.iter().map(|key| &key.zone);
+    Zones(zones.filter(|&zone| seen.insert(zone)).cloned().collect())
+}
+
 pub(super) fn parse(source: &Arc<Source>, cx: &Context) -> Vec<Server> {
     let mut servers = Vec::new();
     let mut key_count = 0;
     let mut nodes = syntax::server_blocks(source, cx);
     // A lone server block may omit its braces.
     if nodes.len() > 1 && nodes[0].body.is_none() && !is_directive(&nodes[0]) {
-        nodes[0].body = Some(nodes.split_off(1));
+        nodes[0].body = Some(nodes.split_off(1).into());
     }
-    for node in nodes {
+    for node in nodes.into_iter().take_while(|_| !cx.should_stop()) {
         if is_directive(&node) {
-            let name = &node.name.text;
+            let name = node.name.text();
             cx.error(node.name.problem(format!(
                 "`{name}` is outside any server block; for a zone, write `{name}.`"
             )));
@@ -39,13 +162,11 @@ pub(super) fn parse(source: &Arc<Source>, cx: &Context) -> Vec<Server> {
         };
         key_count += block.keys.len();
         if key_count > MAX_KEYS {
-            cx.error(
-                node.name
-                    .problem(format!("there are more zones than the limit of {MAX_KEYS}")),
-            );
+            cx.error(too_many_zones(&node.name.span));
             break;
         }
-        directives::apply(&mut block, node.children(), cx);
+        let zones = zones_of(&block);
+        directives::apply(&mut block, &zones, node.children(), cx);
         servers.push(Server {
             block,
             span: node.name.span,
@@ -62,18 +183,18 @@ fn keys(node: &Node, cx: &Context) -> Vec<Key> {
     if node.body.is_none() {
         cx.error(
             node.name
-                .problem(format!("`{}` has no `{{ ... }}` block", node.name.text)),
+                .problem(format!("`{}` has no `{{ ... }}` block", node.name.text())),
         );
         return Vec::new();
     }
     let mut keys = Vec::new();
     for word in node.words() {
-        for text in word.text.split(',').filter(|text| !text.is_empty()) {
+        for text in word.text().split(',').filter(|text| !text.is_empty()) {
             if keys.len() <= MAX_KEYS {
                 keys.extend(cx.attempt(key(word, text, cx)).unwrap_or_default());
             }
         }
-        if word.text.is_empty() {
+        if word.text().is_empty() {
             cx.error(word.problem("the zone is empty"));
         }
     }
@@ -102,35 +223,4 @@ fn key(word: &Word, text: &str, cx: &Context) -> Parsed<Vec<Key>> {
         let zones = values::zones(if zone.is_empty() { "." } else { zone })?;
         Ok(zones.into_iter().map(|zone| Key { zone, port }).collect())
     })
-}
-
-/// Reports each zone of `added` that is already served, by `existing` or by `added` itself.
-pub(super) fn check_overlaps(existing: &[Server], added: &[Server], cx: &Context) {
-    let mut owners: HashMap<&Key, Vec<&Server>> = HashMap::new();
-    for server in existing.iter().chain(added) {
-        let ours = &server.block.bind;
-        let overlaps = |other: &&&Server| {
-            let theirs = &other.block.bind;
-            ours.is_empty() || theirs.is_empty() || ours.iter().any(|ip| theirs.contains(ip))
-        };
-        for key in &server.block.keys {
-            let others = owners.entry(key).or_default();
-            if let Some(other) = others.iter().find(overlaps) {
-                let Key { zone, port } = key;
-                cx.error(server.span.problem(format!(
-                    "the zone {zone} is already served on port {port} by the block at {}",
-                    other.span
-                )));
-            }
-            others.push(server);
-        }
-    }
-    if owners.len() > MAX_KEYS
-        && let Some(last) = added.last()
-    {
-        cx.error(
-            last.span
-                .problem(format!("there are more zones than the limit of {MAX_KEYS}")),
-        );
-    }
 }

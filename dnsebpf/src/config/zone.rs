@@ -24,6 +24,11 @@ impl Zone {
         Self(Arc::new([0]))
     }
 
+    /// `wire` must come from [`Self::wire`].
+    pub(super) fn from_wire(wire: &[u8]) -> Self {
+        Self(wire.into())
+    }
+
     /// Length-prefixed labels, ending with the root's zero.
     pub fn wire(&self) -> &[u8] {
         &self.0

@@ -56,6 +56,7 @@ static FAMILIES: LazyLock<Families> = LazyLock::new(|| Families {
     ),
 });
 
+#[derive(Clone)]
 pub struct CacheMeter {
     entries: [Gauge; 2],
     hits: [Counter; 2],

@@ -8,7 +8,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 
 use crate::cache::Store;
-use crate::config::{Block, Config, SourceStatus, Zone};
+use crate::config::{Config, SourceStatus};
 use crate::dataplane::Dataplane;
 use crate::metrics::{Labelled, counters, register};
 
@@ -16,7 +16,6 @@ const HEALTH_BUCKETS: [f64; 5] = [0.00025, 0.0025, 0.025, 0.25, 2.5];
 const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
 
 struct Metrics {
-    plugin_enabled: Labelled<4, Gauge>,
     config_version: Labelled<2, Gauge>,
     failed_reloads: Counter,
     setup_errors: Labelled<1, Counter>,
@@ -61,7 +60,6 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         setup_errors.get_or_create_owned(&[("errortype", kind.to_owned())]);
     }
     Metrics {
-        plugin_enabled: gauges("coredns_plugin_enabled", "The directives of each zone"),
         config_version: gauges(
             "coredns_reload_version_info",
             "A digest of the running server blocks",
@@ -120,22 +118,6 @@ pub fn record_loaded(sources: &[SourceStatus]) {
             .source_errors
             .get_or_create(&[("source", source.name.clone())]);
         series.set(source.error.is_some().into());
-    }
-}
-
-/// `routes` gives the `server` label, the zone and the block of each route.
-pub(crate) fn record_directives<'a>(routes: impl Iterator<Item = (&'a str, &'a Zone, &'a Block)>) {
-    METRICS.plugin_enabled.clear();
-    for (server, zone, block) in routes {
-        for &name in &block.directives {
-            let labels = [
-                ("name", name.into()),
-                ("server", server.into()),
-                ("view", String::new()),
-                ("zone", zone.to_string()),
-            ];
-            METRICS.plugin_enabled.get_or_create(&labels).set(1);
-        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! What the `prometheus`, `log` and `errors` directives keep for one zone at one address.
 
+use std::sync::Arc;
+
 use super::error_log::ErrorLog;
 use super::label::HitLabel;
 use super::query_log::LineFormat;
@@ -11,8 +13,8 @@ use crate::dataplane::HitCounts;
 pub(crate) struct Recorder {
     meter: Option<Meter>,
     /// One for each `log` rule.
-    formats: Vec<LineFormat>,
-    errors: Option<ErrorLog>,
+    formats: Arc<[LineFormat]>,
+    errors: Option<Arc<ErrorLog>>,
 }
 
 impl Recorder {
@@ -23,7 +25,17 @@ impl Recorder {
                 .prometheus
                 .then(|| Meter::new(server, &zone.to_string())),
             formats: rules.map(|rule| LineFormat::new(&rule.format)).collect(),
-            errors: block.errors.as_ref().map(ErrorLog::new),
+            errors: block.errors.as_ref().map(ErrorLog::new).map(Arc::new),
+        }
+    }
+
+    /// For another zone of the same block, with which it shares its logs.
+    pub fn for_zone(&self, server: &str, zone: &Zone) -> Self {
+        let meter = self.meter.as_ref();
+        Self {
+            meter: meter.map(|_| Meter::new(server, &zone.to_string())),
+            formats: self.formats.clone(),
+            errors: self.errors.clone(),
         }
     }
 
@@ -31,7 +43,7 @@ impl Recorder {
     pub fn for_unrouted(server: &str) -> Self {
         Self {
             meter: Some(Meter::new(server, "dropped")),
-            formats: Vec::new(),
+            formats: Arc::default(),
             errors: None,
         }
     }

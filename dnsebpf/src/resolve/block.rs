@@ -35,7 +35,7 @@ impl Block {
             invalidator: cache.invalidator(partition),
             ..common.clone()
         };
-        let directives = Directives::build(config, &context)?;
+        let directives = Directives::of(config, &context)?;
         let admission = BlockAdmission::new(admission.clone(), partition);
         let caching = Arc::new(Caching {
             cache: cache.clone(),

@@ -91,7 +91,13 @@ impl SharedState {
         // No lock is held here, since `make` may ask for other shared values.
         let value = make(&key)?;
         self.with_registry(|registry: &mut Registry<K, T>| {
-            registry.retain(|_, value| value.strong_count() > 0);
+            if registry.len() == registry.capacity() {
+                registry.retain(|_, value| value.strong_count() > 0);
+                // Room for as many again keeps the next walk far off.
+                let room = 2 * registry.len();
+                registry.shrink_to(room);
+                registry.reserve(room - registry.len());
+            }
             registry.insert(key, Arc::downgrade(&value));
         });
         Ok(value)

@@ -33,6 +33,11 @@ pub struct Directives {
 
 impl Directives {
     pub fn build(block: &config::Block, context: &Context) -> anyhow::Result<Self> {
+        Self::of(&Arc::new(block.clone()), context)
+    }
+
+    /// Handlers whose settings can be large read them from `block`, and keep no copy.
+    pub(super) fn of(block: &Arc<config::Block>, context: &Context) -> anyhow::Result<Self> {
         let mut directives = Self::default();
 
         let ahead = &mut directives.ahead_of_cache;
@@ -48,19 +53,19 @@ impl Directives {
         if let Some(settings) = &block.chaos {
             ahead.push(Arc::new(Chaos(settings.clone())));
         }
-        if let Some(settings) = &block.load_balance {
-            ahead.push(Arc::new(LoadBalance(settings.clone())));
+        if block.load_balance.is_some() {
+            ahead.push(Arc::new(LoadBalance(block.clone())));
         }
 
         let local = &mut directives.local;
         if !block.rewrite.is_empty() {
-            local.push(Arc::new(Rewrites(block.rewrite.clone())));
+            local.push(Arc::new(Rewrites(block.clone())));
         }
         if !block.template.is_empty() {
-            local.push(Arc::new(Templates(block.template.clone())));
+            local.push(Arc::new(Templates(block.clone())));
         }
         if !block.hosts.is_empty() {
-            local.push(Arc::new(Hosts::new(block.hosts.clone(), context)));
+            local.push(Arc::new(Hosts::new(block.clone())));
         }
         if let Some(settings) = &block.kubernetes {
             local.push(Arc::new(Kubernetes::new(settings, context)?));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use rand::seq::{IndexedRandom, SliceRandom};
 
@@ -9,21 +10,30 @@ use super::{BoxFuture, Handler, Next, ReplyShape, Request, Response};
 use crate::config;
 use crate::wire::{Answer, Query, RecordSpan, RecordType, ResponseCode, Section, WireError};
 
-pub struct LoadBalance(pub config::LoadBalance);
+/// The block must have `loadbalance`.
+pub struct LoadBalance(pub Arc<config::Block>);
 
 impl LoadBalance {
+    fn settings(&self) -> &config::LoadBalance {
+        let settings = self.0.load_balance.as_ref();
+        settings.expect("the block has `loadbalance`")
+    }
+
     fn is_round_robin(&self) -> bool {
-        self.0.weights.is_none()
+        self.settings().weights.is_none()
     }
 
     fn weights_of(&self, query: &Query) -> Option<&BTreeMap<IpAddr, u8>> {
-        self.0.weights.as_ref()?.get(query.name().as_wire())
+        self.settings()
+            .weights
+            .as_ref()?
+            .get(query.name().as_wire())
     }
 
     /// The index of the first preferred network that holds the address, if any does.
     fn rank(&self, address: &[u8]) -> Option<usize> {
         let ip = ip(address)?;
-        self.0
+        self.settings()
             .prefer
             .iter()
             .position(|network| network.contains(&ip))
@@ -44,7 +54,7 @@ impl LoadBalance {
                 addresses.swap(0, first);
             }
         }
-        if !self.0.prefer.is_empty() {
+        if !self.settings().prefer.is_empty() {
             addresses.sort_by_key(|address| self.rank(address).unwrap_or(usize::MAX));
         }
     }

@@ -27,6 +27,7 @@ mod response;
 mod routing;
 mod routing_builder;
 mod view;
+mod zone_ids;
 
 // The directives.
 mod bufsize;

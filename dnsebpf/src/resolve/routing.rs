@@ -1,13 +1,13 @@
 //! Which blocks answer at which address, under one configuration.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use dnsebpf_common::{CLUSTER_DNS_SCOPE, Key, Reply};
 
 use super::{Block, Request, Route, View};
-use crate::cache::{PartitionId, Question, Store};
+use crate::cache::{Question, Store};
 use crate::client::Client;
 use crate::config::Config;
 use crate::observe::HitLabel;
@@ -53,13 +53,7 @@ impl Routing {
     /// The route that a kernel hit at `address` belongs to, unless a reload has since removed it.
     pub(crate) fn route_of_hit(&self, address: IpAddr, label: HitLabel) -> Option<(&View, &Route)> {
         let view = self.steered_view(address, label.zone_id == HitLabel::CLUSTER_DNS_ZONE)?;
-        let mut routes = view.routes().iter();
-        Some((view, routes.find(|route| route.zone_id == label.zone_id)?))
-    }
-
-    fn first_route_to(&self, partition: PartitionId) -> Option<&Route> {
-        let mut routes = self.views().flat_map(|view| view.routes());
-        routes.find(|route| route.block.partition == partition)
+        Some((view, view.route_with_zone_id(label.zone_id)?))
     }
 
     /// The directives that still lack their data, each once.
@@ -101,10 +95,29 @@ impl Routing {
     /// Brings `coredns_cache_entries` and `coredns_cache_evictions_total` up to date. A block's
     /// entries are counted once, under the first route to it.
     pub fn record_cache_stats(&self, store: &mut Store) {
-        for block in &self.blocks {
-            let route = self.first_route_to(block.partition);
-            if let Some(meter) = route.and_then(|route| route.cache_meter.as_ref()) {
-                meter.record(store.take_stats(block.partition));
+        let mut seen = HashSet::new();
+        for view in self.views() {
+            let mut take = |route: &Route| {
+                let (meter, partition) = (route.cache_meter.clone()?, route.block.partition);
+                seen.insert(partition)
+                    .then(|| (meter, store.take_stats(partition)))
+            };
+            let (metered, others) = view.metered_and_other_routes();
+            for (meter, stats) in metered.iter().filter_map(&mut take) {
+                meter.record(stats);
+            }
+            let sum = others
+                .iter()
+                .filter_map(take)
+                .reduce(|(meter, mut sum), (_, stats)| {
+                    for (sum, stats) in sum.iter_mut().zip(stats) {
+                        sum.entries += stats.entries;
+                        sum.evictions += stats.evictions;
+                    }
+                    (meter, sum)
+                });
+            if let Some((meter, stats)) = sum {
+                meter.record(stats);
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Builds the routing of each new configuration, reusing the blocks that did not change.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
@@ -9,15 +9,11 @@ use dnsebpf_common::CLUSTER_DNS_SCOPE;
 use indexmap::IndexSet;
 
 use super::admission::Admission;
+use super::zone_ids::ZoneIds;
 use super::{Block, Context, Routing, SharedCache, View};
 use crate::cache::PartitionId;
-use crate::config::{self, Config, Zone};
+use crate::config::{self, Config, MAX_METERED_ZONES, Zone};
 use crate::observe::HitLabel;
-
-const WILDCARDS: [IpAddr; 2] = [
-    IpAddr::V4(Ipv4Addr::UNSPECIFIED),
-    IpAddr::V6(Ipv6Addr::UNSPECIFIED),
-];
 
 /// Holds what the routings of one process have in common.
 pub(crate) struct RoutingBuilder {
@@ -25,8 +21,9 @@ pub(crate) struct RoutingBuilder {
     admission: Arc<Admission>,
     /// What every block is given, apart from its invalidator.
     context: Context,
-    /// Kernel entries outlive reloads, so a zone keeps its ID.
-    zone_ids: HashMap<Zone, u32>,
+    zone_ids: ZoneIds,
+    /// In the routing being built, how many of each block's keys get metric series of their own.
+    metered_keys: HashMap<PartitionId, usize>,
     /// The port that the dataplane steers, if it is on.
     steered_port: Option<u16>,
 }
@@ -43,7 +40,8 @@ impl RoutingBuilder {
             cache,
             admission: Arc::new(Admission::new(waiting_room)),
             context,
-            zone_ids: HashMap::new(),
+            zone_ids: ZoneIds::default(),
+            metered_keys: HashMap::new(),
             steered_port,
         }
     }
@@ -54,21 +52,27 @@ impl RoutingBuilder {
             config: config.clone(),
             ..Routing::default()
         };
+        self.zone_ids.forget_unused(running);
+        let running = running.blocks.iter();
+        let running = running.map(|block| (block.partition, block)).collect();
+        let mut partitions = HashSet::new();
         for block in &config.blocks {
-            let block = self.block(block, &routing.blocks, running)?;
+            let block = self.block(block, &mut partitions, &running)?;
             routing.blocks.push(block);
         }
+        self.metered_keys = metered_keys(&routing.blocks);
         if let Some(port) = self.steered_port {
             routing.steered = self.steered_views(config, &routing.blocks, port);
         }
         routing.host = self.host_views(config, &routing.blocks);
         if let Some(port) = self.steered_port {
-            let block = self.block(&config.cluster_dns_pods, &routing.blocks, running)?;
+            let block = self.block(&config.cluster_dns_pods, &mut partitions, &running)?;
             routing.blocks.push(block.clone());
             routing.cluster_dns_pods = Arc::new(View::new(
                 format!("dns://cluster-dns-pods:{port}"),
                 Some(CLUSTER_DNS_SCOPE),
                 [(Zone::root(), HitLabel::CLUSTER_DNS_ZONE, block)],
+                1,
             ));
         }
         Ok(Arc::new(routing))
@@ -80,24 +84,22 @@ impl RoutingBuilder {
         self.admission.used()
     }
 
+    /// `partitions` holds those of the earlier blocks.
     fn block(
         &self,
         config: &Arc<config::Block>,
-        earlier_blocks: &[Arc<Block>],
-        running: &Routing,
+        partitions: &mut HashSet<PartitionId>,
+        running: &HashMap<PartitionId, &Arc<Block>>,
     ) -> Result<Arc<Block>> {
         // Blocks with the same fingerprint still get a partition each.
         let mut partition = PartitionId(config.fingerprint);
-        while earlier_blocks
-            .iter()
-            .any(|block| block.partition == partition)
-        {
+        while !partitions.insert(partition) {
             partition.0 = partition.0.wrapping_add(1);
         }
-        let is_unchanged =
-            |block: &&Arc<Block>| block.partition == partition && block.config == *config;
-        if let Some(unchanged) = running.blocks.iter().find(is_unchanged) {
-            return Ok(unchanged.clone());
+        if let Some(&block) = running.get(&partition)
+            && block.config == *config
+        {
+            return Ok(block.clone());
         }
         let block = Block::build(
             config,
@@ -118,7 +120,7 @@ impl RoutingBuilder {
         port: u16,
     ) -> Vec<(IpAddr, Arc<View>)> {
         let mut scopes: IndexSet<Vec<PartitionId>> = IndexSet::new();
-        let mut views = Vec::new();
+        let mut views: Vec<(IpAddr, Arc<View>)> = Vec::new();
         for ip in config.addresses.steered() {
             let serving: Vec<_> = blocks
                 .iter()
@@ -126,7 +128,13 @@ impl RoutingBuilder {
                 .collect();
             let partitions = serving.iter().map(|block| block.partition).collect();
             let (scope, _) = scopes.insert_full(partitions);
-            let view = self.view(SocketAddr::new(ip, port), Some(scope as u8), &serving);
+            let (address, scope) = (SocketAddr::new(ip, port), Some(scope as u8));
+            let server = server_label(address, &serving);
+            let mut earlier = views.iter().map(|(_, view)| view);
+            let view = match earlier.find(|view| view.scope() == scope && view.server() == server) {
+                Some(equal) => equal.clone(),
+                None => self.view(server, port, scope, &serving),
+            };
             views.push((ip, view));
         }
         views
@@ -146,9 +154,16 @@ impl RoutingBuilder {
                 }
             }
         }
+        // Both wildcard addresses of a port have the same label, and the same blocks.
+        let mut by_server = HashMap::new();
+        let mut view = |address: SocketAddr, serving: &[&Arc<Block>]| {
+            let view = by_server.entry(server_label(address, serving));
+            let make = |server: &String| self.view(server.clone(), address.port(), None, serving);
+            view.or_insert_with_key(make).clone()
+        };
         let sockets = sockets.into_iter();
         sockets
-            .map(|(address, serving)| (address, self.view(address, None, &serving)))
+            .map(|(address, serving)| (address, view(address, &serving)))
             .collect()
     }
 
@@ -161,44 +176,48 @@ impl RoutingBuilder {
 
     fn view(
         &mut self,
-        address: SocketAddr,
+        server: String,
+        port: u16,
         scope: Option<u8>,
         blocks: &[&Arc<Block>],
     ) -> Arc<View> {
-        let server = if blocks.iter().all(|block| block.config.bind.is_empty()) {
-            format!("dns://:{}", address.port())
-        } else {
-            format!("dns://{address}")
-        };
-        let mut zones = Vec::new();
+        let (mut zones, mut metered) = (Vec::new(), 0);
         for &block in blocks {
-            for key in &block.config.keys {
-                if key.port == address.port() {
-                    zones.push((key.zone.clone(), self.zone_id(&key.zone), block.clone()));
+            let metered_keys = self.metered_keys.get(&block.partition).unwrap_or(&0);
+            for (index, key) in block.config.keys.iter().enumerate() {
+                if key.port == port {
+                    metered += usize::from(index < *metered_keys);
+                    zones.push((key.zone.clone(), self.zone_ids.of(&key.zone), block.clone()));
                 }
             }
         }
-        Arc::new(View::new(server, scope, zones))
-    }
-
-    fn zone_id(&mut self, zone: &Zone) -> u32 {
-        if self.zone_ids.len() == HitLabel::CLUSTER_DNS_ZONE as usize {
-            self.zone_ids.clear();
-        }
-        let next = self.zone_ids.len() as u32;
-        *self.zone_ids.entry(zone.clone()).or_insert(next)
+        Arc::new(View::new(server, scope, zones, metered))
     }
 }
 
-/// Each of the block's addresses with each of its ports. With no `bind`, it has both wildcards.
-fn listen_addresses(block: &config::Block) -> BTreeSet<SocketAddr> {
-    let ips = if block.bind.is_empty() {
-        &WILDCARDS[..]
-    } else {
-        &block.bind
+/// The configuration's first keys get series of their own, so the Corefile's come before imported ones.
+fn metered_keys(blocks: &[Arc<Block>]) -> HashMap<PartitionId, usize> {
+    let mut left = MAX_METERED_ZONES;
+    let share = |block: &Arc<Block>| {
+        let count = block.config.keys.len().min(left);
+        left -= count;
+        (count > 0).then_some((block.partition, count))
     };
+    blocks.iter().filter_map(share).collect()
+}
+
+fn server_label(address: SocketAddr, blocks: &[&Arc<Block>]) -> String {
+    if blocks.iter().all(|block| block.config.bind.is_empty()) {
+        format!("dns://:{}", address.port())
+    } else {
+        format!("dns://{address}")
+    }
+}
+
+/// Each of the block's addresses with each of its ports.
+fn listen_addresses(block: &config::Block) -> BTreeSet<SocketAddr> {
     let mut addresses = BTreeSet::new();
-    for &ip in ips {
+    for &ip in block.listen_ips() {
         addresses.extend(block.keys.iter().map(|key| SocketAddr::new(ip, key.port)));
     }
     addresses

@@ -1,6 +1,6 @@
 //! `template`: answers made from the query's own name.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use hickory_proto::rr::{RData, Record};
 use prometheus_client::metrics::counter::Counter;
@@ -39,14 +39,14 @@ static RECORD_FAILURES: LazyLock<Labelled<7, Counter>> = LazyLock::new(|| {
 const ANY: u16 = 255;
 
 /// A block's templates, in written order.
-pub struct Templates(pub Vec<config::Template>);
+pub struct Templates(pub Arc<config::Block>);
 
 impl Templates {
     async fn answer(&self, request: &Request) -> Option<Response> {
         let query = request.query();
         let (class, record_type) = (query.qclass.into(), query.qtype.into());
         let agrees = |rule: u16, asked: u16| rule == asked || rule == ANY || asked == ANY;
-        for template in &self.0 {
+        for template in &self.0.template {
             if !agrees(template.class, class) || !agrees(template.record_type, record_type) {
                 continue;
             }

@@ -1,15 +1,18 @@
 //! The server blocks behind one address.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::{Block, Plugin, Response};
 use crate::cache::{Entry, Kind, Presentation, Source};
-use crate::config::Zone;
+use crate::config::{Zone, Zones};
 use crate::dataplane::HitCounts;
 use crate::observe::{CacheMeter, HitLabel, QueryType, Recorder, ResponseClass, Transaction, tap};
 use crate::wire::{DNSClass, Query, RecordType};
+
+/// The label of the zones that have no metric series of their own.
+const OTHER_ZONES: &str = "_other";
 
 /// One zone of a view.
 pub struct Route {
@@ -67,7 +70,10 @@ pub struct View {
     recorders: Vec<Recorder>,
     /// Counts the queries that no route takes.
     unrouted: Recorder,
-    by_zone: BTreeMap<Box<[u8]>, usize>,
+    by_zone: BTreeMap<Zone, usize>,
+    by_zone_id: HashMap<u32, usize>,
+    /// How many of the first routes have metric series of their own. The rest share one set.
+    metered: usize,
     takes_any_class: bool,
     retired: AtomicBool,
 }
@@ -75,17 +81,18 @@ pub struct View {
 /// A view with no blocks, which refuses every query.
 impl Default for View {
     fn default() -> Self {
-        Self::new(String::new(), None, [])
+        Self::new(String::new(), None, [], 0)
     }
 }
 
 impl View {
     /// `scope` is where the kernel looks for this view's answers, if it does. Each zone comes with
-    /// its ID and its block.
+    /// its ID and its block. The first `metered` get metric series of their own.
     pub(super) fn new(
         server: String,
         scope: Option<u8>,
         zones: impl IntoIterator<Item = (Zone, u32, Arc<Block>)>,
+        metered: usize,
     ) -> Self {
         let mut view = Self {
             unrouted: Recorder::for_unrouted(&server),
@@ -94,23 +101,46 @@ impl View {
             routes: Vec::new(),
             recorders: Vec::new(),
             by_zone: BTreeMap::new(),
+            by_zone_id: HashMap::new(),
+            metered,
             takes_any_class: false,
             retired: AtomicBool::new(false),
         };
+        let other = Zones(vec![OTHER_ZONES.parse().expect("a valid name")]);
+        let mut other_cache_meter = None;
         for (index, (zone, zone_id, block)) in zones.into_iter().enumerate() {
-            let cache = block.config.cache.as_ref();
+            // A block's zones share what the block's size would otherwise multiply.
+            let (server, previous) = (&view.server, view.routes.last().zip(view.recorders.last()));
+            let label = if index < metered { &zone } else { &other.0[0] };
+            let (recorder, cache_meter) = match previous {
+                Some((route, recorder)) if Arc::ptr_eq(&route.block, &block) => {
+                    (recorder.for_zone(server, label), route.cache_meter.clone())
+                }
+                _ => {
+                    let meter = block.config.cache.as_ref().map(|cache| {
+                        if index < metered {
+                            return CacheMeter::new(server, &cache.zones);
+                        }
+                        let make = || CacheMeter::new(server, &other);
+                        other_cache_meter.get_or_insert_with(make).clone()
+                    });
+                    (Recorder::new(server, label, &block.config), meter)
+                }
+            };
             view.takes_any_class |= block.takes_any_class();
-            view.by_zone.insert(zone.wire().into(), index);
-            view.recorders
-                .push(Recorder::new(&view.server, &zone, &block.config));
+            view.by_zone.insert(zone.clone(), index);
+            view.by_zone_id.insert(zone_id, index);
+            view.recorders.push(recorder);
             view.routes.push(Route {
                 index,
                 zone,
                 zone_id,
-                cache_meter: cache.map(|cache| CacheMeter::new(&view.server, &cache.zones)),
+                cache_meter,
                 block,
             });
         }
+        view.routes.shrink_to_fit();
+        view.recorders.shrink_to_fit();
         view
     }
 
@@ -125,6 +155,15 @@ impl View {
 
     pub fn routes(&self) -> &[Route] {
         &self.routes
+    }
+
+    /// The routes that have metric series of their own, and those that share one set.
+    pub(crate) fn metered_and_other_routes(&self) -> (&[Route], &[Route]) {
+        self.routes.split_at(self.metered)
+    }
+
+    pub(super) fn route_with_zone_id(&self, zone_id: u32) -> Option<&Route> {
+        self.routes.get(*self.by_zone_id.get(&zone_id)?)
     }
 
     pub fn route(&self, query: &Query) -> Option<&Route> {

@@ -8,6 +8,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use super::config_metrics;
 use super::hit_totals::HitTotals;
 use crate::config::{Settings, SourceStatus};
 use crate::dataplane::Dataplane;
@@ -79,7 +80,7 @@ impl Instance {
     ) -> Arc<Self> {
         let started = SystemTime::now();
         process::register(started);
-        Arc::new(Self {
+        let instance = Arc::new(Self {
             settings,
             started,
             dataplane,
@@ -91,7 +92,9 @@ impl Instance {
             holds_lock: watch::Sender::new(false),
             has_been_ready: AtomicBool::new(false),
             kernel_hits: Mutex::default(),
-        })
+        });
+        config_metrics::register(Arc::downgrade(&instance), Self::routing);
+        instance
     }
 
     pub fn routing(&self) -> Arc<Routing> {
@@ -107,10 +110,6 @@ impl Instance {
         // The old zones must be credited with their hits while they still exist.
         self.collect_kernel_hits();
         gauges::record_config_version(&routing.config);
-        gauges::record_directives(routing.views().flat_map(|view| {
-            let routes = view.routes().iter();
-            routes.map(|route| (view.server(), &route.zone, &*route.block.config))
-        }));
         self.sites.store(Arc::new(RoutingCell::new(routing)));
     }
 

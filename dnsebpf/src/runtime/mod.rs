@@ -4,6 +4,7 @@
 //! endpoints read all three through it. The [`Reloader`] swaps each new routing in, and
 //! [`Maintenance`] does the cache's periodic work.
 
+mod config_metrics;
 mod hit_totals;
 pub(crate) mod instance;
 pub(crate) mod kernel_hits;

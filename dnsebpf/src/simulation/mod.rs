@@ -7,6 +7,7 @@
 //! `scenarios` are scripts in the language that `script` describes. `random` runs seeded mixes of
 //! faults, floods and reloads, and checks every reply.
 
+pub(crate) mod allocations;
 mod clients;
 mod clock;
 mod kernel;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::config::context::Context;
 use crate::config::report::{Parsed, Problem, suggestion};
 use crate::config::syntax::{Node, Word};
-use crate::config::{Pattern, Zones, values};
+use crate::config::{Pattern, Zone, Zones, memory, values};
 
 /// The options of a directive: each name, with the function that applies it to a `T`.
 pub type Table<T> = &'static [(&'static str, fn(&mut T, &mut Args) -> Parsed)];
@@ -29,6 +29,11 @@ impl<'a> Args<'a> {
         cx: &'a Context<'a>,
         read: impl FnOnce(&mut Args) -> Parsed,
     ) {
+        // Settings keep much of their text as it is.
+        let text = node.arguments.iter().map(|word| word.text().len()).sum();
+        if !cx.charge(&node.name.span, text) {
+            return;
+        }
         let mut args = Self {
             cx,
             name: &node.name,
@@ -40,14 +45,17 @@ impl<'a> Args<'a> {
     }
 
     fn finish(&self) -> Parsed {
-        let name = &self.name.text;
+        let name = self.name.text();
         if let Some(extra) = self.words.first() {
-            return Err(extra.problem(format!("`{name}` takes no argument `{}` here", extra.text)));
+            return Err(extra.problem(format!(
+                "`{name}` takes no argument `{}` here",
+                extra.text()
+            )));
         }
         match self.body.first() {
             Some(option) => Err(option.name.problem(format!(
                 "`{name}` takes no options, but is given `{}`",
-                option.name.text
+                option.name.text()
             ))),
             None => Ok(()),
         }
@@ -62,7 +70,7 @@ impl<'a> Args<'a> {
 
     pub fn missing(&self, what: &str) -> Problem {
         self.name
-            .problem(format!("`{}` needs {what}", self.name.text))
+            .problem(format!("`{}` needs {what}", self.name.text()))
     }
 
     pub fn value<T>(
@@ -90,7 +98,7 @@ impl<'a> Args<'a> {
 
     /// Takes the next word only if `read` accepts it.
     pub fn next_if<T>(&mut self, read: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
-        let value = read(&self.words.first()?.text).ok()?;
+        let value = read(self.words.first()?.text()).ok()?;
         self.words = &self.words[1..];
         Some(value)
     }
@@ -103,9 +111,12 @@ impl<'a> Args<'a> {
     /// Takes all the remaining words. Those that `read` refuses are reported and left out.
     pub fn rest<T>(&mut self, read: impl Fn(&str) -> Result<T, String>) -> Vec<T> {
         let words = std::mem::take(&mut self.words).iter();
-        words
+        let mut values: Vec<T> = words
+            .take_while(|_| self.charge(size_of::<T>() + memory::ALLOCATION))
             .filter_map(|word| self.cx.attempt(word.parse(&read)))
-            .collect()
+            .collect();
+        values.shrink_to_fit();
+        values
     }
 
     pub fn at_least_one<T>(
@@ -122,21 +133,53 @@ impl<'a> Args<'a> {
 
     /// Takes the remaining words as zones. If there are none, returns the server block's zones.
     pub fn zones(&mut self) -> Zones {
-        self.zones_or(self.block_zones.clone())
+        if self.words.is_empty() && self.charge(size_of_val(&*self.block_zones.0)) {
+            return self.block_zones.clone();
+        }
+        self.zones_or(Zones::default())
     }
 
     pub fn zones_or(&mut self, default: Zones) -> Zones {
         if self.words.is_empty() {
-            default
-        } else {
-            Zones(self.rest(values::zones).concat())
+            return default;
         }
+        let words = std::mem::take(&mut self.words);
+        self.zones_in(words)
+    }
+
+    /// The zones that `words` stand for. A CIDR can stand for 128.
+    pub fn zones_in(&self, words: &[Word]) -> Zones {
+        let mut zones = Vec::new();
+        for word in words {
+            let found = self.cx.attempt(word.parse(values::zones));
+            let found = found.unwrap_or_default();
+            let bytes = |zone: &Zone| size_of::<Zone>() + memory::ALLOCATION + zone.wire().len();
+            if !self.charge(found.iter().map(bytes).sum()) {
+                break;
+            }
+            zones.extend(found);
+        }
+        zones.shrink_to_fit();
+        Zones(zones)
+    }
+
+    /// Counts memory that this line keeps, and returns whether it fits.
+    pub fn charge(&self, bytes: usize) -> bool {
+        self.cx.charge(&self.name.span, bytes)
+    }
+
+    /// Adds the settings of a directive that a block may have any number of.
+    pub fn keep<T>(&self, list: &mut Vec<T>, settings: T) -> Parsed {
+        if self.charge(size_of::<T>() + 2 * memory::ALLOCATION) {
+            list.push(settings);
+        }
+        Ok(())
     }
 
     pub fn path(&mut self, what: &str) -> Parsed<PathBuf> {
         let word = self.word(what)?;
         self.cx.require_trust(&word.span, "read the node's files")?;
-        Ok(word.text.as_str().into())
+        Ok(word.text().into())
     }
 
     pub fn require_trust(&self, action: &str) -> Parsed {
@@ -154,11 +197,12 @@ impl<'a> Args<'a> {
                 continue;
             }
             let names: Vec<&str> = table.iter().map(|(name, _)| *name).collect();
-            let hint = suggestion(&node.name.text, names.iter().copied())
+            let hint = suggestion(node.name.text(), names.iter().copied())
                 .unwrap_or_else(|| format!("; its options are {}", names.join(", ")));
             self.cx.error(node.name.problem(format!(
                 "`{}` has no option `{}`{hint}",
-                self.name.text, node.name.text
+                self.name.text(),
+                node.name.text()
             )));
         }
     }
@@ -177,7 +221,7 @@ impl<'a> Args<'a> {
         (self.words, self.body) = (&[], &[]);
         self.cx.warn(self.name.problem(format!(
             "`{}` has no effect: {why}",
-            self.name.text.to_lowercase()
+            self.name.text().to_lowercase()
         )));
         Ok(())
     }
@@ -185,7 +229,7 @@ impl<'a> Args<'a> {
     pub fn unsupported(&self, why: &str) -> Parsed {
         Err(self
             .name
-            .problem(format!("`{}` is not supported: {why}", self.name.text)))
+            .problem(format!("`{}` is not supported: {why}", self.name.text())))
     }
 }
 

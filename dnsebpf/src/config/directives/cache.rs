@@ -110,13 +110,13 @@ pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
 /// Takes the first argument if it is a TTL rather than a zone.
 fn ttl(args: &mut Args) -> Option<u32> {
     let word = args.words.first()?;
-    if word.text.parse::<f64>().is_ok_and(f64::is_finite) {
+    if word.text().parse::<f64>().is_ok_and(f64::is_finite) {
         return args.cx.attempt(args.value("a TTL", seconds(1..=MAX_TTL)));
     }
     let ttl = args.next_if(duration)?.as_secs().clamp(1, MAX_TTL.into());
     args.cx.warn(word.problem(format!(
         "CoreDNS takes `{}` for a zone and then caches nothing; here it is a TTL. Write `cache {ttl}`",
-        word.text
+        word.text()
     )));
     Some(ttl as u32)
 }

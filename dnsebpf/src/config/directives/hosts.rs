@@ -1,17 +1,16 @@
 //! `hosts [FILE [ZONES...]]`
 
 use std::io::ErrorKind;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::Path;
 use std::sync::Arc;
 
 use super::args::{Args, Table, set};
+use crate::config::hosts::{Entries, EntriesBuilder};
 use crate::config::inputs::Reach;
-use crate::config::report::{Parsed, Source, suggestion};
+use crate::config::report::{self, Parsed, Source, suggestion};
 use crate::config::syntax::Word;
-use crate::config::values::{duration, seconds};
-use crate::config::zone::{IPV4_REVERSE_ZONE, IPV6_REVERSE_ZONE};
-use crate::config::{Block, HostTable, Zone, Zones};
+use crate::config::values::{self, duration, seconds};
+use crate::config::{Block, HostTable, Zones, memory};
 
 const SYSTEM_FILE: &str = "/etc/hosts";
 
@@ -24,104 +23,6 @@ pub struct Hosts {
     pub(in crate::config) ttl: u32,
     pub(in crate::config) reverse: bool,
     pub(in crate::config) fallthrough: Zones,
-}
-
-/// What a block's `hosts` directives, taken together, say about a name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum HostsAnswer<'a> {
-    Addresses {
-        addresses: &'a [IpAddr],
-        ttl: u32,
-    },
-    Names {
-        names: &'a [Zone],
-        ttl: u32,
-    },
-    /// The name is not listed, and no `fallthrough` covers it.
-    Unknown,
-    /// The name is passed on to the next directive.
-    Fallthrough,
-}
-
-impl<'a> HostsAnswer<'a> {
-    /// Looks up a name in lower-case wire form. An exact entry beats any wildcard, and a longer
-    /// wildcard beats a shorter one. Among equal matches, the first directive wins.
-    pub fn find(all: &'a [Hosts], name: &[u8]) -> Self {
-        if let Some(ip) = reversed_address(name) {
-            return Self::find_names(all, ip);
-        }
-        let in_zone = || all.iter().filter(|hosts| hosts.zones.contains(name));
-        for hosts in in_zone() {
-            if let Some(addresses) = hosts.table.exact(name) {
-                return Self::Addresses {
-                    addresses,
-                    ttl: hosts.ttl,
-                };
-            }
-        }
-        for ancestor in std::iter::successors(parent(name), |name| parent(name)) {
-            for hosts in in_zone() {
-                if let Some(addresses) = hosts.table.wildcard(ancestor) {
-                    return Self::Addresses {
-                        addresses,
-                        ttl: hosts.ttl,
-                    };
-                }
-            }
-        }
-        if in_zone().all(|hosts| hosts.fallthrough.contains(name)) {
-            Self::Fallthrough
-        } else {
-            Self::Unknown
-        }
-    }
-
-    fn find_names(all: &'a [Hosts], ip: IpAddr) -> Self {
-        for hosts in all.iter().filter(|hosts| hosts.reverse) {
-            if let Some(names) = hosts.table.names_of(ip) {
-                return Self::Names {
-                    names,
-                    ttl: hosts.ttl,
-                };
-            }
-        }
-        Self::Fallthrough
-    }
-}
-
-fn parent(name: &[u8]) -> Option<&[u8]> {
-    let length = name.first().filter(|&&length| length > 0)?;
-    name.get(usize::from(*length) + 1..)
-}
-
-/// The address that a whole `in-addr.arpa` or `ip6.arpa` name stands for.
-fn reversed_address(name: &[u8]) -> Option<IpAddr> {
-    if let Some(labels) = name.strip_suffix(IPV4_REVERSE_ZONE) {
-        let bits = reversed_number(labels, 10, 8, 4)?;
-        return Some(Ipv4Addr::from_bits(bits as u32).into());
-    }
-    let labels = name.strip_suffix(IPV6_REVERSE_ZONE)?;
-    Some(Ipv6Addr::from_bits(reversed_number(labels, 16, 4, 32)?).into())
-}
-
-/// Reads exactly `count` labels, each a number of `bits` bits. The first is the least significant.
-fn reversed_number(mut labels: &[u8], radix: u32, bits: u32, count: u32) -> Option<u128> {
-    let mut number = 0;
-    for position in 0..count {
-        let (length, rest) = labels.split_first()?;
-        let (label, rest) = rest.split_at_checked(usize::from(*length))?;
-        let value = u128::from(u8::from_str_radix(str::from_utf8(label).ok()?, radix).ok()?);
-        if value >> bits != 0 {
-            return None;
-        }
-        number |= value << (position * bits);
-        labels = rest;
-    }
-    if labels.is_empty() {
-        Some(number)
-    } else {
-        None
-    }
 }
 
 struct Options {
@@ -156,40 +57,40 @@ pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
         follow_file: true,
         fallthrough: Zones::default(),
     };
-    let mut table = HostTable::default();
+    let mut inline = EntriesBuilder::default();
     for line in args.take_body() {
         if args.option(line, &mut options, OPTIONS) {
             continue;
         }
-        let hint = suggestion(&line.name.text, OPTIONS.iter().map(|(name, _)| *name));
+        let first = line.name.text();
+        let hint = match values::ip(first) {
+            Ok(_) => None,
+            Err(_) => suggestion(first, OPTIONS.iter().map(|(name, _)| *name)),
+        };
         args.cx.attempt(match hint {
             Some(hint) => Err(line
                 .name
-                .problem(format!("`hosts` has no option `{}`{hint}", line.name.text))),
+                .problem(format!("`hosts` has no option `{first}`{hint}"))),
             None if line.body.is_some() => Err(line.name.problem("a hosts entry takes no block")),
-            None => table.add_line(&line.name, &line.arguments),
+            None => inline.add_line(&line.name, line.arguments.iter().cloned()),
         });
     }
-    let source = if args.cx.restricted {
+    let inline = inline.finish(&args.name.span, args.cx, |problem| args.cx.error(problem));
+    let (source, from_file) = if args.cx.restricted {
         // AKS tells users to write a made-up file name in order to reach the ZONES argument. So a
         // bare name beside inline entries is ignored, and anything else is an attempt to read a file.
         if let Some(file) = file
-            && (file.text.contains('/') || table.entry_count() == 0)
+            && (file.text().contains('/') || inline.count() == 0)
         {
             args.cx
                 .require_trust(&file.span, "read the node's files: list the entries inline")?;
         }
-        args.name.span.source.name.clone()
+        (args.name.span.source.name.clone(), None)
     } else {
-        let path = file.map_or(SYSTEM_FILE, |file| &file.text);
-        read_file(
-            &mut table,
-            Path::new(path),
-            file.unwrap_or(args.name),
-            options.follow_file,
-            args,
-        )?;
-        path.into()
+        let path = file.map_or(SYSTEM_FILE, Word::text);
+        let word = file.unwrap_or(args.name);
+        let entries = file_entries(Path::new(path), word, options.follow_file, args)?;
+        (path.into(), entries)
     };
     let Options {
         ttl,
@@ -197,40 +98,56 @@ pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
         fallthrough,
         ..
     } = options;
-    block.hosts.push(Hosts {
+    args.charge(size_of::<HostTable>() + source.len() + 6 * memory::ALLOCATION);
+    let hosts = Hosts {
         source,
-        table: table.into(),
+        table: HostTable::of_directive(inline, from_file),
         zones,
         ttl,
         reverse,
         fallthrough,
-    });
-    Ok(())
+    };
+    args.keep(&mut block.hosts, hosts)
+}
+
+/// Reads a file only for the first directive that names it.
+fn file_entries(
+    path: &Path,
+    word: &Word,
+    follow: bool,
+    args: &Args,
+) -> Parsed<Option<Arc<Entries>>> {
+    let inputs = args.cx.facts.inputs;
+    if inputs.reach < Reach::Node && path == SYSTEM_FILE {
+        return Ok(None);
+    }
+    if follow {
+        inputs.watch(path);
+    }
+    if let Some(known) = args.cx.hosts_files.borrow().get(path) {
+        return Ok(known.clone());
+    }
+    args.charge(memory::FILE);
+    let entries = read_file(path, word, args)?;
+    let mut files = args.cx.hosts_files.borrow_mut();
+    files.insert(path.into(), entries.clone());
+    Ok(entries)
 }
 
 /// Other programs write hosts files, so a bad line or a file that does not exist yet is only a
 /// warning.
-fn read_file(table: &mut HostTable, path: &Path, word: &Word, follow: bool, args: &Args) -> Parsed {
-    let inputs = args.cx.facts.inputs;
-    if inputs.reach < Reach::Node && path == SYSTEM_FILE {
-        return Ok(());
-    }
-    let name = path.display().to_string();
-    let text = if follow {
-        inputs.read(path)
-    } else {
-        inputs.read_unwatched(path)
-    };
-    match text {
-        Ok(text) => table.add_text(&Source::new(name, &text, ""), |problem| {
-            args.cx.warn(problem)
-        }),
-        Err(error) if error.kind() == ErrorKind::NotFound => args
-            .cx
-            .warn(word.problem(format!("the hosts file {name} does not exist yet"))),
-        Err(error) => {
-            return Err(word.problem(format!("cannot read the hosts file {name}: {error}")));
+fn read_file(path: &Path, word: &Word, args: &Args) -> Parsed<Option<Arc<Entries>>> {
+    let (cx, name) = (args.cx, path.display().to_string());
+    match cx.facts.inputs.read_unwatched(path) {
+        Ok(text) => {
+            let source = Source::shared(name, report::normalised(text), "");
+            let entries = EntriesBuilder::read(&source, cx, |problem| cx.warn(problem));
+            Ok(Some(entries))
         }
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            cx.warn(word.problem(format!("the hosts file {name} does not exist yet")));
+            Ok(None)
+        }
+        Err(error) => Err(word.problem(format!("cannot read the hosts file {name}: {error}"))),
     }
-    Ok(())
 }

@@ -6,11 +6,13 @@ use std::net::{IpAddr, Ipv6Addr};
 use ipnet::{IpNet, Ipv6Net};
 
 use super::args::{Args, Table, set};
-use crate::config::report::{Parsed, Source};
+use crate::config::report::{self, Parsed, Source};
 use crate::config::values::{self, choice, duration, number, text};
 use crate::config::{Block, Zone};
 
 const MAX_TEXT_BYTES: usize = 255;
+/// The memory for a line of weights: half of what a name with one address takes.
+const WEIGHT_LINE_BYTES: usize = 288;
 
 pub type Weights = BTreeMap<Zone, BTreeMap<IpAddr, u8>>;
 
@@ -93,10 +95,13 @@ fn weights(args: &mut Args, follow: bool) -> Parsed<Weights> {
         args.name
             .problem(format!("cannot read {}: {error}", path.display()))
     })?;
-    let source = Source::new(path.display().to_string(), &text, "");
+    let source = Source::shared(path.display().to_string(), report::normalised(text), "");
     let mut weights = Weights::new();
     let mut current = None;
     for line in source.text.lines() {
+        if !args.charge(WEIGHT_LINE_BYTES + line.len()) {
+            break;
+        }
         if let Err(message) = add_weight_line(line, &mut current, &mut weights) {
             args.cx.error(source.span_of(line).problem(message));
         }

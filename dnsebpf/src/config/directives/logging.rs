@@ -11,6 +11,9 @@ use crate::config::{Block, Pattern, Zones};
 
 const COMMON: &str = r#"{remote}:{port} - {>id} "{type} {class} {name} {proto} {size} {>do} {>bufsize}" {rcode} {>rflags} {rsize} {duration}"#;
 const COMBINED: &str = r#"{common} "{>opcode}""#;
+const MAX_FORMAT_BYTES: usize = 4096;
+/// How many bytes a format takes for each of its own, once it is split at its placeholders.
+const FORMAT_GROWTH: usize = 12;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Log {
@@ -135,19 +138,24 @@ const LOG_OPTIONS: Table<LogClasses> = &[("class", |classes, args| {
 pub(super) fn log(block: &mut Block, args: &mut Args) -> Parsed {
     let mut format = COMMON.to_string();
     if let Some((last, names)) = args.words.split_last()
-        && last.text.contains('{')
+        && last.text().contains('{')
     {
+        if last.text().len() > MAX_FORMAT_BYTES {
+            return Err(last.problem(format!(
+                "the format is longer than the limit of {MAX_FORMAT_BYTES} bytes"
+            )));
+        }
         if names.is_empty() {
             args.cx.warn(last.problem(
                 "CoreDNS takes a lone format for a name and logs nothing; write `log . FORMAT`",
             ));
         }
-        if last.text.contains("{/") {
+        if last.text().contains("{/") {
             args.cx
                 .warn(last.problem("metadata placeholders have no value here"));
         }
         format = last
-            .text
+            .text()
             .replace("{combined}", COMBINED)
             .replace("{common}", COMMON);
         let known = LogField::PLACEHOLDERS.map(|(placeholder, _)| placeholder);
@@ -166,12 +174,13 @@ pub(super) fn log(block: &mut Block, args: &mut Args) -> Parsed {
     if classes == LogClasses::NONE {
         classes = LogClasses::ALL;
     }
-    block.log.push(Log {
+    args.charge(format.len() * FORMAT_GROWTH);
+    let log = Log {
         zones,
         format,
         classes,
-    });
-    Ok(())
+    };
+    args.keep(&mut block.log, log)
 }
 
 /// Finds each `{word}` in a format. Other braces, such as those of JSON, are plain text.
@@ -195,13 +204,13 @@ const LEVELS: &[(&str, Level)] = &[
 
 const ERRORS_OPTIONS: Table<Errors> = &[
     ("consolidate", |errors, args| {
-        errors.consolidate.push(Consolidate {
+        let rule = Consolidate {
             period: args.value("a duration", duration_from(Duration::from_millis(1)))?,
             pattern: args.pattern()?,
             level: args.next_if(choice(LEVELS)).unwrap_or(Level::ERROR),
             show_first: args.keyword("show_first"),
-        });
-        Ok(())
+        };
+        args.keep(&mut errors.consolidate, rule)
     }),
     ("stacktrace", |_, args| {
         args.no_effect("errors here carry their cause, not a stack")

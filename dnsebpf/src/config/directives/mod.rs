@@ -99,15 +99,9 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     DIRECTIVES.iter().map(|directive| directive.name)
 }
 
-/// Adds the directives in `nodes` to `block`.
-pub(super) fn apply(block: &mut Block, nodes: &[Node], cx: &Context) {
-    let mut zones = Zones::default();
-    for key in &block.keys {
-        if !zones.0.contains(&key.zone) {
-            zones.0.push(key.zone.clone());
-        }
-    }
-    for node in nodes {
+/// Adds the directives in `nodes` to `block`. `zones` are those of its keys.
+pub(super) fn apply(block: &mut Block, zones: &Zones, nodes: &[Node], cx: &Context) {
+    for node in nodes.iter().take_while(|_| !cx.should_stop()) {
         let Some(directive) = DIRECTIVES.iter().find(|known| node.name.is(known.name)) else {
             cx.error(unknown(&node.name));
             continue;
@@ -119,17 +113,18 @@ pub(super) fn apply(block: &mut Block, nodes: &[Node], cx: &Context) {
                 "this server block already has `{name}`, and may have only one"
             )));
         }
-        Args::read(node, &zones, cx, |args| (directive.parse)(block, args));
+        Args::read(node, zones, cx, |args| (directive.parse)(block, args));
     }
     block.bind.sort();
     block.bind.dedup();
     if block.bind.iter().any(|ip| ip.is_unspecified()) {
         block.bind.clear();
     }
+    block.shrink();
 }
 
 fn unknown(word: &Word) -> Problem {
-    let name = &word.text;
+    let name = word.text();
     word.problem(if word.is("proxy") {
         format!("`{name}` was removed from CoreDNS and is not supported; did you mean `forward`?")
     } else if ONLY_IN_COREDNS.split(' ').any(|known| word.is(known)) {

@@ -1,5 +1,6 @@
 //! Directives that configure the process, such as its listeners, rather than its answers.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
@@ -11,7 +12,7 @@ use super::args::{Args, Table, set};
 use crate::config::inputs::Reach;
 use crate::config::report::Parsed;
 use crate::config::values::{self, choice, duration, duration_from, duration_in};
-use crate::config::{Block, Config};
+use crate::config::{Block, Config, memory};
 
 /// Where an HTTP listener binds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -87,7 +88,10 @@ impl Endpoint {
 fn listener(args: &mut Args, default: Endpoint) -> Parsed<Endpoint> {
     args.require_trust("open listeners")?;
     let written = args.cx.attempt(args.optional(str::parse));
-    Ok(written.flatten().unwrap_or(default))
+    let endpoint = written.flatten().unwrap_or(default);
+    args.cx
+        .charge_once(&args.name.span, endpoint, || memory::LISTENER);
+    Ok(endpoint)
 }
 
 pub(super) fn health(_: &mut Block, args: &mut Args) -> Parsed {
@@ -188,7 +192,7 @@ pub(super) fn timeouts(_: &mut Block, args: &mut Args) -> Parsed {
 
 pub(super) fn bind(block: &mut Block, args: &mut Args) -> Parsed {
     const OPTIONS: Table<Vec<IpAddr>> = &[("except", |bound, args| {
-        let excepted = addresses(args)?;
+        let excepted: HashSet<IpAddr> = addresses(args)?.into_iter().collect();
         bound.retain(|ip| !excepted.contains(ip));
         if bound.is_empty() && args.cx.facts.inputs.reach == Reach::Node {
             return Err(args.name.problem("`except` leaves no address to bind"));

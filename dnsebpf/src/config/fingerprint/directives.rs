@@ -7,9 +7,9 @@ use tracing::Level;
 use super::encoding::{Encode, Encoder, encode_enum, encode_struct};
 use crate::config::{
     AnswerRenames, Cache, CacheLimits, Chaos, Consolidate, Dns64, EdnsAction, EdnsData,
-    EdnsRewrite, Errors, Forward, HealthCheck, HostsAnswer, Key, Kubeconfig, Kubernetes,
-    LoadBalance, Log, LogClasses, NameMatch, Pattern, PodMode, Policy, Prefetch, Rename, Rewrite,
-    RewriteRule, ServeStale, StaleMode, Tls, Transport, Upstream, UpstreamOrigin, Zone, Zones,
+    EdnsRewrite, Errors, Forward, HealthCheck, Key, Kubeconfig, Kubernetes, Listing, LoadBalance,
+    Log, LogClasses, NameMatch, Pattern, PodMode, Policy, Prefetch, Rename, Rewrite, RewriteRule,
+    ServeStale, StaleMode, Tls, Transport, Upstream, UpstreamOrigin, Zone, Zones,
 };
 
 // Names and patterns
@@ -117,11 +117,11 @@ impl Encode for Transport {
 
 // `hosts`
 
-impl Encode for HostsAnswer<'_> {
+impl Encode for Listing {
     fn encode(&self, out: &mut Encoder) {
         match self {
-            Self::Addresses { addresses, ttl } => out.variant(0).put(*addresses).put(ttl),
-            Self::Names { names, ttl } => out.variant(1).put(*names).put(ttl),
+            Self::Addresses { addresses, ttl } => out.variant(0).put(&addresses[..]).put(ttl),
+            Self::Names { names, ttl } => out.variant(1).put(names).put(ttl),
             Self::Unknown => out.variant(2),
             Self::Fallthrough => out.variant(3),
         };

@@ -37,10 +37,12 @@ pub(super) trait Encode {
 
 #[derive(Default)]
 pub(super) struct Encoder {
-    bytes: Vec<u8>,
-    /// What [`Self::put_added`] wrote. It follows all of `bytes`, so that it cannot be mistaken
+    digest: Sha256,
+    /// How many bytes `digest` has been given.
+    length: usize,
+    /// What [`Self::put_added`] wrote. It follows all other bytes, so that it cannot be mistaken
     /// for the start of the next field.
-    additions: Vec<u8>,
+    additions: Vec<(usize, String, u64)>,
 }
 
 impl Encoder {
@@ -64,19 +66,21 @@ impl Encoder {
             return;
         }
         // The position tells which of a list's items the field belongs to.
-        let position = self.bytes.len();
-        let mut addition = Self::default();
-        addition.put(&position).put(name).put(&digest(value));
-        self.additions.extend(addition.bytes);
+        let addition = (self.length, name.into(), digest(value));
+        self.additions.push(addition);
     }
 
-    pub fn finish(self) -> u64 {
-        let sum = Sha256::digest([self.bytes, self.additions].concat());
+    pub fn finish(mut self) -> u64 {
+        for (position, name, value) in std::mem::take(&mut self.additions) {
+            self.put(&position).put(&name).put(&value);
+        }
+        let sum = self.digest.finalize();
         u64::from_be_bytes(std::array::from_fn(|index| sum[index]))
     }
 
     fn put_raw(&mut self, bytes: &[u8]) -> &mut Self {
-        self.bytes.extend_from_slice(bytes);
+        self.digest.update(bytes);
+        self.length += bytes.len();
         self
     }
 }

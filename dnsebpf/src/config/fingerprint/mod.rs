@@ -13,7 +13,7 @@ mod encoding;
 mod template;
 
 use self::encoding::{Encoder, digest};
-use super::{Block, Forward, HostsAnswer, UpstreamOrigin};
+use super::{Block, Forward, Listing, UpstreamOrigin};
 
 pub(super) fn of_block(block: &Block) -> u64 {
     // There is no `..`, so a new field does not compile until it is encoded or ignored here.
@@ -44,22 +44,22 @@ pub(super) fn of_block(block: &Block) -> u64 {
     } = block;
     // The released encoding has a zero in the place of each ignored field.
     let ignored = &0_u64;
-    let forward: Vec<Forward> = forward.iter().map(without_cluster_dns).collect();
 
     let mut out = Encoder::default();
     out.put(keys).put(bind).put(ignored).put(ignored);
     out.put(prometheus).put(errors).put(log).put(bufsize);
     out.put(nsid).put(dns64).put(chaos).put(load_balance);
     out.put(cache).put(rewrite).put(template).put(ignored);
-    out.put(kubernetes)
-        .put(detect_loops)
-        .put(&forward)
-        .put(whoami);
+    out.put(kubernetes).put(detect_loops).put(&forward.len());
+    for forward in forward {
+        out.put(&without_cluster_dns(forward));
+    }
+    out.put(whoami);
     out.finish()
 }
 
 /// The origin of a name that the `hosts` directives of the block with this fingerprint answer.
-pub(super) fn of_hosts_answer(fingerprint: u64, answer: HostsAnswer) -> u64 {
+pub(super) fn of_hosts_answer(fingerprint: u64, answer: Listing) -> u64 {
     digest(&(fingerprint, answer))
 }
 

@@ -46,10 +46,9 @@ impl<'a> Lexer<'a> {
         while let Some((offset, c)) = self.chars.next() {
             match c {
                 '"' => {
-                    return Some(Token::Word(Word {
-                        text,
-                        span: self.source.span(start..offset + 1),
-                    }));
+                    let span = self.source.span(start..offset + 1);
+                    text.shrink_to_fit();
+                    return Some(Token::Word(Word::with_value(span, text)));
                 }
                 '\\' => match self.chars.next() {
                     Some((_, '"')) => text.push('"'),
@@ -82,10 +81,7 @@ impl<'a> Lexer<'a> {
             }
             _ => {}
         }
-        Token::Word(Word {
-            text: self.source.text[start..end].into(),
-            span: self.source.span(start..end),
-        })
+        Token::Word(Word::new(self.source.span(start..end)))
     }
 }
 

@@ -15,15 +15,33 @@ use super::report::{Problem, Source, Span};
 
 pub(super) use variables::{CLUSTER_DNS, UPSTREAM_SERVERS, render as render_variables};
 
+/// A Corefile can have 200,000 words, so most hold no text of their own.
 #[derive(Clone, Debug)]
 pub(super) struct Word {
-    pub text: String,
     pub span: Span,
+    /// Its text, where that is not simply what was written: after a variable, or in quotes.
+    value: Option<Arc<String>>,
 }
 
 impl Word {
+    pub fn new(span: Span) -> Self {
+        Self { span, value: None }
+    }
+
+    fn with_value(span: Span, text: String) -> Self {
+        let value = Some(text.into());
+        Self { span, value }
+    }
+
+    pub fn text(&self) -> &str {
+        match &self.value {
+            Some(text) => text,
+            None => self.span.text(),
+        }
+    }
+
     pub fn is(&self, keyword: &str) -> bool {
-        self.text.eq_ignore_ascii_case(keyword)
+        self.text().eq_ignore_ascii_case(keyword)
     }
 
     pub fn problem(&self, message: impl Into<String>) -> Problem {
@@ -31,7 +49,7 @@ impl Word {
     }
 
     pub fn parse<T>(&self, read: impl FnOnce(&str) -> Result<T, String>) -> Result<T, Problem> {
-        read(&self.text).map_err(|message| self.problem(message))
+        read(self.text()).map_err(|message| self.problem(message))
     }
 }
 
@@ -39,8 +57,8 @@ impl Word {
 #[derive(Clone, Debug)]
 pub(super) struct Node {
     pub name: Word,
-    pub arguments: Vec<Word>,
-    pub body: Option<Vec<Node>>,
+    pub arguments: Box<[Word]>,
+    pub body: Option<Box<[Node]>>,
 }
 
 impl Node {

@@ -12,12 +12,18 @@ const MAX_NESTING: usize = 8;
 /// The limit for all files together, with imports expanded.
 pub const MAX_WORDS: usize = 200_000;
 
-/// `depth` is how many braces are open where the file is imported.
-pub fn parse(source: &Arc<Source>, depth: usize, cx: &Context) -> Parsed<Vec<Node>> {
+/// `depth` is how many braces are open where the file is imported. `word_count` counts the words of
+/// every file that has been read.
+pub fn parse(
+    source: &Arc<Source>,
+    depth: usize,
+    word_count: &mut usize,
+    cx: &Context,
+) -> Parsed<Vec<Node>> {
     let mut parser = Parser {
         lexer: Lexer::new(source, cx),
         cx,
-        word_count: 0,
+        word_count,
         last_closed: None,
     };
     parser.nodes(depth, None)
@@ -32,7 +38,7 @@ pub fn too_many_words(word: &Word) -> Problem {
 struct Parser<'a> {
     lexer: Lexer<'a>,
     cx: &'a Context<'a>,
-    word_count: usize,
+    word_count: &'a mut usize,
     last_closed: Option<Span>,
 }
 
@@ -41,27 +47,34 @@ impl Parser<'_> {
     /// only for an exceeded limit. Other errors are reported, and parsing goes on.
     fn nodes(&mut self, depth: usize, opening: Option<&Span>) -> Parsed<Vec<Node>> {
         let mut nodes: Vec<Node> = Vec::new();
+        // The words that follow the last node's name.
+        let mut arguments: Vec<Word> = Vec::new();
         let mut in_line = false;
         while let Some(token) = self.lexer.next() {
             let current = nodes.last_mut().filter(|node| node.body.is_none());
             match token {
                 Token::Word(word) => {
-                    self.word_count += 1;
-                    if self.word_count > MAX_WORDS {
+                    *self.word_count += 1;
+                    if *self.word_count > MAX_WORDS {
                         return Err(too_many_words(&word));
                     }
-                    match current {
-                        Some(node) if in_line => node.arguments.push(word),
-                        _ => nodes.push(Node {
+                    if current.is_some() && in_line {
+                        arguments.push(word);
+                    } else {
+                        end_line(&mut nodes, &mut arguments);
+                        nodes.push(Node {
                             name: word,
-                            arguments: Vec::new(),
+                            arguments: Box::default(),
                             body: None,
-                        }),
+                        });
                     }
                     in_line = true;
                 }
                 Token::LineEnd => {
-                    let continues = depth == 0 && current.is_some_and(|node| has_more_keys(node));
+                    // A trailing comma carries a block's keys onto the next line.
+                    let last_word = current.map(|node| arguments.last().unwrap_or(&node.name));
+                    let continues =
+                        depth == 0 && last_word.is_some_and(|it| it.text().ends_with(','));
                     in_line = in_line && continues;
                 }
                 Token::Open(brace) => {
@@ -80,7 +93,7 @@ impl Parser<'_> {
                     }
                     let body = self.nodes(depth + 1, Some(&brace))?;
                     if let Some(node) = current {
-                        node.body = Some(body);
+                        node.body = Some(body.into());
                     }
                     in_line = false;
                 }
@@ -90,6 +103,7 @@ impl Parser<'_> {
                             .error(brace.problem("a closing `}` belongs on a line of its own"));
                     }
                     self.last_closed = Some(brace);
+                    end_line(&mut nodes, &mut arguments);
                     return Ok(nodes);
                 }
                 Token::Close(brace) => self.report_stray_brace(&brace),
@@ -98,6 +112,7 @@ impl Parser<'_> {
         if let Some(brace) = opening {
             self.cx.error(brace.problem("this `{` is never closed"));
         }
+        end_line(&mut nodes, &mut arguments);
         Ok(nodes)
     }
 
@@ -112,11 +127,9 @@ impl Parser<'_> {
     }
 }
 
-/// A trailing comma carries a block's keys onto the next line.
-fn has_more_keys(node: &Node) -> bool {
-    node.arguments
-        .last()
-        .unwrap_or(&node.name)
-        .text
-        .ends_with(',')
+/// Gives the last node its arguments, in an allocation of just their size.
+fn end_line(nodes: &mut [Node], arguments: &mut Vec<Word>) {
+    if let Some(node) = nodes.last_mut() {
+        node.arguments = arguments.drain(..).collect();
+    }
 }

@@ -16,9 +16,10 @@ const PROMETHEUS_ENDPOINT: &str = "__PROMETHEUS__ENDPOINT__";
 
 /// The words that `word` stands for: one, unless it is a list of addresses.
 pub fn expand(word: &Word, cx: &Context) -> Vec<Word> {
-    let texts = match word.text.as_str() {
-        CLUSTER_DNS | UPSTREAM_SERVERS => vec![word.text.clone()],
-        _ => expand_node_cache_variables(&word.text, cx.facts),
+    let texts = match word.text() {
+        CLUSTER_DNS | UPSTREAM_SERVERS => return vec![word.clone()],
+        text if !text.contains("__") && !text.contains('{') => return vec![word.clone()],
+        text => expand_node_cache_variables(text, cx.facts),
     };
     let finish = |text: String| {
         let is_for_forward = [CLUSTER_DNS, UPSTREAM_SERVERS].contains(&text.as_str())
@@ -28,10 +29,11 @@ pub fn expand(word: &Word, cx: &Context) -> Vec<Word> {
                 "`{text}` holds a __PILLAR__ variable that is unknown, or that must stand alone"
             )));
         }
-        Word {
-            text: environment(word, &text, cx),
-            span: word.span.clone(),
+        let text = environment(word, &text, cx);
+        if text == word.text() {
+            return word.clone();
         }
+        Word::with_value(word.span.clone(), text)
     };
     texts.into_iter().map(finish).collect()
 }
@@ -113,7 +115,11 @@ fn environment(word: &Word, text: &str, cx: &Context) -> String {
             continue;
         }
         match cx.facts.inputs.variable(name) {
-            Some(value) => expanded.push_str(&value),
+            Some(value) => {
+                if cx.charge(&word.span, value.len()) {
+                    expanded.push_str(&value);
+                }
+            }
             None => cx.warn(word.problem(format!(
                 "the environment variable {name} is not set, so it stands for nothing"
             ))),

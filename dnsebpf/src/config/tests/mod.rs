@@ -1,7 +1,9 @@
 mod directives;
 mod fingerprints;
+mod footprint;
 mod fragments;
 mod grammar;
+mod hosts;
 mod loading;
 mod patterns;
 mod properties;

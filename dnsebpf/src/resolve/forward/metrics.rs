@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -12,11 +13,17 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 
 use super::transport::{Counters, Protocol};
+use crate::config::MAX_METERED_UPSTREAMS;
 use crate::metrics::{Labelled, register, time_histogram};
 use crate::wire::{ResponseCode, rcode_name};
 
 /// Rcodes with no name share one label, so that an upstream cannot make thousands of series.
 const LAST_NAMED_RCODE: u16 = 23;
+/// The `to` label of the addresses that have no series of their own.
+const OTHER: &str = "other";
+
+/// How many addresses have series of their own.
+static METERED: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Metrics {
     durations: Labelled<3, Histogram>,
@@ -94,8 +101,18 @@ pub struct UpstreamMetrics {
 
 impl UpstreamMetrics {
     pub fn new(address: SocketAddr) -> Self {
-        let to = address.to_string();
-        let healthy = METRICS.healthy.get_or_create_owned(&[("to", to.clone())]);
+        let take_place = |count| (count < MAX_METERED_UPSTREAMS).then_some(count + 1);
+        let (to, healthy) =
+            match METERED.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_place) {
+                Ok(_) => {
+                    let labels = [("to", address.to_string())];
+                    (
+                        address.to_string(),
+                        METRICS.healthy.get_or_create_owned(&labels),
+                    )
+                }
+                Err(_) => (OTHER.to_owned(), Gauge::default()),
+            };
         healthy.set(1);
         Self {
             probe_failures: METRICS
@@ -151,6 +168,10 @@ fn proxy_labels(to: &str) -> [(&'static str, String); 2] {
 
 impl Drop for UpstreamMetrics {
     fn drop(&mut self) {
+        if self.to == OTHER {
+            return;
+        }
+        METERED.fetch_sub(1, Ordering::Relaxed);
         for &rcode in self.durations.lock().keys() {
             METRICS.durations.remove(&self.rcode_labels(rcode));
         }

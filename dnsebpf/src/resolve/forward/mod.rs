@@ -55,11 +55,17 @@ impl Forwarder {
         let zone = zones
             .first()
             .map_or(Ok(Name::root()), |zone| Name::from_wire(zone.wire()))?;
+        let first_checks = block.detect_loops.then(|| {
+            let permits = |_: &_| Semaphore::new(target::FIRST_CHECKS_AT_ONCE);
+            context.shared.get_or_insert("first loop checks", permits)
+        });
         let targets = |list: &[config::Upstream]| -> Result<Vec<_>> {
             let upstreams = list.iter().map(|to| Upstream::shared(to, options, context));
-            upstreams
-                .map(|upstream| Ok(Target::new(upstream?, zone.clone(), block.detect_loops)))
-                .collect()
+            let mut targets = Vec::with_capacity(list.len());
+            for upstream in upstreams {
+                targets.push(Target::new(upstream?, zone.clone(), first_checks.clone()));
+            }
+            Ok(targets)
         };
         let limit = options.max_concurrent.filter(|&most| most > 0);
         let forwarder = Arc::new(Self {

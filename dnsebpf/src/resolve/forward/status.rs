@@ -1,8 +1,10 @@
 //! The state of every running `forward`'s upstreams, for the operator.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 
+use indexmap::IndexMap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +26,7 @@ pub struct UpstreamStatus {
     pub zones: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum UpstreamState {
     Healthy,
@@ -36,34 +38,34 @@ pub enum UpstreamState {
 
 pub(super) fn register(forwarder: &Arc<Forwarder>) {
     let mut running = RUNNING.lock();
-    running.retain(|forwarder| forwarder.strong_count() > 0);
+    if running.len() == running.capacity() {
+        running.retain(|forwarder| forwarder.strong_count() > 0);
+        // Room for as many again keeps the next walk far off.
+        let live = running.len();
+        running.shrink_to(2 * live);
+        running.reserve(live);
+    }
     running.push(Arc::downgrade(forwarder));
 }
 
 /// One row for each upstream, however many zones use it.
 pub fn upstreams() -> Vec<UpstreamStatus> {
     let running: Vec<_> = RUNNING.lock().iter().filter_map(Weak::upgrade).collect();
-    let mut rows: Vec<UpstreamStatus> = Vec::new();
+    let mut rows = IndexMap::new();
     for forwarder in &running {
         let primaries = forwarder.primaries.iter().map(|target| row(target, false));
         let backups = forwarder.backups.iter().map(|target| row(target, true));
         for row in primaries.chain(backups) {
-            let key =
-                |row: &UpstreamStatus| (row.address, row.protocol.clone(), row.fallback, row.state);
-            let index = rows
-                .iter()
-                .position(|other| key(other) == key(&row))
-                .unwrap_or(rows.len());
-            if index == rows.len() {
-                rows.push(row);
-            }
-            let zones = &mut rows[index].zones;
+            let key = (row.address, row.protocol.clone(), row.fallback, row.state);
+            let (_, zones) = rows.entry(key).or_insert((row, BTreeSet::new()));
             zones.extend(forwarder.zones.iter().map(ToString::to_string));
-            zones.sort();
-            zones.dedup();
         }
     }
-    rows
+    let with_zones = |(row, zones): (UpstreamStatus, BTreeSet<String>)| UpstreamStatus {
+        zones: zones.into_iter().collect(),
+        ..row
+    };
+    rows.into_values().map(with_zones).collect()
 }
 
 fn row(target: &Target, fallback: bool) -> UpstreamStatus {

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
 use super::metrics::METRICS;
@@ -20,6 +21,8 @@ use crate::wire::{Name, Query, RecordType, ResponseCode};
 const FIRST_CHECKS_MS: [u64; 7] = [100, 400, 1000, 2000, 4000, 8000, 16_000];
 /// After a loop check that a failed query or a known loop caused, the next one waits this long.
 const RECHECK: Duration = Duration::from_secs(5);
+/// Thousands of targets can start together, and each check takes a socket and memory.
+pub const FIRST_CHECKS_AT_ONCE: usize = 64;
 
 pub struct Target {
     pub upstream: Arc<Upstream>,
@@ -33,7 +36,12 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn new(upstream: Arc<Upstream>, zone: Name, check_at_start: bool) -> Arc<Self> {
+    /// With `first_checks`, it is checked at start, whenever that has a permit for it.
+    pub fn new(
+        upstream: Arc<Upstream>,
+        zone: Name,
+        first_checks: Option<Arc<Semaphore>>,
+    ) -> Arc<Self> {
         let target = Arc::new(Self {
             upstream,
             zone,
@@ -42,8 +50,8 @@ impl Target {
             looping: AtomicBool::new(false),
             checking: AtomicBool::new(false),
         });
-        if check_at_start {
-            tokio::spawn(check_until_sure(Arc::downgrade(&target)));
+        if let Some(permits) = first_checks {
+            tokio::spawn(check_until_sure(Arc::downgrade(&target), permits));
         }
         target
     }
@@ -115,11 +123,13 @@ fn random_label() -> String {
     rand::random::<u64>().to_string()
 }
 
-async fn check_until_sure(watched: Weak<Target>) -> Option<()> {
+async fn check_until_sure(watched: Weak<Target>, permits: Arc<Semaphore>) -> Option<()> {
     for pause in FIRST_CHECKS_MS {
         sleep(Duration::from_millis(pause)).await;
+        let _permit = permits.acquire().await;
         let target = watched.upgrade()?;
-        if target.is_looping() || target.check().await {
+        // Boxing keeps the task small while it waits.
+        if target.is_looping() || Box::pin(target.check()).await {
             break;
         }
     }

@@ -3,6 +3,8 @@
 mod edns;
 mod reply;
 
+use std::sync::Arc;
+
 use anyhow::Context;
 
 use self::reply::Effect;
@@ -11,14 +13,14 @@ use crate::config::{self, RewriteRule};
 use crate::wire::Query;
 
 /// A block's rules, in written order.
-pub struct Rewrites(pub Vec<config::Rewrite>);
+pub struct Rewrites(pub Arc<config::Block>);
 
 impl Rewrites {
     /// Edits `query`, and gives what is then to be done to the answer.
     fn apply(&self, query: &mut Query, request: &Request) -> anyhow::Result<Vec<Effect<'_>>> {
         let mut name = query.name().to_string();
         let mut effects = Vec::new();
-        for config::Rewrite { rule, stop } in &self.0 {
+        for config::Rewrite { rule, stop } in &self.0.rewrite {
             match rule {
                 RewriteRule::Name { rename, answer } => {
                     let Some(renamed) = rename.apply(&name) else {

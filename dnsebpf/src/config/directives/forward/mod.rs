@@ -10,7 +10,9 @@ use std::time::Duration;
 
 pub(super) use self::options::parse;
 pub use self::tls::Tls;
-use crate::config::{Zone, Zones};
+use crate::config::context::Context;
+use crate::config::report::Span;
+use crate::config::{Zone, Zones, memory};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Forward {
@@ -85,6 +87,36 @@ pub struct HealthCheck {
     pub interval: Duration,
     pub recursion_desired: bool,
     pub domain: Zone,
+}
+
+impl Forward {
+    /// Counts the memory of this line, and of the upstreams that no earlier one reaches in the same way.
+    pub(in crate::config) fn charge(&self, span: &Span, cx: &Context) {
+        cx.charge(span, size_of::<Self>() + 4 * memory::ALLOCATION);
+        let pooling = (self.expire, self.max_age, self.max_idle_conns);
+        let limits = (self.force_tcp, self.max_fails, self.packet_budget);
+        let settings = (&self.tls, &self.health_check, pooling, limits);
+        for Upstream {
+            address, transport, ..
+        } in self.to.iter().chain(&self.fallback)
+        {
+            let (name_bytes, is_tls) = match transport {
+                Transport::Dns => (0, false),
+                Transport::Tls { server_name } => {
+                    (server_name.as_ref().map_or(0, String::len), true)
+                }
+            };
+            // The running line has a copy of the name.
+            cx.charge(span, size_of::<Upstream>() + 2 * name_bytes);
+            cx.charge_once(span, (address, transport, settings), || {
+                let earlier = cx.facts.upstream_count.get();
+                cx.facts.upstream_count.set(earlier + 1);
+                let series = usize::from(earlier < memory::MAX_METERED_UPSTREAMS);
+                let tls = is_tls.then(|| memory::TLS_CLIENT + self.tls.memory());
+                memory::UPSTREAM + series * memory::UPSTREAM_SERIES + tls.unwrap_or(0)
+            });
+        }
+    }
 }
 
 impl Default for Forward {

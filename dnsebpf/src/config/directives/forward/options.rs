@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::targets::Targets;
 use super::{Forward, Policy, Tls, Transport};
+use crate::config::Block;
 use crate::config::directives::args::{Args, Table, set};
 use crate::config::report::Parsed;
 use crate::config::syntax::{UPSTREAM_SERVERS, Word};
 use crate::config::values::{self, choice, duration, limit, number};
-use crate::config::{Block, Zones};
 
 /// A `forward` whose options are being read. Its upstreams are parsed afterwards, because options
 /// such as `tls_servername` change what they mean.
@@ -28,11 +28,10 @@ const POLICIES: &[(&str, Policy)] = &[
 
 const OPTIONS: Table<Draft> = &[
     ("except", |draft, args| {
-        draft
-            .forward
-            .except
-            .0
-            .extend(args.at_least_one("a name", values::zones)?.concat());
+        if args.words.is_empty() {
+            return Err(args.missing("a name"));
+        }
+        draft.forward.except.0.extend(args.zones().0);
         Ok(())
     }),
     ("expire", |draft, args| {
@@ -138,28 +137,24 @@ pub fn parse(block: &mut Block, args: &mut Args) -> Parsed {
         return Err(args.missing("a zone and at least one upstream, as in `forward . 10.0.0.1`"));
     }
     let (from, to) = (&words[0], &words[1..]);
-    if values::socket_address(&from.text, 53).is_ok() {
+    if values::socket_address(from.text(), 53).is_ok() {
         return Err(from.problem(
             "`forward` takes a zone before its upstreams: write `forward .` for every name",
         ));
     }
-    forward.from = Zones(
-        args.cx
-            .attempt(from.parse(values::zones))
-            .unwrap_or_default(),
-    );
+    forward.from = args.zones_in(&words[..1]);
     forward.to = targets.read(to, args.cx);
     forward.fallback = targets.read(&backups, args.cx);
 
     // Servers named in the kube-dns ConfigMap may not support TCP, so node-cache drops `force_tcp`
     // for them. We do the same.
-    if to.iter().any(|word| word.text == UPSTREAM_SERVERS)
+    if to.iter().any(|word| word.text() == UPSTREAM_SERVERS)
         && !args.cx.facts.custom_upstreams.is_empty()
     {
         forward.force_tcp = false;
     }
     let has_tls_options = targets.server_name.is_some() || forward.tls != Tls::default();
-    let has_tls_scheme = |word: &Word| word.text.to_lowercase().starts_with("tls://");
+    let has_tls_scheme = |word: &Word| word.text().to_lowercase().starts_with("tls://");
     if has_tls_options && !to.iter().chain(&backups).any(has_tls_scheme) {
         args.cx.warn(
             args.name
@@ -174,6 +169,7 @@ pub fn parse(block: &mut Block, args: &mut Args) -> Parsed {
     if uses_tls {
         forward.tls.check(args);
     }
+    forward.charge(&args.name.span, args.cx);
     block.forward.push(forward);
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The targets of `forward`: addresses, resolv.conf files, variables and host names.
 
+use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::path::Path;
 
@@ -10,7 +11,7 @@ use crate::config::context::Context;
 use crate::config::inputs::Reach;
 use crate::config::report::Parsed;
 use crate::config::syntax::{CLUSTER_DNS, UPSTREAM_SERVERS, Word};
-use crate::config::{Settings, Zone, lookup, resolv_conf, values};
+use crate::config::{Settings, Zone, lookup, values};
 
 const MAX_TARGETS: usize = 15;
 
@@ -33,19 +34,20 @@ impl Targets {
         if let Some(extra) = words.get(MAX_TARGETS) {
             cx.error(extra.problem(format!("`forward` takes at most {MAX_TARGETS} upstreams")));
         }
-        let mut upstreams = Vec::new();
+        let (mut upstreams, mut seen) = (Vec::new(), HashSet::new());
         for word in words.iter().take(MAX_TARGETS) {
             for upstream in cx.attempt(self.target(word, cx)).unwrap_or_default() {
-                if !upstreams.contains(&upstream) {
+                if seen.insert(upstream.clone()) {
                     upstreams.push(upstream);
                 }
             }
         }
+        upstreams.shrink_to_fit();
         upstreams
     }
 
     fn target(&self, word: &Word, cx: &Context) -> Parsed<Vec<Upstream>> {
-        let text = word.text.as_str();
+        let text = word.text();
         if let Some(port) = text.strip_prefix(CLUSTER_DNS) {
             return cluster_dns(word, port, cx);
         }
@@ -180,7 +182,7 @@ fn host_resolvers(word: &Word, cx: &Context) -> Vec<Upstream> {
     let path = &cx.facts.settings.resolv_conf;
     let servers = cx.facts.resolvers_in(path);
     if cx.facts.inputs.reach == Reach::Node {
-        let listed = resolv_conf::nameservers(&cx.facts.inputs.read(path).unwrap_or_default());
+        let listed = cx.facts.nameservers_in(path);
         let path = path.display();
         if let Some(own) = listed.iter().find(|server| cx.facts.is_ourselves(server)) {
             cx.warn(word.problem(format!(
@@ -196,7 +198,7 @@ fn host_resolvers(word: &Word, cx: &Context) -> Vec<Upstream> {
 
 fn file(word: &Word, cx: &Context) -> Parsed<Vec<Upstream>> {
     cx.require_trust(&word.span, "read the node's files")?;
-    let path = Path::new(&word.text);
+    let path = Path::new(word.text());
     let servers = cx.facts.resolvers_in(path);
     if servers.is_empty() {
         let cause = match cx.facts.inputs.read(path) {

@@ -33,13 +33,23 @@ impl Tls {
         Ok(tls)
     }
 
+    fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        let identity = self.identity.iter().flat_map(|(chain, key)| [chain, key]);
+        identity.chain(&self.ca)
+    }
+
+    /// About how much memory an upstream's copy of the files takes.
+    pub(super) fn memory(&self) -> usize {
+        let size = |path: &PathBuf| path.metadata().map_or(0, |file| file.len() as usize);
+        self.paths().map(size).sum()
+    }
+
     /// Tries the certificates and key while loading. A bad file then sets only this source aside,
     /// and its last good version applies.
     pub(super) fn check(&self, args: &Args) {
-        let identity = self.identity.iter().flat_map(|(chain, key)| [chain, key]);
         // `pem_file` has already reported any missing file.
         if args.cx.facts.inputs.reach > Reach::Nothing
-            && identity.chain(&self.ca).all(|path| path.is_file())
+            && self.paths().all(|path| path.is_file())
             && let Err(error) = self.client_config()
         {
             report_bad_file(args, format!("{error:#}"));

@@ -100,7 +100,7 @@ pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
             .name
             .problem("a line of a `rewrite` block takes no block of its own"));
     }
-    let words: Vec<Word> = std::mem::take(&mut args.words)
+    let words: Box<[Word]> = std::mem::take(&mut args.words)
         .iter()
         .chain(lines.iter().flat_map(Node::words))
         .cloned()
@@ -123,8 +123,7 @@ pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
                 next.problem("a `rewrite` holds one rule: start another `rewrite` for this one")
             );
         }
-        block.rewrite.push(Rewrite { rule, stop });
-        Ok(())
+        args.keep(&mut block.rewrite, Rewrite { rule, stop })
     });
     Ok(())
 }

@@ -5,6 +5,8 @@ mod record;
 mod render;
 mod tokens;
 
+use std::collections::BTreeSet;
+
 use hickory_proto::rr::Record;
 
 pub(in crate::config) use self::parse::{Expression, Field, Function, Part};
@@ -139,7 +141,7 @@ pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
         .into_iter()
         .flatten()
         .flat_map(|record| &record.groups);
-    for group in groups {
+    for group in BTreeSet::from_iter(groups) {
         let has_group = |pattern: &Pattern| pattern.group_index(group).is_some();
         if !template.patterns.iter().any(has_group) {
             return Err(args.name.problem(format!(
@@ -147,15 +149,29 @@ pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
             )));
         }
     }
-    block.template.push(template);
-    Ok(())
+    for section in [
+        &mut template.answer,
+        &mut template.authority,
+        &mut template.additional,
+    ] {
+        section.shrink_to_fit();
+    }
+    template.patterns.shrink_to_fit();
+    args.keep(&mut block.template, template)
 }
 
 fn records(section: &mut Vec<RecordTemplate>, args: &mut Args) -> Parsed {
-    let has_space = |word: &Word| word.text.contains(char::is_whitespace);
+    let has_space = |word: &Word| word.text().contains(char::is_whitespace);
     if args.words.len() > 1 && !args.words.iter().any(has_space) {
         return Err(args.name.problem("put the whole record in double quotes"));
     }
-    section.extend(args.at_least_one("a record", RecordTemplate::parse)?);
+    let (cx, span) = (args.cx, &args.name.span);
+    let read = |text: &str| {
+        let record = RecordTemplate::parse(text)?;
+        // The syntax tree holds the text again, and the names of groups a third time.
+        cx.charge(span, parse::memory(&record.parts) + 2 * text.len());
+        Ok(record)
+    };
+    section.extend(args.at_least_one("a record", read)?);
     Ok(())
 }

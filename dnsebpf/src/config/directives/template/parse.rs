@@ -3,6 +3,7 @@
 use std::iter::Peekable;
 
 use super::tokens::{Token, tokens};
+use crate::config::memory::ALLOCATION;
 use crate::config::values::choice;
 
 const MAX_BYTES: usize = 4096;
@@ -111,6 +112,31 @@ pub fn parse(text: &str) -> Result<(Vec<Part>, Reads), String> {
     }
 }
 
+/// The bytes that a syntax tree takes, apart from its text.
+pub fn memory(parts: &Vec<Part>) -> usize {
+    fn of_expression(expression: &Expression) -> usize {
+        match expression {
+            Expression::Number(_) | Expression::Field(_) => 0,
+            Expression::Text(_) => ALLOCATION,
+            Expression::Group(key) => 4 * ALLOCATION + of_expression(key),
+            Expression::Call(_, arguments) => {
+                let list = ALLOCATION + arguments.capacity() * size_of::<Expression>();
+                list + arguments.iter().map(of_expression).sum::<usize>()
+            }
+        }
+    }
+    let of_part = |part: &Part| match part {
+        Part::Text(_) => ALLOCATION,
+        Part::Print(expression) => of_expression(expression),
+        Part::If {
+            condition,
+            then,
+            otherwise,
+        } => of_expression(condition) + memory(then) + memory(otherwise),
+    };
+    ALLOCATION + parts.capacity() * size_of::<Part>() + parts.iter().map(of_part).sum::<usize>()
+}
+
 struct Parser<'a> {
     tokens: Peekable<std::vec::IntoIter<Token<'a>>>,
     reads: Reads,
@@ -133,7 +159,10 @@ impl<'a> Parser<'a> {
         let mut parts = Vec::new();
         loop {
             parts.push(match self.tokens.peek() {
-                None | Some(Token::Word("else" | "end")) => return Ok(parts),
+                None | Some(Token::Word("else" | "end")) => {
+                    parts.shrink_to_fit();
+                    return Ok(parts);
+                }
                 Some(&Token::Text(text)) => {
                     self.tokens.next();
                     Part::Text(text.into())
