@@ -10,7 +10,7 @@ mod cluster;
 mod config_thread;
 mod kernel;
 mod leftovers;
-mod lock;
+pub(crate) mod lock;
 mod reload;
 mod resolv_conf;
 mod shutdown;

@@ -54,6 +54,7 @@ pub use health::{FailingWatch, failing_watches, is_unreachable};
 pub(crate) use limits::over_limit;
 use node::Node;
 pub use rollout::wait_for_daemonset;
+pub(crate) use rollout::{BestEffort, wait_for_daemonsets};
 pub use verdicts::{PodVerdict, Policy, Verdict, Verdicts};
 
 #[derive(Clone, Debug)]
