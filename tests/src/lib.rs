@@ -42,6 +42,7 @@ mod paths;
 mod pod;
 mod process;
 mod releases;
+mod resolved;
 mod rig;
 #[path = "../../dnsebpf/src/cli/bench/schedule.rs"]
 mod schedule;
@@ -67,5 +68,6 @@ pub use paths::{binary, tool, tools_dir, workspace_dir};
 pub use pod::{Pod, PodOptions};
 pub use process::Process;
 pub use releases::{RELEASES, Release};
+pub use resolved::Resolved;
 pub use rig::*;
 pub use wait::{PATIENCE, slowdown, wait_for, wait_until, wait_within};

@@ -31,10 +31,14 @@ extraVolumes: []
 extraVolumeMounts: []
 
 hostResolvConf:
-  # List the cache first in each node's /etc/resolv.conf. This mounts the node's /etc, writable.
+  # List the cache first in each node's /etc/resolv.conf, or register it with systemd-resolved.
+  # This mounts the node's /etc, writable, and lifts the pod's AppArmor profile.
   manage: false
   # Add the cluster's search domains to it too.
   searchDomains: false
+  # The file that kubelet's resolvConf names. Without systemd-resolved, /etc/resolv.conf is edited
+  # only if that is another one, or pods would keep the cache's address after an uninstall.
+  kubeletResolvConf: ""
 
 rbac:
   # Read every Service, EndpointSlice and Namespace, as the `kubernetes` directive must.

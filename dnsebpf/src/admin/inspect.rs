@@ -6,6 +6,7 @@ use super::directory::pod_with;
 use super::status::{CacheUse, Interface, Problem, Queries, Source, State, Status};
 use crate::config::Addresses;
 use crate::dataplane::{Dataplane, InterfaceStatus, Outcome, PodRole};
+use crate::host;
 use crate::kube::{self, Policy, Verdict, Verdicts};
 use crate::observe::tap;
 use crate::resolve::forward;
@@ -133,6 +134,10 @@ fn problems(state: State, verdicts: &Verdicts) -> Vec<Problem> {
             "Delete or shrink objects there. Policies and the kubernetes directive also get more \
              room from a higher --memory-limit.",
         )
+    }));
+    problems.extend(host::refusal().map(|refusal| {
+        let message = format!("The host's resolv.conf is not managed: {}.", refusal.cause);
+        Problem::new("resolv_conf", message, refusal.remedy)
     }));
     problems
 }

@@ -114,10 +114,7 @@ impl Args {
             dataplane, observe, ..
         } = self;
         let (local_ips, cluster_ips) = split_steered(&self.local_ip, &self.cluster_dns);
-        let resolv_conf = self
-            .resolv_conf
-            .as_ref()
-            .or(self.host.manage_resolv_conf.as_ref());
+        let resolv_conf = (self.resolv_conf.clone()).or_else(|| self.host.resolvers_file());
         Settings {
             corefile: self
                 .corefile
@@ -138,7 +135,7 @@ impl Args {
             pin_dir: dataplane.pin_dir.clone(),
             state_dir: self.state_dir.clone(),
             run_dir: self.run_dir.clone(),
-            resolv_conf: resolv_conf.cloned().unwrap_or(Settings::RESOLV_CONF.into()),
+            resolv_conf: resolv_conf.unwrap_or(Settings::RESOLV_CONF.into()),
             metrics_address: observe.metrics_address,
             health_address: observe.health_address,
             probe_socket: observe.probe_socket.clone(),

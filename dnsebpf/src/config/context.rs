@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::host_root::HostRoot;
 use super::hosts::Entries;
 use super::inputs::Inputs;
 use super::memory::{self, MemoryBudget};
@@ -84,7 +85,11 @@ impl<'a> Facts<'a> {
 
     /// The servers that a resolv.conf lists.
     pub fn nameservers_in(&self, path: &Path) -> Arc<[SocketAddr]> {
-        let read = || resolv_conf::nameservers(&self.inputs.read(path).unwrap_or_default()).into();
+        let read = || {
+            let as_on_the_host = |_| self.inputs.read(&HostRoot::above(path).follow(path));
+            let text = self.inputs.read(path).or_else(as_on_the_host);
+            resolv_conf::nameservers(&text.unwrap_or_default()).into()
+        };
         let mut known = self.nameservers.borrow_mut();
         known.entry(path.into()).or_insert_with(read).clone()
     }

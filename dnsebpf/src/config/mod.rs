@@ -29,6 +29,7 @@ mod cluster;
 mod context;
 mod directives;
 mod fingerprint;
+pub(crate) mod host_root;
 mod hosts;
 mod inputs;
 mod interner;

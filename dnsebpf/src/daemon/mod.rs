@@ -155,7 +155,7 @@ impl Daemon {
             error = essential::failure() => Err(error),
         };
         self.instance.phase.send_replace(Phase::Stopping);
-        self.release_resolv_conf();
+        self.release_resolv_conf().await;
         match ending {
             Ok(Action::Stop) => {
                 let lameduck = self.instance.routing().config.lameduck;

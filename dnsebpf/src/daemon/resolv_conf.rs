@@ -26,8 +26,11 @@ impl Daemon {
         }
     }
 
-    pub(super) fn release_resolv_conf(&mut self) {
-        if let Err(error) = self.resolv_conf.release() {
+    /// Queries are answered meanwhile, since this can wait for the disk and for systemd-resolved.
+    pub(super) async fn release_resolv_conf(&mut self) {
+        let mut resolv_conf = std::mem::take(&mut self.resolv_conf);
+        let released = tokio::task::spawn_blocking(move || resolv_conf.release());
+        if let Ok(Err(error)) = released.await {
             warn!("{error:#}");
         }
     }

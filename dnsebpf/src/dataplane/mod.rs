@@ -20,6 +20,7 @@ mod debug_log;
 mod events;
 pub mod firewall;
 mod front;
+pub(crate) mod front_device;
 mod hooks;
 mod kernel_cache;
 pub mod leftovers;

@@ -1,12 +1,26 @@
-//! Manages the host's resolv.conf, so that host processes ask the cache first.
+//! Points the host's resolver at the cache, so that host processes resolve cluster names.
 //!
-//! The daemon holds a [`ResolvConf`], which polls the file on a thread of its own. At each poll
-//! `manager` works out what the host's original is, backs that up in the state directory, and
-//! rewrites the file if it needs to. `text` makes the managed text from the original and back
-//! again, and `file` deals with symbolic links and bind mounts. [`restore`] puts the original back.
+//! The daemon holds a [`ResolvConf`], which polls the host's file on a thread of its own. At each poll
+//! `manager` takes one of three ways:
+//!
+//! - Where systemd-resolved runs, the file is left alone. `registration` keeps the cache configured in
+//!   it, through `resolved` and `dbus`.
+//! - Elsewhere the file is edited. `text` makes the managed text from the original and back again, and
+//!   `file` and `attributes` deal with links, bind mounts and labels.
+//! - If that would harm another reader (`kubelet`, `musl`), there is a `refusal`.
+//!
+//! `backup` records each change before it is made, and [`restore`] undoes them.
 
+mod attributes;
+mod backup;
+mod dbus;
 mod file;
+mod kubelet;
 mod manager;
+mod musl;
+mod refusal;
+mod registration;
+mod resolved;
 mod text;
 
 use std::fs::{self, File};
@@ -16,11 +30,15 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::Context;
-use tracing::{info, warn};
+use anyhow::bail;
+use tracing::info;
 
+pub use backup::restore;
+use file::HostFile;
+use kubelet::Kubelet;
 use manager::Manager;
-pub use manager::restore;
+use refusal::Refusal;
+pub(crate) use refusal::refusal;
 use text::Additions;
 
 /// The file is polled, because no single inotify watch sees renames, new mounts and changes to a
@@ -32,12 +50,33 @@ const LOCK_FILE: &str = "resolv-conf.lock";
 #[group(id = "host")]
 #[command(next_help_heading = "Host")]
 pub struct Args {
-    /// List the cache first in this resolv.conf, and restore the file on exit
+    /// List the cache first in this resolv.conf, or register it with systemd-resolved, until exit
     #[arg(long, value_name = "PATH")]
     pub manage_resolv_conf: Option<PathBuf>,
     /// Add the cluster's search domains to the managed resolv.conf
     #[arg(long, requires = "manage_resolv_conf")]
     pub host_search_domains: bool,
+    /// The host's file that kubelet's resolvConf names; the managed one is edited only if that is another
+    #[arg(long, value_name = "PATH", requires = "manage_resolv_conf", value_parser = absolute_path)]
+    pub kubelet_resolv_conf: Option<PathBuf>,
+}
+
+impl Args {
+    /// The file that lists the host's resolvers, under `--manage-resolv-conf`. systemd-resolved's stub
+    /// will not do: no pod can reach it, and it sends cluster names back to us.
+    pub(crate) fn resolvers_file(&self) -> Option<PathBuf> {
+        let file = HostFile::new(self.manage_resolv_conf.as_ref()?);
+        let uplink = resolved::uplink_file(&file);
+        let original = file.entry().map(|now| backup::original_behind(&now, None));
+        let is_behind_stub = original.is_ok_and(|entry| resolved::is_asked_first(&file, &entry))
+            && text::nameservers(&uplink.read()).next().is_some();
+        Some(if is_behind_stub { uplink } else { file }.path)
+    }
+}
+
+fn absolute_path(text: &str) -> Result<PathBuf, &'static str> {
+    let path = Some(PathBuf::from(text)).filter(|path| path.is_absolute());
+    path.ok_or("it must be an absolute path, as the host sees it")
 }
 
 /// Keeps the host's resolv.conf pointed at the cache, if the flags ask for that.
@@ -45,6 +84,7 @@ pub struct Args {
 /// Each instance that is to manage the file holds a shared lock, and the last one to release it
 /// restores the original. So the file stays managed throughout a rollout, and is restored when the
 /// new instance no longer has the flag.
+#[derive(Default)]
 pub struct ResolvConf {
     args: Args,
     state_dir: PathBuf,
@@ -57,12 +97,14 @@ impl ResolvConf {
     /// Takes the shared lock, if the flags ask for the file to be managed. The file is not changed yet.
     pub fn claim(mut args: Args, state_dir: &Path) -> Self {
         let mut lock = None;
-        if args.manage_resolv_conf.is_some() {
+        if let Some(path) = &args.manage_resolv_conf {
             match lock_shared(state_dir) {
                 Ok(file) => lock = Some(file),
                 Err(error) => {
                     let dir = state_dir.display();
-                    warn!("not managing resolv.conf: no backup can be kept in {dir}: {error}");
+                    let cause = format!("no backup can be kept in {dir}: {error}");
+                    let remedy = "Give the daemon a --state-dir that it can write.";
+                    refusal::report(path, Some(Refusal::new(cause, remedy)));
                     args.manage_resolv_conf = None;
                 }
             }
@@ -82,14 +124,28 @@ impl ResolvConf {
             return restore(&self.state_dir).map(drop);
         };
         let path = std::path::absolute(path)?;
-        let cache = cache.context("not managing resolv.conf: no server block is on port 53")?;
+        let Some(cache) = cache else {
+            let (cause, remedy) = ("no server block is on port 53", "Add one, and restart.");
+            refusal::report(&path, Some(Refusal::new(cause, remedy)));
+            restore(&self.state_dir)?;
+            bail!("resolv.conf can name no port but 53");
+        };
         let domain = cluster_domain.trim_end_matches('.');
         let search = if self.args.host_search_domains {
             vec![format!("svc.{domain}"), domain.to_owned()]
         } else {
             Vec::new()
         };
-        let manager = Manager::new(&path, &self.state_dir, Additions { cache, search });
+        let additions = Additions {
+            cache,
+            cluster_domain: domain.to_owned(),
+            search,
+        };
+        let kubelet = Kubelet {
+            stated_file: self.args.kubelet_resolv_conf.clone(),
+            is_our_parent: std::env::var_os("KUBERNETES_SERVICE_HOST").is_some(),
+        };
+        let manager = Manager::new(&path, &self.state_dir, additions, kubelet);
         let (stop, stopped) = mpsc::channel();
         let work = move || poll(manager, &path, &stopped);
         self.poller = Some((stop, crate::essential::spawn_thread("resolv-conf", work)?));
@@ -123,15 +179,10 @@ fn lock_shared(state_dir: &Path) -> std::io::Result<File> {
 }
 
 fn poll(mut manager: Manager, path: &Path, stopped: &mpsc::Receiver<()>) {
-    let mut reported = None;
     loop {
-        let failure = manager.reconcile().err().map(|error| format!("{error:#}"));
-        if let Some(cause) = &failure
-            && failure != reported
-        {
-            warn!("cannot manage {}: {cause}", path.display());
+        if manager.has_settled() {
+            refusal::report(path, manager.reconcile().err());
         }
-        reported = failure;
         if stopped.recv_timeout(POLL_INTERVAL) != Err(RecvTimeoutError::Timeout) {
             return;
         }

@@ -10,43 +10,59 @@ const END: &[u8] = b"# END dnsebpf\n";
 /// The prefix that comments out an original line which one of ours replaces.
 const DISABLED: &[u8] = b"#dnsebpf# ";
 
-/// What is added to the host's file.
+/// What is added to the host's settings.
 #[derive(Clone, Debug)]
 pub struct Additions {
     pub cache: IpAddr,
+    pub cluster_domain: String,
     /// Search domains. They go after the host's own, so that no short name changes its meaning.
     pub search: Vec<String>,
 }
 
 /// Makes the managed text: a block of our lines, and then the original's.
-///
-/// `behind_stub` are the resolvers that systemd-resolved uses, and they replace its stub address.
-/// No pod can reach the stub, and systemd-resolved would read this file and forward back to us.
-pub fn render(original: &[u8], additions: &Additions, behind_stub: &[IpAddr]) -> Vec<u8> {
+pub fn render(original: &[u8], additions: &Additions) -> Vec<u8> {
     let mut ours = format!("nameserver {}\n", additions.cache);
-    let replaces_stub = uses_stub(original) && !behind_stub.is_empty();
-    if replaces_stub {
-        ours.extend(behind_stub.iter().map(|ip| format!("nameserver {ip}\n")));
-    }
     if !additions.search.is_empty() {
         let mut search = lines(original).rev().find_map(search).unwrap_or_default();
         search.retain(|domain| domain != "." && !additions.search.contains(domain));
         search.extend(additions.search.iter().cloned());
         ours += &format!("search {}\n", search.join(" "));
     }
+    // With `rotate`, libc would often ask the outside resolver for cluster names.
+    let mut kept_options: Vec<_> = lines(original).filter_map(options).flatten().collect();
+    let rotates = kept_options.iter().any(|option| option == "rotate");
+    kept_options.retain(|option| option != "rotate");
+    if rotates && !kept_options.is_empty() {
+        ours += &format!("options {}\n", kept_options.join(" "));
+    }
+    with_block(original, &ours, |line| {
+        nameserver(line) == Some(additions.cache)
+            || (!additions.search.is_empty() && search(line).is_some())
+            || (rotates && options(line).is_some())
+    })
+}
+
+/// A managed text in which only systemd-resolved's stub is in force.
+pub fn stub_only(original: &[u8]) -> Vec<u8> {
+    with_block(original, "nameserver 127.0.0.53\n", |_| true)
+}
+
+fn with_block(original: &[u8], ours: &str, is_superseded: impl Fn(&[u8]) -> bool) -> Vec<u8> {
     let mut managed = [BEGIN, ours.as_bytes(), END].concat();
     for line in lines(original) {
-        let superseded = match nameserver(line) {
-            Some(ip) => ip == additions.cache || (replaces_stub && is_stub(ip)),
-            None => !additions.search.is_empty() && search(line).is_some(),
-        };
         // A line that already has the prefix gets a second one, since `original_of` removes one.
-        if superseded || line.starts_with(DISABLED) {
+        if is_superseded(line) || line.starts_with(DISABLED) {
             managed.extend(DISABLED);
         }
         managed.extend(line);
     }
     managed
+}
+
+/// The address that a managed text has added.
+pub fn cache_in(managed: &[u8]) -> Option<IpAddr> {
+    let mut block = lines(managed).skip_while(|line| *line != BEGIN);
+    block.nth(1).and_then(nameserver)
 }
 
 /// The text without our changes, or `None` if it is not a managed file.
@@ -61,16 +77,6 @@ pub fn original_of(text: &[u8]) -> Option<Vec<u8>> {
 
 pub fn nameservers(text: &[u8]) -> impl Iterator<Item = IpAddr> {
     lines(text).filter_map(nameserver)
-}
-
-pub fn uses_stub(text: &[u8]) -> bool {
-    nameservers(text).any(is_stub)
-}
-
-/// Whether the file has `options rotate`, with which libc does not always ask the cache first.
-pub fn rotates(text: &[u8]) -> bool {
-    let mut options = lines(text).filter_map(|line| arguments(line, Keyword::Options));
-    options.any(|options| options.iter().any(|option| option == "rotate"))
 }
 
 /// Whether this is an address of systemd-resolved's stub resolver.
@@ -91,6 +97,10 @@ fn search(line: &[u8]) -> Option<Vec<String>> {
     arguments(line, Keyword::Search)
 }
 
+fn options(line: &[u8]) -> Option<Vec<String>> {
+    arguments(line, Keyword::Options)
+}
+
 /// The file stays in bytes so that it can be restored exactly. A line is decoded only to be read.
 fn arguments(line: &[u8], keyword: Keyword) -> Option<Vec<String>> {
     let line = String::from_utf8_lossy(line);
@@ -108,6 +118,7 @@ mod tests {
     fn additions(search: &[&str]) -> Additions {
         Additions {
             cache: [169, 254, 20, 10].into(),
+            cluster_domain: "c.test".into(),
             search: search.iter().map(|domain| domain.to_string()).collect(),
         }
     }
@@ -122,7 +133,7 @@ mod tests {
     fn the_cache_comes_first_and_once() {
         let original = b"nameserver 192.0.2.1\nnameserver 169.254.20.10\noptions ndots:2";
         assert_eq!(
-            active_lines(render(original, &additions(&[]), &[])),
+            active_lines(render(original, &additions(&[]))),
             [
                 "nameserver 169.254.20.10",
                 "nameserver 192.0.2.1",
@@ -135,19 +146,18 @@ mod tests {
     fn cluster_domains_follow_the_search_list_in_force() {
         let original = b"domain old.test\r\nSEARCH a.test b.test # office\r\n";
         assert_eq!(
-            active_lines(render(original, &additions(&["svc.c.test"]), &[]))[1..],
+            active_lines(render(original, &additions(&["svc.c.test"])))[1..],
             ["search a.test b.test svc.c.test"]
         );
     }
 
     #[test]
-    fn the_stub_stays_unless_its_resolvers_are_known() {
-        let second = |behind_stub: &[IpAddr]| {
-            let managed = render(b"nameserver 127.0.0.53\n", &additions(&[]), behind_stub);
-            active_lines(managed).split_off(1)
-        };
-        assert_eq!(second(&[]), ["nameserver 127.0.0.53"]);
-        assert_eq!(second(&[[192, 0, 2, 1].into()]), ["nameserver 192.0.2.1"]);
+    fn rotation_is_turned_off_and_the_other_options_keep_their_order() {
+        let original = b"options ndots:2 rotate\nnameserver 192.0.2.1\noptions ndots:3\n";
+        assert_eq!(
+            active_lines(render(original, &additions(&[])))[1..],
+            ["options ndots:2 ndots:3", "nameserver 192.0.2.1"]
+        );
     }
 
     proptest! {
@@ -157,12 +167,14 @@ mod tests {
         fn rendering_is_undone_exactly(pieces in prop::collection::vec(prop_oneof![
             prop::sample::select(vec![
                 BEGIN, END, DISABLED, b"\n", b"search a.test", b"nameserver 127.0.0.53\n",
+                b"options rotate edns0\n",
             ]).prop_map(<[u8]>::to_vec),
             prop::collection::vec(any::<u8>(), 0..8),
         ], 0..12)) {
             let original = pieces.concat();
-            let managed = render(&original, &additions(&["c.test"]), &[[192, 0, 2, 1].into()]);
-            prop_assert_eq!(original_of(&managed), Some(original));
+            for managed in [render(&original, &additions(&["c.test"])), stub_only(&original)] {
+                prop_assert_eq!(original_of(&managed), Some(original.clone()));
+            }
         }
     }
 }

@@ -56,6 +56,7 @@ pub fn start_the_rest(
 ) -> Vec<Process> {
     let (ca, signing_key) = (ApiServer::CA, ApiServer::SERVICE_ACCOUNT_KEY);
     let (_, open_files) = getrlimit(Resource::RLIMIT_NOFILE).expect("the limit on open files");
+    node.sh("ln -s resolv.conf /etc/resolv.kubelet.conf");
     let kubelet_config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -75,6 +76,7 @@ pub fn start_the_rest(
         "maxOpenFiles": open_files.min(1_000_000),
         "clusterDNS": [CLUSTER_IP],
         "clusterDomain": "cluster.local",
+        "resolvConf": "/etc/resolv.kubelet.conf",
         "volumePluginDir": "/run/flex",
         "evictionHard": {"memory.available": "50Mi"},
         // Imported images cannot be pulled again.

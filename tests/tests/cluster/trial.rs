@@ -90,7 +90,10 @@ impl Trial {
     /// Hands the objects to Helm with resolv.conf management on, and rolls out once more.
     pub fn roll_out_chart(&self, values: &str) {
         let chart = chart::directory().display().to_string();
-        let values = format!("--set=hostResolvConf.manage=true,{values}");
+        let values = format!(
+            "--set=hostResolvConf.manage=true,\
+             hostResolvConf.kubeletResolvConf=/etc/resolv.kubelet.conf,{values}"
+        );
         let install = [
             "install",
             "dnsebpf",
@@ -116,6 +119,15 @@ impl Trial {
         assert_eq!(servers.map(ip).collect::<Vec<_>>(), [LOCAL_IP, UPSTREAM]);
         let by_libc = self.cluster.sh(&format!("getent ahostsv4 {API_NAME}"));
         assert!(by_libc.contains(API_ADDRESS), "{by_libc}");
+        self.assert_a_new_pod_inherits_only_the_hosts_resolver();
+    }
+
+    /// It gets its resolv.conf as cluster DNS's pods do. On the host's network it adds no veth.
+    fn assert_a_new_pod_inherits_only_the_hosts_resolver(&self) {
+        self.cluster.apply(include_str!("manifests/late.yaml"));
+        self.cluster.wait_for_rollout("deployment/late");
+        let inherited = self.exec("deployment/late", &["busybox", "cat", "/etc/resolv.conf"]);
+        assert_eq!(inherited.trim(), format!("nameserver {UPSTREAM}"));
     }
 
     pub fn remove_with_helm(&self) {
@@ -213,7 +225,7 @@ fn node_state(node: &Namespace) -> String {
     let mut state = node.sh(
         "ip -brief address; ip -4 route show table all; ip -6 route show table all
          ip rule; ip neighbour show nud permanent; tc qdisc
-         find /sys/fs/bpf | sort; cat /etc/resolv.conf",
+         find /sys/fs/bpf | sort; cat /etc/resolv.conf /etc/resolv.kubelet.conf",
     );
     for line in node.sh("ip -brief link").lines() {
         let name = line.split([' ', '@']).next().unwrap();

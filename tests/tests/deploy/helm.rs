@@ -7,6 +7,7 @@ use crate::assert_succeeds;
 
 const EVERY_OPTION: &str = "podMonitor.enabled=true,podMonitor.labels.release=monitoring,\
     alerts.enabled=true,vpa.enabled=true,hostResolvConf.manage=true,\
+    hostResolvConf.kubeletResolvConf=/etc/resolv.kubelet.conf,\
     hostResolvConf.searchDomains=true,rbac.kubernetesDirective=true,privileges=sysAdmin,\
     localIPs={169.254.20.11,fd30::1},dnsService=dns/coredns,importNamespaces={tenant},\
     upstream=host,networkPolicy=ignore,metricsPort=9999,log.format=json,corefile=. {\n whoami\n},\
@@ -124,11 +125,13 @@ fn every_option_takes_effect() {
     let context = &container(&objects)["securityContext"];
     assert_eq!(context["seLinuxOptions"]["type"], "spc_t");
     assert_eq!(context["seccompProfile"]["type"], "RuntimeDefault");
+    assert_eq!(context["appArmorProfile"]["type"], "Unconfined");
 
     // The binary takes every flag that the chart can give it.
     let args = container(&objects)["args"].as_array().unwrap().iter();
     let mut args: Vec<_> = args.map(|arg| arg.as_str().unwrap()).collect();
     assert!(args.contains(&"--local-ip=169.254.20.11,fd30::1"));
+    assert!(args.contains(&"--kubelet-resolv-conf=/etc/resolv.kubelet.conf"));
     args.push("--manage-resolv-conf=/etc/resolv.conf");
     let node = Node::new();
     let daemon = node.daemon(&args);

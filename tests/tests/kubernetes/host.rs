@@ -6,17 +6,18 @@ use dnsebpf_tests::*;
 
 use crate::cluster::{APPLIES, new_name};
 
-const PATH: &str = "/etc/resolv.conf";
-const ORIGINAL: &str = "# by hand\r\nsearch corp.test\nnameserver 198.51.100.1\noptions ndots:2";
+pub const PATH: &str = "/etc/resolv.conf";
+pub const ORIGINAL: &str =
+    "# by hand\r\nsearch corp.test\nnameserver 198.51.100.1\noptions ndots:2";
 
-fn start(node: &Node, path: &str, flags: &[&str]) -> Daemon {
+pub fn start(node: &Node, path: &str, flags: &[&str]) -> Daemon {
     let cluster_ip = CLUSTER_IP.to_string();
     let usual = ["run", "--cluster-dns", &cluster_ip, "--manage-resolv-conf"];
     node.daemon(&[&usual, &[path][..], flags].concat())
 }
 
 #[track_caller]
-fn await_resolvers(node: &Node, path: &str, after_ours: &str) {
+pub fn await_resolvers(node: &Node, path: &str, after_ours: &str) {
     let expected = [LOCAL_IP.to_string(), after_ours.to_owned()];
     wait_within(APPLIES, &format!("{path} to list {expected:?}"), || {
         let text = fs::read_to_string(node.path(path)).unwrap_or_default();
@@ -28,9 +29,35 @@ fn await_resolvers(node: &Node, path: &str, after_ours: &str) {
 }
 
 /// The first address that libc finds.
-fn resolve(node: &Node, name: &str) -> String {
+pub fn resolve(node: &Node, name: &str) -> String {
     let output = node.sh(&format!("getent ahostsv4 {name}"));
     output.split_whitespace().next().unwrap().to_owned()
+}
+
+/// A kubeconfig whose API server is not there.
+pub fn unreachable_cluster(node: &Node) -> &'static str {
+    let kubeconfig = format!(
+        "current-context: c\ncontexts: [{{name: c, context: {{cluster: c}}}}]\n\
+         clusters: [{{name: c, cluster: {{server: 'http://{GATEWAY}:6443'}}}}]"
+    );
+    node.write("/run/kubeconfig", kubeconfig)
+}
+
+/// The problem that `status` reports with the host's file: its message and its remedy.
+pub fn refusal(node: &Node) -> Option<String> {
+    let output = node.dnsebpf(&["status", "--json"]).output().unwrap();
+    let status: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    let mut problems = status["problems"].as_array().unwrap().iter();
+    let problem = problems.find(|problem| problem["kind"] == "resolv_conf")?;
+    Some(format!("{} {}", problem["message"], problem["remedy"]))
+}
+
+/// Both the log and `status` must give the cause and the remedy.
+#[track_caller]
+pub fn await_refusal(node: &Node, daemon: &Daemon, cause: &str, remedy: &str) {
+    for text in [daemon.wait_for_log(cause), refusal(node).unwrap()] {
+        assert!(text.contains(cause) && text.contains(remedy), "{text}");
+    }
 }
 
 #[test]
@@ -116,28 +143,77 @@ fn a_crash_never_makes_the_managed_file_the_original() {
 }
 
 #[test]
-fn a_link_to_the_stub_is_replaced_followed_and_restored() {
+fn a_link_is_replaced_followed_and_restored() {
     let node = Node::new();
     // The host's files as a pod sees them, where an absolute link points elsewhere.
     let path = "/run/host/etc/resolv.conf";
-    let stub = "/run/systemd/resolve/stub-resolv.conf";
-    let behind_stub = "/run/host/run/systemd/resolve/resolv.conf";
-    let stub_text = "nameserver 127.0.0.53\nsearch corp.test\n";
-    node.write(&format!("/run/host{stub}"), stub_text);
-    for target in [stub.to_owned(), format!("..{stub}"), format!("/var{stub}")] {
-        node.write(behind_stub, "nameserver 198.51.100.1\n");
+    let linked = "/run/NetworkManager/resolv.conf";
+    let in_pod = format!("/run/host{linked}");
+    for target in [
+        linked.to_owned(),
+        format!("..{linked}"),
+        format!("/var{linked}"),
+    ] {
+        node.write(&in_pod, ORIGINAL);
         node.sh(&format!("mkdir -p /run/host/etc; ln -sf {target} {path}"));
         let daemon = start(&node, path, &[]);
         await_resolvers(&node, path, "198.51.100.1");
         assert!(node.read(path).contains("\nsearch corp.test\n"));
-        // systemd-resolved reads a foreign resolv.conf, and lists what it finds there.
-        let learnt = format!("nameserver {LOCAL_IP}\nnameserver 198.51.100.2\n");
-        node.write(behind_stub, learnt);
+        let changed = "nameserver 198.51.100.2\n";
+        node.write(&in_pod, changed);
         await_resolvers(&node, path, "198.51.100.2");
         daemon.stop();
         assert_eq!(node.sh(&format!("readlink {path}")).trim(), target);
-        assert_eq!(node.read(&format!("/run/host{stub}")), stub_text);
+        assert_eq!(node.read(&in_pod), changed);
     }
+}
+
+#[test]
+fn the_owner_mode_label_and_other_attributes_are_kept() {
+    let node = Node::new();
+    let (label, note) = ("security.selinux", "user.note");
+    let set = |name, value: &str| {
+        let set = node.run(|| xattr::set(PATH, name, value.as_bytes()));
+        set.expect("set an attribute");
+    };
+    let attributes = |format: &str| {
+        let values = [label, note].map(|name| node.run(|| xattr::get(PATH, name)).unwrap());
+        (node.sh(&format!("stat -c '{format}' {PATH}")), values)
+    };
+    let target = node.write("/run/linked.conf", ORIGINAL);
+    let (file, link) = (
+        format!("chown 0:1234 {PATH}; chmod 664 {PATH}"),
+        format!("ln -sf {target} {PATH}"),
+    );
+    // With the DaemonSet's capabilities, no other file can be given them.
+    let in_pod = "--bounding-set=-all,+net_admin,+bpf,+perfmon";
+    for (make, capabilities, format) in [
+        (&file, "--bounding-set=+all", "%u %g %a"),
+        (&file, in_pod, "%u %g %a"),
+        (&link, "--bounding-set=+all", "%u %g"),
+    ] {
+        node.sh(make);
+        set(label, "system_u:object_r:net_conf_t:s0\0");
+        if *make == file {
+            set(note, "kept");
+        }
+        let before = attributes(format);
+        let mut command = node.command("setpriv");
+        command.arg(capabilities).arg(binary());
+        command.args(["run", "--manage-resolv-conf", PATH]);
+        let daemon = Daemon::spawn(&node, command).ready();
+        await_resolvers(&node, PATH, "198.51.100.1");
+        assert_eq!(attributes(format), before, "{make} {capabilities}");
+        daemon.stop();
+        assert!(!node.read(PATH).contains("dnsebpf"));
+        assert_eq!(attributes(format), before, "{make} {capabilities}");
+    }
+
+    // The owner of a link gets no right to write the file.
+    node.sh(&format!("chown -h 1234:1234 {PATH}"));
+    let _daemon = start(&node, PATH, &[]);
+    await_resolvers(&node, PATH, "198.51.100.1");
+    assert_eq!(attributes("%u %g %a").0, "0 0 644\n");
 }
 
 #[test]
@@ -146,7 +222,7 @@ fn a_link_whose_target_is_out_of_sight_is_left_alone() {
     let (path, target) = ("/run/host/etc/resolv.conf", "/opt/net/resolv.conf");
     node.sh(&format!("mkdir -p /run/host/etc; ln -s {target} {path}"));
     let daemon = start(&node, path, &[]);
-    daemon.wait_for_log("not mounted here");
+    await_refusal(&node, &daemon, "not mounted here", "Mount that file's");
     assert_eq!(node.sh(&format!("readlink {path}")).trim(), target);
     node.write(&format!("/run/host{target}"), ORIGINAL);
     await_resolvers(&node, path, "198.51.100.1");
@@ -167,11 +243,7 @@ fn a_bind_mount_is_written_in_place() {
 fn with_the_cluster_down_outside_names_resolve_and_cluster_names_stay_inside() {
     let node = Node::new();
     let upstream = node.upstream();
-    let kubeconfig = format!(
-        "current-context: c\ncontexts: [{{name: c, context: {{cluster: c}}}}]\n\
-         clusters: [{{name: c, cluster: {{server: 'http://{GATEWAY}:6443'}}}}]"
-    );
-    let kubeconfig = node.write("/run/kubeconfig", kubeconfig);
+    let kubeconfig = unreachable_cluster(&node);
     let cluster_ip = CLUSTER_IP.to_string();
     let usual = [
         "run",

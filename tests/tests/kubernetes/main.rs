@@ -4,6 +4,8 @@ mod cluster;
 mod directive;
 mod discovery;
 mod host;
+mod host_readers;
+mod host_resolved;
 mod policy;
 mod sources;
 mod zone;

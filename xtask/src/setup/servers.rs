@@ -24,18 +24,20 @@ const SELF_CONTAINED: &[(&str, &[&str])] = &[
 ];
 
 /// Packages that are unpacked with the libraries that the machine lacks, and their programs.
-const WITH_LIBRARIES: &[(&str, &str)] = &[
-    ("dnsdist", "dnsdist"),
-    ("dnsmasq-base", "dnsmasq"),
-    ("ipvsadm", "ipvsadm"),
-    ("unbound", "unbound"),
+const WITH_LIBRARIES: &[(&str, &[&str])] = &[
+    ("dbus-daemon", &["dbus-daemon"]),
+    ("dnsdist", &["dnsdist"]),
+    ("dnsmasq-base", &["dnsmasq"]),
+    ("ipvsadm", &["ipvsadm"]),
+    ("systemd-resolved", &["systemd-resolved", "resolvectl"]),
+    ("unbound", &["unbound"]),
 ];
 
 const LAUNCHER: &str = r#"#!/bin/sh
 root="${0%/*}/../root"
 libraries="lib/$(uname -m)-linux-gnu"
-export LD_LIBRARY_PATH="$root/usr/$libraries:$root/$libraries"
-PATH="$root/usr/sbin:$root/usr/bin:$root/sbin"
+export LD_LIBRARY_PATH="$root/usr/$libraries:$root/$libraries:$root/usr/$libraries/systemd"
+PATH="$root/usr/sbin:$root/usr/bin:$root/sbin:$root/usr/lib/systemd:$root/lib/systemd"
 exec "${0##*/}" "$@"
 "#;
 
@@ -51,11 +53,14 @@ pub fn unpack() -> Result<()> {
         };
         unpack_self_contained(package, &["usr/bin/promtool"])?;
     }
-    for (package, program) in WITH_LIBRARIES {
-        if !is_tool_present(program) {
-            let mut packages = apt::missing_for(package)?;
-            packages.push((*package).to_owned());
-            apt::unpack(&packages, &tools_dir().join("root"))?;
+    for (package, programs) in WITH_LIBRARIES {
+        if programs.iter().all(|program| is_tool_present(program)) {
+            continue;
+        }
+        let mut packages = apt::missing_for(package)?;
+        packages.push((*package).to_owned());
+        apt::unpack(&packages, &tools_dir().join("root"))?;
+        for program in *programs {
             let launcher = tools_dir().join("bin").join(program);
             fs::write(&launcher, LAUNCHER)?;
             fs::set_permissions(launcher, fs::Permissions::from_mode(0o755))?;

@@ -41,6 +41,10 @@ dnsPolicy: Default
 {{- $context := dict "runAsUser" 0 "readOnlyRootFilesystem" true "seccompProfile" (dict "type" $seccomp) }}
 {{- $_ := set $context "capabilities" (dict "drop" (list "ALL") "add" $capabilities) }}
 {{- $_ := set $context "allowPrivilegeEscalation" false }}
+{{- /* The runtime's profile allows no D-Bus call, and so none to systemd-resolved. */}}
+{{- if and .Values.hostResolvConf.manage (semverCompare ">=1.30-0" .Capabilities.KubeVersion.Version) }}
+{{- $_ := set $context "appArmorProfile" (dict "type" "Unconfined") }}
+{{- end }}
 {{- toYaml (mergeOverwrite $context .Values.securityContext) }}
 {{- end }}
 

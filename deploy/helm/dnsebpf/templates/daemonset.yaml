@@ -50,6 +50,9 @@ spec:
             {{- if .Values.hostResolvConf.searchDomains }}
             - --host-search-domains
             {{- end }}
+            {{- with .Values.hostResolvConf.kubeletResolvConf }}
+            - {{ printf "--kubelet-resolv-conf=%s" . | quote }}
+            {{- end }}
             {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}

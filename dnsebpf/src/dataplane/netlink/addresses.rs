@@ -45,10 +45,19 @@ impl Netlink {
 
     /// Adds an address that the host picks as a source only where a route names it.
     pub fn add_private_address(&mut self, index: u32, address: IpAddr) -> io::Result<()> {
+        self.add_address(index, address, AddressScope::Link)
+    }
+
+    /// Adds an address whose scope is wider than its link, but too narrow for the default route.
+    pub(crate) fn add_site_address(&mut self, index: u32, address: IpAddr) -> io::Result<()> {
+        self.add_address(index, address, AddressScope::Site)
+    }
+
+    fn add_address(&mut self, index: u32, address: IpAddr, scope: AddressScope) -> io::Result<()> {
         let mut message = AddressMessage::default();
         message.header.family = family_of(address);
         message.header.prefix_len = host_prefix_len(address);
-        message.header.scope = AddressScope::Link;
+        message.header.scope = scope;
         message.header.index = index;
         message.attributes.push(AddressAttribute::Local(address));
         if address.is_ipv6() {
