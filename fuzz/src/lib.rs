@@ -1,6 +1,7 @@
 //! What the fuzz targets share. The daemon's modules are included by path, so that its Kubernetes
 //! and eBPF dependencies need not be built.
 
+#[allow(dead_code, unused_imports, reason = "the daemon uses the rest")]
 #[path = "../../dnsebpf/src/config/mod.rs"]
 pub mod config;
 pub mod frame;

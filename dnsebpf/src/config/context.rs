@@ -104,7 +104,7 @@ impl<'a> Facts<'a> {
 }
 
 /// A Corefile and all that it imports: enough to load it again when the files are broken or gone.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Snapshot {
     files: BTreeMap<PathBuf, Arc<String>>,
     globs: BTreeMap<String, Vec<PathBuf>>,

@@ -11,6 +11,7 @@ use super::merge::Merger;
 use super::report::{Parsed, Report, Source};
 use super::saved::Saved;
 use super::servers::{self, Servers};
+use super::version::Versions;
 use super::{
     Cluster, Config, CorefileSource, Fragment, FragmentKind, Settings, SourceStatus, addresses,
     built_in, kube_dns, memory, rendered,
@@ -46,6 +47,7 @@ pub(super) struct Load<'a> {
     pub rendered: Option<String>,
     #[cfg(test)]
     pub estimated_memory: usize,
+    pub versions: Versions,
 }
 
 impl<'a> Load<'a> {
@@ -59,6 +61,7 @@ impl<'a> Load<'a> {
             rendered: None,
             #[cfg(test)]
             estimated_memory: 0,
+            versions: Versions::default(),
         }
     }
 
@@ -173,7 +176,16 @@ impl<'a> Load<'a> {
             None => ParsedCorefile::default(),
         };
         let mut cx = Context::trusted(facts);
-        let mut outcome = self.attempt(&cx, read);
+        let name_in = |snapshot: &Snapshot| match template {
+            Some(template) if snapshot.text(template).is_some() => template.display().to_string(),
+            _ => finished.display().to_string(),
+        };
+        let parsed = read(&cx);
+        let name = name_in(&cx.snapshot.borrow());
+        if let Some(cause) = self.versions.note(&name, &*cx.snapshot.borrow()) {
+            cx.error(cause.into());
+        }
+        let mut outcome = self.attempt(&cx, |_| parsed);
         let mut error = None;
         if let Err(report) = outcome {
             error = Some(report.summary());
@@ -181,12 +193,6 @@ impl<'a> Load<'a> {
             outcome = self.attempt(&cx, read).map_err(|_| report);
         }
         self.corefile = cx.snapshot.take();
-
-        let path = match template {
-            Some(template) if self.corefile.text(template).is_some() => template,
-            _ => finished,
-        };
-        let name = path.display().to_string();
         self.sources.insert(0, SourceStatus { name, error });
         outcome
     }
@@ -223,6 +229,7 @@ impl<'a> Load<'a> {
     ) -> Option<T> {
         let Fragment { name, kind, text } = input.fragment;
         let last_good = self.earlier.good_fragments.get(name);
+        let objection = self.versions.note(name, text);
         let mut try_text = |text: &String, is_last_good| -> Result<T, String> {
             let mut cx = if *kind == FragmentKind::Corefile {
                 Context::trusted(facts)
@@ -237,7 +244,7 @@ impl<'a> Load<'a> {
             self.good_fragments.insert(name.clone(), text.clone());
             Ok(value)
         };
-        let current = match input.error {
+        let current = match input.error.or(objection.as_deref()) {
             Some(error) => Err(error.to_owned()),
             None => try_text(text, false),
         };

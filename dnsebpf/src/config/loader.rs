@@ -1,14 +1,18 @@
 //! Loads the configuration, notices when its inputs change, and remembers what last worked.
 
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::inputs::{Inputs, KnownAddresses, Reach};
 use super::load::Load;
+use super::proposal::Proposal;
 use super::report::{Report, Source};
-use super::saved::Saved;
-use super::{Cluster, Config, CorefileSource, Settings, rendered};
+use super::saved::{self, Saved};
+use super::version::{Objections, Version, Versions};
+use super::{Cluster, Config, CorefileSource, Fragment, FragmentKind, Settings, rendered};
 
 /// How often to ask [`Loader::changed`].
 pub const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -34,7 +38,10 @@ pub struct SourceStatus {
 pub struct Loader {
     settings: Settings,
     inputs: Inputs,
+    /// The texts in force. A source that does not load keeps its text from here.
     state: Saved,
+    /// While the texts in force are unproven, the last ones that were not. It has no cluster.
+    last_good: Option<Saved>,
     /// Whether `set_cluster` has been called. If so, `start` must not replace `state.cluster` with
     /// the saved one.
     has_cluster: bool,
@@ -49,6 +56,7 @@ impl Loader {
             settings,
             inputs: Inputs::default(),
             state: Saved::default(),
+            last_good: None,
             has_cluster: false,
             cluster_changed: false,
             unsaved: false,
@@ -58,25 +66,34 @@ impl Loader {
 
     /// The first load. Whatever is broken or not yet known is taken from the state directory.
     pub fn start(&mut self) -> Result<Loaded, Report> {
+        let first = self.propose_first()?;
+        Ok(self.accept(first))
+    }
+
+    pub(crate) fn propose_first(&mut self) -> Result<Proposal, Report> {
         let mut saved = match Saved::read(&self.settings.state_dir) {
             Ok(saved) => saved,
-            Err(error) => return self.start_without_saved(&error),
+            Err(error) => return self.propose_without_saved(&error),
         };
         if self.has_cluster {
             saved.cluster = self.state.cluster.clone();
         }
         self.state = saved;
-        self.reload()
+        self.propose(Objections::new())
     }
 
     /// Says why the saved state is ignored, also when the load fails for want of it.
-    fn start_without_saved(&mut self, error: &anyhow::Error) -> Result<Loaded, Report> {
+    fn propose_without_saved(&mut self, error: &anyhow::Error) -> Result<Proposal, Report> {
         let note = format!("ignoring the saved configuration: {error:#}");
         self.settings.notes.push(note.clone());
-        self.reload().map_err(|mut report| {
+        self.propose(Objections::new()).map_err(|mut report| {
             report.warn(note.into());
             report
         })
+    }
+
+    pub(crate) fn has_cluster(&self) -> bool {
+        self.has_cluster
     }
 
     /// Sets what the Kubernetes API says. If there is no API, pass the default before
@@ -95,53 +112,170 @@ impl Loader {
 
     /// Fails only if the Corefile is broken and no earlier version of it loads either.
     pub fn reload(&mut self) -> Result<Loaded, Report> {
+        let proposal = self.propose(Objections::new())?;
+        Ok(self.accept(proposal))
+    }
+
+    fn accept(&mut self, mut proposal: Proposal) -> Loaded {
+        let loaded = self.announce(&mut proposal);
+        self.adopt(proposal, true);
+        loaded
+    }
+
+    /// Loads the sources, with the last good text in place of each one that is objected to. The
+    /// texts in force stay as they are until [`Self::adopt`].
+    pub(crate) fn propose(&mut self, objections: Objections) -> Result<Proposal, Report> {
         self.cluster_changed = false;
-        self.inputs = Inputs::new(Reach::Node, self.state.addresses.clone());
-        let mut load = Load::new(&self.state);
+        let inputs = Inputs::new(Reach::Node, self.state.addresses.clone());
+        let earlier = self.starting_point(&objections);
+        let mut load = Load::new(&earlier);
+        load.versions.objections = objections;
         for note in &self.settings.notes {
             load.warnings.warn(note.clone().into());
         }
-        let config = load.run(&self.settings, &self.inputs, None)?.into();
+        let config = match load.run(&self.settings, &inputs, None) {
+            Ok(config) => config.into(),
+            Err(report) => {
+                self.inputs = inputs;
+                return Err(report);
+            }
+        };
+        let fragments = &earlier.cluster.fragments;
+        let corefile = if self.settings.corefile == CorefileSource::BuiltIn {
+            let from_api = fragments
+                .iter()
+                .find(|it| it.kind == FragmentKind::Corefile);
+            from_api.map(|fragment| fragment.name.clone())
+        } else {
+            load.sources.first().map(|source| source.name.clone())
+        };
+        let state = Saved {
+            corefile: load.corefile,
+            cluster: Cluster::default(),
+            fragment_kinds: saved::kinds_of(&load.good_fragments, fragments),
+            good_fragments: load.good_fragments,
+            addresses: inputs.known_addresses(),
+        };
+        let Versions {
+            mut objections,
+            current,
+        } = load.versions;
+        let edits = self.edits(current);
+        objections.retain(|name, objection| edits.get(name) == Some(&objection.version));
+        Ok(Proposal {
+            config,
+            corefile,
+            edits,
+            objections,
+            is_last_good: state.has_same_texts(self.last_good()),
+            sources: load.sources,
+            warnings: load.warnings,
+            state,
+            rendered: load.rendered,
+            inputs: Some(inputs),
+        })
+    }
+
+    fn last_good(&self) -> &Saved {
+        self.last_good.as_ref().unwrap_or(&self.state)
+    }
+
+    /// What a load falls back on. A deleted fragment whose deletion is objected to is put back,
+    /// with no text, so that its last good one is loaded.
+    fn starting_point(&self, objections: &Objections) -> Cow<'_, Saved> {
+        let mut earlier = Cow::Borrowed(&self.state);
+        let fragments = self.state.cluster.fragments.iter();
+        let present: BTreeSet<_> = fragments.map(|fragment| &fragment.name).collect();
+        for (name, objection) in objections {
+            if let Some(last_good) = &self.last_good {
+                earlier.to_mut().revert(name, last_good);
+            }
+            if objection.version == Version::deleted()
+                && !present.contains(name)
+                && let Some(&kind) = self.last_good().fragment_kinds.get(name)
+            {
+                let (name, text) = (name.clone(), String::new());
+                let fragments = &mut earlier.to_mut().cluster.fragments;
+                fragments.push(Fragment { name, kind, text });
+            }
+        }
+        earlier
+    }
+
+    /// Of the sources' `current` versions, those that are not the last good ones.
+    fn edits(&self, mut current: BTreeMap<String, Version>) -> BTreeMap<String, Version> {
+        let last_good = self.last_good();
+        for name in last_good.fragment_kinds.keys() {
+            current.entry(name.clone()).or_insert(Version::deleted());
+        }
+        current.retain(|name, version| last_good.version_of(name) != Some(*version));
+        current
+    }
+
+    /// Prepares to apply a proposal: watches its files, and writes node-cache's filled-in template.
+    pub(crate) fn announce(&mut self, proposal: &mut Proposal) -> Loaded {
+        if let Some(inputs) = proposal.inputs.take() {
+            self.inputs = inputs;
+        }
+        let mut warnings = proposal.warnings.clone();
         // `-conf` is a relative path by default, and then nobody expects the file to be written.
         if let CorefileSource::NodeCache { conf, .. } = &self.settings.corefile
-            && let Some(text) = &load.rendered
+            && let Some(text) = &proposal.rendered
             && conf.is_absolute()
             && let Err(error) = rendered::write(conf, text)
         {
             let conf = conf.display();
             let note = format!("the template is served, but not written to {conf}: {error}");
-            load.warnings.warn(note.into());
+            warnings.warn(note.into());
         }
-        let Load {
-            warnings,
-            sources,
-            corefile,
-            good_fragments,
-            ..
-        } = load;
-
-        let state = Saved {
-            corefile,
-            good_fragments,
-            addresses: self.inputs.known_addresses(),
-            cluster: self.state.cluster.clone(),
-        };
-        self.unsaved |= state != self.state;
-        self.state = state;
         let earlier = std::mem::replace(&mut self.warned, warnings.clone());
-        Ok(Loaded {
-            config,
+        Loaded {
+            config: proposal.config.clone(),
             warnings: warnings.without_warnings_of(&earlier),
-            sources,
-        })
+            sources: proposal.sources.clone(),
+        }
+    }
+
+    /// Records that a proposal is in force. Its texts become the last good ones if `is_proven`.
+    pub(crate) fn adopt(&mut self, proposal: Proposal, is_proven: bool) {
+        let cluster = std::mem::take(&mut self.state.cluster);
+        self.unsaved |= proposal.state != self.state;
+        let earlier = std::mem::replace(&mut self.state, proposal.state);
+        self.state.cluster = cluster;
+        if is_proven {
+            self.mark_proven();
+        } else {
+            self.last_good.get_or_insert(earlier);
+        }
+    }
+
+    /// Makes the texts in force the last good ones.
+    pub(crate) fn mark_proven(&mut self) {
+        self.unsaved |= self.last_good.take().is_some();
+    }
+
+    pub(crate) fn is_proven(&self) -> bool {
+        self.last_good.is_none()
+    }
+
+    pub(crate) fn is_in_force(&self, proposal: &Proposal) -> bool {
+        proposal.state.has_same_texts(&self.state)
     }
 
     /// Writes the last good sources to the state directory, if they have changed.
     pub fn save(&mut self) -> anyhow::Result<()> {
-        if self.unsaved {
-            self.state.write(&self.settings.state_dir)?;
-            self.unsaved = false;
+        if !self.unsaved {
+            return Ok(());
         }
+        let saved = match &self.last_good {
+            None => Cow::Borrowed(&self.state),
+            Some(last_good) => Cow::Owned(Saved {
+                cluster: self.state.cluster.clone(),
+                ..last_good.clone()
+            }),
+        };
+        saved.write(&self.settings.state_dir)?;
+        self.unsaved = false;
         Ok(())
     }
 }

@@ -43,6 +43,7 @@ mod model;
 mod overrides;
 mod pattern;
 mod pattern_budget;
+mod proposal;
 mod rendered;
 mod report;
 pub mod resolv_conf;
@@ -51,6 +52,7 @@ mod servers;
 mod settings;
 mod syntax;
 mod values;
+mod version;
 mod zone;
 
 pub use addresses::is_link_local;
@@ -77,12 +79,14 @@ pub use loader::{Loaded, Loader, POLL_INTERVAL, SourceStatus, check, check_text}
 pub(crate) use memory::{MAX_METERED_UPSTREAMS, MAX_METERED_ZONES};
 pub use model::{Addresses, Config};
 pub use pattern::Pattern;
+pub(crate) use proposal::Proposal;
 pub use report::Report;
 pub use settings::{CorefileSource, LogFormat, Settings, UpstreamChoice};
 pub use values::{
     duration as parse_duration, record_type as parse_record_type,
     socket_address as parse_socket_address,
 };
+pub(crate) use version::{Objection, Objections, Version};
 pub use zone::{Zone, Zones};
 
 /// Frees what still records the shared parts of configurations that have been dropped.

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::Daemon;
-use super::config_thread::Command;
 use crate::config::{CorefileSource, Settings, UpstreamChoice};
 use crate::dataplane::{Dataplane, PodRole, PodRules};
 use crate::kube::{self, Kube, Verdict, Verdicts};
@@ -26,17 +25,6 @@ pub(super) fn watch(settings: &Settings, kube: &kube::Args, host: &host::Args) -
 impl Daemon {
     /// The first rules are set before this returns, and so before any pod is hooked.
     pub(super) fn follow_cluster(&self) {
-        let (mut cluster, commands) = (
-            self.kube.cluster.clone(),
-            self.config_thread.commands.clone(),
-        );
-        essential::spawn("cluster changes", async move {
-            while cluster.changed().await.is_ok() {
-                if let Some(now) = cluster.borrow_and_update().clone() {
-                    let _ = commands.send(Command::SetCluster(now));
-                }
-            }
-        });
         let Some(dataplane) = self.instance.dataplane.as_ref().map(Arc::clone) else {
             return;
         };

@@ -2,8 +2,9 @@
 //!
 //! `Daemon::start` loads the first configuration, starts the dataplane and opens the listeners.
 //! `startup` then takes the hooks over. From there the daemon waits for signals and for new
-//! configurations, which `config_thread` loads and `reload` applies. Apart from loading and the
-//! takeover's blocking calls, this runs on the thread that answers queries.
+//! configurations, which `config_thread` loads, `trial` chooses among, and `reload` applies. Apart
+//! from loading, choosing and the takeover's blocking calls, this runs on the thread that answers
+//! queries.
 
 mod budget;
 mod cluster;
@@ -11,11 +12,13 @@ mod config_thread;
 mod kernel;
 mod leftovers;
 pub(crate) mod lock;
+mod predecessor;
 mod reload;
 mod resolv_conf;
 mod shutdown;
 mod signals;
 mod startup;
+mod trial;
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
@@ -29,7 +32,7 @@ use tokio::sync::watch;
 use tracing::info;
 
 use self::budget::Budget;
-use self::config_thread::{Command, ConfigThread};
+use self::config_thread::ConfigThread;
 use self::lock::RunLock;
 use self::signals::{Action, Signals};
 use crate::admin::{self, HttpListeners};
@@ -77,7 +80,9 @@ struct Daemon {
     kube: Kube,
     resolv_conf: ResolvConf,
     leftovers: watch::Receiver<Rules>,
-    lock: Option<RunLock>,
+    /// Why a running instance is left in charge, while one is.
+    held_back: watch::Sender<Option<String>>,
+    _lock: Option<RunLock>,
 }
 
 impl Daemon {
@@ -90,7 +95,10 @@ impl Daemon {
         if let Some(cluster) = kube.cluster.borrow().clone() {
             loader.set_cluster(cluster);
         }
-        let (config_thread, first) = ConfigThread::start(loader)?;
+        let mut first = loader.propose_first().map_err(|report| {
+            anyhow!("the configuration is invalid, and no saved one loads:\n{report}")
+        })?;
+        let loaded = loader.announce(&mut first);
 
         let budget = Budget::new(settings.memory_limit);
         let dataplane = kernel::start(&settings, &budget, manages_resolv_conf)?;
@@ -106,6 +114,12 @@ impl Daemon {
             ..Default::default()
         };
         let server = Server::new(instance.clone(), budget.serving);
+        let (config_thread, follower) = ConfigThread::new(
+            loader,
+            instance.settings.cluster_domain.clone(),
+            kube.cluster.clone(),
+            instance.holds_lock.subscribe(),
+        );
         let mut daemon = Self {
             reloader: Reloader {
                 instance: instance.clone(),
@@ -119,11 +133,13 @@ impl Daemon {
             kube,
             resolv_conf,
             leftovers,
-            lock: None,
+            held_back: watch::Sender::default(),
+            _lock: None,
         };
         daemon
-            .apply(first)
+            .apply(loaded)
             .and_then(|()| daemon.open())
+            .and_then(|()| follower.spawn(first))
             .inspect_err(|_| daemon.close())?;
         Ok(daemon)
     }
@@ -172,21 +188,28 @@ impl Daemon {
     /// Serves until a signal says to stop, and returns what that signal asks for.
     async fn serve(&mut self, signals: &mut Signals) -> Result<Action> {
         let instance = self.instance.clone();
-        let mut bringing_up =
-            pin!(startup::bring_up(&instance, instance.dataplane.as_ref()).fuse());
+        let mut held_back = self.held_back.subscribe();
+        let bringing_up = startup::bring_up(
+            &instance,
+            instance.dataplane.as_ref(),
+            self.config_thread.progress.clone(),
+            self.held_back.clone(),
+        );
+        let mut bringing_up = pin!(bringing_up.fuse());
         let mut locking = pin!(RunLock::acquire(&instance.settings.run_dir).fuse());
         let mut resolv_conf_turn = pin!(resolv_conf::wait_for_turn(&instance).fuse());
         let mut maintenance = Maintenance::new();
         loop {
             tokio::select! {
                 action = signals.next() => match action {
-                    Action::Reload => self.config_thread.send(Command::Reload),
+                    Action::Reload => self.config_thread.reload(),
                     ending => return Ok(ending),
                 },
                 brought_up = &mut bringing_up => brought_up?,
                 lock = &mut locking => self.take_ownership(lock),
                 () = &mut resolv_conf_turn => self.manage_resolv_conf(),
-                Some(loaded) = self.config_thread.results.recv() => self.reload(loaded),
+                Some(job) = self.config_thread.jobs.recv() => self.do_job(job),
+                Ok(()) = held_back.changed() => self.report_to_cluster(),
                 Ok(()) = self.leftovers.changed() => {
                     kernel::steer(&instance, &instance.routing(), &self.leftovers.borrow())?;
                 }
@@ -200,11 +223,10 @@ impl Daemon {
 
     /// Starts what only one of two overlapping instances may do.
     fn take_ownership(&mut self, lock: RunLock) {
-        self.lock = Some(lock);
+        self._lock = Some(lock);
         self.instance.holds_lock.send_replace(true);
         essential::spawn("admin socket", admin::serve(self.instance.clone()));
         essential::spawn("saving verdicts", self.kube.keep_saved());
-        self.save();
     }
 
     async fn hand_over(&mut self, lameduck: Duration, signals: &mut Signals) {

@@ -1,21 +1,32 @@
-//! Applies each loaded configuration to the resolver, the dataplane and the listeners.
+//! Probes each loaded configuration for the `config` thread, and applies the chosen one to the
+//! resolver, the dataplane and the listeners.
 
 use anyhow::Result;
 use tracing::{error, info, warn};
 
-use super::config_thread::Command;
+use super::config_thread::Job;
 use super::{Daemon, kernel};
-use crate::config::{Loaded, Report};
+use crate::config::{Loaded, Report, SourceStatus};
 use crate::observe::{count_failed_reload, record_loaded};
 
 impl Daemon {
-    pub(super) fn reload(&mut self, loaded: Result<Loaded, Report>) {
+    pub(super) fn do_job(&mut self, job: Job) {
+        match job {
+            Job::Probe(probe) => probe.start(&mut self.reloader),
+            Job::Apply { loaded, reply } => {
+                let _ = reply.send(self.reload(loaded));
+            }
+        }
+    }
+
+    /// False if nothing was applied.
+    fn reload(&mut self, loaded: Result<Loaded, Report>) -> bool {
         let before = self.instance.routing().config.clone();
         let applied = match loaded {
             Ok(loaded) => self.apply(loaded).map_err(|error| format!("{error:#}")),
             Err(report) => Err(report.summary()),
         };
-        match applied {
+        match &applied {
             Ok(()) if self.instance.routing().config != before => {
                 info!("reloaded the configuration")
             }
@@ -25,6 +36,7 @@ impl Daemon {
                 error!("keeping the running configuration: {cause}");
             }
         }
+        applied.is_ok()
     }
 
     /// After a failure, the running configuration is as it was.
@@ -36,14 +48,17 @@ impl Daemon {
                 .set_host(routing.host.keys().copied().collect());
             self.http.set(&routing.config);
         }
-        self.save();
         Ok(())
     }
 
-    pub(super) fn save(&self) {
-        if self.lock.is_some() {
-            self.config_thread.send(Command::Save);
-        }
+    /// Asks for an Event for each source that is set aside, and for this instance if it is.
+    pub(super) fn report_to_cluster(&self) {
+        let mut sources = self.instance.sources.lock().clone();
+        sources.push(SourceStatus {
+            name: "the new dnsebpf instance".to_owned(),
+            error: self.held_back.borrow().clone(),
+        });
+        self.kube.report(&sources);
     }
 
     fn report(&self, loaded: &Loaded) {
@@ -51,8 +66,8 @@ impl Daemon {
             warn!("{warning}");
         }
         record_loaded(&loaded.sources);
-        self.kube.report(&loaded.sources);
         let known = std::mem::replace(&mut *self.instance.sources.lock(), loaded.sources.clone());
+        self.report_to_cluster();
         for source in loaded
             .sources
             .iter()

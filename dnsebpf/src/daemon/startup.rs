@@ -1,20 +1,23 @@
 //! Takes the hooks over, in an order that steers no query here before it can be answered.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures_util::future::join_all;
+use tokio::sync::watch;
 use tokio::task::{spawn_blocking, yield_now};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tracing::{info, warn};
 
+use super::config_thread::Progress;
+use super::predecessor;
+use crate::config::Zone;
 use crate::dataplane::{Audience, Dataplane, Inherited};
-use crate::kube;
-use crate::runtime::{Instance, Phase};
+use crate::resolve::{Coverage, Listener, ProbeOutcome};
+use crate::runtime::{Instance, Phase, wait_for_data};
 
-/// How long the fallback, or the previous instance, goes on answering while directives fetch their data.
-const DATA_WAIT: Duration = Duration::from_secs(5);
-const DATA_POLL: Duration = Duration::from_millis(20);
 const PROBE_PAUSE: Duration = Duration::from_millis(250);
 /// Queries get a turn after this many entries are inherited.
 const INHERITED_PER_TURN: usize = 256;
@@ -22,6 +25,14 @@ const INHERITED_PER_TURN: usize = 256;
 /// What start-up needs of the [`Dataplane`], whose methods of the same names it calls.
 pub(super) trait Takeover: Send + Sync + 'static {
     fn has_live_predecessor(&self) -> bool;
+    /// See [`predecessor::answers`].
+    fn predecessor_answers(
+        &self,
+        address: SocketAddr,
+        domain: &Zone,
+    ) -> impl Future<Output = Option<bool>> + Send {
+        predecessor::answers(address, domain)
+    }
     fn inherited(&self) -> Vec<Inherited>;
     fn serve(&self, audience: Audience);
     fn take_over(&self) -> Result<()>;
@@ -45,18 +56,22 @@ impl Takeover for Dataplane {
     }
 }
 
-/// Ends once every steered address is served.
+/// Ends once every steered address is served. While a running instance is left in charge,
+/// `held_back` says why.
 pub(super) async fn bring_up(
     instance: &Instance,
     dataplane: Option<&Arc<impl Takeover>>,
+    mut trials: watch::Receiver<Progress>,
+    held_back: watch::Sender<Option<String>>,
 ) -> Result<()> {
-    let deadline = Instant::now() + DATA_WAIT;
-    while !instance.routing().unready().is_empty()
-        && Instant::now() < deadline
-        && !kube::is_unreachable()
-    {
-        sleep(DATA_POLL).await;
-    }
+    // Beside a running instance there is time to wait for the API. The saved sources may lack the
+    // very edit that this instance was started for.
+    let waits_for_api = dataplane.is_some_and(|dataplane| dataplane.has_live_predecessor());
+    wait_for_data(|| {
+        instance.routing().unready().is_empty() && (!waits_for_api || trials.borrow().has_read_api)
+    })
+    .await;
+    trials.wait_for(|trials| trials.has_tried_sources).await?;
     let Some(dataplane) = dataplane else {
         announce(instance, Phase::Serving);
         return Ok(());
@@ -64,16 +79,21 @@ pub(super) async fn bring_up(
 
     let domain = &instance.settings.cluster_domain;
     let can_answer = async || instance.routing().can_answer(domain).await;
-    let mut answers = can_answer().await;
-    if !answers && dataplane.has_live_predecessor() {
-        warn!("cannot yet answer for {domain}, so the running instance keeps the hooks");
-    }
     // A faulty upgrade must not replace an instance that works. Nor may it become ready, which would
     // let the rollout go on to other nodes.
-    while !answers && dataplane.has_live_predecessor() {
+    let answers = loop {
+        let coverage = instance.routing().steered_coverage(domain).await;
+        let progress = *trials.borrow();
+        let Some(cause) = reason_to_wait(instance, &**dataplane, &coverage, progress).await else {
+            break !coverage.values().any(ProbeOutcome::is_failure);
+        };
+        if held_back.borrow().is_none() {
+            warn!("{cause}, so the running instance keeps the hooks");
+            held_back.send_replace(Some(cause));
+        }
         sleep(PROBE_PAUSE).await;
-        answers = can_answer().await;
-    }
+    };
+    held_back.send_replace(None);
     let (audience, phase) = if answers {
         (Audience::Everyone, Phase::Serving)
     } else {
@@ -97,6 +117,42 @@ pub(super) async fn bring_up(
         info!("{domain} is answered now, so the ClusterIP is steered too");
     }
     Ok(())
+}
+
+/// Why the running instance should keep the hooks, if there is one and it would serve better.
+async fn reason_to_wait(
+    instance: &Instance,
+    dataplane: &impl Takeover,
+    coverage: &Coverage,
+    trials: Progress,
+) -> Option<String> {
+    if !dataplane.has_live_predecessor() {
+        return None;
+    }
+    let (domain, port) = (&instance.settings.cluster_domain, instance.settings.port);
+    let ask = |ip| dataplane.predecessor_answers(SocketAddr::new(ip, port), domain);
+    // The host's queries reach an instance only at the local addresses.
+    let local = instance.routing().config.addresses.local.clone();
+    let (unserved, served): (Vec<_>, Vec<_>) = local
+        .into_iter()
+        .partition(|&ip| coverage.get(&Listener::Steered(ip)) == Some(&ProbeOutcome::NotServed));
+
+    let failure = coverage.values().find(|outcome| outcome.is_failure());
+    let fault = match failure {
+        Some(ProbeOutcome::Failed(cause)) => format!("cannot yet answer for {domain} ({cause})"),
+        _ if trials.is_corefile_set_aside => "the Corefile is set aside".to_owned(),
+        _ => {
+            for ip in unserved {
+                if ask(ip).await == Some(true) {
+                    return Some(format!("no server block takes {domain} at {ip}"));
+                }
+            }
+            return None;
+        }
+    };
+    let replies = join_all(served.into_iter().map(ask)).await;
+    let fails_too = replies.contains(&Some(false)) && !replies.contains(&Some(true));
+    (!fails_too).then_some(fault)
 }
 
 async fn inherit(instance: &Instance, dataplane: &Arc<impl Takeover>) -> Result<()> {
@@ -143,6 +199,14 @@ mod tests {
 
     const CLUSTER_DNS_IS_BACK: &str = "upstream 10.0.0.1 => NODATA\nwait 1250ms";
 
+    const COREFILE: &str = "cluster.local {\nforward . 10.0.0.1\n}";
+    const TRIED: Progress = Progress {
+        has_tried_sources: true,
+        has_read_api: true,
+        is_corefile_set_aside: false,
+    };
+    const FULL_TAKEOVER: [Call; 2] = [Call::Serve(Audience::Everyone), Call::TakeOver];
+
     #[derive(Debug, PartialEq)]
     enum Call {
         Serve(Audience),
@@ -152,12 +216,17 @@ mod tests {
     #[derive(Default)]
     struct FakeDataplane {
         has_live_predecessor: AtomicBool,
+        predecessor_answers: Mutex<Option<bool>>,
         calls: Mutex<Vec<Call>>,
     }
 
     impl Takeover for FakeDataplane {
         fn has_live_predecessor(&self) -> bool {
             self.has_live_predecessor.load(Relaxed)
+        }
+
+        async fn predecessor_answers(&self, _: SocketAddr, _: &Zone) -> Option<bool> {
+            *self.predecessor_answers.lock()
         }
 
         fn inherited(&self) -> Vec<Inherited> {
@@ -177,30 +246,38 @@ mod tests {
     struct Starting {
         scenario: Scenario,
         dataplane: Arc<FakeDataplane>,
+        trials: watch::Sender<Progress>,
+        held_back: watch::Receiver<Option<String>>,
         _task: Task,
     }
 
     impl Starting {
         async fn with_silent_cluster_dns(has_live_predecessor: bool) -> Self {
+            Self::new(COREFILE, "silence", has_live_predecessor).await
+        }
+
+        async fn new(corefile: &str, cluster_dns: &str, has_live_predecessor: bool) -> Self {
             let mut scenario = Scenario::new();
-            let script = "
-                corefile
-                    cluster.local {
-                        forward . 10.0.0.1
-                    }
-                end
-                upstream 10.0.0.1 => silence
-            ";
-            scenario.play(script).await;
+            scenario.node.load(corefile);
+            let script = format!("upstream 10.0.0.1 => {cluster_dns}");
+            scenario.play(&script).await;
             let dataplane = Arc::new(FakeDataplane {
                 has_live_predecessor: has_live_predecessor.into(),
+                predecessor_answers: Some(true).into(),
                 ..FakeDataplane::default()
             });
+            let (trials, progress) = watch::channel(TRIED);
+            let (cause, held_back) = watch::channel(None);
             let (instance, given) = (scenario.node.instance.clone(), dataplane.clone());
-            let task = async move { bring_up(&instance, Some(&given)).await.unwrap() };
+            let task = async move {
+                let bringing_up = bring_up(&instance, Some(&given), progress, cause);
+                bringing_up.await.unwrap()
+            };
             Self {
                 scenario,
                 dataplane,
+                trials,
+                held_back,
                 _task: Task::spawn(task),
             }
         }
@@ -248,6 +325,65 @@ mod tests {
             daemon.dataplane.has_live_predecessor.store(false, Relaxed);
             let calls = [Call::Serve(Audience::LocalAddresses), Call::TakeOver];
             daemon.after("wait 1251ms", Phase::LocalOnly, &calls).await;
+        });
+    }
+
+    #[test]
+    fn no_kind_of_faulty_instance_replaces_one_that_answers() {
+        let other_zone = "corp.test {\nforward . 10.0.0.1\n}";
+        let unbound = ". {\nbind 10.96.0.10\nforward . 10.0.0.1\n}";
+        for (corefile, cluster_dns, cause) in [
+            (COREFILE, "REFUSED", "10.0.0.1:53 replies REFUSED"),
+            (COREFILE, "SERVFAIL", "10.0.0.1:53 replies SERVFAIL"),
+            (other_zone, "NODATA", "no server block takes it"),
+            (unbound, "NODATA", "cluster.local. at 169.254.20.10"),
+        ] {
+            run(async {
+                let mut daemon = Starting::new(corefile, cluster_dns, true).await;
+                daemon.after("wait 10s", Phase::Starting, &[]).await;
+                let reported = daemon.held_back.borrow().clone().unwrap();
+                assert!(reported.contains(cause), "{reported}");
+            });
+        }
+    }
+
+    #[test]
+    fn a_running_instance_gives_way_if_it_says_that_it_cannot_answer_either() {
+        run(async {
+            let mut daemon = Starting::with_silent_cluster_dns(true).await;
+            *daemon.dataplane.predecessor_answers.lock() = None;
+            daemon.after("wait 1m", Phase::Starting, &[]).await;
+            *daemon.dataplane.predecessor_answers.lock() = Some(false);
+            let calls = [Call::Serve(Audience::LocalAddresses), Call::TakeOver];
+            daemon.after("wait 1251ms", Phase::LocalOnly, &calls).await;
+            assert_eq!(*daemon.held_back.borrow(), None);
+        });
+    }
+
+    #[test]
+    fn a_corefile_that_is_set_aside_halts_a_rollout_but_not_a_restart() {
+        let set_aside = Progress {
+            is_corefile_set_aside: true,
+            ..TRIED
+        };
+        run(async {
+            let mut daemon = Starting::new(COREFILE, "NODATA", true).await;
+            daemon.trials.send_modify(|it| it.has_read_api = false);
+            daemon.after("wait 4s", Phase::Starting, &[]).await;
+            daemon.trials.send_replace(set_aside);
+            daemon.after("wait 1m", Phase::Starting, &[]).await;
+            daemon.trials.send_replace(TRIED);
+            daemon
+                .after("wait 251ms", Phase::Serving, &FULL_TAKEOVER)
+                .await;
+
+            let mut daemon = Starting::new(COREFILE, "NODATA", false).await;
+            daemon.trials.send_replace(Progress::default());
+            daemon.after("wait 2s", Phase::Starting, &[]).await;
+            daemon.trials.send_replace(set_aside);
+            daemon
+                .after("wait 1ms", Phase::Serving, &FULL_TAKEOVER)
+                .await;
         });
     }
 }

@@ -16,7 +16,9 @@ use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 use tracing::warn;
 
+use super::args::SYSTEM;
 use super::sources::SourcesWatch;
+use super::table::WatchState;
 use crate::config::SourceStatus;
 
 /// The API server deletes an Event after an hour, so a lasting error is posted again just after
@@ -43,10 +45,12 @@ pub async fn report_errors(
             if posted.contains_key(&error) {
                 continue;
             }
-            let Some(map) = sources.origin(&error.fragment) else {
-                continue;
+            let (namespace, event) = match sources.origin(&error.fragment) {
+                Some(map) => (map.namespace.clone(), event(&map, &error, &node)),
+                None if sources.state() == WatchState::Listed => (None, node_event(&error, &node)),
+                None => continue,
             };
-            match create(&client, &map, &event(&map, &error, &node)).await {
+            match create(&client, namespace.as_deref().unwrap_or(SYSTEM), &event).await {
                 Ok(()) => {}
                 // Another node has created it.
                 Err(::kube::Error::Api(status)) if status.code == 409 => {}
@@ -107,8 +111,19 @@ fn event(map: &ObjectMeta, SourceError { fragment, error }: &SourceError, node: 
     })
 }
 
-async fn create(client: &Client, map: &ObjectMeta, event: &Value) -> ::kube::Result<()> {
-    let namespace = map.namespace.as_deref().unwrap_or_default();
+/// An Event for what has no ConfigMap, such as a file. It is about the first node that reports it.
+fn node_event(error: &SourceError, node: &str) -> Value {
+    let mut event = event(&ObjectMeta::default(), error, node);
+    event["involvedObject"] = json!({ "apiVersion": "v1", "kind": "Node", "name": node });
+    // Only with these may an Event about a Node be in our namespace.
+    event["eventTime"] = format!("{:.6}", Timestamp::now()).into();
+    event["action"] = "SetAside".into();
+    event["reportingComponent"] = "dnsebpf".into();
+    event["reportingInstance"] = "dnsebpf".into();
+    event
+}
+
+async fn create(client: &Client, namespace: &str, event: &Value) -> ::kube::Result<()> {
     let events = Request::new(format!("/api/v1/namespaces/{namespace}/events"));
     let request = events.create(&PostParams::default(), event.to_string().into());
     let request = request.map_err(::kube::Error::BuildRequest)?;

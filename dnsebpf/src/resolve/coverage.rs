@@ -30,19 +30,25 @@ impl std::fmt::Display for Listener {
 
 pub(crate) type Coverage = BTreeMap<Listener, ProbeOutcome>;
 
+/// Where Services' names are. It is probed too, if it has a block of its own.
+pub(crate) fn services_zone(domain: &Zone) -> Zone {
+    format!("svc.{domain}").parse().unwrap_or(domain.clone())
+}
+
 impl Routing {
     /// Whether a pod that asked a steered address for a name in `domain` would get an answer,
     /// NOERROR or NXDOMAIN. Neither the cache nor a backup upstream counts. It takes a second at
     /// most.
     pub async fn can_answer(&self, domain: &Zone) -> bool {
-        let coverage = self.probe(self.steered_listeners(), domain).await;
-        !coverage
-            .values()
-            .any(|outcome| matches!(outcome, ProbeOutcome::Failed(_)))
+        let coverage = self.steered_coverage(domain).await;
+        !coverage.values().any(ProbeOutcome::is_failure)
+    }
+
+    pub(crate) async fn steered_coverage(&self, domain: &Zone) -> Coverage {
+        self.probe(self.steered_listeners(), domain).await
     }
 
     /// Probes `domain` at the steered addresses and at the host's sockets.
-    #[expect(dead_code)]
     pub(crate) async fn coverage(&self, domain: &Zone) -> Coverage {
         let host = self.host.iter();
         let host = host.map(|(address, view)| (Listener::Host(*address), view));
@@ -62,8 +68,7 @@ impl Routing {
         domain: &Zone,
     ) -> Coverage {
         let listeners: Vec<_> = listeners.collect();
-        // Services' names can have a block of their own.
-        let services = format!("svc.{domain}").parse().unwrap_or(domain.clone());
+        let services = services_zone(domain);
         let questions = [domain, &services].map(Probe::question);
         let mut probes = BTreeMap::new();
         for question in &questions {

@@ -11,15 +11,26 @@ use super::{Request, View};
 use crate::config::Zone;
 use crate::wire::{Name, Query, RecordType, ResponseCode, rcode_name};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// From the best to the worst.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum ProbeOutcome {
     NoError,
     NxDomain,
     /// NXDOMAIN from a server that a resolv.conf lists. Those seldom know the cluster's zone.
     NxDomainFromResolvConf,
+    Failed(String),
     /// No block takes the zone, at an address that need not serve it.
     NotServed,
-    Failed(String),
+}
+
+impl ProbeOutcome {
+    pub fn is_answer(&self) -> bool {
+        !matches!(self, Self::Failed(_) | Self::NotServed)
+    }
+
+    pub fn is_failure(&self) -> bool {
+        matches!(self, Self::Failed(_))
+    }
 }
 
 /// Goes down the chain with the request, and tells `forward` whom to ask.

@@ -15,5 +15,5 @@ pub(crate) mod task;
 pub(crate) use instance::{Instance, Phase};
 pub(crate) use kernel_hits::follow_hit_events;
 pub(crate) use maintenance::Maintenance;
-pub(crate) use reloader::Reloader;
+pub(crate) use reloader::{Probed, Reloader, wait_for_data};
 pub(crate) use task::{Task, keep_trying};

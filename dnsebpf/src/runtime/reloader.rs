@@ -1,13 +1,26 @@
-//! Swaps each new configuration in.
+//! Probes each new configuration, and swaps it in.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use tokio::time::{Instant, sleep};
 
 use super::instance::Instance;
 use crate::config::Config;
-use crate::resolve::{Routing, RoutingBuilder};
+use crate::kube;
+use crate::resolve::{Coverage, Routing, RoutingBuilder};
+
+/// How long the earlier path goes on answering while directives fetch their data.
+const DATA_WAIT: Duration = Duration::from_secs(5);
+const DATA_POLL: Duration = Duration::from_millis(20);
+
+/// A configuration that has been started on trial, and how it answered for the cluster's zone.
+pub(crate) struct Probed {
+    pub routing: Arc<Routing>,
+    pub coverage: Coverage,
+}
 
 /// The only writer of an instance's routing.
 pub(crate) struct Reloader {
@@ -29,13 +42,47 @@ impl Reloader {
         if *config == running.config {
             return Ok(None);
         }
-        let build = AssertUnwindSafe(|| self.builder.build(config, &running));
-        let routing =
-            catch_unwind(build).map_err(|_| anyhow!("a directive panicked while starting"))??;
+        let routing = self.build(config)?;
         steer(&routing)?;
         routing.carry_over(&running, &self.instance.cache);
         self.instance.set_routing(routing.clone());
         Ok(Some(routing))
+    }
+
+    /// Starts `config` beside the one in force, and returns its probe. No query reaches it, and the
+    /// cache is neither read nor written.
+    pub fn probe(
+        &mut self,
+        config: &Arc<Config>,
+        waits_for_data: bool,
+    ) -> impl Future<Output = Result<Probed>> + use<> {
+        let routing = self.build(config);
+        let domain = self.instance.settings.cluster_domain.clone();
+        async move {
+            let routing = routing?;
+            if waits_for_data {
+                wait_for_data(|| routing.unready().is_empty()).await;
+            }
+            let coverage = routing.coverage(&domain).await;
+            Ok(Probed { routing, coverage })
+        }
+    }
+
+    fn build(&mut self, config: &Arc<Config>) -> Result<Arc<Routing>> {
+        let running = self.instance.routing();
+        if *config == running.config {
+            return Ok(running);
+        }
+        let build = AssertUnwindSafe(|| self.builder.build(config, &running));
+        catch_unwind(build).map_err(|_| anyhow!("a directive panicked while starting"))?
+    }
+}
+
+/// Waits for something that comes from the Kubernetes API, unless that is late or unreachable.
+pub(crate) async fn wait_for_data(has_arrived: impl Fn() -> bool) {
+    let deadline = Instant::now() + DATA_WAIT;
+    while !has_arrived() && Instant::now() < deadline && !kube::is_unreachable() {
+        sleep(DATA_POLL).await;
     }
 }
 

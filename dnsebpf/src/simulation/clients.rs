@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use hickory_proto::op::{Edns, Message};
 use hickory_proto::rr::RecordType;
+use hickory_proto::rr::rdata::opt::{ClientSubnet, EdnsOption};
 use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::Notify;
@@ -29,6 +30,7 @@ pub struct Query {
     pub transport: Transport,
     pub edns_size: Option<u16>,
     pub checking_disabled: bool,
+    pub has_subnet: bool,
 }
 
 impl Query {
@@ -41,6 +43,7 @@ impl Query {
             transport: Transport::Udp,
             edns_size: None,
             checking_disabled: false,
+            has_subnet: false,
         }
     }
 
@@ -51,6 +54,11 @@ impl Query {
             let mut edns = Edns::new();
             edns.set_max_payload(size);
             message.set_edns(edns);
+        }
+        if self.has_subnet {
+            let subnet = ClientSubnet::new([10, 244, 0, 0].into(), 24, 0);
+            let edns = message.edns.get_or_insert_with(Edns::new);
+            edns.options_mut().insert(EdnsOption::Subnet(subnet));
         }
         message.to_vec().unwrap()
     }

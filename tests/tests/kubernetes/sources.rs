@@ -227,3 +227,29 @@ fn imports_past_the_limits_are_set_aside() {
     resolves("c.test", "192.0.2.4");
     assert_eq!(events(api, "many").len(), 1);
 }
+
+/// `helm upgrade` changes the ConfigMap, and starts a new pod beside the old one.
+#[test]
+fn an_upgrade_to_a_wrong_corefile_is_reported_and_never_ready() {
+    let cluster = Cluster::new();
+    let (api, pod) = (&cluster.api, cluster.pod("default/client", json!({})));
+    let _old = cluster.daemon(&[]);
+    cluster.await_path(&pod, Path::Daemon);
+    let load = Load::start(&pod, CLUSTER_IP, 200, |n| {
+        format!("web{n}.default.svc.cluster.local")
+    });
+
+    let corefile = format!(". {{\nforward . {UPSTREAM_2}\n}}");
+    let map = config_map("kube-system/dnsebpf", json!({ "Corefile": corefile }));
+    api.apply(&map);
+    let kubeconfig = api.kubeconfig("dnsebpf");
+    let flags = ["run", "--kubeconfig", &kubeconfig, "--node-name", NODE_NAME];
+    let new = Daemon::spawn(&cluster.node, cluster.node.dnsebpf(&flags));
+    assert!(await_event(api, "dnsebpf").contains("cluster.local. would no longer resolve"));
+    assert!(await_event(api, NODE_NAME).contains("the new dnsebpf instance is set aside"));
+    assert!(!new.log().contains("ready to serve"));
+
+    api.delete(&map);
+    new.wait_for_log("ready to serve");
+    load.finish().assert_all_answered();
+}

@@ -5,4 +5,5 @@ mod layout;
 mod privileges;
 mod replacement;
 mod shutdown;
+mod trials;
 mod uninstall;

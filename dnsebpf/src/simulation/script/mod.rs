@@ -34,7 +34,8 @@
 //!
 //! - A `REACTION` is `A IP [ttl N]`, `NXDOMAIN [ttl N]`, `NODATA [ttl N]`, another rcode, `truncated`,
 //!   `silence`, `close`, `another question`, or `loop` to ask the node in turn. The TTL is 30 unless given.
-//! - A `QUERY` is `NAME [over tcp] [from pod N] [at IP]`. `n{1..9}.test` stands for nine names.
+//! - A `QUERY` is `NAME [type TYPE] [with a subnet] [over tcp] [from pod N] [at IP]`.
+//!   `n{1..9}.test` stands for nine names.
 //! - A `REPLY` is written as a reaction, and may go on with `after TIME` or `within TIME`, and with
 //!   `from the kernel` or `from the daemon`. **With no time given, it must come at once.**
 //! - A `COUNT` is a number, or a range such as `2..5`, with both ends included.
@@ -160,6 +161,10 @@ impl Scenario {
     fn send(&mut self, words: &mut Words) -> Result<Vec<(String, usize)>> {
         let names = words.names()?;
         let mut query = Query::new("");
+        if words.accept("type") {
+            query.qtype = words.parse()?;
+        }
+        query.has_subnet = words.accept("with a subnet");
         query.transport = words.transport().unwrap_or(query.transport);
         if words.accept("from pod") {
             query.pod = words.parse()?;
