@@ -134,6 +134,12 @@ impl Entry {
         answer
     }
 
+    /// The TTL that it is served with once it is stale. That must be above 0, and 30 s is
+    /// recommended (RFC 8767, section 4), but it is never more than the entry had when new.
+    pub(crate) fn stale_ttl(&self) -> u32 {
+        self.lifetime_s.clamp(1, 30)
+    }
+
     /// Whether `serve_stale` applies. Local data is always at hand, and an old failure helps nobody.
     pub fn may_go_stale(&self) -> bool {
         self.source == Source::Cache

@@ -49,6 +49,7 @@ pub(super) fn corefile(facts: &Facts) -> Arc<Source> {
                 success 100000 30 0
                 denial 100000 5 0
                 prefetch 10
+                serve_stale 1h outage
             }}
             forward . __PILLAR__CLUSTER__DNS__ {through_kube_proxy}
         }}
@@ -68,6 +69,7 @@ pub(super) fn corefile(facts: &Facts) -> Arc<Source> {
                 success 100000 30 0
                 denial 100000 30 0
                 prefetch 10
+                serve_stale 1h outage
             }}
             loop
             # A rewrite can bring a cluster name here, and it must not leave the cluster.

@@ -43,6 +43,7 @@ impl Block {
             settings: config.cache.clone(),
             has_local_data: !directives.local.is_empty(),
             admission: admission.clone(),
+            outage: Default::default(),
         });
 
         let probed = [&directives.local[..], &directives.remote, &directives.last].concat();

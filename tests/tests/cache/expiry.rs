@@ -15,7 +15,7 @@ fn an_entry_that_has_expired_in_the_kernel_is_served_stale_and_counted() {
     for _ in 0..2 {
         let reply = setup.ask("web.test");
         assert_eq!(addresses(&reply), [mock_address("web.test")]);
-        assert_eq!(reply.answers[0].ttl, 0);
+        assert_eq!(reply.answers[0].ttl, 1);
     }
     assert_eq!(setup.count("coredns_cache_served_stale_total", &[]), 2);
 }

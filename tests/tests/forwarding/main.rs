@@ -4,6 +4,7 @@ mod defaults;
 mod failover;
 mod loops;
 mod options;
+mod outage;
 mod replies;
 mod streams;
 mod tls;

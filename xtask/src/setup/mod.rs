@@ -31,6 +31,7 @@ const TEST_PACKAGES: &[&str] = &[
     "git",
     "iptables",
     "libseccomp2",
+    "musl-tools",
     "openssl",
     "qemu-system-x86",
     "util-linux",

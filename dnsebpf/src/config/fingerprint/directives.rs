@@ -37,15 +37,26 @@ impl Encode for Pattern {
 
 // `cache`
 
-encode_struct!(Cache {
-    zones,
-    success,
-    denial,
-    prefetch,
-    serve_stale,
-    servfail,
-    keep_ttl
-});
+impl Encode for Cache {
+    fn encode(&self, out: &mut Encoder) {
+        let Self {
+            zones,
+            success,
+            denial,
+            prefetch,
+            serve_stale,
+            stale_only_in_outage_of,
+            servfail,
+            keep_ttl,
+        } = self;
+        // `outage` changes no fresh answer. Leaving it out keeps the built-in Corefile's cache
+        // across an upgrade from a release that lacks it.
+        let serve_stale = serve_stale.filter(|_| stale_only_in_outage_of.is_none());
+        out.put(zones).put(success).put(denial).put(prefetch);
+        out.put(&serve_stale).put(servfail).put(keep_ttl);
+    }
+}
+
 encode_struct!(CacheLimits {
     capacity,
     max_ttl,

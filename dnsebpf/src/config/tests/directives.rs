@@ -34,6 +34,7 @@ fn cache_options() {
                 wait: Some(secs(3) / 2),
             }),
         }),
+        stale_only_in_outage_of: None,
         servfail: Duration::ZERO,
         keep_ttl: true,
     };

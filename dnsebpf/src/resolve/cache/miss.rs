@@ -1,9 +1,10 @@
 //! Misses, stale answers and prefetches: everything that asks the rest of the chain.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::flight::Flight;
+use futures_util::FutureExt;
+use tokio::task::JoinHandle;
+
 use super::shared::{Leader, Role, State};
 use super::{Caching, meter};
 use crate::cache::{Entry, Kind, Question, SECOND, Verdict, judge};
@@ -16,7 +17,7 @@ use crate::wire::EdnsOptions;
 
 /// How long a client waits for a fresh answer before it gets the stale one. This is shorter than
 /// any stub resolver's timeout.
-const STALE_WAIT: Duration = Duration::from_millis(1500);
+pub(super) const STALE_WAIT: Duration = Duration::from_millis(1500);
 
 /// After a failed refresh, a stale answer is given at once for this long (RFC 8767, section 5).
 const STALE_RETRY_NS: u64 = 5 * SECOND;
@@ -63,6 +64,7 @@ impl Caching {
         &self,
         settings: &config::Cache,
         request: &Request,
+        next: Next<'_>,
         question: Question,
         stale: Stale,
     ) -> Response {
@@ -72,9 +74,18 @@ impl Caching {
             Some(StaleMode::Verify { wait: None }) | None => Some(STALE_WAIT),
         };
         if stale.may_refresh {
-            let flight = match self.join_flight(request, question.clone()) {
-                Role::Leader(leader) => fetch_in_background(request, leader),
-                Role::Follower(flight) => flight,
+            // A flight does not share an answer that suits one client only, as under a subnet option.
+            let refresh = match self.join_flight(request, question.clone()) {
+                Role::Leader(leader) => {
+                    let task = fetch_in_background(request, leader);
+                    task.map(|ended| ended.ok().flatten()).boxed()
+                }
+                Role::Follower(flight) => Box::pin(async move {
+                    match flight.outcome().await {
+                        None => Some(self.fetch(settings, request, next, None).await),
+                        shared => shared,
+                    }
+                }),
             };
             let held = stale.response.answer.body().len();
             if let Some(wait) = wait
@@ -82,7 +93,7 @@ impl Caching {
                     .admission
                     .admit_holding(request, Weight::Follower, held)
             {
-                match tokio::time::timeout(wait, flight.outcome()).await {
+                match tokio::time::timeout(wait, refresh).await {
                     Ok(Some(response)) if response.is_definite() => {
                         if let Some(meter) = meter(request) {
                             meter.count_miss();
@@ -99,6 +110,8 @@ impl Caching {
         if let Some(meter) = meter(request) {
             meter.count_stale(stale.kind);
         }
+        // An answer that is built on this one must not be stored as fresh.
+        request.mark_client_dependent();
         stale.response
     }
 
@@ -128,6 +141,12 @@ impl Caching {
     ) -> Response {
         let tracker = leader.as_ref().map(|leader| leader.flight.tracker.clone());
         let mut response = next.run(&request.for_miss(tracker)).await;
+        if self.is_denial_in_outage(settings, request, &response).await {
+            response = Response {
+                plugin: response.plugin,
+                ..Response::failure("cluster DNS is down, and the backup upstream denies the name")
+            };
+        }
         let unix_time = self.cache.clock().unix_time() as u32;
         let verdict = judge(settings, request.query(), &response.answer, unix_time);
         response.answer.map_ttls(|_| verdict.ttl);
@@ -203,15 +222,12 @@ impl Caching {
 }
 
 /// Leads a flight from a task of its own, which goes on after the client has its stale answer.
-fn fetch_in_background(request: &Request, leader: Leader) -> Arc<Flight> {
-    let (flight, request) = (leader.flight.clone(), request.clone());
+fn fetch_in_background(request: &Request, leader: Leader) -> JoinHandle<Option<Response>> {
+    let request = request.clone();
     tokio::spawn(async move {
-        if let Some(route) = request.route()
-            && let Some(settings) = &route.block.caching.settings
-        {
-            let (caching, next) = (&route.block.caching, route.block.behind_cache());
-            caching.fetch(settings, &request, next, Some(leader)).await;
-        }
-    });
-    flight
+        let block = &request.route()?.block;
+        let (caching, next) = (&block.caching, block.behind_cache());
+        let settings = caching.settings.as_ref()?;
+        Some(caching.fetch(settings, &request, next, Some(leader)).await)
+    })
 }

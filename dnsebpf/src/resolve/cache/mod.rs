@@ -10,11 +10,13 @@ mod flight;
 mod inherit;
 mod local;
 mod miss;
+mod outage;
 mod shared;
 
 use std::future::ready;
 use std::sync::Arc;
 
+use self::outage::OutageDetector;
 use self::shared::State;
 use super::admission::BlockAdmission;
 use super::{BoxFuture, Handler, Next, Plugin, Request, Response};
@@ -33,6 +35,7 @@ pub(super) struct Caching {
     pub settings: Option<config::Cache>,
     pub has_local_data: bool,
     pub admission: BlockAdmission,
+    pub outage: OutageDetector,
 }
 
 impl Handler for Caching {
@@ -51,6 +54,12 @@ impl Handler for Caching {
         let mut state = self.cache.lock();
         let mut stale = None;
         if let Some(mut cached) = state.store.get(self.partition, &question, now) {
+            if !cached.entry.is_fresh(now)
+                && let Some(settings) = settings
+                && let Some(zone) = &settings.stale_only_in_outage_of
+            {
+                return Box::pin(self.resolve_expired(settings, zone, request, next));
+            }
             let response = respond_from(&mut cached, request, now);
             if cached.entry.is_fresh(now) {
                 if settings.is_some()
@@ -73,7 +82,7 @@ impl Handler for Caching {
                 Box::pin(self.resolve_miss(settings, request, next, question))
             }
             (Some(settings), Some(stale)) => {
-                Box::pin(self.resolve_stale(settings, request, question, stale))
+                Box::pin(self.resolve_stale(settings, request, next, question, stale))
             }
         }
     }
@@ -130,9 +139,13 @@ fn respond_from(cached: &mut EntryMut, request: &Request, now: u64) -> Response 
         dependencies.aliases.extend_from_slice(&entry.aliases);
         dependencies.remote |= entry.source == Source::Cache;
     });
+    let mut answer = entry.answer(now);
+    if !entry.is_fresh(now) {
+        answer.map_ttls(|_| entry.stale_ttl());
+    }
     Response {
         plugin: entry.source.name(),
-        ..entry.answer(now).into()
+        ..answer.into()
     }
 }
 

@@ -207,8 +207,14 @@ fn check_age(
     let max_ttl = block.cache.as_ref().map_or(u32::MAX, |cache| cache.max_ttl);
     let expiry = received + Duration::from_secs(given.ttl.min(max_ttl).into());
     let seconds_left = (expiry - reply.at).as_secs_f64().ceil() as u32;
+    let is_stale = reply.at >= expiry && reply.at > received;
+    let allowed = if is_stale {
+        1..=given.ttl.min(max_ttl).clamp(1, 30)
+    } else {
+        0..=seconds_left
+    };
     ensure!(
-        ttl <= seconds_left,
+        allowed.contains(&ttl),
         "the TTL is {ttl}, with {seconds_left} s left: {given:?}"
     );
 

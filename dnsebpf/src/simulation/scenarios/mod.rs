@@ -8,6 +8,7 @@ mod failover;
 mod health;
 mod limits;
 mod loops;
+mod outage;
 mod prefetch;
 mod probes;
 mod reload;

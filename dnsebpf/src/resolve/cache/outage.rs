@@ -1,0 +1,156 @@
+//! `serve_stale outage`: expired answers, but only while the cluster's zone goes unanswered.
+//!
+//! One slow or failing name says nothing about cluster DNS, and its reply is relayed as ever. So
+//! when the refresh of an expired entry is late or fails, a probe of the zone decides.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::SetOnce;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::miss::STALE_WAIT;
+use super::{Caching, meter, respond_from};
+use crate::cache::{Kind, Question};
+use crate::config::{self, Zone};
+use crate::resolve::admission::Weight;
+use crate::resolve::probe::Probe;
+use crate::resolve::{Next, Request, Response};
+
+/// Ample for a healthy cluster DNS. In an outage, each name of a search list costs two of these.
+const SHORT_WAIT: Duration = Duration::from_millis(100);
+/// How often the zone is probed while a refresh is late.
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// For this long after a failed probe, the next one is not waited out.
+const OUTAGE_MEMORY: Duration = Duration::from_secs(30);
+
+/// One block's probes of the zone. One runs at a time.
+#[derive(Default)]
+pub(in crate::resolve) struct OutageDetector(Arc<Mutex<Probing>>);
+
+#[derive(Default)]
+struct Probing {
+    /// Will say whether the zone is down.
+    running: Option<Arc<SetOnce<bool>>>,
+    /// When the last probe ended, if it failed.
+    failed_at: Option<Instant>,
+}
+
+impl OutageDetector {
+    fn was_down(&self) -> bool {
+        let failed_at = self.0.lock().failed_at;
+        failed_at.is_some_and(|at| at.elapsed() < OUTAGE_MEMORY)
+    }
+
+    /// Joins the running probe, or starts one.
+    fn probe(&self, zone: &Zone, request: &Request) -> Arc<SetOnce<bool>> {
+        let start = || {
+            let probe = Probe {
+                asks_backups: true,
+                ..Probe::default()
+            };
+            let running = probe.run(request.view.clone(), Probe::question(zone));
+            let outcome = Arc::new(SetOnce::new());
+            let (probing, shared) = (self.0.clone(), outcome.clone());
+            tokio::spawn(async move {
+                let is_down = running.await.is_failure();
+                *probing.lock() = Probing {
+                    running: None,
+                    failed_at: is_down.then(Instant::now),
+                };
+                let _ = shared.set(is_down);
+            });
+            outcome
+        };
+        self.0.lock().running.get_or_insert_with(start).clone()
+    }
+}
+
+impl Caching {
+    /// Treats an expired entry as a miss, unless that is late or fails while `zone` is down.
+    pub(super) async fn resolve_expired(
+        &self,
+        settings: &config::Cache,
+        zone: &Zone,
+        request: &Request,
+        next: Next<'_>,
+    ) -> Response {
+        let in_outage = async {
+            // Names outside the zone may have upstreams that still work, such as backups.
+            let is_in_zone = zone.contains(request.query().name().as_wire());
+            sleep(if is_in_zone { SHORT_WAIT } else { STALE_WAIT }).await;
+            loop {
+                if let Some(expired) = self.expired_if_down(zone, request).await {
+                    return expired;
+                }
+                sleep(PROBE_INTERVAL).await;
+            }
+        };
+        let question = Question::of(request.query());
+        let response = tokio::select! {
+            biased;
+            response = self.resolve_miss(settings, request, next, question) => response,
+            expired = in_outage => return expired,
+        };
+        if response.is_definite() {
+            return response;
+        }
+        let expired = self.expired_if_down(zone, request).await;
+        expired.unwrap_or(response)
+    }
+
+    /// Whether `response` is a backup upstream's denial of a name that had records before the
+    /// outage. A backup knows no private names, so those records are worth more.
+    pub(super) async fn is_denial_in_outage(
+        &self,
+        settings: &config::Cache,
+        request: &Request,
+        response: &Response,
+    ) -> bool {
+        let (Some(zone), Some(route)) = (&settings.stale_only_in_outage_of, request.route()) else {
+            return false;
+        };
+        let query = request.query();
+        let mut forwards = route.block.config.forward.iter();
+        let forward = forwards.find(|forward| forward.from.contains(query.name().as_wire()));
+        let had_records = || {
+            let mut state = self.cache.lock();
+            let cached = (state.store).get(self.partition, &Question::of(query), self.now());
+            cached.is_some_and(|cached| cached.entry.kind == Kind::Success)
+        };
+        response.is_definite()
+            && response.answer.counts()[0] == 0
+            && Kind::of(query, &response.answer) == Kind::Denial
+            && forward.is_some_and(|forward| !forward.fallback.is_empty())
+            && had_records()
+            && self.is_down(zone, request).await
+    }
+
+    /// The entry is looked up only now, since it may have been dropped or refreshed meanwhile.
+    async fn expired_if_down(&self, zone: &Zone, request: &Request) -> Option<Response> {
+        if !self.is_down(zone, request).await {
+            return None;
+        }
+        let (question, now) = (Question::of(request.query()), self.now());
+        let mut state = self.cache.lock();
+        let mut cached = state.store.get(self.partition, &question, now)?;
+        if let Some(meter) = meter(request) {
+            meter.count_stale(cached.entry.kind);
+        }
+        request.mark_client_dependent();
+        Some(respond_from(&mut cached, request, now))
+    }
+
+    async fn is_down(&self, zone: &Zone, request: &Request) -> bool {
+        let (was_down, probe) = (self.outage.was_down(), self.outage.probe(zone, request));
+        let Some(_permit) = self.admission.admit(request, Weight::Follower) else {
+            return was_down;
+        };
+        if was_down {
+            *timeout(SHORT_WAIT, probe.wait()).await.unwrap_or(&true)
+        } else {
+            *probe.wait().await
+        }
+    }
+}
