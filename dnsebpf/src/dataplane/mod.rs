@@ -42,6 +42,7 @@ mod tracked;
 mod uninstall;
 mod watcher;
 
+use std::collections::HashSet;
 use std::io;
 use std::net::{IpAddr, TcpListener, UdpSocket};
 use std::sync::Arc;
@@ -264,6 +265,11 @@ impl Dataplane {
 
     pub fn hit_counts(&self) -> Vec<HitCounts> {
         self.statistics.hit_counts(&self.control)
+    }
+
+    /// Frees the counts of these labels, each at an address.
+    pub(crate) fn remove_hit_counts(&self, unwanted: &HashSet<(u32, IpAddr)>) {
+        self.statistics.remove_hit_counts(&self.control, unwanted);
     }
 
     /// Returns the stream of logged and traced hits. It has one reader, so later calls return

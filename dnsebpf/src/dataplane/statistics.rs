@@ -1,11 +1,12 @@
 //! Reading the programs' per-CPU counters.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
 
 use anyhow::Result;
 use aya::maps::{HashMap, MapData, PerCpuArray};
 use dnsebpf_common::{HitKey, HitTotals, Outcome, SIZE_BOUNDS};
+use parking_lot::Mutex;
 
 use super::control::ControlBlock;
 use super::programs::LoadedObject;
@@ -27,14 +28,14 @@ pub struct HitCounts {
 
 pub struct Statistics {
     outcomes: PerCpuArray<MapData, u64>,
-    hit_totals: HashMap<MapData, u64, [u64; size_of::<HitTotals>() / 8]>,
+    hit_totals: Mutex<HashMap<MapData, u64, [u64; size_of::<HitTotals>() / 8]>>,
 }
 
 impl Statistics {
     pub fn new(object: &mut LoadedObject) -> Result<Self> {
         Ok(Self {
             outcomes: object.take_map("OUTCOMES")?.try_into()?,
-            hit_totals: object.take_map("HIT_TOTALS")?.try_into()?,
+            hit_totals: Mutex::new(object.take_map("HIT_TOTALS")?.try_into()?),
         })
     }
 
@@ -46,9 +47,21 @@ impl Statistics {
             .collect()
     }
 
+    pub fn remove_hit_counts(&self, control: &ControlBlock, unwanted: &HashSet<(u32, IpAddr)>) {
+        let mut table = self.hit_totals.lock();
+        let keys: Vec<u64> = table.keys().map_while(Result::ok).collect();
+        for key in keys {
+            let HitKey { label, address, .. } = bytemuck::cast(key);
+            let address = control.last_address(address.into());
+            if address.is_some_and(|address| unwanted.contains(&(label, address))) {
+                let _ = table.remove(&key);
+            }
+        }
+    }
+
     pub fn hit_counts(&self, control: &ControlBlock) -> Vec<HitCounts> {
         let mut totals = BTreeMap::<_, [u64; 16]>::new();
-        for (key, of_one_cpu) in self.hit_totals.iter().map_while(Result::ok) {
+        for (key, of_one_cpu) in self.hit_totals.lock().iter().map_while(Result::ok) {
             let HitKey { label, address, .. } = bytemuck::cast(key);
             let sums = totals.entry((label, address)).or_default();
             for (sum, part) in sums.iter_mut().zip(of_one_cpu) {

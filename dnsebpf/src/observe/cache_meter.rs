@@ -1,10 +1,11 @@
 //! The `coredns_cache_*` series of one block at one address.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 
+use super::series::Subjects;
 use crate::cache::{Kind, TableStats};
 use crate::config::Zones;
 use crate::metrics::{Labelled, counters, register};
@@ -56,8 +57,17 @@ static FAMILIES: LazyLock<Families> = LazyLock::new(|| Families {
     ),
 });
 
+/// The values of the `server` and `zones` labels.
+type Subject = (String, String);
+
+static METERS: LazyLock<Subjects<Subject, CacheSeries>> = LazyLock::new(Subjects::default);
+
+/// The series go when the last meter with their labels does.
 #[derive(Clone)]
-pub struct CacheMeter {
+pub struct CacheMeter(Arc<CacheSeries>);
+
+struct CacheSeries {
+    subject: Subject,
     entries: [Gauge; 2],
     hits: [Counter; 2],
     evictions: [Counter; 2],
@@ -67,21 +77,29 @@ pub struct CacheMeter {
     stale: Counter,
 }
 
-impl CacheMeter {
-    pub(crate) fn new(server: &str, zones: &Zones) -> Self {
-        let families = &*FAMILIES;
-        let labels = [
-            ("server", server.to_owned()),
-            ("view", String::new()),
-            ("zones", zones.to_string()),
-        ];
-        let by_kind = Kind::ALL.map(|kind| {
-            let [server, view, zones] = labels.clone();
-            [server, ("type", kind.name().to_owned()), view, zones]
-        });
+type Labels<const N: usize> = [(&'static str, String); N];
+
+/// The labels of the series that count all answers, and of those for each [`Kind`].
+fn labels_of((server, zones): &Subject) -> (Labels<3>, [Labels<4>; 2]) {
+    let labels = [
+        ("server", server.clone()),
+        ("view", String::new()),
+        ("zones", zones.clone()),
+    ];
+    let by_kind = Kind::ALL.map(|kind| {
+        let [server, view, zones] = labels.clone();
+        [server, ("type", kind.name().to_owned()), view, zones]
+    });
+    (labels, by_kind)
+}
+
+impl CacheSeries {
+    fn new(subject: &Subject) -> Self {
+        let (families, (labels, by_kind)) = (&*FAMILIES, labels_of(subject));
         let by_kind = by_kind.each_ref();
         families.drops.get_or_create_owned(&labels);
         Self {
+            subject: subject.clone(),
             entries: by_kind.map(|labels| families.entries.get_or_create_owned(labels)),
             hits: by_kind.map(|labels| families.hits.get_or_create_owned(labels)),
             evictions: by_kind.map(|labels| families.evictions.get_or_create_owned(labels)),
@@ -91,24 +109,46 @@ impl CacheMeter {
             stale: families.stale.get_or_create_owned(&labels),
         }
     }
+}
+
+impl Drop for CacheSeries {
+    fn drop(&mut self) {
+        let (families, (labels, by_kind)) = (&*FAMILIES, labels_of(&self.subject));
+        for labels in &by_kind {
+            families.entries.remove(labels);
+            families.hits.remove(labels);
+            families.evictions.remove(labels);
+        }
+        families.requests.remove(&labels);
+        families.misses.remove(&labels);
+        families.prefetches.remove(&labels);
+        families.drops.remove(&labels);
+        families.stale.remove(&labels);
+    }
+}
+
+impl CacheMeter {
+    pub(crate) fn new(server: &str, zones: &Zones) -> Self {
+        Self(METERS.get_or_insert((server.to_owned(), zones.to_string()), CacheSeries::new))
+    }
 
     pub fn count_hits(&self, kind: Kind, hits: u64) {
-        self.requests.inc_by(hits);
-        self.hits[kind as usize].inc_by(hits);
+        self.0.requests.inc_by(hits);
+        self.0.hits[kind as usize].inc_by(hits);
     }
 
     pub(crate) fn count_miss(&self) {
-        self.requests.inc();
-        self.misses.inc();
+        self.0.requests.inc();
+        self.0.misses.inc();
     }
 
     pub(crate) fn count_stale(&self, kind: Kind) {
         self.count_hits(kind, 1);
-        self.stale.inc();
+        self.0.stale.inc();
     }
 
     pub(crate) fn count_prefetch(&self) {
-        self.prefetches.inc();
+        self.0.prefetches.inc();
     }
 
     pub(crate) fn count_coalesced() {
@@ -117,8 +157,8 @@ impl CacheMeter {
 
     pub(crate) fn record(&self, stats: [TableStats; 2]) {
         for (kind, stats) in stats.into_iter().enumerate() {
-            self.entries[kind].set(stats.entries as i64);
-            self.evictions[kind].inc_by(stats.evictions);
+            self.0.entries[kind].set(stats.entries as i64);
+            self.0.evictions[kind].inc_by(stats.evictions);
         }
     }
 }

@@ -14,7 +14,10 @@ pub mod logging;
 pub(crate) mod process;
 mod query_log;
 mod recorder;
+mod refusals;
+mod series;
 pub(crate) mod tap;
+pub(crate) mod templates;
 mod traffic;
 pub(crate) mod transaction;
 
@@ -22,6 +25,7 @@ pub(crate) use cache_meter::CacheMeter;
 pub use gauges::{count_failed_reload, record_loaded, watch_responsiveness};
 pub(crate) use label::{HitLabel, QueryType, ResponseClass};
 pub(crate) use recorder::Recorder;
+pub(crate) use refusals::REFUSALS;
 pub use traffic::count_unreadable;
 pub(crate) use transaction::{Outcome, Transaction};
 

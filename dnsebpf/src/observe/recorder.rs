@@ -11,7 +11,7 @@ use crate::config::{Block, Zone};
 use crate::dataplane::HitCounts;
 
 pub(crate) struct Recorder {
-    meter: Option<Meter>,
+    meter: Option<Arc<Meter>>,
     /// One for each `log` rule.
     formats: Arc<[LineFormat]>,
     errors: Option<Arc<ErrorLog>>,
@@ -23,7 +23,7 @@ impl Recorder {
         Self {
             meter: block
                 .prometheus
-                .then(|| Meter::new(server, &zone.to_string())),
+                .then(|| Meter::shared(server, &zone.to_string())),
             formats: rules.map(|rule| LineFormat::new(&rule.format)).collect(),
             errors: block.errors.as_ref().map(ErrorLog::new).map(Arc::new),
         }
@@ -33,7 +33,7 @@ impl Recorder {
     pub fn for_zone(&self, server: &str, zone: &Zone) -> Self {
         let meter = self.meter.as_ref();
         Self {
-            meter: meter.map(|_| Meter::new(server, &zone.to_string())),
+            meter: meter.map(|_| Meter::shared(server, &zone.to_string())),
             formats: self.formats.clone(),
             errors: self.errors.clone(),
         }
@@ -42,7 +42,7 @@ impl Recorder {
     /// For the queries that no block takes, which CoreDNS counts under the zone `dropped`.
     pub fn for_unrouted(server: &str) -> Self {
         Self {
-            meter: Some(Meter::new(server, "dropped")),
+            meter: Some(Meter::shared(server, "dropped")),
             formats: Arc::default(),
             errors: None,
         }

@@ -1,6 +1,6 @@
 //! The `coredns_dns_*` series of one zone at one address.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use dnsebpf_common::SIZE_BOUNDS;
 use parking_lot::Mutex;
@@ -9,6 +9,7 @@ use prometheus_client::metrics::family::Family;
 
 use super::histogram::Histogram;
 use super::label::{HitLabel, QueryType};
+use super::series::{Series, Subjects};
 use super::transaction::Transaction;
 use crate::client::Transport;
 use crate::dataplane::HitCounts;
@@ -19,6 +20,9 @@ use crate::wire::{ResponseCode, rcode_name};
 const SIZE_BUCKETS: [f64; 14] = [
     0.0, 100.0, 200.0, 300.0, 400.0, 511.0, 1023.0, 2047.0, 4095.0, 8291.0, 16e3, 32e3, 48e3, 64e3,
 ];
+
+/// Rcodes with no name share one label, so that an upstream cannot make thousands of series.
+const LAST_NAMED_RCODE: u16 = 23;
 
 struct Families {
     requests: Labelled<6, Counter>,
@@ -83,12 +87,12 @@ impl<K: PartialEq, M> Handles<K, M> {
 }
 
 #[derive(Default)]
-struct Series {
-    requests: Handles<(Transport, bool, QueryType), Counter>,
-    responses: Handles<(ResponseCode, &'static str), Counter>,
-    dnssec_ok: Option<Counter>,
-    duration: Option<Histogram>,
-    sizes: Handles<Transport, [Histogram; 2]>,
+struct InUse {
+    requests: Handles<(Transport, bool, QueryType), Series<6, Counter>>,
+    responses: Handles<(u16, &'static str), Series<5, Counter>>,
+    dnssec_ok: Option<Series<3, Counter>>,
+    duration: Option<Series<3, Histogram>>,
+    sizes: Handles<Transport, [Series<4, Histogram>; 2]>,
 }
 
 /// What tells queries apart in the counters.
@@ -101,22 +105,27 @@ struct Class {
     plugin_label: &'static str,
 }
 
+/// By `server` and `zone` label.
+static METERS: LazyLock<Subjects<(String, String), Meter>> = LazyLock::new(Subjects::default);
+
+/// Its series go when it does.
 pub(super) struct Meter {
     labels: [(&'static str, String); 3],
-    series: Mutex<Series>,
+    series: Mutex<InUse>,
 }
 
 impl Meter {
-    pub fn new(server: &str, zone: &str) -> Self {
+    /// The meter that has these labels, or else a new one.
+    pub fn shared(server: &str, zone: &str) -> Arc<Self> {
         LazyLock::force(&FAMILIES);
-        Self {
+        METERS.get_or_insert((server.into(), zone.into()), |_| Self {
             labels: [
                 ("server", server.into()),
                 ("view", String::new()),
                 ("zone", zone.into()),
             ],
             series: Mutex::default(),
-        }
+        })
     }
 
     pub fn record(&self, transaction: &Transaction, plugin_label: &'static str) {
@@ -163,7 +172,7 @@ impl Meter {
         &self,
         class: &Class,
         queries: u64,
-        observe: impl FnOnce(&Histogram, &[Histogram; 2]),
+        observe: impl FnOnce(&Histogram, &[Series<4, Histogram>; 2]),
     ) {
         let (families, series) = (&*FAMILIES, &mut *self.series.lock());
         let proto = || ("proto", class.transport.name().to_owned());
@@ -173,33 +182,34 @@ impl Meter {
                 let [server, view, zone] = self.labels.clone();
                 let family = ("family", if class.is_ipv6 { "2" } else { "1" }.into());
                 let qtype = ("type", class.qtype.name().into());
-                families
-                    .requests
-                    .get_or_create_owned(&[family, proto(), server, qtype, view, zone])
+                Series::new(
+                    &families.requests,
+                    [family, proto(), server, qtype, view, zone],
+                )
             });
         requests.inc_by(queries);
-        let responses = series.responses.get((class.rcode, class.plugin_label), || {
+        let rcode = u16::from(class.rcode).min(LAST_NAMED_RCODE + 1);
+        let responses = series.responses.get((rcode, class.plugin_label), || {
             let [server, view, zone] = self.labels.clone();
-            let (plugin, rcode) = (
-                ("plugin", class.plugin_label.into()),
-                ("rcode", rcode_name(class.rcode).into()),
-            );
-            families
-                .responses
-                .get_or_create_owned(&[plugin, rcode, server, view, zone])
+            let plugin = ("plugin", class.plugin_label.into());
+            let rcode = match rcode {
+                ..=LAST_NAMED_RCODE => ("rcode", rcode_name(class.rcode).into()),
+                _ => ("rcode", "other".into()),
+            };
+            Series::new(&families.responses, [plugin, rcode, server, view, zone])
         });
         responses.inc_by(queries);
         if class.dnssec_ok {
-            let create = || families.dnssec_ok.get_or_create_owned(&self.labels);
+            let create = || Series::new(&families.dnssec_ok, self.labels.clone());
             series.dnssec_ok.get_or_insert_with(create).inc_by(queries);
         }
         let sizes = series.sizes.get(class.transport, || {
             let [server, view, zone] = self.labels.clone();
             let labels = [proto(), server, view, zone];
             [&families.request_size, &families.response_size]
-                .map(|family| family.get_or_create_owned(&labels))
+                .map(|family| Series::new(family, labels.clone()))
         });
-        let create = || families.duration.get_or_create_owned(&self.labels);
+        let create = || Series::new(&families.duration, self.labels.clone());
         observe(series.duration.get_or_insert_with(create), sizes);
     }
 }

@@ -3,15 +3,14 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use indexmap::IndexMap;
 use parking_lot::Mutex;
-use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 
 use super::{BoxFuture, Handler, Next, Plugin, Request, Response};
 use crate::cache::PartitionId;
-use crate::client::{Client, ClientId};
-use crate::metrics::{Labelled, register};
+use crate::client::ClientId;
+use crate::metrics::register;
+use crate::observe::REFUSALS;
 use crate::wire::{Answer, ResponseCode};
 
 /// Any client may hold this many units, as long as they are free.
@@ -21,31 +20,9 @@ const SMALL_SHARE: usize = 16;
 const OPTION_BYTES_PER_WEIGHT: usize = 1024;
 const UNIT_BYTES: usize = 2048;
 
-/// How many of the latest refused clients have a series of their own.
-const NAMED_CLIENTS: usize = 64;
-
-struct Metrics {
-    waiting: Gauge,
-    refusals: Counter,
-    by_client: Labelled<2, Counter>,
-}
-
-static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
-    waiting: register(
-        "dnsebpf_waiting_queries",
-        "Queries that are waiting for an upstream",
-        Gauge::default(),
-    ),
-    refusals: register(
-        "dnsebpf_refused_queries",
-        "Queries refused because their client had used up its share",
-        Counter::default(),
-    ),
-    by_client: register(
-        "dnsebpf_client_refused_queries",
-        "The same for each of the clients that were refused most recently",
-        Labelled::default(),
-    ),
+static WAITING: LazyLock<Gauge> = LazyLock::new(|| {
+    let help = "Queries that are waiting for an upstream";
+    register("dnsebpf_waiting_queries", help, Gauge::default())
 });
 
 /// The memory that a waiting query takes, in units of about 2 KiB.
@@ -60,13 +37,10 @@ pub(super) enum Weight {
 /// A client has a share in each block, so that one silent upstream leaves its other zones working.
 type Holder = (ClientId, PartitionId);
 
-type Series = ([(&'static str, String); 2], Counter);
-
 #[derive(Default)]
 struct Usage {
     used: usize,
     held: HashMap<Holder, usize>,
-    refused: IndexMap<ClientId, Series>,
 }
 
 /// Beyond its small share, a holder may take no more units than it leaves free. So one flooding
@@ -78,7 +52,7 @@ pub(super) struct Admission {
 
 impl Admission {
     pub fn new(capacity: usize) -> Self {
-        LazyLock::force(&METRICS);
+        LazyLock::force(&WAITING);
         Self {
             capacity,
             usage: Mutex::default(),
@@ -98,7 +72,7 @@ impl Admission {
         }
         usage.used += units;
         usage.held.insert(holder, wanted);
-        METRICS.waiting.inc();
+        WAITING.inc();
         Some(Permit {
             admission: self,
             holder,
@@ -110,32 +84,6 @@ impl Admission {
     pub fn used(&self) -> usize {
         self.usage.lock().used
     }
-
-    fn count_refusal(&self, client: &Client) {
-        METRICS.refusals.inc();
-        let refused = &mut self.usage.lock().refused;
-        if !refused.contains_key(&client.id)
-            && refused.len() == NAMED_CLIENTS
-            && let Some((_, (labels, _))) = refused.shift_remove_index(0)
-        {
-            METRICS.by_client.remove(&labels);
-        }
-        let (_, counter) = refused.entry(client.id).or_insert_with(|| series(client));
-        counter.inc();
-    }
-}
-
-fn series(client: &Client) -> Series {
-    let interface = match client.id {
-        ClientId::Interface(index) => nix::net::if_::if_indextoname(index).unwrap_or_default(),
-        _ => Default::default(),
-    };
-    let labels = [
-        ("address", client.address.ip().to_string()),
-        ("interface", interface.to_string_lossy().into_owned()),
-    ];
-    let counter = METRICS.by_client.get_or_create_owned(&labels);
-    (labels, counter)
 }
 
 pub(super) struct Permit<'a> {
@@ -146,7 +94,7 @@ pub(super) struct Permit<'a> {
 
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        METRICS.waiting.dec();
+        WAITING.dec();
         let mut usage = self.admission.usage.lock();
         usage.used -= self.units;
         match usage.held.get_mut(&self.holder) {
@@ -191,7 +139,7 @@ impl BlockAdmission {
     }
 
     pub fn refuse(&self, request: &Request) -> Response {
-        self.admission.count_refusal(&request.client);
+        REFUSALS.count(&request.client);
         request.mark_client_dependent();
         Response {
             plugin: self.name(),

@@ -1,39 +1,16 @@
 //! `template`: answers made from the query's own name.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use hickory_proto::rr::{RData, Record};
-use prometheus_client::metrics::counter::Counter;
 
 use super::records::follow_alias;
 use super::{BoxFuture, Handler, Next, Plugin, Request, Response};
 use crate::config::{self, RecordTemplate, TemplateData, TemplateError};
-use crate::metrics::{Labelled, register};
+use crate::observe::templates::{Labels, count_failure, count_match};
 use crate::wire::{
     Answer, DNSClass, EdnsOptions, Flags, Query, RecordType, Sections, class_name, type_name,
 };
-
-static MATCHES: LazyLock<Labelled<5, Counter>> = LazyLock::new(|| {
-    register(
-        "coredns_template_matches",
-        "Queries that a template matched",
-        Labelled::default(),
-    )
-});
-static EXPANSION_FAILURES: LazyLock<Labelled<7, Counter>> = LazyLock::new(|| {
-    register(
-        "coredns_template_template_failures",
-        "Templates that could not be expanded",
-        Labelled::default(),
-    )
-});
-static RECORD_FAILURES: LazyLock<Labelled<7, Counter>> = LazyLock::new(|| {
-    register(
-        "coredns_template_rr_failures",
-        "Templates that gave no valid record",
-        Labelled::default(),
-    )
-});
 
 /// The number of ANY, both as a class and as a type.
 const ANY: u16 = 255;
@@ -77,7 +54,7 @@ impl Templates {
                 pattern,
                 groups: &groups,
             };
-            MATCHES.get_or_create(&labels(request, &data)).inc();
+            count_match(labels(request, &data));
             return Some(
                 expand(template, &data, request)
                     .await
@@ -131,7 +108,7 @@ async fn expand(
 }
 
 fn render(
-    section: &str,
+    section: &'static str,
     templates: &[RecordTemplate],
     data: &TemplateData,
     request: &Request,
@@ -142,25 +119,14 @@ fn render(
             request.mark_client_dependent();
         }
         records.extend(template.render(data).inspect_err(|error| {
-            let failures = match error {
-                TemplateError::Expansion(_) => &EXPANSION_FAILURES,
-                TemplateError::Record { .. } => &RECORD_FAILURES,
-            };
-            let [server, zone, view, class, record_type] = labels(request, data);
-            let (section, text) = (
-                ("section", section.into()),
-                ("template", template.text.clone()),
-            );
-            failures
-                .get_or_create(&[server, zone, view, class, record_type, section, text])
-                .inc();
+            count_failure(labels(request, data), section, &template.text, error);
         })?);
     }
     Ok(records)
 }
 
 /// Unassigned classes and types share a label, so that clients cannot make series at will.
-fn labels(request: &Request, data: &TemplateData) -> [(&'static str, String); 5] {
+fn labels(request: &Request, data: &TemplateData) -> Labels {
     let &Query { qclass, qtype, .. } = request.query();
     let class = if matches!(qclass, DNSClass::Unknown(_)) {
         "other".into()

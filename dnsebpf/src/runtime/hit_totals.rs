@@ -1,9 +1,9 @@
 //! Adds the kernel's counts of hits to the metrics.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
-use crate::dataplane::HitCounts;
+use crate::dataplane::{Dataplane, HitCounts};
 use crate::observe::HitLabel;
 use crate::resolve::Routing;
 
@@ -12,19 +12,27 @@ use crate::resolve::Routing;
 pub(super) struct HitTotals(HashMap<(u32, IpAddr), HitCounts>);
 
 impl HitTotals {
-    /// Counts the hits since the last call, each under its route in `routing`.
-    pub fn count_new(&mut self, totals: Vec<HitCounts>, routing: &Routing) {
-        for total in totals {
-            let new = match self.0.insert((total.label, total.address), total.clone()) {
+    /// Counts the hits since the last call, each under its route in `routing`. Totals that have no
+    /// route any more are removed, here and from the kernel's table, which has room for only so many.
+    pub fn count_new(&mut self, dataplane: &Dataplane, routing: &Routing) {
+        let mut unrouted = HashSet::new();
+        for total in dataplane.hit_counts() {
+            let (key, label) = ((total.label, total.address), HitLabel::unpack(total.label));
+            let Some((view, route)) = routing.route_of_hit(total.address, label) else {
+                self.0.remove(&key);
+                unrouted.insert(key);
+                continue;
+            };
+            let new = match self.0.insert(key, total.clone()) {
                 Some(before) => since(&before, total),
                 None => total,
             };
-            let label = HitLabel::unpack(new.label);
-            if new.hits > 0
-                && let Some((view, route)) = routing.route_of_hit(new.address, label)
-            {
+            if new.hits > 0 {
                 view.count_kernel_hits(route, label, &new);
             }
+        }
+        if !unrouted.is_empty() {
+            dataplane.remove_hit_counts(&unrouted);
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::config::{Settings, SourceStatus};
 use crate::dataplane::Dataplane;
 use crate::kube::Verdicts;
 use crate::metrics;
-use crate::observe::{gauges, process};
+use crate::observe::{REFUSALS, gauges, process, templates};
 use crate::released::RoutingCell;
 use crate::resolve::{Routing, SharedCache};
 
@@ -110,6 +110,10 @@ impl Instance {
         // The old zones must be credited with their hits while they still exist.
         self.collect_kernel_hits();
         gauges::record_config_version(&routing.config);
+        templates::keep_only(routing.views().flat_map(|view| {
+            let routes = view.routes().iter();
+            routes.map(|route| (view.server(), &*route.block.config))
+        }));
         self.sites.store(Arc::new(RoutingCell::new(routing)));
     }
 
@@ -134,6 +138,7 @@ impl Instance {
     /// Samples the metrics that are only worked out for a scrape, and renders the page.
     pub fn metrics_page(&self) -> Result<String, std::fmt::Error> {
         self.collect_kernel_hits();
+        REFUSALS.forget_departed();
         let current = *self.phase.borrow();
         for phase in Phase::ALL {
             gauges::record_phase(phase.name(), phase == current);
@@ -151,7 +156,7 @@ impl Instance {
     fn collect_kernel_hits(&self) {
         if let Some(dataplane) = &self.dataplane {
             let mut totals = self.kernel_hits.lock();
-            totals.count_new(dataplane.hit_counts(), &self.routing());
+            totals.count_new(dataplane, &self.routing());
         }
     }
 }

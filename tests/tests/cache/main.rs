@@ -8,6 +8,7 @@ mod life;
 mod memory;
 mod observation;
 mod reload;
+mod series;
 mod serving;
 
 use std::thread::sleep;
