@@ -108,17 +108,32 @@ impl From<Address> for IpAddr {
 pub struct Tag {
     /// The index in [`crate::Control::addresses`] of the address that was asked.
     pub address: u8,
-    /// The slot of the [`crate::Interface`] on which the packet arrived.
+    /// The slot of the [`crate::Interface`] on which the packet arrived. It may have
+    /// [`Self::BY_FRONT`] added.
     pub slot: u16,
 }
 
 impl Tag {
-    const FIRST_OCTET: u8 = 240;
+    /// Marks the slot of a pod whose packet went through the host's stack to the front device. Its
+    /// reply must return that way, since the host may have masqueraded it.
+    #[doc(hidden)]
+    pub const BY_FRONT: u16 = 0x8000;
+
+    /// IPv4 tags are in 0.0.0.0/8, which no network can use. This bit keeps them from being
+    /// 0.0.0.0.
+    const NONZERO: u8 = 0x80;
+
+    /// Whether the reply must leave by the front device.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn is_by_front(self) -> bool {
+        self.slot <= crate::FORWARDED_SLOT || self.slot & Self::BY_FRONT != 0
+    }
 
     /// Returns the prefix that holds every tag, and its length.
     pub const fn prefix(ipv6: bool) -> (Address, u8) {
         let first = Self {
-            address: 0,
+            address: Self::NONZERO,
             slot: 0,
         };
         let len = if ipv6 { 104 } else { 8 };
@@ -128,8 +143,8 @@ impl Tag {
     #[inline(always)]
     pub const fn encode(self, ipv6: bool) -> Address {
         let octets = [
-            Self::FIRST_OCTET,
-            self.address,
+            0,
+            self.address ^ Self::NONZERO,
             (self.slot >> 8) as u8,
             self.slot as u8,
         ];
@@ -144,7 +159,7 @@ impl Tag {
     pub fn decode(encoded: Address) -> Option<Self> {
         let [_, address, high, low] = encoded.last_octets();
         let tag = Self {
-            address,
+            address: address ^ Self::NONZERO,
             slot: u16::from_be_bytes([high, low]),
         };
         (tag.encode(encoded.is_ipv6()) == encoded).then_some(tag)

@@ -89,7 +89,7 @@ impl Workspace {
     }
 
     #[inline(always)]
-    fn question_end(&self) -> usize {
+    pub(crate) fn question_end(&self) -> usize {
         DNS_HEADER_LEN + usize::from(self.exchange.query.name_len) + QUESTION_TAIL_LEN
     }
 
@@ -174,7 +174,7 @@ impl Workspace {
     }
 
     #[inline(always)]
-    fn reply_flags(&self, stored: u16) -> u16 {
+    pub(crate) fn reply_flags(&self, stored: u16) -> u16 {
         const ECHOED: u16 = FLAG_RECURSION_DESIRED | FLAG_CHECKING_DISABLED;
         let query = &self.exchange.query;
         // RFC 6840 section 5.8: AD goes only to a client that set DO or AD.
@@ -188,7 +188,7 @@ impl Workspace {
     }
 
     #[inline(always)]
-    fn append_opt(&mut self, udp_size_cap: u16) {
+    pub(crate) fn append_opt(&mut self, udp_size_cap: u16) {
         let query = &self.exchange.query;
         if query.edns_size == 0 {
             return;

@@ -241,18 +241,13 @@ fn hex(bytes: &[u8]) -> String {
     words.collect::<Vec<_>>().join(" ")
 }
 
+/// Tags are left out. A connection holds one, but only the instance that made it decodes it.
 fn addresses() -> Vec<String> {
-    let tag = Tag {
-        address: 3,
-        slot: 0x0405,
-    };
     let ipv4 = IpAddr::from(Ipv4Addr::new(1, 2, 3, 4));
     let ipv6 = IpAddr::from(Ipv6Addr::new(1, 2, 3, 4, 5, 6, 7, 8));
     let addresses = [
         ("1.2.3.4", Address::from(ipv4)),
         ("1:2:3:4:5:6:7:8", Address::from(ipv6)),
-        ("IPv4 tag", tag.encode(false)),
-        ("IPv6 tag", tag.encode(true)),
         ("IPv4 transit address", Address::transit(false)),
         ("IPv6 transit address", Address::transit(true)),
     ];

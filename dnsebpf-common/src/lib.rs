@@ -29,6 +29,8 @@ mod flow;
 mod headers;
 #[cfg(test)]
 mod layout_tests;
+#[doc(hidden)]
+pub mod names;
 mod outcome;
 mod plain;
 mod query;
@@ -62,9 +64,9 @@ pub use turn_around::Departure;
 pub use workspace::{MAX_LOADED_LEN, Transaction, Workspace};
 pub use writer::Cursor;
 
-/// The version of the maps' layout. Two instances share pinned maps only if their versions are
+/// The version of the pinned maps' layout. Two instances share them only if their versions are
 /// equal.
 ///
-/// It must change whenever a map's key or value changes its layout or meaning. Tests compare the
-/// layout with the files for this version in `dnsebpf-common/layout/`.
+/// It must change whenever a pinned map's key or value changes its layout or meaning. Tests compare
+/// the layout with the files for this version in `dnsebpf-common/layout/`.
 pub const LAYOUT_VERSION: u32 = 1;

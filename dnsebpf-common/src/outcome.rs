@@ -44,10 +44,10 @@ outcomes! {
     Steered = "steered",
     /// It came from the daemon, and was sent back the way the query came.
     Reply = "reply",
-    /// It took its ordinary path because no daemon serves, or its connection is older than the
-    /// hook.
+    /// It took its ordinary path because no daemon could take it, or its connection is older than
+    /// the hook.
     FallbackPassed = "fallback_passed",
-    /// It was readdressed to the fallback because no daemon serves.
+    /// It was readdressed to the fallback because no daemon could take it.
     FallbackTranslated = "fallback_translated",
     /// It came from the fallback, and was given the source that the client expects.
     FallbackReply = "fallback_reply",
@@ -61,4 +61,11 @@ outcomes! {
     DroppedUnroutable = "dropped_unroutable",
     /// It was dropped because the kernel failed to change it, as when it is out of memory.
     DroppedError = "dropped_error",
+    /// It was a query that the daemon could not answer, and went back to its hook to take the
+    /// fallback.
+    HandedBack = "handed_back",
+    /// It was answered from the table of listed names, because the daemon could not take it.
+    Listed = "listed",
+    /// It was an ICMP error from the fallback, and was dropped because the daemon will reply.
+    DroppedUnreachable = "dropped_unreachable",
 }

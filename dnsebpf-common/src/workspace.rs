@@ -4,7 +4,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Packet, Query};
+use crate::bounded::{get, get_be16, get_word, window};
+use crate::headers::{TCP_ACK, TCP_SYN};
+use crate::query::FLAG_RESPONSE;
+use crate::{Address, Packet, Piece, Query, protocol};
 
 /// How much of a frame is read. The longest query that the kernel answers is shorter.
 pub const MAX_LOADED_LEN: usize = 448;
@@ -65,6 +68,54 @@ impl Workspace {
     #[inline(always)]
     pub const fn frame_at(ipv6: bool) -> usize {
         (if ipv6 { IPV6_AT } else { IPV4_AT }) - ETHERNET_LEN
+    }
+
+    /// Returns the second word of the DNS header, if the loaded packet starts a datagram with one.
+    #[inline(always)]
+    fn dns_flags(&self) -> Option<u16> {
+        let packet = &self.exchange.packet;
+        let is_dns = packet.protocol == protocol::UDP
+            && !packet.is(Piece::Later)
+            && usize::from(packet.transport_len) >= UDP_LEN + DNS_HEADER_LEN;
+        let header_at = Self::frame_at(packet.is_ipv6()) + usize::from(packet.transport_offset);
+        is_dns.then(|| get_be16(window::<127, 12>(&self.bytes, header_at), UDP_LEN + 2))
+    }
+
+    /// Whether the loaded packet is a DNS message that is not a response.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn is_query(&self) -> bool {
+        self.dns_flags()
+            .is_some_and(|flags| flags & FLAG_RESPONSE == 0)
+    }
+
+    /// Whether the loaded packet accepts a connection, or says NOERROR or NXDOMAIN.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn is_success(&self) -> bool {
+        let packet = &self.exchange.packet;
+        if packet.is_tcp() {
+            return packet.tcp_flags & (TCP_SYN | TCP_ACK) == TCP_SYN | TCP_ACK;
+        }
+        matches!(self.dns_flags().map(|flags| flags & 0xf), Some(0 | 3))
+    }
+
+    /// If the loaded packet is an ICMP "destination unreachable", returns that destination's address
+    /// and port. "Fragmentation needed" does not count.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn unreachable_destination(&self) -> Option<(Address, u16)> {
+        let packet = &self.exchange.packet;
+        let [kind, code] = packet.source_port.to_be_bytes();
+        let quoted = &self.bytes[MESSAGE_AT..];
+        if packet.protocol == protocol::ICMPV6 && kind == 1 {
+            let address = Address([get_word(quoted, 24), get_word(quoted, 32)]);
+            Some((address, get_be16(quoted, IPV6_LEN + 2)))
+        } else if packet.protocol == protocol::ICMP && kind == 3 && code != 4 {
+            Some((Address::v4(get(quoted, 16)), get_be16(quoted, IPV4_LEN + 2)))
+        } else {
+            None
+        }
     }
 
     /// Copies a frame in and parses its headers, as the programs do with the kernel's helpers.

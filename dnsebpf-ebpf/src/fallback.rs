@@ -1,18 +1,20 @@
-//! Address translation for the fallback, which is the resolver that gets queries while no daemon
-//! serves. A query is readdressed to it, and its reply is made to come from the address that was
+//! Address translation for the fallback, which is the resolver that gets the queries that no daemon
+//! can take. A query is readdressed to it, and its reply is made to come from the address that was
 //! asked.
 
 use aya_ebpf::programs::TcContext;
-use dnsebpf_common::{Address, Packet, Piece, Transaction, Translation, TranslationKey};
+use dnsebpf_common::shared::{self, ClientIndex};
+use dnsebpf_common::{Address, Packet, Piece, Transaction, Translation, TranslationKey, Workspace};
 
-use crate::maps::{self, TRANSLATIONS};
 use crate::skb::{self, End};
+use crate::{flows, maps};
 
 /// Readdresses a query to `fallback`. Its reply will be sent to `reply_to`, out of `ifindex`.
 #[inline(always)]
 pub fn translate(
     context: &TcContext,
     packet: &Packet,
+    client: ClientIndex,
     ifindex: u32,
     reply_to: Address,
     fallback: Address,
@@ -24,7 +26,7 @@ pub fn translate(
             asked: packet.destination,
             fallback,
         };
-        TRANSLATIONS.insert(key, translation, 0).ok()?;
+        flows::record_translation(client, &key, &translation)?;
     }
     skb::readdress(context, packet, End::Destination, fallback)
 }
@@ -35,20 +37,12 @@ pub fn translate(
 pub fn forget(transaction: &Transaction) {
     let packet = &transaction.packet;
     if packet.starts_flow() {
-        remove(&TranslationKey::new(
+        flows::remove_translation(&TranslationKey::new(
             packet,
             transaction.ifindex,
             packet.source,
             packet.source_port,
         ));
-    }
-}
-
-#[inline(always)]
-fn remove(key: &TranslationKey) {
-    // Unlike a removal, a look-up takes no lock, and there is hardly ever anything to remove.
-    if TRANSLATIONS.get_ptr(key).is_some() {
-        let _ = TRANSLATIONS.remove(key);
     }
 }
 
@@ -67,13 +61,24 @@ pub fn find(packet: &Packet, ifindex: u32, port: u32) -> Option<Translation> {
         if let Some(translation) = lookup(&key) {
             // The later fragments have no ports, so they need an entry of their own.
             if packet.is(Piece::First) {
-                TRANSLATIONS.insert(fragments, translation, 0).ok()?;
+                let client = ClientIndex::of_unhooked(ifindex, translation.client);
+                flows::record_translation(client, &fragments, &translation)?;
             }
             return Some(translation);
         }
     }
     if packet.is(Piece::First) {
-        remove(&fragments);
+        flows::remove_translation(&fragments);
     }
     None
+}
+
+/// Call this for a packet from the fallback. The count tells the daemon whether the fallback works.
+#[inline(always)]
+pub fn note_reply(workspace: &Workspace) {
+    if workspace.is_success()
+        && let Some(steering) = maps::steering()
+    {
+        shared::add(&steering.fallback_answers, 1);
+    }
 }

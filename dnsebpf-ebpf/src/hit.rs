@@ -135,7 +135,7 @@ pub fn try_skb(
     }
 }
 
-/// Replaces the packet by the hit in the workspace, or by a refusal.
+/// Replaces the packet by the reply in the workspace, or by a refusal.
 #[inline(always)]
 pub fn reply_in_skb(
     context: &TcContext,

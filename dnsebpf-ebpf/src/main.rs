@@ -3,8 +3,8 @@
 //!
 //! `hooks/` has one program for each place where packets are seen. A program copies the start of
 //! the packet into a workspace (`skb`) and tries to answer it from the cache (`hit`). If it cannot,
-//! it picks who gets the packet (`steer`): the daemon, or cluster DNS while no daemon serves
-//! (`fallback`). Each run ends in one `verdict`, which is counted. The parsing and the building of
+//! it picks who gets the packet (`steer`): the daemon, or cluster DNS if no daemon can take it
+//! (`fallback`), unless the name is listed (`names`). `flows` records those choices. Each run ends in one `verdict`, which is counted. The parsing and the building of
 //! replies are in `dnsebpf-common`.
 //!
 //! The programs use only helpers and instructions that Linux 5.15 has. For targets other than BPF,
@@ -17,9 +17,11 @@
 )]
 
 mod fallback;
+mod flows;
 mod hit;
 mod hooks;
 mod maps;
+mod names;
 mod required;
 mod skb;
 mod steer;

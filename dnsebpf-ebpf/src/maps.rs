@@ -8,11 +8,13 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
+use aya_ebpf::helpers::bpf_map_lookup_elem;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
+use aya_ebpf::maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, RingBuf};
 use bytemuck::must_cast;
+use dnsebpf_common::names::{KEY_LEN, MAX_NAMES, NameEntry};
 use dnsebpf_common::shared::{
-    SharedBucket, SharedControl, SharedHitTotals, SharedInterface, SharedPage,
+    SharedBucket, SharedControl, SharedHitTotals, SharedInterface, SharedPage, SharedSteering,
 };
 use dnsebpf_common::{
     Connection, ConnectionKey, HitKey, HitTotals, MAX_SLOTS, MIN_PAGES, NeighbourKey, Outcome,
@@ -21,6 +23,11 @@ use dnsebpf_common::{
 
 #[map]
 static CONTROL: Array<SharedControl> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+static STEERING: Array<SharedSteering> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+static NAMES: LpmTrie<[u8; KEY_LEN], NameEntry> =
+    LpmTrie::with_max_entries(2 * MAX_NAMES as u32, BPF_F_NO_PREALLOC);
 #[map]
 static WORKSPACE: PerCpuArray<Workspace> = PerCpuArray::with_max_entries(1, 0);
 #[map]
@@ -41,6 +48,13 @@ pub static CONNECTIONS: LruHashMap<ConnectionKey, Connection> =
 #[map]
 pub static TRANSLATIONS: LruHashMap<TranslationKey, Translation> =
     LruHashMap::with_max_entries(1024, 0);
+/// These two take the flows of clients that have used up their share of the two above.
+#[map]
+pub static EXCESS_CONNECTIONS: LruHashMap<ConnectionKey, Connection> =
+    LruHashMap::with_max_entries(1024, 0);
+#[map]
+pub static EXCESS_TRANSLATIONS: LruHashMap<TranslationKey, Translation> =
+    LruHashMap::with_max_entries(1024, 0);
 /// Each CPU has its own counters, so that counting needs no atomic addition.
 #[map]
 pub static OUTCOMES: PerCpuArray<AtomicU64> =
@@ -54,6 +68,24 @@ pub static HIT_EVENTS: RingBuf = RingBuf::with_byte_size(256 * 1024, 0);
 #[inline(always)]
 pub fn control() -> Option<&'static SharedControl> {
     CONTROL.get(0)
+}
+
+#[inline(always)]
+pub fn steering() -> Option<&'static SharedSteering> {
+    STEERING.get(0)
+}
+
+/// Returns the entry whose key is the longest prefix of `key`, which `Workspace::name_key` made.
+#[inline(always)]
+pub fn name_entry(key: &[u8]) -> Option<&'static NameEntry> {
+    let map = core::ptr::from_ref(&NAMES).cast_mut().cast();
+    // SAFETY: the key is as long as the trie's. A trie replaces an element instead of changing it,
+    // and keeps the old one until the run ends.
+    unsafe {
+        bpf_map_lookup_elem(map, key.as_ptr().cast())
+            .cast::<NameEntry>()
+            .as_ref()
+    }
 }
 
 #[inline(always)]
@@ -90,15 +122,17 @@ pub fn neighbour_macs(key: &NeighbourKey) -> Option<[u32; 3]> {
 
 #[inline(always)]
 pub fn connection(key: &ConnectionKey) -> Option<Connection> {
+    let value = (CONNECTIONS.get_ptr_mut(key)).or_else(|| EXCESS_CONNECTIONS.get_ptr_mut(key))?;
     // SAFETY: the pointer is from a look-up.
-    let words: &[AtomicU64; 3] = unsafe { as_atomics(CONNECTIONS.get_ptr_mut(key)?) };
+    let words: &[AtomicU64; 3] = unsafe { as_atomics(value) };
     Some(must_cast(words.each_ref().map(|word| word.load(Relaxed))))
 }
 
 #[inline(always)]
 pub fn translation(key: &TranslationKey) -> Option<Translation> {
+    let value = (TRANSLATIONS.get_ptr_mut(key)).or_else(|| EXCESS_TRANSLATIONS.get_ptr_mut(key))?;
     // SAFETY: the pointer is from a look-up.
-    let words: &[AtomicU64; 6] = unsafe { as_atomics(TRANSLATIONS.get_ptr_mut(key)?) };
+    let words: &[AtomicU64; 6] = unsafe { as_atomics(value) };
     Some(must_cast(words.each_ref().map(|word| word.load(Relaxed))))
 }
 

@@ -6,11 +6,12 @@ use aya_ebpf::bindings::{
     BPF_F_INGRESS, BPF_F_MARK_ENFORCE, BPF_F_MARK_MANGLED_0, BPF_F_PSEUDO_HDR, BPF_F_RECOMPUTE_CSUM,
 };
 use aya_ebpf::helpers::{
-    bpf_redirect, bpf_redirect_peer, bpf_skb_change_tail, bpf_skb_load_bytes, bpf_skb_store_bytes,
+    bpf_redirect, bpf_redirect_peer, bpf_sk_lookup_udp, bpf_sk_release, bpf_skb_change_tail,
+    bpf_skb_load_bytes, bpf_skb_store_bytes,
 };
 use aya_ebpf::programs::TcContext;
 use dnsebpf_common::bounded::masked;
-use dnsebpf_common::shared::SharedInterface;
+use dnsebpf_common::shared::{HANDED_BACK, SharedInterface};
 use dnsebpf_common::{Address, MAX_LOADED_LEN, Outcome, Packet, Workspace, checksum, protocol};
 
 use crate::verdict::Verdict;
@@ -48,7 +49,43 @@ fields! {
     ifindex => ifindex,
     ingress_ifindex => ingress_ifindex,
     packet_type => pkt_type,
+    tc_index => tc_index,
     vlan_present => vlan_present
+}
+
+#[inline(always)]
+fn set_tc_index(context: &TcContext, value: u32) {
+    // SAFETY: the context is valid for the whole run, and a tc program may write this field.
+    unsafe { (*context.skb.skb).tc_index = value }
+}
+
+/// Whether the daemon handed this query back. The mark is removed, since CNIs use the field too.
+#[inline(always)]
+pub fn take_hand_back_mark(context: &TcContext) -> bool {
+    let is_marked = tc_index(context) == HANDED_BACK;
+    if is_marked {
+        set_tc_index(context, 0);
+    }
+    is_marked
+}
+
+/// Makes a query that the daemon sent to its client into the client's own query to `asked`, and
+/// marks it. The packet's source must already be `asked`. Swapping changes no checksum.
+#[inline(always)]
+pub fn turn_into_query(context: &TcContext, packet: &Packet, asked: Address) -> Option<()> {
+    let client = packet.destination.copied();
+    if packet.is_ipv6() {
+        context.store(22, &[client, asked], 0).ok()?;
+    } else {
+        let addresses = [client.last_octets(), asked.last_octets()];
+        context.store(26, &addresses, 0).ok()?;
+    }
+    let ports = [packet.destination_port, packet.source_port].map(u16::to_be);
+    context
+        .store(packet.transport_offset.into(), &ports, 0)
+        .ok()?;
+    set_tc_index(context, HANDED_BACK);
+    Some(())
 }
 
 /// Returns false if the headers alone show that the port at `end` is not DNS's. Nearly all traffic
@@ -79,6 +116,19 @@ pub fn may_be_dns(context: &TcContext, end: End, port: u32) -> bool {
             frame[20] == protocol::FRAGMENT
                 || is_dns(frame[20], [frame[54 + port_at], frame[55 + port_at]])
         }
+        _ => false,
+    }
+}
+
+#[inline(always)]
+pub fn is_icmp(context: &TcContext) -> bool {
+    // SAFETY: the bounds are the packet's, and no helper is called while `frame` lives.
+    let Some(frame) = (unsafe { linear::<24>(context.data(), context.data_end()) }) else {
+        return false;
+    };
+    match ether_type(context) {
+        ETH_P_IP => frame[23] == protocol::ICMP,
+        ETH_P_IPV6 => frame[20] == protocol::ICMPV6,
         _ => false,
     }
 }
@@ -232,5 +282,31 @@ pub fn to_client(context: &TcContext, interface: &SharedInterface, outcome: Outc
         transmit(ifindex, outcome)
     } else {
         enter_peer(context, ifindex, outcome)
+    }
+}
+
+/// Whether a UDP socket in the host's namespace is bound to the packet's destination and `port`. A
+/// socket on the wildcard address does not count, since the host need not have that address.
+#[inline(always)]
+pub fn has_listener_on_host(context: &TcContext, packet: &Packet, port: u32) -> bool {
+    const CURRENT_NAMESPACE: u64 = u64::MAX;
+    let [a, b, c, d]: [u32; 4] = bytemuck::must_cast(packet.destination);
+    let ports = u32::from((port as u16).to_be()) << 16;
+    // This is a `bpf_sock_tuple` with no source.
+    let mut tuple = [0, 0, 0, 0, a, b, c, d, ports];
+    let (start, len) = if packet.is_ipv6() { (0, 36) } else { (6, 12) };
+    let skb = context.skb.skb.cast();
+    // SAFETY: the tuple has `len` bytes from `start`, and the socket is released after its last use.
+    unsafe {
+        let tuple = tuple[start..].as_mut_ptr().cast();
+        let socket = bpf_sk_lookup_udp(skb, tuple, len, CURRENT_NAMESPACE, 0);
+        if socket.is_null() {
+            return false;
+        }
+        // Both are read, since the verifier allows no choice between two fields' offsets.
+        let ipv4 = (&raw const (*socket).src_ip4).read_volatile();
+        let ipv6 = (&raw const (*socket).src_ip6[0]).read_volatile();
+        bpf_sk_release(socket.cast());
+        (if packet.is_ipv6() { ipv6 } else { ipv4 }) != 0
     }
 }

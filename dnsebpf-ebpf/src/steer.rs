@@ -3,14 +3,15 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use aya_ebpf::programs::TcContext;
-use dnsebpf_common::shared::SharedControl;
+use dnsebpf_common::shared::{self, ClientIndex, SharedBacklog, SharedControl};
 use dnsebpf_common::{
-    Address, Audience, CACHE_MAC, Connection, ConnectionKey, Packet, Tag, Transaction,
+    Address, Audience, CACHE_MAC, Connection, ConnectionKey, Packet, Piece, Tag, Transaction,
+    protocol,
 };
 
 use crate::hit::now_ns;
-use crate::maps::{self, CONNECTIONS};
 use crate::skb::{self, End};
+use crate::{flows, maps};
 
 /// Whether this is a TCP segment other than the one that opens its connection.
 #[inline(always)]
@@ -24,21 +25,67 @@ pub fn recorded_owner(transaction: &Transaction) -> Option<Connection> {
     maps::connection(&ConnectionKey::of(transaction))
 }
 
-/// Returns this instance as the owner if it serves `audience`, and `fallback` otherwise. If the
-/// packet opens a TCP connection, the choice is recorded for the connection's other segments.
+/// Whether the daemon should get a packet that starts a flow.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Availability {
+    Ready,
+    /// It would answer late, or it cannot reach cluster DNS. It still gets what the fallback cannot
+    /// take.
+    Impaired,
+    /// It is dead or frozen, or does not serve this client.
+    Absent,
+}
+
+#[inline(always)]
+pub fn availability(
+    control: &SharedControl,
+    packet: &Packet,
+    client: ClientIndex,
+    audience: Audience,
+) -> Availability {
+    let now_ns = now_ns();
+    if !control.serves(audience, || now_ns) {
+        return Availability::Absent;
+    }
+    let is_impaired = if packet.is_tcp() {
+        maps::steering().is_some_and(|steering| steering.bypass_connections.load(Relaxed) != 0)
+    } else {
+        backlog(packet).is_some_and(|backlog| backlog.is_too_long_for(client, now_ns))
+    };
+    if is_impaired {
+        Availability::Impaired
+    } else {
+        Availability::Ready
+    }
+}
+
+/// Fragments have no backlog, since all those of one datagram must go the same way.
+#[inline(always)]
+fn backlog(packet: &Packet) -> Option<&'static SharedBacklog> {
+    if packet.protocol != protocol::UDP || !packet.is(Piece::Whole) {
+        return None;
+    }
+    let [ipv4, ipv6] = &maps::steering()?.backlogs;
+    Some(if packet.is_ipv6() { ipv6 } else { ipv4 })
+}
+
+/// Returns this instance as the owner if it is ready, and `fallback` otherwise. If the packet opens
+/// a TCP connection, the choice is recorded for the connection's other segments.
 #[inline(always)]
 pub fn choose_owner(
     control: &SharedControl,
     transaction: &Transaction,
-    audience: Audience,
+    client: ClientIndex,
+    availability: Availability,
     fallback: Address,
 ) -> Connection {
     let packet = &transaction.packet;
+    count(packet, client, availability);
     let fallback = Connection {
         destination: fallback,
         cache_ifindex: 0,
     };
-    let owner = if control.serves(audience, now_ns) {
+    let owner = if availability == Availability::Ready {
         let tag = Tag {
             address: transaction.address as u8,
             slot: transaction.slot,
@@ -50,13 +97,27 @@ pub fn choose_owner(
     } else {
         fallback
     };
-    if packet.is_tcp() && packet.starts_flow() {
-        let recorded = CONNECTIONS.insert(ConnectionKey::of(transaction), owner, 0);
-        if recorded.is_err() {
-            return fallback;
-        }
+    if packet.is_tcp()
+        && packet.starts_flow()
+        && flows::record_connection(client, &ConnectionKey::of(transaction), &owner).is_none()
+    {
+        return fallback;
     }
     owner
+}
+
+#[inline(always)]
+fn count(packet: &Packet, client: ClientIndex, availability: Availability) {
+    match (availability, backlog(packet)) {
+        (Availability::Ready, Some(backlog)) => backlog.note_sent(client, now_ns()),
+        (Availability::Impaired, Some(backlog)) => shared::add(&backlog.bypassed, 1),
+        (Availability::Impaired, None) => {
+            if let Some(steering) = maps::steering() {
+                shared::add(&steering.connections_bypassed, 1);
+            }
+        }
+        _ => {}
+    }
 }
 
 /// Gives the packet the IP and MAC destinations that its owner's private namespace accepts.

@@ -3,6 +3,7 @@
 //! Timers and deadlines use tokio's clock, which a test can pause. The cache cannot use it, since it
 //! shares its expiry times with the kernel, so it is given a [`Clock`].
 
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use nix::time::ClockId;
@@ -27,8 +28,26 @@ impl Clock for SystemClock {
     }
 }
 
-/// Nanoseconds on `CLOCK_MONOTONIC`, which the eBPF programs read too.
+/// Nanoseconds on the host's `CLOCK_MONOTONIC`, which the eBPF programs read too. A time namespace
+/// shifts this process's clock and not theirs, so its offset is taken off.
 pub fn now_ns() -> u64 {
+    static OFFSET_NS: LazyLock<i64> = LazyLock::new(|| {
+        let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+        monotonic_offset_ns(&offsets).unwrap_or(0)
+    });
     let now = ClockId::CLOCK_MONOTONIC.now();
-    now.map_or(0, |now| Duration::from(now).as_nanos() as u64)
+    let now_ns = now.map_or(0, |now| Duration::from(now).as_nanos() as u64);
+    now_ns.saturating_add_signed(-*OFFSET_NS)
+}
+
+/// Each line has a clock, seconds and nanoseconds.
+fn monotonic_offset_ns(offsets: &str) -> Option<i64> {
+    let line = offsets
+        .lines()
+        .find_map(|line| line.strip_prefix("monotonic"))?;
+    let mut numbers = line.split_whitespace().map(|word| word.parse::<i64>().ok());
+    numbers
+        .next()??
+        .checked_mul(1_000_000_000)?
+        .checked_add(numbers.next()??)
 }

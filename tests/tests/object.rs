@@ -2,10 +2,21 @@
 
 use std::fs;
 
+use aya_obj::Object;
 use aya_obj::generated::{bpf_insn, bpf_map_type};
-use aya_obj::{EbpfSectionKind, Object};
 use dnsebpf_common::LAYOUT_VERSION;
 use dnsebpf_tests::{OBJECT, workspace_dir};
+
+/// No other instance ever sees the other maps.
+const PINNED_MAPS: [&str; 7] = [
+    "BUCKETS",
+    "CONNECTIONS",
+    "CONTROL",
+    "EXCESS_CONNECTIONS",
+    "EXCESS_TRANSLATIONS",
+    "PAGES",
+    "TRANSLATIONS",
+];
 
 fn object() -> Object {
     Object::parse(OBJECT).expect("a valid object")
@@ -28,11 +39,10 @@ fn it_holds_only_the_programs_that_the_daemon_loads() {
 /// The number of entries is left out, since the daemon chooses it for the maps that are handed on. The layout of the keys and
 /// values themselves is checked by `layout_tests.rs` in `dnsebpf-common`.
 #[test]
-fn the_maps_are_those_that_are_recorded_for_this_layout_version() {
+fn the_pinned_maps_are_those_that_are_recorded_for_this_layout_version() {
     let mut lines = Vec::new();
     for (name, map) in object().maps {
-        // The compiler's constants are a map too, but no other instance ever sees them.
-        if map.section_kind() == EbpfSectionKind::Rodata {
+        if !PINNED_MAPS.contains(&name.as_str()) {
             continue;
         }
         let Ok(kind) = bpf_map_type::try_from(map.map_type()) else {

@@ -13,6 +13,7 @@ use dnsebpf_tests::OBJECT;
 
 /// This is half of the kernel's limit, since verifiers that we do not run may need more.
 const MAX_PROCESSED: u32 = 500_000;
+const LOG_INSTRUCTIONS: u32 = 1;
 const LOG_STATISTICS: u32 = 4;
 
 /// The start of `bpf_attr` for `BPF_PROG_LOAD`.
@@ -29,14 +30,26 @@ struct LoadRequest {
 
 /// Loads a program and returns the verifier's log. aya keeps that log only when loading fails.
 #[allow(unsafe_code)]
-fn verify(kind: bpf_prog_type, instructions: &[bpf_insn], license: &CStr) -> String {
-    let mut log = vec![0u8; 1 << 16];
+fn verify(
+    kind: bpf_prog_type,
+    instructions: &[bpf_insn],
+    license: &CStr,
+    log_level: u32,
+) -> String {
+    let mut log = vec![
+        0u8;
+        if log_level == LOG_STATISTICS {
+            1 << 16
+        } else {
+            1 << 24
+        }
+    ];
     let request = LoadRequest {
         kind: kind as u32,
         length: instructions.len() as u32,
         instructions: instructions.as_ptr() as u64,
         license: license.as_ptr() as u64,
-        log_level: LOG_STATISTICS,
+        log_level,
         log_size: log.len() as u32,
         log: log.as_mut_ptr() as u64,
     };
@@ -44,10 +57,14 @@ fn verify(kind: bpf_prog_type, instructions: &[bpf_insn], license: &CStr) -> Str
     // SAFETY: the request points to buffers of the sizes that it states, which outlive the call.
     let program = unsafe { libc::syscall(libc::SYS_bpf, command, &request, size_of_val(&request)) };
     let error = io::Error::last_os_error();
-    let log = String::from_utf8_lossy(&log)
-        .trim_end_matches('\0')
-        .to_owned();
-    assert!(program >= 0, "{error}\n{log}");
+    let log = CStr::from_bytes_until_nul(&log).expect("a string");
+    let log = log.to_string_lossy().into_owned();
+    if program < 0 && log_level == LOG_STATISTICS {
+        return verify(kind, instructions, license, LOG_INSTRUCTIONS);
+    }
+    let lines: Vec<_> = log.lines().collect();
+    let ending = lines[lines.len().saturating_sub(40)..].join("\n");
+    assert!(program >= 0, "{error}\n{ending}");
     // SAFETY: the kernel has just returned this descriptor, and nothing else owns it.
     drop(unsafe { OwnedFd::from_raw_fd(program as i32) });
     log
@@ -68,6 +85,7 @@ fn link(object: &mut Object, loaded: &Ebpf) {
         Some(
             Map::Array(map)
             | Map::HashMap(map)
+            | Map::LpmTrie(map)
             | Map::LruHashMap(map)
             | Map::PerCpuArray(map)
             | Map::PerCpuHashMap(map)
@@ -107,7 +125,7 @@ fn every_program_is_accepted_with_room_to_spare() {
         };
         let instructions = &object.functions[&program.function_key()].instructions;
         println!("{name}");
-        let log = verify(kind, instructions, &object.license);
+        let log = verify(kind, instructions, &object.license, LOG_STATISTICS);
         let processed: u32 = number_after("processed ", &log).parse().expect("a count");
         let stack = number_after("stack depth ", &log);
         table += &format!(

@@ -1,4 +1,7 @@
 //! tc ingress of an instance's cache device: everything that the daemon sends to its clients.
+//!
+//! The daemon hands a query back by sending it to its client unchanged. It is turned around here, and
+//! arrives at the client's hook a second time.
 
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -6,7 +9,7 @@ use aya_ebpf::macros::classifier;
 use aya_ebpf::programs::TcContext;
 use dnsebpf_common::bounded::masked;
 use dnsebpf_common::{
-    Address, FORWARDED_SLOT, FRONT_MAC, MAX_ADDRESSES, NeighbourKey, Outcome, Packet, Tag, protocol,
+    Address, FRONT_MAC, MAX_ADDRESSES, NeighbourKey, Outcome, Packet, Tag, protocol,
 };
 
 use crate::maps;
@@ -45,15 +48,22 @@ fn handle(context: &TcContext) -> Option<Verdict> {
     if skb::readdress(context, packet, End::Source, asked).is_none() {
         return Some(Verdict::ERROR);
     }
-    if tag.slot <= FORWARDED_SLOT {
+    let is_handed_back =
+        u32::from(packet.source_port) == control.port.load(Relaxed) && workspace.is_query();
+    if is_handed_back && skb::turn_into_query(context, packet, asked).is_none() {
+        return Some(Verdict::ERROR);
+    }
+    if tag.is_by_front() {
         context.store(0, &FRONT_MAC, 0).ok()?;
-        return Some(skb::receive(
-            control.front_ifindex.load(Relaxed),
-            Outcome::Reply,
-        ));
+        let front_ifindex = control.front_ifindex.load(Relaxed);
+        if is_handed_back {
+            return Some(skb::transmit(front_ifindex, Outcome::HandedBack));
+        }
+        return Some(skb::receive(front_ifindex, Outcome::Reply));
     }
     let interface = maps::interface(tag.slot.into())?;
-    if interface.ifindex.load(Relaxed) == 0 {
+    let ifindex = interface.ifindex.load(Relaxed);
+    if ifindex == 0 {
         return None;
     }
     let mut macs = interface.reply_macs();
@@ -63,6 +73,11 @@ fn handle(context: &TcContext) -> Option<Verdict> {
             slot: tag.slot.into(),
         };
         macs = maps::neighbour_macs(&key).unwrap_or(macs);
+    }
+    if is_handed_back {
+        let [a, b, c, d, e, f]: [u16; 6] = bytemuck::must_cast(macs);
+        context.store(0, &[d, e, f, a, b, c], 0).ok()?;
+        return Some(skb::receive(ifindex, Outcome::HandedBack));
     }
     context.store(0, &macs, 0).ok()?;
     Some(skb::to_client(context, interface, Outcome::Reply))

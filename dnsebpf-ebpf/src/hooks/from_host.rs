@@ -4,12 +4,16 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use aya_ebpf::macros::classifier;
 use aya_ebpf::programs::TcContext;
-use dnsebpf_common::shared::{SharedControl, SharedSteered};
+use dnsebpf_common::bounded::reload;
+use dnsebpf_common::shared::{ClientIndex, SharedControl, SharedSteered};
 use dnsebpf_common::{
-    Address, Audience, FORWARDED_SLOT, HOST_SLOT, Outcome, Packet, Transaction, UPLINK_MARK,
+    Address, Audience, Connection, FORWARDED_SLOT, HOST_SLOT, Outcome, Tag, Transaction,
+    UPLINK_MARK, Workspace,
 };
 
+use crate::names::{self, Name};
 use crate::skb::{self, End};
+use crate::steer::Availability;
 use crate::verdict::Verdict;
 use crate::{fallback, hit, maps, steer};
 
@@ -30,27 +34,30 @@ fn handle(context: &TcContext) -> Option<Verdict> {
     }
     let packet = &workspace.exchange.packet;
     if packet.destination == Address::transit(packet.is_ipv6()) {
-        return return_from_transit(context, control, packet);
+        return return_from_transit(context, control, workspace);
     }
     let steered = hit::find_address(control, workspace)?;
-    let forwarded_from = skb::ingress_ifindex(context);
-    if forwarded_from != 0 && maps::slot_of(forwarded_from) == Some(UPLINK_MARK) {
-        return Some(Verdict::drop(Outcome::DroppedUplink));
-    }
     workspace.exchange.ifindex = control.front_ifindex.load(Relaxed);
-    workspace.exchange.slot = if forwarded_from == 0 {
-        HOST_SLOT
-    } else {
-        FORWARDED_SLOT
+    workspace.exchange.slot = match skb::ingress_ifindex(context) {
+        0 => HOST_SLOT,
+        forwarded_from => match maps::slot_of(forwarded_from) {
+            Some(UPLINK_MARK) => return Some(Verdict::drop(Outcome::DroppedUplink)),
+            Some(slot) => slot as u16 | Tag::BY_FRONT,
+            None => FORWARDED_SLOT,
+        },
     };
+    reload(workspace);
 
-    let scope = steered.scope.load(Relaxed) as u8;
-    let mut outcome = hit::try_skb(context, control, workspace, scope);
+    let mut outcome = Outcome::HandedBack;
+    if !skb::take_hand_back_mark(context) {
+        let scope = steered.scope.load(Relaxed) as u8;
+        outcome = hit::try_skb(context, control, workspace, scope);
+    }
     if outcome != Outcome::Hit {
-        if let Some(verdict) = send_on(context, control, &workspace.exchange, steered, outcome) {
-            return Some(verdict);
+        match send_on(context, control, workspace, steered, outcome) {
+            Ok(verdict) => return Some(verdict),
+            Err(reply) => outcome = reply,
         }
-        outcome = Outcome::Refused;
     }
     if let Err(verdict) = hit::reply_in_skb(context, control, workspace, outcome) {
         return Some(verdict);
@@ -58,79 +65,134 @@ fn handle(context: &TcContext) -> Option<Verdict> {
     Some(skb::receive(control.front_ifindex.load(Relaxed), outcome))
 }
 
-/// Sends the packet to a daemon or to the fallback. Returns `None` if it must be refused.
-///
-/// A host process gets no fallback: its libc has other resolvers to turn to. A refusal always
-/// reaches it, whereas the fallback's reply would arrive only if the node masquerades the query.
+/// Sends the packet to a daemon or to the fallback, or else says which reply it gets here.
 #[inline(always)]
 fn send_on(
     context: &TcContext,
     control: &SharedControl,
-    transaction: &Transaction,
+    workspace: &mut Workspace,
     steered: &SharedSteered,
     miss: Outcome,
-) -> Option<Verdict> {
-    let packet = &transaction.packet;
-    let is_host = transaction.slot == HOST_SLOT;
-    let audience = if is_host {
-        Audience::Host
-    } else {
-        Audience::LocalAddresses
-    };
-    let may_loop = !is_host
-        && control.strangers_may_loop.load(Relaxed) != 0
-        && maps::slot_of(skb::ingress_ifindex(context)).is_none();
-    let fallback = if is_host || may_loop || !packet.is_dns_to(control.port.load(Relaxed)) {
-        Address::NONE
-    } else {
-        steered.fallback.load()
-    };
+) -> Result<Verdict, Outcome> {
     let mut recorded = None;
-    if steer::continues_connection(packet) {
-        recorded = steer::recorded_owner(transaction);
+    if steer::continues_connection(&workspace.exchange.packet) {
+        recorded = steer::recorded_owner(&workspace.exchange);
     }
     let owner = match recorded {
         Some(owner) => owner,
-        None => steer::choose_owner(control, transaction, audience, fallback),
+        None => new_owner(context, control, workspace, steered, miss).ok_or(Outcome::Listed)?,
     };
+    let transaction = &workspace.exchange;
+    let packet = &transaction.packet;
     let verdict = if owner.cache_ifindex != 0 {
         steer::address_to_daemon(context, packet, &owner)
             .map(|()| skb::transmit(owner.cache_ifindex as u32, miss))
     } else if owner.destination != Address::NONE {
-        send_from_transit(context, control, packet, owner.destination)
-    } else if may_loop && !packet.is_tcp() {
+        send_from_transit(context, control, transaction, owner.destination)
+    } else if may_loop(control, transaction) && !packet.is_tcp() {
         Some(Verdict::LOOP)
     } else {
-        return None;
+        return Err(Outcome::Refused);
     };
-    Some(verdict.unwrap_or(Verdict::ERROR))
+    Ok(verdict.unwrap_or(Verdict::ERROR))
 }
 
-/// Sends an unhooked pod's query to the fallback, with the transit address as its source. A reply
-/// straight to the pod would pass none of our hooks, and so could not be translated back.
+/// Chooses who gets a packet that starts a flow. Returns `None` if its name is listed, in which
+/// case the workspace holds the reply.
+///
+/// A host process gets the fallback only for cluster names. For other names its libc has resolvers
+/// of its own, and a refusal makes it turn to them even if cluster DNS is down too.
+#[inline(always)]
+fn new_owner(
+    context: &TcContext,
+    control: &SharedControl,
+    workspace: &mut Workspace,
+    steered: &SharedSteered,
+    miss: Outcome,
+) -> Option<Connection> {
+    let transaction = &workspace.exchange;
+    let mut availability = Availability::Absent;
+    if miss != Outcome::HandedBack {
+        let audience = if transaction.slot == HOST_SLOT {
+            Audience::Host
+        } else {
+            Audience::LocalAddresses
+        };
+        let client = client_index(context, transaction);
+        availability = steer::availability(control, &transaction.packet, client, audience);
+    }
+    let mut name = Name::Other;
+    if availability != Availability::Ready {
+        let scope = steered.scope.load(Relaxed) as u8;
+        name = names::look_up(workspace, scope, miss, availability);
+    }
+    let transaction = &workspace.exchange;
+    let has_fallback = match name {
+        Name::Answered => return None,
+        Name::LeftToDaemon => false,
+        // The daemon hands back only what may take the fallback.
+        _ if miss == Outcome::HandedBack => true,
+        _ if transaction.slot == HOST_SLOT => name == Name::InCluster,
+        _ => {
+            transaction.packet.is_dns_to(control.port.load(Relaxed))
+                && !may_loop(control, transaction)
+        }
+    };
+    let mut fallback = Address::NONE;
+    if has_fallback {
+        fallback = steered.fallback.load();
+    }
+    if availability == Availability::Impaired && fallback == Address::NONE {
+        availability = Availability::Ready;
+    }
+    let client = client_index(context, transaction);
+    let owner = steer::choose_owner(control, transaction, client, availability, fallback);
+    Some(owner)
+}
+
+/// Whether the client may be cluster DNS itself, whose queries must not be sent to cluster DNS.
+#[inline(always)]
+fn may_loop(control: &SharedControl, transaction: &Transaction) -> bool {
+    transaction.slot == FORWARDED_SLOT && control.strangers_may_loop.load(Relaxed) != 0
+}
+
+#[inline(always)]
+fn client_index(context: &TcContext, transaction: &Transaction) -> ClientIndex {
+    if transaction.slot == FORWARDED_SLOT {
+        ClientIndex::of_unhooked(skb::ingress_ifindex(context), transaction.packet.source)
+    } else {
+        ClientIndex::of_slot(transaction.slot & !Tag::BY_FRONT)
+    }
+}
+
+/// Sends the query to the fallback, with the transit address as its source. A reply straight to the
+/// client would pass none of our hooks, and so could not be translated back.
 #[inline(always)]
 fn send_from_transit(
     context: &TcContext,
     control: &SharedControl,
-    packet: &Packet,
+    transaction: &Transaction,
     fallback: Address,
 ) -> Option<Verdict> {
+    let (packet, client) = (&transaction.packet, client_index(context, transaction));
     let front_ifindex = control.front_ifindex.load(Relaxed);
     let transit = Address::transit(packet.is_ipv6());
-    fallback::translate(context, packet, front_ifindex, transit, fallback)?;
+    fallback::translate(context, packet, client, front_ifindex, transit, fallback)?;
     skb::readdress(context, packet, End::Source, transit)?;
     Some(skb::receive(front_ifindex, Outcome::FallbackTranslated))
 }
 
-/// Sends the fallback's reply, which came to the transit address, on to the pod that asked.
+/// Sends the fallback's reply, which came to the transit address, on to the client that asked.
 #[inline(always)]
 fn return_from_transit(
     context: &TcContext,
     control: &SharedControl,
-    packet: &Packet,
+    workspace: &Workspace,
 ) -> Option<Verdict> {
+    let packet = &workspace.exchange.packet;
     let front_ifindex = control.front_ifindex.load(Relaxed);
     let translation = fallback::find(packet, front_ifindex, control.port.load(Relaxed))?;
+    fallback::note_reply(workspace);
     if skb::readdress(context, packet, End::Source, translation.asked).is_none()
         || skb::readdress(context, packet, End::Destination, translation.client).is_none()
     {

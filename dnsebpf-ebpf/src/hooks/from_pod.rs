@@ -4,11 +4,15 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use aya_ebpf::macros::classifier;
 use aya_ebpf::programs::TcContext;
-use dnsebpf_common::shared::{self, SharedControl, SharedInterface, SharedSteered};
-use dnsebpf_common::{Address, Audience, NeighbourKey, Outcome, Packet, Transaction, Workspace};
+use dnsebpf_common::shared::{self, ClientIndex, SharedControl, SharedInterface, SharedSteered};
+use dnsebpf_common::{
+    Address, Audience, Connection, NeighbourKey, Outcome, Packet, Transaction, Workspace,
+};
 
 use crate::maps::{self, NEIGHBOURS};
+use crate::names::{self, Name};
 use crate::skb::{self, End};
+use crate::steer::Availability;
 use crate::verdict::Verdict;
 use crate::{fallback, hit, steer};
 
@@ -26,6 +30,7 @@ fn handle(context: &TcContext) -> Option<Verdict> {
     if !skb::may_be_dns(context, End::Destination, port) {
         return None;
     }
+    let is_handed_back = skb::take_hand_back_mark(context);
     // SAFETY: this is the program's only call.
     let workspace = unsafe { maps::workspace() }?;
     if !skb::load(context, workspace) {
@@ -44,14 +49,17 @@ fn handle(context: &TcContext) -> Option<Verdict> {
         fallback::forget(&workspace.exchange);
         return Some(Verdict::pass(Outcome::LeftToCni));
     };
-    shared::add(&interface.packets, 1);
 
-    let mut outcome = hit::try_skb(context, control, workspace, hit::scope(steered, interface));
+    let mut outcome = Outcome::HandedBack;
+    if !is_handed_back {
+        shared::add(&interface.packets, 1);
+        outcome = hit::try_skb(context, control, workspace, hit::scope(steered, interface));
+    }
     if outcome != Outcome::Hit {
-        if let Some(verdict) = send_on(context, control, workspace, steered, interface, outcome) {
-            return Some(verdict);
+        match send_on(context, control, workspace, steered, interface, outcome) {
+            Ok(verdict) => return Some(verdict),
+            Err(reply) => outcome = reply,
         }
-        outcome = Outcome::Refused;
     }
     if let Err(verdict) = hit::reply_in_skb(context, control, workspace, outcome) {
         return Some(verdict);
@@ -59,33 +67,27 @@ fn handle(context: &TcContext) -> Option<Verdict> {
     Some(skb::to_client(context, interface, outcome))
 }
 
-/// Sends the packet to a daemon or to the fallback. Returns `None` if it must be refused.
+/// Sends the packet to a daemon or to the fallback, or else says which reply it gets here.
 #[inline(always)]
 fn send_on(
     context: &TcContext,
     control: &SharedControl,
-    workspace: &Workspace,
+    workspace: &mut Workspace,
     steered: &SharedSteered,
     interface: &SharedInterface,
     miss: Outcome,
-) -> Option<Verdict> {
-    let transaction = &workspace.exchange;
-    let packet = &transaction.packet;
-    let owner = if steer::continues_connection(packet) {
-        let Some(owner) = steer::recorded_owner(transaction) else {
+) -> Result<Verdict, Outcome> {
+    let owner = if steer::continues_connection(&workspace.exchange.packet) {
+        let Some(owner) = steer::recorded_owner(&workspace.exchange) else {
             // The connection is older than the hook, so it keeps its ordinary path.
-            return Some(Verdict::pass(Outcome::FallbackPassed));
+            return Ok(Verdict::pass(Outcome::FallbackPassed));
         };
         owner
     } else {
-        let audience = if steered.is_local() {
-            Audience::LocalAddresses
-        } else {
-            Audience::Everyone
-        };
-        let fallback = fallback_address(control, steered, interface, packet);
-        steer::choose_owner(control, transaction, audience, fallback)
+        new_owner(context, control, workspace, steered, interface, miss).ok_or(Outcome::Listed)?
     };
+    let transaction = &workspace.exchange;
+    let packet = &transaction.packet;
     let verdict = if owner.cache_ifindex != 0 {
         fallback::forget(transaction);
         remember_macs(workspace, interface);
@@ -95,6 +97,7 @@ fn send_on(
         fallback::translate(
             context,
             packet,
+            ClientIndex::of_slot(transaction.slot),
             transaction.ifindex,
             packet.source,
             owner.destination,
@@ -103,12 +106,57 @@ fn send_on(
     } else if hit::is_cluster_dns(interface) && !packet.is_tcp() {
         Some(Verdict::LOOP)
     } else if steered.is_local() {
-        return None;
+        return Err(Outcome::Refused);
     } else {
         fallback::forget(transaction);
         Some(Verdict::pass(Outcome::FallbackPassed))
     };
-    Some(verdict.unwrap_or(Verdict::ERROR))
+    Ok(verdict.unwrap_or(Verdict::ERROR))
+}
+
+/// Chooses who gets a packet that starts a flow. Returns `None` if its name is listed, in which
+/// case the workspace holds the reply.
+#[inline(always)]
+fn new_owner(
+    context: &TcContext,
+    control: &SharedControl,
+    workspace: &mut Workspace,
+    steered: &SharedSteered,
+    interface: &SharedInterface,
+    miss: Outcome,
+) -> Option<Connection> {
+    let audience = if steered.is_local() {
+        Audience::LocalAddresses
+    } else {
+        Audience::Everyone
+    };
+    let client = ClientIndex::of_slot(workspace.exchange.slot);
+    let packet = &workspace.exchange.packet;
+    let mut fallback = fallback_address(control, steered, interface, packet);
+    let mut availability = if miss == Outcome::HandedBack {
+        Availability::Absent
+    } else {
+        steer::availability(control, packet, client, audience)
+    };
+    if availability == Availability::Impaired && steered.is_local() && fallback == Address::NONE {
+        availability = Availability::Ready;
+    }
+    if availability != Availability::Ready {
+        if skb::has_listener_on_host(context, packet, control.port.load(Relaxed)) {
+            // Another cache has taken the address over, and gets the packet as it is.
+            fallback = packet.destination.copied();
+        } else {
+            let scope = hit::scope(steered, interface);
+            match names::look_up(workspace, scope, miss, availability) {
+                Name::Answered => return None,
+                Name::LeftToDaemon => availability = Availability::Ready,
+                Name::InCluster | Name::Other => {}
+            }
+        }
+    }
+    let transaction = &workspace.exchange;
+    let owner = steer::choose_owner(control, transaction, client, availability, fallback);
+    Some(owner)
 }
 
 /// Cluster DNS's own pods must not be sent to cluster DNS, so they get the host's resolvers.

@@ -4,8 +4,10 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use aya_ebpf::macros::classifier;
 use aya_ebpf::programs::TcContext;
-use dnsebpf_common::Outcome;
+use dnsebpf_common::shared::SharedControl;
+use dnsebpf_common::{Audience, Outcome, Packet, PodRole, protocol};
 
+use crate::hit::now_ns;
 use crate::skb::{self, End};
 use crate::verdict::Verdict;
 use crate::{fallback, maps};
@@ -19,8 +21,9 @@ pub fn dnsebpf_to_pod(context: TcContext) -> i32 {
 
 #[inline(always)]
 fn handle(context: &TcContext) -> Option<Verdict> {
-    let port = maps::control()?.port.load(Relaxed);
-    if !skb::may_be_dns(context, End::Source, port) {
+    let control = maps::control()?;
+    let port = control.port.load(Relaxed);
+    if !skb::may_be_dns(context, End::Source, port) && !skb::is_icmp(context) {
         return None;
     }
     // SAFETY: this is the program's only call.
@@ -28,10 +31,45 @@ fn handle(context: &TcContext) -> Option<Verdict> {
     if !skb::load(context, workspace) {
         return None;
     }
+    if let Some((address, quoted_port)) = workspace.unreachable_destination() {
+        let is_ours = u32::from(quoted_port) == port && control.find(address).is_some();
+        return (is_ours && daemon_will_reply(context, control))
+            .then_some(Verdict::drop(Outcome::DroppedUnreachable));
+    }
     let packet = &workspace.exchange.packet;
-    let translation = fallback::find(packet, skb::ifindex(context), port)?;
+    if !(packet.is_tcp() || packet.protocol == protocol::UDP) {
+        return None;
+    }
+    let Some(translation) = fallback::find(packet, skb::ifindex(context), port) else {
+        if is_from_cluster_ip(context, control, packet) {
+            fallback::note_reply(workspace);
+        }
+        return None;
+    };
+    fallback::note_reply(workspace);
     if skb::readdress(context, packet, End::Source, translation.asked).is_none() {
         return Some(Verdict::ERROR);
     }
     Some(Verdict::pass(Outcome::FallbackReply))
+}
+
+/// On a shared interface, the daemon's replies and the hits pass this hook too. They do not count.
+#[inline(always)]
+fn is_from_cluster_ip(context: &TcContext, control: &SharedControl, packet: &Packet) -> bool {
+    let Some(index) = control.find(packet.source) else {
+        return false;
+    };
+    let from = skb::ingress_ifindex(context);
+    !control.steered(index).is_local()
+        && from != control.cache_ifindex.load(Relaxed)
+        && from != skb::ifindex(context)
+}
+
+/// A service proxy rejects a query when cluster DNS has no pods. That would make the client give up
+/// on a query that the daemon has handed back, and can still answer from a backup upstream.
+#[inline(always)]
+fn daemon_will_reply(context: &TcContext, control: &SharedControl) -> bool {
+    let interface = maps::slot_of(skb::ifindex(context)).and_then(maps::interface);
+    interface.is_some_and(|interface| interface.has_role(PodRole::Served))
+        && control.serves(Audience::Everyone, now_ns)
 }

@@ -2,10 +2,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use dnsebpf_common::names::MAX_NAMES;
+
 use super::directory::pod_with;
 use super::status::{CacheUse, Interface, Problem, Queries, Source, State, Status};
 use crate::config::Addresses;
-use crate::dataplane::{Dataplane, InterfaceStatus, Outcome, PodRole};
+use crate::dataplane::{Dataplane, Impairment, InterfaceStatus, Outcome, PodRole};
 use crate::host;
 use crate::kube::{self, Policy, Verdict, Verdicts};
 use crate::observe::tap;
@@ -58,7 +60,7 @@ pub fn status(instance: &Instance) -> Status {
             })
             .collect(),
         network_policy: dataplane.map(|_| verdicts.policy),
-        problems: problems(state, &verdicts),
+        problems: problems(state, dataplane, &verdicts),
     };
     status.diagnosed(addresses.local.first().copied())
 }
@@ -102,9 +104,32 @@ fn describe(interface: InterfaceStatus, verdicts: &Verdicts, steered: &Addresses
     }
 }
 
-fn problems(state: State, verdicts: &Verdicts) -> Vec<Problem> {
+fn problems(state: State, dataplane: Option<&Dataplane>, verdicts: &Verdicts) -> Vec<Problem> {
     let mut problems = Vec::new();
-    if state == State::WaitingForClusterDns {
+    let impairments = dataplane.map(|dataplane| dataplane.fallback().impairments());
+    for (impairment, cause) in impairments.unwrap_or_default() {
+        let kind = match impairment {
+            Impairment::ClusterDns => "cluster_dns_unreachable",
+            Impairment::Upstreams => "upstreams_unreachable",
+            Impairment::Sockets => "no_sockets",
+            Impairment::Cpu => "short_of_cpu",
+        };
+        let message = format!(
+            "Queries take the fallback, since {}: {cause}.",
+            impairment.summary()
+        );
+        problems.push(Problem::new(kind, message, impairment.remedy()));
+    }
+    if dataplane.is_some_and(|dataplane| dataplane.names().names().is_incomplete()) {
+        problems.push(Problem::new(
+            "too_many_names",
+            format!("Only {MAX_NAMES} configured names and zones resolve without the daemon."),
+            "Give those that matter to cluster DNS too, or list fewer.",
+        ));
+    }
+    let is_explained =
+        dataplane.is_some_and(|dataplane| dataplane.fallback().has(Impairment::ClusterDns));
+    if state == State::WaitingForClusterDns && !is_explained {
         problems.push(Problem::new(
             "cluster_dns_unreachable",
             "Cluster DNS has not answered us, so queries to its ClusterIP are not cached yet.",

@@ -31,7 +31,7 @@ pub enum State {
     Starting,
     Serving,
     Stopping,
-    /// Misses for the ClusterIPs are left to cluster DNS until it has answered a probe.
+    /// Misses for the ClusterIPs are left to cluster DNS for as long as it fails our probes.
     WaitingForClusterDns,
     /// Some pods' queries do not reach the cache.
     Bypassed,

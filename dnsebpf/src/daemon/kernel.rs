@@ -1,15 +1,20 @@
 //! Starts the dataplane, and tells it what to steer.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::Result;
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
 
 use super::budget::Budget;
+use super::{fallback_address, impairments};
 use crate::config::Settings;
 use crate::dataplane::leftovers::Rules;
 use crate::dataplane::{
     AddressKind, Dataplane, HEARTBEAT_INTERVAL, Options, SteeredAddress, Steering,
 };
+use crate::essential;
 use crate::resolve::Routing;
 use crate::runtime::Instance;
 
@@ -34,7 +39,7 @@ pub(super) fn start(
         cluster_dns_may_loop,
         debug: settings.bpf_debug,
     })?);
-    crate::essential::spawn("heartbeat", send_heartbeats(dataplane.clone()));
+    essential::spawn("heartbeat", send_heartbeats(dataplane.clone()));
     Ok(Some(dataplane))
 }
 
@@ -47,17 +52,56 @@ async fn send_heartbeats(dataplane: Arc<Dataplane>) {
 }
 
 pub(super) fn steer(instance: &Instance, routing: &Routing, leftovers: &Rules) -> Result<()> {
-    match &instance.dataplane {
-        Some(dataplane) => dataplane.steer(&steering(routing, leftovers)),
-        None => Ok(()),
+    let Some(dataplane) = &instance.dataplane else {
+        return Ok(());
+    };
+    dataplane.names().outdated.notify_one();
+    dataplane.steer(&steering(
+        routing,
+        dataplane.fallback().endpoints(),
+        leftovers,
+    ))
+}
+
+/// Starts the tasks that keep the fallback usable. Call it once there is a configuration.
+pub(super) fn maintain_fallback(
+    instance: &Arc<Instance>,
+    dataplane: &Arc<Dataplane>,
+    leftovers: &watch::Receiver<Rules>,
+) {
+    // The names must be there before the hooks are taken over.
+    list_names(instance, dataplane);
+    let parts = || (instance.clone(), dataplane.clone());
+    let (instance, dataplane) = parts();
+    essential::spawn("names", keep_names_listed(instance, dataplane));
+    let (instance, dataplane) = parts();
+    essential::spawn("impairments", impairments::watch(instance, dataplane));
+    let (instance, dataplane) = parts();
+    let testing = fallback_address::keep_testing(instance, dataplane, leftovers.clone());
+    essential::spawn("fallback address", testing);
+}
+
+async fn keep_names_listed(instance: Arc<Instance>, dataplane: Arc<Dataplane>) {
+    loop {
+        dataplane.names().outdated.notified().await;
+        let (instance, dataplane) = (instance.clone(), dataplane.clone());
+        let _ = spawn_blocking(move || list_names(&instance, &dataplane)).await;
     }
 }
 
-fn steering(routing: &Routing, leftovers: &Rules) -> Steering {
+fn list_names(instance: &Instance, dataplane: &Dataplane) {
+    let names = (instance.routing()).configured_names(&instance.settings.cluster_domain);
+    if let Err(error) = dataplane.names().replace(names) {
+        tracing::warn!("{error:#}");
+    }
+}
+
+fn steering(routing: &Routing, mut endpoints: Vec<IpAddr>, leftovers: &Rules) -> Steering {
     let addresses = &routing.config.addresses;
+    endpoints.retain(|endpoint| addresses.endpoints.contains(endpoint));
     let steered = routing.steered.iter().filter_map(|(ip, view)| {
         let (kind, fallback) = if addresses.local.contains(ip) {
-            let mut fallbacks = addresses.fallback.iter().copied();
+            let mut fallbacks = endpoints.iter().chain(&addresses.fallback).copied();
             let same_family = fallbacks.find(|fallback| fallback.is_ipv4() == ip.is_ipv4());
             (AddressKind::Local, same_family)
         } else {

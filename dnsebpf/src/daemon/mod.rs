@@ -9,6 +9,8 @@
 mod budget;
 mod cluster;
 mod config_thread;
+mod fallback_address;
+mod impairments;
 mod kernel;
 mod leftovers;
 pub(crate) mod lock;
@@ -109,10 +111,12 @@ impl Daemon {
         let cache = Arc::new(SharedCache::new(budget.cache_bytes, projection));
         let steered_port = dataplane.is_some().then_some(settings.port);
         let instance = Instance::new(settings, dataplane, cache.clone(), kube.verdicts.clone());
-        let context = resolve::Context {
+        let mut context = resolve::Context {
             kubernetes: Some(kube::feed_within(kube_args, instance.settings.memory_limit)),
             ..Default::default()
         };
+        context.shared.fallback =
+            (instance.dataplane.as_ref()).map(|dataplane| dataplane.fallback().clone());
         let server = Server::new(instance.clone(), budget.serving);
         let (config_thread, follower) = ConfigThread::new(
             loader,
@@ -157,6 +161,7 @@ impl Daemon {
             self.listeners
                 .open_steered(dataplane, self.instance.settings.port)
                 .context("cannot listen at the steered addresses")?;
+            kernel::maintain_fallback(&self.instance, dataplane, &self.leftovers);
             if let Some(events) = dataplane.take_events() {
                 let following = runtime::follow_hit_events(self.instance.clone(), events);
                 essential::spawn("kernel hits", following);

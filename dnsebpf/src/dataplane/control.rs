@@ -1,18 +1,20 @@
 //! The daemon's side of the control block, the map that holds the programs' settings.
 
 use std::net::IpAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use aya::maps::MapData;
 use dnsebpf_common::shared::SharedControl;
-use dnsebpf_common::{Address, Audience, MAX_ADDRESSES, Steered};
+use dnsebpf_common::{Address, AddressKind, Audience, MAX_ADDRESSES, Steered};
 use parking_lot::Mutex;
 
 use super::kernel_cache::KernelCache;
-use super::programs::LoadedObject;
+use super::programs::{CONTROL, LoadedObject};
 use super::settings::{Options, SteeredAddress, Steering};
 use super::shared_memory::SharedMemory;
 use crate::clock::now_ns;
@@ -30,6 +32,8 @@ pub struct ControlBlock {
     /// The daemon also holds this lock while it reads or writes `SharedControl::addresses`, so that
     /// it never sees an address half written.
     assignments: Mutex<Assignments>,
+    /// The predecessor's fallback for each local address. It stays in use until we know one.
+    inherited_fallbacks: Vec<(Address, Address)>,
 }
 
 impl ControlBlock {
@@ -38,8 +42,9 @@ impl ControlBlock {
         cache: &KernelCache,
         options: &Options,
         cache_ifindex: u32,
+        predecessor: Option<&Path>,
     ) -> Result<Arc<Self>> {
-        let memory = SharedMemory::<SharedControl>::map(object.take_array("CONTROL")?)?;
+        let memory = SharedMemory::<SharedControl>::map(object.take_array(CONTROL)?)?;
         // The programs are attached only later, by a system call that makes these stores visible.
         let control = &memory[0];
         control.hash_seed.store(cache.seed(), Relaxed);
@@ -51,6 +56,7 @@ impl ControlBlock {
         Ok(Arc::new(Self {
             memory,
             assignments: Mutex::default(),
+            inherited_fallbacks: predecessor.and_then(fallbacks_in).unwrap_or_default(),
         }))
     }
 
@@ -110,6 +116,20 @@ impl ControlBlock {
         (ip != Address::NONE).then(|| (ip.into(), steered.scope.load(Relaxed) as u8))
     }
 
+    /// Whether a query to the address at `index` has anywhere to go without the daemon.
+    pub fn has_fallback(&self, index: usize) -> bool {
+        let steered = self.shared().steered(index);
+        !steered.is_local() || steered.fallback.load() != Address::NONE
+    }
+
+    pub fn has_host_resolver(&self, ipv6: bool) -> bool {
+        self.shared().host_resolvers[usize::from(ipv6)].load() != Address::NONE
+    }
+
+    pub fn strangers_may_loop(&self) -> bool {
+        self.shared().strangers_may_loop.load(Relaxed) != 0
+    }
+
     /// Returns the address that `index` held last, even if that address is no longer steered.
     pub fn last_address(&self, index: usize) -> Option<IpAddr> {
         *self.assignments.lock().get(index)?
@@ -132,6 +152,15 @@ impl ControlBlock {
             count <= MAX_ADDRESSES,
             "cannot steer {count} addresses: the limit is {MAX_ADDRESSES}"
         );
+        for ipv6 in [false, true] {
+            for reserved in [Address::front(ipv6), Address::transit(ipv6)].map(IpAddr::from) {
+                ensure!(
+                    !steering.contains(reserved),
+                    "cannot steer {reserved}, which {} uses itself; choose another local address",
+                    super::front::NAME
+                );
+            }
+        }
         let mut assignments = self.assignments.lock();
         let control = self.shared();
         for (steered, assigned) in control.addresses.iter().zip(*assignments) {
@@ -142,13 +171,29 @@ impl ControlBlock {
         for wanted in &steering.addresses {
             if let Some(index) = choose_index(&assignments, wanted.ip, steering) {
                 assignments[index] = Some(wanted.ip);
-                control.addresses[index].store(&encode(wanted));
+                control.addresses[index].store(&self.encode(wanted));
             }
         }
         for (resolver, ipv6) in control.host_resolvers.iter().zip([false, true]) {
             resolver.store(host_resolver(steering, ipv6));
         }
         Ok(())
+    }
+
+    fn encode(&self, address: &SteeredAddress) -> Steered {
+        let is_usable = |ip: &IpAddr| *ip != address.ip && ip.is_ipv6() == address.ip.is_ipv6();
+        let inherited = || {
+            let mut fallbacks = self.inherited_fallbacks.iter();
+            let (_, fallback) = fallbacks.find(|(ip, _)| *ip == address.ip.into())?;
+            (address.kind == AddressKind::Local).then_some(*fallback)
+        };
+        let fallback = address.fallback.filter(is_usable).map(Address::from);
+        Steered {
+            ip: address.ip.into(),
+            fallback: fallback.or_else(inherited).unwrap_or(Address::NONE),
+            kind: address.kind as u32,
+            scope: address.scope.into(),
+        }
     }
 }
 
@@ -161,15 +206,16 @@ fn choose_index(assignments: &Assignments, ip: IpAddr, steering: &Steering) -> O
         .or_else(|| assignments.iter().position(is_given_up))
 }
 
-fn encode(address: &SteeredAddress) -> Steered {
-    let is_usable = |ip: &IpAddr| *ip != address.ip && ip.is_ipv6() == address.ip.is_ipv6();
-    let fallback = address.fallback.filter(is_usable);
-    Steered {
-        ip: address.ip.into(),
-        fallback: fallback.map_or(Address::NONE, Address::from),
-        kind: address.kind as u32,
-        scope: address.scope.into(),
-    }
+/// Returns each steered address and its fallback, from the control block pinned in `directory`.
+fn fallbacks_in(directory: &Path) -> Option<Vec<(Address, Address)>> {
+    let pinned = MapData::from_pin(directory.join(CONTROL)).ok()?;
+    let control = SharedMemory::<SharedControl>::map(pinned).ok()?;
+    let addresses = control[0].addresses.iter();
+    Some(
+        addresses
+            .map(|steered| (steered.ip.load(), steered.fallback.load()))
+            .collect(),
+    )
 }
 
 /// Returns the first of the host's resolvers of this family that a pod can reach without dnsebpf.

@@ -6,7 +6,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use bytemuck::Zeroable;
-use dnsebpf_common::{FORWARDED_SLOT, Transaction};
+use dnsebpf_common::{FORWARDED_SLOT, Tag, Transaction};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -69,7 +69,7 @@ impl Iterator for HitEvents {
             address: packet.destination.into(),
             client: SocketAddr::new(packet.source.into(), packet.source_port),
             interface: transaction.ifindex,
-            hooked: transaction.slot > FORWARDED_SLOT,
+            hooked: transaction.slot > FORWARDED_SLOT && transaction.slot & Tag::BY_FRONT == 0,
             id: packet.dns_id,
             name: query.name().to_vec(),
             qtype: query.qtype,

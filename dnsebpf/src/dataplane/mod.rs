@@ -6,7 +6,7 @@
 //!   next instance finds them.
 //! - `control`, `slots` and `kernel_cache` write the maps, through `shared_memory`. `statistics`
 //!   and `events` read what the programs report. `liveness` lets the programs see that the daemon
-//!   died.
+//!   died. `fallback` and `names` decide with them what bypasses a daemon that is alive.
 //! - `namespace` holds the sockets that receive misses. `front` keeps the device by which host
 //!   processes reach the local addresses.
 //! - `watcher` is the thread that follows the node's interfaces. On each change it runs
@@ -18,6 +18,7 @@
 mod control;
 mod debug_log;
 mod events;
+mod fallback;
 pub mod firewall;
 mod front;
 pub(crate) mod front_device;
@@ -25,6 +26,7 @@ mod hooks;
 mod kernel_cache;
 pub mod leftovers;
 mod liveness;
+mod names;
 mod namespace;
 pub mod netlink;
 mod pinned_link;
@@ -46,22 +48,27 @@ use std::collections::HashSet;
 use std::io;
 use std::net::{IpAddr, TcpListener, UdpSocket};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use dnsebpf_common::shared::SharedSteering;
 pub use dnsebpf_common::{AddressKind, Audience, Outcome, PodRole};
 use dnsebpf_common::{CLUSTER_DNS_SCOPE, FORWARDED_SLOT, HOST_SLOT, MAX_REPLY_LEN, Tag};
 use parking_lot::Mutex;
 
 use self::control::ControlBlock;
 pub use self::events::{HitEvent, HitEvents};
+pub(crate) use self::fallback::{ClusterDns, Fallback, HandedBack, Impairment};
 use self::hooks::Hooks;
 pub use self::kernel_cache::{Inherited, KernelCache};
+pub(crate) use self::names::{NameKey, NameTable, Names};
 use self::namespace::PrivateNamespace;
 use self::pins::Pins;
 use self::programs::LoadedObject;
 use self::reconcile::Reconciler;
 pub use self::settings::{Options, PodRules, SteeredAddress, Steering};
+use self::shared_memory::SharedMemory;
 use self::slots::InterfaceTable;
 pub use self::statistics::HitCounts;
 use self::statistics::Statistics;
@@ -79,8 +86,7 @@ pub struct Arrival {
     pub scope: u8,
     /// The index of the interface on which it arrived, which a client cannot forge.
     pub interface: u32,
-    /// This is false for host processes and unhooked pods, whose packets all arrive by the front
-    /// device.
+    /// This is false for host processes and unhooked pods, for which `interface` is the front device.
     pub hooked: bool,
     /// Whether the sender is one of cluster DNS's own pods.
     pub cluster_dns: bool,
@@ -93,6 +99,8 @@ pub struct Dataplane {
     control: Arc<ControlBlock>,
     interfaces: Arc<InterfaceTable>,
     cache: Arc<KernelCache>,
+    fallback: Arc<Fallback>,
+    names: NameTable,
     statistics: Statistics,
     events: Mutex<Option<HitEvents>>,
     namespace: PrivateNamespace,
@@ -110,7 +118,18 @@ impl Dataplane {
         let namespace = PrivateNamespace::new(&instance, options.port)?;
 
         let cache = Arc::new(KernelCache::new(&mut object)?);
-        let control = ControlBlock::new(&mut object, &cache, &options, namespace.link().index)?;
+        let predecessor = pins.as_ref().and_then(|pins| pins.predecessor());
+        let control = ControlBlock::new(
+            &mut object,
+            &cache,
+            &options,
+            namespace.link().index,
+            predecessor.as_deref(),
+        )?;
+        let steering = SharedMemory::<SharedSteering>::map(object.take_array("STEERING")?)?;
+        // The kernel's order of eviction is approximate, so a quarter is left spare.
+        (steering[0].flows_per_period).store(object.flows / 4 * 3, Relaxed);
+        let names = NameTable::new(&mut object)?;
         liveness::register(Arc::clone(&control))?;
         let interfaces = Arc::new(InterfaceTable::new(&mut object)?);
         let statistics = Statistics::new(&mut object)?;
@@ -134,6 +153,8 @@ impl Dataplane {
             control,
             interfaces,
             cache,
+            fallback: Arc::new(Fallback::new(steering)),
+            names,
             statistics,
             events,
             namespace,
@@ -168,7 +189,7 @@ impl Dataplane {
                 max_udp_size: max_udp_size(tag.slot == HOST_SLOT),
             });
         }
-        let interface = self.interfaces.get(tag.slot)?;
+        let interface = self.interfaces.get(tag.slot & !Tag::BY_FRONT)?;
         let cluster_dns = interface.role == PodRole::ClusterDns as u32;
         Some(Arrival {
             address,
@@ -180,8 +201,32 @@ impl Dataplane {
             interface: interface.ifindex,
             hooked: true,
             cluster_dns,
-            max_udp_size: max_udp_size(interface.shared == 0),
+            max_udp_size: max_udp_size(interface.shared == 0 && !tag.is_by_front()),
         })
+    }
+
+    /// Whether a query that arrived at the tag `local` would reach a resolver if it were handed back.
+    pub(crate) fn has_fallback(&self, local: IpAddr, is_cluster_name: bool) -> bool {
+        let (Some(tag), Some(arrival)) = (Tag::decode(local.into()), self.arrival(local)) else {
+            return false;
+        };
+        if arrival.cluster_dns {
+            return self.control.has_host_resolver(local.is_ipv6());
+        }
+        let may_use_it = match tag.slot {
+            HOST_SLOT => is_cluster_name,
+            FORWARDED_SLOT => !self.control.strangers_may_loop(),
+            _ => true,
+        };
+        may_use_it && self.control.has_fallback(tag.address.into())
+    }
+
+    pub(crate) fn fallback(&self) -> &Arc<Fallback> {
+        &self.fallback
+    }
+
+    pub(crate) fn names(&self) -> &NameTable {
+        &self.names
     }
 
     /// Sets the steered addresses. They apply to hooked pods at once, and the host's routes follow

@@ -24,6 +24,7 @@ use super::netlink::{Link, Netlink, Route, VethEnd};
 pub const LINK_PREFIX: &str = "dnsebpf-";
 const INNER_NAME: &str = "cache";
 const NO_VETH: &str = "cannot create a veth; load the module veth";
+const IPV6_MIN_MTU: u32 = 1280;
 const LOOPBACK_INDEX: u32 = 1;
 /// How many ports an instance can listen on besides DNS, in all its life.
 const SPARE_LISTENERS: usize = 12;
@@ -123,7 +124,13 @@ fn route(netlink: &mut Netlink) -> io::Result<()> {
     let mut route_family = |ipv6| {
         let (prefix, len) = Tag::prefix(ipv6);
         netlink.set_route(&Route::local(prefix.into(), len, LOOPBACK_INDEX))?;
-        netlink.set_route(&Route::default_by(any_address(ipv6), inner.index))
+        let default = Route::default_by(any_address(ipv6), inner.index);
+        // Only its sender can fragment an IPv6 packet, and a pod may have to forward it.
+        netlink.set_route(&if ipv6 {
+            default.with_mtu(IPV6_MIN_MTU)
+        } else {
+            default
+        })
     };
     if let Err(error) = route_family(true) {
         tracing::info!("serving IPv4 only, since this kernel has IPv6 turned off: {error}");
@@ -188,6 +195,7 @@ impl Sockets {
                 setsockopt(socket, sockopt::Ipv6RecvPacketInfo, &true)?;
             } else {
                 setsockopt(socket, sockopt::Ipv4PacketInfo, &true)?;
+                allow_fragmentation_on_the_way(socket)?;
             }
         }
         for socket in &sockets.tcp {
@@ -208,6 +216,19 @@ fn bind(socket: &Socket, port: u16, only_v6: bool) -> io::Result<IpAddr> {
     }
     socket.bind(&SocketAddr::new(address, port).into())?;
     Ok(address)
+}
+
+/// A pod may forward a reply to a namespace of its own, over a link with an ordinary MTU.
+fn allow_fragmentation_on_the_way(socket: &Socket) -> io::Result<()> {
+    let (level, option) = (libc::IPPROTO_IP, libc::IP_MTU_DISCOVER);
+    let value = libc::IP_PMTUDISC_DONT;
+    let (pointer, len) = (
+        (&raw const value).cast(),
+        size_of_val(&value) as libc::socklen_t,
+    );
+    // SAFETY: the option takes an integer, which outlives the call.
+    Errno::result(unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, pointer, len) })?;
+    Ok(())
 }
 
 /// Runs `work` in a child that has a new network namespace, and our memory and descriptors.

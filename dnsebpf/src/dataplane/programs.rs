@@ -21,9 +21,15 @@ pub const FROM_CACHE: &str = "dnsebpf_from_cache";
 pub const XDP: &str = "dnsebpf_xdp";
 
 pub const BUCKETS: &str = "BUCKETS";
+pub const CONTROL: &str = "CONTROL";
 pub const PAGES: &str = "PAGES";
 /// An instance shares these maps with its predecessor, so that flows survive the handover.
-const FLOW_TABLES: [&str; 2] = ["CONNECTIONS", "TRANSLATIONS"];
+const FLOW_TABLES: [&str; 4] = [
+    "CONNECTIONS",
+    "TRANSLATIONS",
+    "EXCESS_CONNECTIONS",
+    "EXCESS_TRANSLATIONS",
+];
 /// With entries of about 128 bytes this leaves buckets a third full, and hardly any overflows.
 const CACHE_BYTES_PER_BUCKET: usize = 256;
 
@@ -35,7 +41,11 @@ const LRU_RESERVE_PER_CPU: u32 = 128;
 const HIT_LABELS: u32 = 512;
 
 /// The programs and maps of one instance, loaded into the kernel.
-pub struct LoadedObject(Ebpf);
+pub struct LoadedObject {
+    ebpf: Ebpf,
+    /// How many entries the smallest flow table can be counted on to hold.
+    pub flows: u32,
+}
 
 impl LoadedObject {
     pub fn new(options: &Options, pins: Option<&Pins>) -> Result<Self> {
@@ -59,20 +69,24 @@ impl LoadedObject {
             loader.map_max_entries("AYA_LOGS", 1);
         }
         let predecessor = pins.and_then(Pins::predecessor);
+        let mut smallest = flows;
         for name in FLOW_TABLES {
             loader.map_max_entries(name, flows);
-            let Some(path) = predecessor.as_ref().map(|directory| directory.join(name)) else {
-                continue;
-            };
-            if MapInfo::from_pin(&path).is_ok_and(|map| map.max_entries() == flows) {
+            // A table keeps its size, since flows would be lost on their way to a new one.
+            if let Some(path) = predecessor.as_ref().map(|directory| directory.join(name))
+                && let Ok(table) = MapInfo::from_pin(&path)
+            {
+                smallest = smallest.min(table.max_entries());
+                loader.map_max_entries(name, table.max_entries());
                 loader.map_pin_path(name, path);
             }
         }
-        let mut loaded = Self(
-            loader
+        let mut loaded = Self {
+            ebpf: loader
                 .load(OBJECT)
                 .map_err(|error| unsupported("create the eBPF maps", &error))?,
-        );
+            flows: smallest.saturating_sub(LRU_RESERVE_PER_CPU * cpus),
+        };
         drop(loader);
 
         for name in [FROM_POD, TO_POD, FROM_HOST, FROM_CACHE] {
@@ -82,9 +96,9 @@ impl LoadedObject {
             loaded.load(XDP)?;
         }
         if let Some(pins) = pins {
-            for name in [BUCKETS, PAGES].into_iter().chain(FLOW_TABLES) {
+            for name in [BUCKETS, PAGES, CONTROL].into_iter().chain(FLOW_TABLES) {
                 let map = loaded
-                    .0
+                    .ebpf
                     .map(name)
                     .with_context(|| format!("no map {name}"))?;
                 map.pin(pins.own_directory().join(name))
@@ -116,13 +130,13 @@ impl LoadedObject {
     }
 
     pub fn program(&mut self, name: &str) -> Result<&mut Program> {
-        self.0
+        self.ebpf
             .program_mut(name)
             .with_context(|| format!("no program {name}"))
     }
 
     pub fn take_map(&mut self, name: &str) -> Result<Map> {
-        self.0
+        self.ebpf
             .take_map(name)
             .with_context(|| format!("no map {name}"))
     }
@@ -135,7 +149,7 @@ impl LoadedObject {
     }
 
     pub fn debug_log(&mut self) -> Result<DebugLog> {
-        DebugLog::new(&mut self.0)
+        DebugLog::new(&mut self.ebpf)
     }
 }
 

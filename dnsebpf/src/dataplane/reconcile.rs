@@ -83,18 +83,19 @@ impl Reconciler {
             Change::RouteOrAddressGone(index) if index == front => self.front.is_stale = true,
             Change::FilterGone(index) if index == front => self.front.is_stale = true,
             Change::FilterGone(index) if self.hooks.uses_clsact() => {
-                let hooked = self
-                    .tracked
-                    .get_mut(&index)
-                    .filter(|tracked| tracked.status.not_hooked.is_none());
-                if let Some(tracked) = hooked {
-                    tracked.applied = None;
+                if let Some(tracked) = self.tracked.get_mut(&index) {
+                    tracked.hook_again();
                 }
             }
             Change::RouteOrAddressGone(_) | Change::FilterGone(_) => {
                 return self.cache_link_is_stale;
             }
-            Change::Missed => (self.topology_is_stale, self.front.is_stale) = (true, true),
+            Change::Missed => {
+                (self.topology_is_stale, self.front.is_stale) = (true, true);
+                if self.hooks.uses_clsact() {
+                    self.tracked.values_mut().for_each(Tracked::hook_again);
+                }
+            }
         }
         true
     }

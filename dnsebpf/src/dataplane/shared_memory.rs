@@ -8,7 +8,9 @@ use std::ptr::NonNull;
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::MapData;
-use dnsebpf_common::shared::{SharedBucket, SharedControl, SharedInterface, SharedPage};
+use dnsebpf_common::shared::{
+    SharedBucket, SharedControl, SharedInterface, SharedPage, SharedSteering,
+};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
 /// A type that may be borrowed while the kernel or another process writes to it.
@@ -19,7 +21,7 @@ use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 /// eight, since the kernel rounds the size of an array's values up to that.
 pub unsafe trait AllAtomic: Sync {}
 
-// SAFETY: each of these four consists only of atomics, and the layout tests check its size.
+// SAFETY: each of these consists only of atomics, and `map` checks its size.
 unsafe impl AllAtomic for SharedBucket {}
 // SAFETY: as above.
 unsafe impl AllAtomic for SharedControl {}
@@ -27,6 +29,8 @@ unsafe impl AllAtomic for SharedControl {}
 unsafe impl AllAtomic for SharedInterface {}
 // SAFETY: as above.
 unsafe impl AllAtomic for SharedPage {}
+// SAFETY: as above.
+unsafe impl AllAtomic for SharedSteering {}
 
 /// The values of a BPF array. The programs, the kernel and other instances use the same memory at
 /// any time, so it is never borrowed mutably.
@@ -68,6 +72,13 @@ impl<T: AllAtomic> Deref for SharedMemory<T> {
         // SAFETY: the mapping holds `len` values, starts on a page, and lives as long as `self`.
         // Any bytes are valid atomics, and atomics may change while they are borrowed.
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    }
+}
+
+/// For an array of one value.
+impl<T: AllAtomic> AsRef<T> for SharedMemory<T> {
+    fn as_ref(&self) -> &T {
+        &self[0]
     }
 }
 

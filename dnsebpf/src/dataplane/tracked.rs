@@ -84,4 +84,11 @@ impl Tracked {
     pub fn poll_addresses_again(&mut self) {
         self.poll_addresses_once = true;
     }
+
+    /// Call this when a filter may have been removed from the interface.
+    pub fn hook_again(&mut self) {
+        if self.status.not_hooked.is_none() {
+            self.applied = None;
+        }
+    }
 }

@@ -9,7 +9,7 @@ use prometheus_client::metrics::histogram::Histogram;
 
 use crate::cache::Store;
 use crate::config::{Config, SourceStatus};
-use crate::dataplane::Dataplane;
+use crate::dataplane::{Dataplane, Impairment};
 use crate::metrics::{Labelled, counters, register};
 
 const HEALTH_BUCKETS: [f64; 5] = [0.00025, 0.0025, 0.025, 0.25, 2.5];
@@ -23,6 +23,7 @@ struct Metrics {
     health_duration: Histogram,
     health_failures: Counter,
     phase: Labelled<1, Gauge>,
+    impaired: Labelled<1, Gauge>,
     cache_bytes: Gauge,
     cache_budget: Gauge,
     packets: Labelled<1, Counter>,
@@ -81,6 +82,10 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         health_failures: counter(
             "coredns_health_request_failures",
             "Samples that came over a second late",
+        ),
+        impaired: gauges(
+            "dnsebpf_impaired",
+            "1 while this cause makes the running daemon send queries to the fallback",
         ),
         phase: gauges("dnsebpf_phase", "1 for the phase that the instance is in"),
         cache_bytes: gauge(
@@ -154,6 +159,12 @@ pub(crate) fn record_dataplane(dataplane: &Dataplane) {
                 .get_or_create(&[("outcome", outcome.name().into())]),
             total,
         );
+    }
+    for impairment in Impairment::ALL {
+        let series = METRICS
+            .impaired
+            .get_or_create(&[("cause", impairment.name().into())]);
+        series.set(dataplane.fallback().has(impairment).into());
     }
     raise_to(&METRICS.lost_events, dataplane.events_lost().into());
     let interfaces = dataplane.interfaces();

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use rand::rngs::StdRng;
 
 use super::network::{Network, SystemNetwork};
+use crate::dataplane::Fallback;
 use crate::wire::Name;
 
 /// Directives are built on the DNS runtime, so they may spawn tasks.
@@ -54,6 +55,8 @@ pub struct SharedState {
     pub(super) network: Arc<dyn Network>,
     /// Orders upstreams under `policy random`. Tests seed it, so it must never be used for query IDs.
     pub(super) rng: Arc<Mutex<StdRng>>,
+    /// Absent with the dataplane off.
+    pub(crate) fallback: Option<Arc<Fallback>>,
 }
 
 type Registry<K, T> = HashMap<K, Weak<T>>;
@@ -70,6 +73,7 @@ impl SharedState {
             registries: Arc::default(),
             network,
             rng: Arc::new(Mutex::new(rng)),
+            fallback: None,
         }
     }
 

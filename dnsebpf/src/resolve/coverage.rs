@@ -40,8 +40,16 @@ impl Routing {
     /// NOERROR or NXDOMAIN. Neither the cache nor a backup upstream counts. It takes a second at
     /// most.
     pub async fn can_answer(&self, domain: &Zone) -> bool {
+        self.failure_to_answer(domain).await.is_none()
+    }
+
+    /// The cause, if [`Self::can_answer`] is false.
+    pub(crate) async fn failure_to_answer(&self, domain: &Zone) -> Option<String> {
         let coverage = self.steered_coverage(domain).await;
-        !coverage.values().any(ProbeOutcome::is_failure)
+        coverage.into_values().find_map(|outcome| match outcome {
+            ProbeOutcome::Failed(cause) => Some(cause),
+            _ => None,
+        })
     }
 
     pub(crate) async fn steered_coverage(&self, domain: &Zone) -> Coverage {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 pub use futures_util::future::BoxFuture;
 
+use super::forward::Forwarder;
 use super::{Plugin, Request, Response};
 use crate::wire::{Answer, Query};
 
@@ -33,6 +34,11 @@ pub trait Handler: Send + Sync + 'static {
     /// kernel cannot. Such an answer stays out of the kernel.
     fn must_see(&self, _query: &Query, _answer: &Answer) -> bool {
         false
+    }
+
+    #[doc(hidden)]
+    fn as_forwarder(&self) -> Option<&Forwarder> {
+        None
     }
 }
 
@@ -66,6 +72,10 @@ impl<'a> Next<'a> {
     /// The names of the directives that are left.
     pub fn names(self) -> impl Iterator<Item = &'static str> {
         self.0.iter().map(|handler| handler.name())
+    }
+
+    pub(super) fn forwarders(self) -> impl Iterator<Item = &'a Forwarder> {
+        self.0.iter().filter_map(|handler| handler.as_forwarder())
     }
 
     pub(super) fn starts_with(self, plugin: Plugin) -> bool {

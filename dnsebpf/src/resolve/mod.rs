@@ -12,6 +12,7 @@
 mod admission;
 mod block;
 mod carry_over;
+mod configured_names;
 mod context;
 mod coverage;
 mod dependencies;

@@ -91,6 +91,10 @@ impl Request {
         self.view.record(self.route(), transaction, response);
     }
 
+    pub(crate) fn record_handed_back(&self, transaction: &Transaction, response: &Response) {
+        (self.view).record_handed_back(self.route(), transaction, response);
+    }
+
     /// The `server` label of metrics, such as `dns://169.254.20.10:53`.
     pub fn server(&self) -> &str {
         self.view.server()

@@ -21,7 +21,7 @@ impl Response {
     }
 
     /// Whether it says what the name has or lacks, as opposed to reporting a failure.
-    pub(super) fn is_definite(&self) -> bool {
+    pub(crate) fn is_definite(&self) -> bool {
         self.error.is_none()
             && matches!(
                 self.answer.rcode,

@@ -216,6 +216,19 @@ impl View {
         });
     }
 
+    /// Traces a query that the fallback answered, and logs why the daemon did not.
+    pub(crate) fn record_handed_back(
+        &self,
+        route: Option<&Route>,
+        transaction: &Transaction,
+        response: &Response,
+    ) {
+        tap::record(transaction, Plugin::outcome(response.made_by()));
+        if let (Some(route), Some(error)) = (route, &response.error) {
+            self.recorders[route.index].log_error(transaction, error);
+        }
+    }
+
     /// Prints the query, if a `log` rule of the route's block asks for it.
     pub(crate) fn log_query(
         &self,

@@ -21,7 +21,7 @@ use crate::resolve::{Routing, SharedCache};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     Starting,
-    /// Cluster DNS has not yet answered us, so queries to its ClusterIP keep their ordinary path.
+    /// Cluster DNS does not answer us, so queries for it take their ordinary path.
     LocalOnly,
     Serving,
     Stopping,

@@ -78,14 +78,15 @@ impl Job {
         Reply::Resolved(self, response)
     }
 
-    fn finish(&self, response: &Response, out: &mut Vec<u8>) {
+    /// Appends the reply to `out`.
+    fn render(&self, response: &Response, out: &mut Vec<u8>) -> Transaction<'_> {
         let (request, start) = (&self.request, out.len());
         let route = request.route();
         let limits = ReplyLimits {
             udp_size_cap: route.map_or(u16::MAX, |route| route.block.shape.udp_size_cap),
             max_datagram: (request.client.transport == Transport::Udp).then_some(self.max_datagram),
         };
-        let transaction = Transaction {
+        Transaction {
             reply_flags: response.answer.render(request.query(), limits, out),
             reply_len: out.len() - start,
             client: &request.client,
@@ -93,8 +94,7 @@ impl Job {
             query_len: self.query_len,
             rcode: response.answer.rcode,
             duration: self.started.elapsed(),
-        };
-        request.record(&transaction, response);
+        }
     }
 }
 
@@ -105,8 +105,27 @@ impl Reply {
             Self::Bare(header) => out.extend_from_slice(&header),
             // A panic must not end the listener. The panic hook reports it.
             Self::Resolved(job, response) => {
-                let _ = catch_unwind(AssertUnwindSafe(|| job.finish(&response, out)));
+                let _ = catch_unwind(AssertUnwindSafe(|| {
+                    job.request.record(&job.render(&response, out), &response);
+                }));
             }
+        }
+    }
+
+    pub(super) fn response(&self) -> Option<&Response> {
+        match self {
+            Self::Bare(_) => None,
+            Self::Resolved(_, response) => Some(response),
+        }
+    }
+
+    /// Drops the reply to a query that the fallback has taken.
+    pub(super) fn discard(self) {
+        if let Self::Resolved(job, response) = self {
+            let _ = catch_unwind(AssertUnwindSafe(|| {
+                let transaction = job.render(&response, &mut Vec::new());
+                job.request.record_handed_back(&transaction, &response);
+            }));
         }
     }
 }

@@ -3,10 +3,12 @@
 //! [`Listeners`] opens the sockets, and all of them share one [`Server`]. For each packet, the server
 //! finds the client and its view in the routing, and starts a `Job`. A hit is answered on the spot,
 //! and only a query that has to wait gets a task. `overload` and `connections` keep one client from
-//! crowding out the others.
+//! crowding out the others. `backlog` and `hand_back` give the fallback what we cannot answer in time.
 
+mod backlog;
 mod batch;
 mod connections;
+mod hand_back;
 mod job;
 mod listeners;
 mod overload;

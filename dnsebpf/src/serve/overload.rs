@@ -1,7 +1,8 @@
 //! What a UDP listener does when queries come faster than it can answer them, even with refusals.
 //!
-//! Left alone, the socket's queue would overflow and lose every client's queries alike. Discarding
-//! a query costs far less than replying to it, so we discard those of whoever is filling the queue.
+//! The programs send most such queries to the fallback before they get here. For the rest, the
+//! socket's queue would overflow and lose every client's queries alike. So we shed those of whoever
+//! is filling the queue, which costs far less than resolving them.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -69,13 +70,14 @@ impl Overload {
         self.is_shedding
     }
 
-    /// Whether to discard a query of `client`, given the senders of its whole batch while shedding.
+    /// Whether to shed a query of `client`, given the senders of its whole batch while shedding.
     pub fn sheds(&self, client: ClientId, batch: &[ClientId]) -> bool {
-        let sheds = batch.iter().filter(|&&other| other == client).count() >= HEAVY;
-        if sheds {
-            self.shed.inc();
-        }
-        sheds
+        batch.iter().filter(|&&other| other == client).count() >= HEAVY
+    }
+
+    /// Counts a shed query that the fallback could not take.
+    pub fn count_discarded(&self) {
+        self.shed.inc();
     }
 }
 

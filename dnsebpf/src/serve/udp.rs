@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use nix::sys::socket::{setsockopt, sockopt};
 use parking_lot::Mutex;
@@ -9,8 +10,11 @@ use prometheus_client::metrics::counter::Counter;
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::sync::Notify;
+use tokio::time::MissedTickBehavior;
 
+use super::backlog::{self, Backlog};
 use super::batch::{BATCH, Datagrams, Path, queue_state};
+use super::hand_back::HandBack;
 use super::job::{Progress, Reply};
 use super::overload::Overload;
 use super::{ListenerKind, Server, restart_on_panic};
@@ -56,22 +60,38 @@ impl UdpListener {
         restart_on_panic(|| self.listen(&server, kind)).await;
     }
 
-    async fn listen(self: &Arc<Self>, server: &Server, kind: ListenerKind) {
+    async fn listen(self: &Arc<Self>, server: &Arc<Server>, kind: ListenerKind) {
         let (mut inbox, mut overload) = (Datagrams::default(), Overload::new());
+        let hand_back = HandBack::new(server, kind);
+        let is_ipv6 = self.socket.local_addr().is_ok_and(|local| local.is_ipv6());
+        let mut backlog = hand_back.as_ref().map(|hand_back| {
+            let capacity = queue_state(&self.socket).map_or(0, |queue| queue.capacity);
+            Backlog::new(hand_back.fallback(), is_ipv6, capacity as usize)
+        });
+        let mut checks = tokio::time::interval(backlog::CHECK_INTERVAL);
+        checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let mut has_more = false;
             tokio::select! {
                 biased;
                 Ok(()) = self.socket.readable() => {
                     has_more = self.receive(&mut inbox);
+                    if let Some(backlog) = &mut backlog {
+                        backlog.note_read(inbox.len() as u32, !has_more, now());
+                    }
                     if !has_more {
                         overload.note_empty_queue();
                     } else if let Ok(queue) = queue_state(&self.socket) {
                         overload.note_backlog(&queue);
                     }
-                    self.take_queries(server, kind, &inbox, &overload);
+                    self.take_queries(server, kind, &inbox, &overload, hand_back.as_ref());
                 }
                 () = self.outbox_filled.notified() => {}
+                _ = checks.tick(), if backlog.is_some() => {
+                    if let (Some(backlog), Ok(queue)) = (&mut backlog, queue_state(&self.socket)) {
+                        backlog.check(queue.used == 0, now());
+                    }
+                }
             }
             self.flush(&mut self.outbox.lock());
             if has_more {
@@ -100,6 +120,7 @@ impl UdpListener {
         kind: ListenerKind,
         inbox: &Datagrams,
         overload: &Overload,
+        hand_back: Option<&Arc<HandBack>>,
     ) {
         let queries = inbox.iter().filter_map(|(packet, path)| {
             let origin = server.origin(kind, path.peer, path.local, Transport::Udp)?;
@@ -111,34 +132,56 @@ impl UdpListener {
         }
         for (packet, path, origin) in queries {
             if !overload.sheds(origin.client.id, &senders) {
-                self.reply_when_ready(server.start(packet, origin), path);
+                self.reply_when_ready(server.start(packet, origin), packet, path, hand_back);
+            } else if !hand_back.is_some_and(|hand_back| hand_back.shed(self, packet, path)) {
+                overload.count_discarded();
             }
         }
     }
 
-    fn reply_when_ready(self: &Arc<Self>, progress: Progress, path: Path) {
-        match progress {
-            Progress::Ignored => {}
-            Progress::Ready(reply) => self.queue(reply, path),
-            Progress::Pending(work) => {
+    fn reply_when_ready(
+        self: &Arc<Self>,
+        progress: Progress,
+        query: &[u8],
+        path: Path,
+        hand_back: Option<&Arc<HandBack>>,
+    ) {
+        match (progress, hand_back) {
+            (Progress::Ignored, _) => {}
+            (Progress::Ready(reply), None) => self.queue_reply(reply, path),
+            (Progress::Ready(reply), Some(hand_back)) => {
+                hand_back.settle(self, query, path, reply, None);
+            }
+            (Progress::Pending(work), None) => {
                 let listener = self.clone();
-                tokio::spawn(async move {
-                    listener.queue(work.await, path);
-                    listener.outbox_filled.notify_one();
-                });
+                tokio::spawn(async move { listener.queue_reply(work.await, path) });
+            }
+            (Progress::Pending(work), Some(hand_back)) => {
+                tokio::spawn((hand_back.clone()).supervise(self.clone(), query.into(), path, work));
             }
         }
     }
 
-    fn queue(&self, reply: Reply, path: Path) {
+    pub fn queue_reply(&self, reply: Reply, path: Path) {
+        self.queue(path, |out| reply.write(out));
+    }
+
+    /// Sends the datagram that `write` appends, along with others that are ready.
+    pub fn queue(&self, path: Path, write: impl FnOnce(&mut Vec<u8>)) {
         let mut outbox = self.outbox.lock();
-        outbox.push(path, |out| reply.write(out));
-        if outbox.len() >= BATCH {
-            self.flush(&mut outbox);
+        outbox.push(path, write);
+        match outbox.len() {
+            1 => self.outbox_filled.notify_one(),
+            BATCH.. => self.flush(&mut outbox),
+            _ => {}
         }
     }
 
     fn flush(&self, outbox: &mut Datagrams) {
         UNSENT.inc_by(outbox.send(&self.socket));
     }
+}
+
+fn now() -> Duration {
+    Duration::from_nanos(crate::clock::now_ns())
 }

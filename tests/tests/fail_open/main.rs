@@ -1,5 +1,7 @@
-//! What clients see while the daemon is starting, frozen or dead. These tests also run on older kernels.
+//! What clients see while the daemon is starting, failing, frozen or dead. These tests also run on older kernels.
 
 mod frozen;
+mod handed_back;
 mod killed;
+mod names;
 mod starting;

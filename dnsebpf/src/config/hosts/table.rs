@@ -85,6 +85,17 @@ impl HostTable {
         Some(sources.map(|(name, entries)| (name.as_str(), entries.count())))
     }
 
+    /// Every exact name, or else every wildcard without its `*`. Some may come more than once.
+    pub(crate) fn names(&self, exact: bool) -> impl Iterator<Item = &[u8]> {
+        let parts: Vec<&Arc<Entries>> = match &self.content {
+            Content::Empty => Vec::new(),
+            Content::Directive { inline, file } => [inline].into_iter().chain(file).collect(),
+            Content::Fragments(fragments) => fragments.sources.iter().map(|(_, it)| it).collect(),
+        };
+        let kind = if exact { Kind::Exact } else { Kind::Wildcard };
+        (parts.into_iter()).flat_map(move |entries| entries.of(kind).names())
+    }
+
     /// A wildcard's `name` is given without its `*`.
     pub(super) fn addresses_of(&self, kind: Kind, name: &[u8]) -> Addresses {
         let parts = self.parts(|fragments| fragments.source_of_name(kind, name));

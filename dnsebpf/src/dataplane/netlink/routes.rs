@@ -8,7 +8,7 @@ use netlink_packet_core::{NLM_F_CREATE, NLM_F_REPLACE};
 use netlink_packet_route::AddressFamily;
 use netlink_packet_route::RouteNetlinkMessage::{DelRoute, GetRoute, NewRoute};
 use netlink_packet_route::route::{
-    RouteAttribute, RouteMessage, RouteProtocol, RouteScope, RouteType,
+    RouteAttribute, RouteMessage, RouteMetric, RouteProtocol, RouteScope, RouteType,
 };
 
 use super::{Netlink, attribute, family_of, host_prefix_len, ip_address, number, short};
@@ -55,6 +55,12 @@ impl Route {
         route.0.header.scope = RouteScope::Host;
         route.0.header.kind = RouteType::Local;
         route
+    }
+
+    pub(crate) fn with_mtu(mut self, mtu: u32) -> Self {
+        let metrics = vec![RouteMetric::Mtu(mtu)];
+        self.0.attributes.push(RouteAttribute::Metrics(metrics));
+        self
     }
 
     pub fn with_source(mut self, source: IpAddr) -> Self {

@@ -9,6 +9,7 @@ mod hedged;
 mod metrics;
 mod order;
 mod probe;
+mod reach;
 mod schedule;
 mod status;
 mod target;
@@ -21,6 +22,7 @@ use anyhow::Result;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
 use self::hedged::HedgedQuery;
 use self::metrics::METRICS;
@@ -31,8 +33,10 @@ use self::upstream::Upstream;
 use super::{BoxFuture, Context, Handler, Next, Plugin, Request, Response};
 use crate::client::{ClientId, Transport};
 use crate::config::{self, Forward, Zone};
+use crate::dataplane::Fallback;
 use crate::wire::{Answer, Name, RecordType, ResponseCode};
 
+pub(crate) use reach::Reach;
 pub use status::{UpstreamState, UpstreamStatus, upstreams};
 
 /// One `forward` line.
@@ -45,6 +49,7 @@ pub struct Forwarder {
     udp_size_cap: u16,
     order: Order,
     concurrency: Option<Semaphore>,
+    fallback: Option<Arc<Fallback>>,
 }
 
 impl Forwarder {
@@ -74,11 +79,16 @@ impl Forwarder {
             options: options.clone(),
             zones,
             udp_size_cap: block.bufsize.unwrap_or(u16::MAX),
+            fallback: context.shared.fallback.clone(),
             order: Order::new(options.policy, &context.shared),
             concurrency: limit.map(|most| Semaphore::new(most.min(Semaphore::MAX_PERMITS))),
         });
         status::register(&forwarder);
         Ok(forwarder)
+    }
+
+    fn takes(&self, name: &Name) -> bool {
+        self.options.from.contains(name.as_wire()) && !self.options.except.contains(name.as_wire())
     }
 
     fn all_targets(&self) -> impl Iterator<Item = &Arc<Target>> {
@@ -107,7 +117,18 @@ impl Forwarder {
         } else {
             client.transport
         };
-        HedgedQuery::run(self, &outgoing, transport).await
+        let started = Instant::now();
+        let response = HedgedQuery::run(self, &outgoing, transport).await;
+        if let Some(fallback) = &self.fallback
+            && self.is_cluster_dns_silent_since(started)
+        {
+            fallback.note_silent_cluster_dns();
+            // If pods can still reach cluster DNS, a backup upstream's answer must not replace its.
+            if !self.backups.is_empty() && !fallback.is_silent() {
+                request.mark_client_dependent();
+            }
+        }
+        response
     }
 
     /// Whether `next` or `next_on_nodata` sends the query on to a following `forward`.
@@ -123,9 +144,12 @@ impl Handler for Forwarder {
         Plugin::Forward.name()
     }
 
+    fn as_forwarder(&self) -> Option<&Forwarder> {
+        Some(self)
+    }
+
     fn handle<'a>(&'a self, request: &'a Request, next: Next<'a>) -> BoxFuture<'a, Response> {
-        let name = request.query().name().as_wire();
-        if !self.options.from.contains(name) || self.options.except.contains(name) {
+        if !self.takes(request.query().name()) {
             return Box::pin(next.run(request));
         }
         Box::pin(async move {

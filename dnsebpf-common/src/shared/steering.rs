@@ -1,0 +1,28 @@
+//! What decides between a live daemon and the fallback, and how the flow tables are divided.
+//!
+//! No other instance reads this. While it is all zeros, a live daemon gets every miss.
+
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::{SharedBacklog, SharedTally};
+
+/// `from_cache` puts this in the `tc_index` of a query that the daemon hands back. A client that
+/// forged it would only send its own query to the fallback.
+pub const HANDED_BACK: u32 = 0xd45;
+
+#[repr(C)]
+#[derive(Default)]
+pub struct SharedSteering {
+    /// If this is not zero, new TCP connections take the fallback. The daemon sets it.
+    pub bypass_connections: AtomicU32,
+    /// How many entries may be added to a flow table in one period. The daemon sets it.
+    pub flows_per_period: AtomicU32,
+    /// How many connections have taken the fallback because of `bypass_connections`.
+    pub connections_bypassed: AtomicU64,
+    /// How many answers and accepted connections clients have had from the fallback.
+    pub fallback_answers: AtomicU64,
+    /// The backlogs of the IPv4 socket and of the IPv6 one.
+    pub backlogs: [SharedBacklog; 2],
+    pub connections: SharedTally,
+    pub translations: SharedTally,
+}

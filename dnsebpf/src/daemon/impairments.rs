@@ -1,0 +1,86 @@
+//! Watches for what keeps a running daemon from answering, and for its end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::{Domain, Socket, Type};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::dataplane::{Dataplane, Fallback, Impairment};
+use crate::resolve::Routing;
+use crate::resolve::forward::Reach;
+use crate::runtime::{Instance, Phase};
+use crate::wire::{Name, Query, RecordType};
+
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// The least time between two probes of the cluster zone.
+const PROBE_PAUSE: Duration = Duration::from_millis(500);
+/// The time between probes when cluster DNS is not in use, or replies but queries are handed back.
+const PROBE_INTERVAL: Duration = Duration::from_secs(5);
+
+pub(super) async fn watch(instance: Arc<Instance>, dataplane: Arc<Dataplane>) {
+    let mut phase = instance.phase.subscribe();
+    let _ = phase.wait_for(|&phase| phase == Phase::Serving).await;
+    let fallback = dataplane.fallback();
+    tokio::join!(
+        watch_cluster_dns(&instance, fallback),
+        watch_the_node(&instance, fallback)
+    );
+}
+
+/// A healthy node that is in use sends no probe, so a large cluster's DNS gets no extra load.
+async fn watch_cluster_dns(instance: &Instance, fallback: &Fallback) {
+    let domain = &instance.settings.cluster_domain;
+    let mut last_probe = Instant::now();
+    loop {
+        let is_suspected = timeout(PROBE_PAUSE, fallback.suspicion.notified()).await;
+        let routing = instance.routing();
+        let is_due = reaches(&routing, domain.wire()).any(|reach| {
+            let is_probe_old = last_probe.elapsed() >= PROBE_INTERVAL;
+            if is_suspected.is_ok() {
+                is_probe_old || reach.silent_for >= PROBE_PAUSE || reach.primaries_fail
+            } else {
+                is_probe_old && reach.silent_for >= PROBE_INTERVAL || reach.primaries_fail
+            }
+        });
+        if !(is_due || fallback.has(Impairment::ClusterDns)) {
+            continue;
+        }
+        let cause = routing.failure_to_answer(domain).await;
+        drop(routing);
+        last_probe = Instant::now();
+        let phase = match cause {
+            Some(_) => Phase::LocalOnly,
+            None => Phase::Serving,
+        };
+        fallback.set_impairment(Impairment::ClusterDns, cause);
+        (instance.phase).send_if_modified(|current| {
+            current.is_ready() && std::mem::replace(current, phase) != phase
+        });
+        sleep(PROBE_PAUSE).await;
+    }
+}
+
+async fn watch_the_node(instance: &Instance, fallback: &Fallback) {
+    loop {
+        let opened = Socket::new(Domain::IPV4, Type::DGRAM, None);
+        let cause = opened.err().map(|error| error.to_string());
+        fallback.set_impairment(Impairment::Sockets, cause);
+
+        let routing = instance.routing();
+        let fails = reaches(&routing, b"\0").any(|reach| reach.all_fail && !reach.is_cluster_dns);
+        drop(routing);
+        let cause = fails.then(|| "every one has failed its health check".to_owned());
+        fallback.set_impairment(Impairment::Upstreams, cause);
+
+        sleep(CHECK_INTERVAL).await;
+    }
+}
+
+/// The upstreams of a name in wire form, at each steered address that forwards it.
+fn reaches<'a>(routing: &'a Routing, name: &[u8]) -> impl Iterator<Item = Reach> + use<'a> {
+    let name = Name::from_wire(name).unwrap_or_else(|_| Name::root());
+    let query = Query::new(name, RecordType::SOA);
+    let views = routing.steered.iter();
+    views.filter_map(move |(_, view)| view.route(&query)?.block.reach(query.name()))
+}

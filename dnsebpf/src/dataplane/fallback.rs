@@ -1,0 +1,314 @@
+//! The daemon's view of the fallback: whether it works for pods, and why queries are sent there.
+//!
+//! The daemon cannot test the fallback itself, since the node's path to cluster DNS is not the
+//! pods'. But the programs count the answers that pods get from it.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use dnsebpf_common::shared::{SharedBacklog, SharedSteering};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
+
+/// After this long with no answer to anyone, the fallback counts as silent. That is before a client
+/// sends its SYN again, so that the second one reaches the daemon.
+const SILENCE: Duration = Duration::from_millis(650);
+/// For this long, one answer shows that the fallback works, and one silence that our path may not.
+const EVIDENCE_LIFETIME: Duration = Duration::from_secs(2);
+/// Silence is forgotten when nothing has been sent for this long, unless the daemon is impaired.
+const SILENCE_LIFETIME: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Why the daemon sends queries to the fallback while it is alive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Impairment {
+    /// The cluster zone's upstreams do not answer it.
+    ClusterDns,
+    /// Nor do any of those for outside names.
+    Upstreams,
+    /// It cannot open a socket.
+    Sockets,
+    /// It does not get to run often enough to keep up.
+    Cpu,
+}
+
+impl Impairment {
+    pub const ALL: [Self; 4] = [Self::ClusterDns, Self::Upstreams, Self::Sockets, Self::Cpu];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ClusterDns => "cluster_dns",
+            Self::Upstreams => "upstreams",
+            Self::Sockets => "sockets",
+            Self::Cpu => "cpu",
+        }
+    }
+
+    pub fn summary(self) -> &'static str {
+        match self {
+            Self::ClusterDns => "the daemon gets no answer for the cluster's zone",
+            Self::Upstreams => "the daemon cannot reach the upstreams for outside names",
+            Self::Sockets => "the daemon cannot open a socket",
+            Self::Cpu => "the daemon is short of CPU",
+        }
+    }
+
+    pub fn remedy(self) -> &'static str {
+        match self {
+            Self::ClusterDns => {
+                "Check that cluster DNS runs and that the node can reach it. A NetworkPolicy on \
+                 its pods has to admit the nodes' addresses."
+            }
+            Self::Upstreams => "Check the node's routes and firewall, and its resolv.conf.",
+            Self::Sockets => "Raise the limit on open files, for the container or for the node.",
+            Self::Cpu => "Raise the pod's CPU request, and remove any CPU limit.",
+        }
+    }
+}
+
+/// How cluster DNS treats the daemon.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct ClusterDns {
+    /// It left a query unanswered a moment ago, and replied to nothing meanwhile.
+    pub was_silent: bool,
+    pub fails_probes: bool,
+}
+
+impl ClusterDns {
+    pub fn is_in_doubt(self) -> bool {
+        self.was_silent || self.fails_probes
+    }
+}
+
+/// The count of the fallback's answers at the time that a query was handed back, and that time.
+#[derive(Clone, Copy)]
+pub(crate) struct HandedBack {
+    answers: u64,
+    pub at: Instant,
+}
+
+pub(crate) struct Fallback {
+    shared: Box<dyn AsRef<SharedSteering> + Send + Sync>,
+    state: Mutex<State>,
+    /// Wakes whoever checks for impairments.
+    pub suspicion: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    /// Each with its cause, in the words of the error.
+    impairments: BTreeMap<Impairment, String>,
+    /// The pods of cluster DNS that stand in for its Service.
+    endpoints: Vec<IpAddr>,
+    answers: u64,
+    connections: u64,
+    last_answer: Option<Instant>,
+    /// When a query last ended with no reply from cluster DNS, to it or to any other.
+    last_silence: Option<Instant>,
+    /// When the first and the last were sent, of the queries and connections since the last answer.
+    unanswered: Option<(Instant, Instant)>,
+}
+
+impl State {
+    fn note_sent(&mut self, now: Instant) {
+        self.unanswered.get_or_insert((now, now)).1 = now;
+    }
+
+    fn is_silent(&self) -> bool {
+        self.unanswered
+            .is_some_and(|(first, _)| first.elapsed() >= SILENCE)
+    }
+
+    /// A slow daemon still answers over TCP, and for names that the fallback does not know.
+    fn fails_connections(&self) -> bool {
+        (self.impairments.keys()).any(|&impairment| impairment != Impairment::Cpu)
+    }
+}
+
+impl Fallback {
+    pub fn new(shared: impl AsRef<SharedSteering> + Send + Sync + 'static) -> Self {
+        Self {
+            shared: Box::new(shared),
+            state: Mutex::default(),
+            suspicion: Notify::new(),
+        }
+    }
+
+    fn shared(&self) -> &SharedSteering {
+        (*self.shared).as_ref()
+    }
+
+    pub fn backlog(&self, ipv6: bool) -> &SharedBacklog {
+        &self.shared().backlogs[usize::from(ipv6)]
+    }
+
+    /// Also reads the programs' counts, and tells the programs where new connections go.
+    fn with_state<T>(&self, access: impl FnOnce(&mut State) -> T) -> T {
+        let (shared, now) = (self.shared(), Instant::now());
+        let state = &mut *self.state.lock();
+        let connections = shared.connections_bypassed.load(Relaxed);
+        if std::mem::replace(&mut state.connections, connections) != connections {
+            state.note_sent(now);
+        }
+        let answers = shared.fallback_answers.load(Relaxed);
+        if std::mem::replace(&mut state.answers, answers) != answers {
+            (state.last_answer, state.unanswered) = (Some(now), None);
+        }
+        if !state.fails_connections() {
+            (state.unanswered).take_if(|(_, last)| now - *last > SILENCE_LIFETIME);
+        }
+        let result = access(state);
+        let bypass = state.fails_connections() && !state.is_silent();
+        shared.bypass_connections.store(bypass.into(), Relaxed);
+        result
+    }
+
+    pub fn note_hand_back(&self) -> HandedBack {
+        self.with_state(|state| {
+            let (answers, at) = (state.answers, Instant::now());
+            state.note_sent(at);
+            HandedBack { answers, at }
+        })
+    }
+
+    /// Waits until the fallback has answered someone since `query`, or counts as silent.
+    pub async fn answers_after(&self, query: HandedBack) -> bool {
+        loop {
+            let verdict = self.with_state(|state| {
+                let has_answered = state.answers != query.answers;
+                let is_awaited = state.unanswered.is_some() && !state.is_silent();
+                (has_answered || !is_awaited).then_some(has_answered)
+            });
+            match verdict {
+                Some(has_answered) => return has_answered,
+                None => sleep(POLL_INTERVAL).await,
+            }
+        }
+    }
+
+    pub fn is_silent(&self) -> bool {
+        self.with_state(|state| state.is_silent())
+    }
+
+    pub fn has_answered_lately(&self) -> bool {
+        self.with_state(|state| {
+            state
+                .last_answer
+                .is_some_and(|at| at.elapsed() < EVIDENCE_LIFETIME)
+                && !state.is_silent()
+        })
+    }
+
+    /// Records an impairment's cause, or its absence. Call it often, since it also notices when the
+    /// fallback falls silent.
+    pub fn set_impairment(&self, impairment: Impairment, cause: Option<String>) {
+        let summary = impairment.summary();
+        self.with_state(|state| match cause {
+            Some(cause) => {
+                if state
+                    .impairments
+                    .insert(impairment, cause.clone())
+                    .is_none()
+                {
+                    tracing::warn!("{summary}: {cause}. Queries take the fallback where they can");
+                }
+            }
+            None => {
+                if state.impairments.remove(&impairment).is_some() {
+                    tracing::info!("this has ended: {summary}");
+                    // What was silent during one outage need not be so in the next.
+                    state.unanswered = None;
+                }
+            }
+        });
+    }
+
+    pub fn note_silent_cluster_dns(&self) {
+        self.state.lock().last_silence = Some(Instant::now());
+        self.suspicion.notify_one();
+    }
+
+    pub fn cluster_dns(&self) -> ClusterDns {
+        let state = self.state.lock();
+        ClusterDns {
+            was_silent: (state.last_silence).is_some_and(|at| at.elapsed() < EVIDENCE_LIFETIME),
+            fails_probes: state.impairments.contains_key(&Impairment::ClusterDns),
+        }
+    }
+
+    pub fn endpoints(&self) -> Vec<IpAddr> {
+        self.state.lock().endpoints.clone()
+    }
+
+    pub fn set_endpoints(&self, endpoints: Vec<IpAddr>) {
+        self.state.lock().endpoints = endpoints;
+    }
+
+    pub fn has(&self, impairment: Impairment) -> bool {
+        self.state.lock().impairments.contains_key(&impairment)
+    }
+
+    pub fn impairments(&self) -> BTreeMap<Impairment, String> {
+        self.state.lock().impairments.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use dnsebpf_common::shared::add;
+
+    use super::*;
+
+    fn fallback() -> Fallback {
+        Fallback::new(Box::<SharedSteering>::default())
+    }
+
+    fn bypasses_connections(fallback: &Fallback) -> bool {
+        fallback.set_impairment(Impairment::Sockets, None);
+        fallback.shared().bypass_connections.load(Relaxed) != 0
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_the_first_queries_wait_to_learn_that_it_is_silent() {
+        let (fallback, started) = (fallback(), Instant::now());
+        for _ in 0..3 {
+            assert!(!fallback.answers_after(fallback.note_hand_back()).await);
+            assert_eq!(started.elapsed().as_millis(), 660);
+        }
+        let query = fallback.note_hand_back();
+        add(&fallback.shared().fallback_answers, 1);
+        assert!(fallback.answers_after(query).await);
+        assert!(fallback.has_answered_lately());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn one_lost_query_is_forgotten() {
+        let fallback = fallback();
+        fallback.note_hand_back();
+        sleep(SILENCE_LIFETIME).await;
+        assert!(fallback.is_silent());
+        sleep(POLL_INTERVAL).await;
+        assert!(!fallback.is_silent());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn connections_bypass_an_impaired_daemon_unless_the_fallback_is_silent_too() {
+        let fallback = fallback();
+        fallback.set_impairment(Impairment::Cpu, Some(String::new()));
+        assert!(!bypasses_connections(&fallback));
+        fallback.set_impairment(Impairment::ClusterDns, Some(String::new()));
+        add(&fallback.shared().connections_bypassed, 1);
+        assert!(bypasses_connections(&fallback));
+        for wait in [SILENCE, Duration::from_secs(3600)] {
+            sleep(wait).await;
+            assert!(!bypasses_connections(&fallback));
+        }
+        add(&fallback.shared().fallback_answers, 1);
+        assert!(bypasses_connections(&fallback));
+        fallback.set_impairment(Impairment::ClusterDns, None);
+        assert!(!bypasses_connections(&fallback));
+    }
+}

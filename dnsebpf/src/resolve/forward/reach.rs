@@ -1,0 +1,53 @@
+//! Whether a `forward` line's upstreams can be reached, for deciding when to use the fallback.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Forwarder;
+use crate::config::UpstreamOrigin;
+use crate::resolve::Block;
+use crate::wire::Name;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reach {
+    /// The primary upstreams are cluster DNS, which the fallback leads to as well.
+    pub is_cluster_dns: bool,
+    /// How long ago a primary upstream last replied, to anything.
+    pub silent_for: Duration,
+    /// Every primary upstream has failed its latest probe.
+    pub primaries_fail: bool,
+    /// So has every backup upstream, if there is any.
+    pub all_fail: bool,
+}
+
+impl Block {
+    /// `None` if no `forward` line takes the name.
+    pub(crate) fn reach(&self, name: &Name) -> Option<Reach> {
+        let mut forwarders = self.chain().forwarders();
+        Some(forwarders.find(|forwarder| forwarder.takes(name))?.reach())
+    }
+}
+
+impl Forwarder {
+    fn reach(&self) -> Reach {
+        let primaries = || self.primaries.iter().map(|to| &to.upstream.health);
+        let mut all = self.all_targets().map(|to| &to.upstream.health);
+        let last_reply = primaries().filter_map(|health| health.last_reply()).max();
+        Reach {
+            is_cluster_dns: self.is_cluster_dns(),
+            silent_for: last_reply.map_or(Duration::MAX, |at| at.elapsed()),
+            primaries_fail: primaries().all(|health| health.failed_probes() > 0),
+            all_fail: all.all(|health| health.failed_probes() > 0),
+        }
+    }
+
+    pub(super) fn is_cluster_dns_silent_since(&self, time: Instant) -> bool {
+        let mut primaries = self.primaries.iter();
+        primaries.all(|to| to.upstream.health.last_reply() < Some(time)) && self.is_cluster_dns()
+    }
+
+    fn is_cluster_dns(&self) -> bool {
+        (self.options.to.iter()).all(|to| to.origin == UpstreamOrigin::ClusterDns)
+    }
+}

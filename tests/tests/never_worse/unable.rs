@@ -1,0 +1,137 @@
+//! The daemon runs, but gets no answer.
+
+use std::time::{Duration, Instant};
+
+use dnsebpf_tests::*;
+
+use crate::Comparison;
+
+/// Has cluster DNS's side do this to the packets of `sources`.
+fn block_cluster_dns(rig: &Rig, sources: &str, action: &str) {
+    rig.outside().sysctl("net.ipv4.icmp_ratemask", "0");
+    rig.outside().nft(&format!(
+        "table ip ingress_policy {{
+            chain input {{ type filter hook input priority 0; ip saddr {sources} ip daddr {CLUSTER_DNS} {action}; }}
+        }}"
+    ));
+}
+
+#[test]
+fn a_node_that_cluster_dns_does_not_admit() {
+    for action in ["drop", "reject"] {
+        let node = Comparison::new();
+        block_cluster_dns(&node.rig, &NODE_IP.to_string(), action);
+        // Once cluster DNS counts as down, the host's resolver is asked at once, and denies the names.
+        node.assert_all_answered_until("cluster DNS to count as down", || {
+            node.daemon.log().contains("is down") && !node.is_ready()
+        });
+        node.assert_answered(Transport::Tcp, "private");
+        for _ in 0..2 {
+            let reply = node.pod.ask(CLUSTER_IP, "private.twice.test");
+            assert_eq!(reply.response_code, ResponseCode::NoError);
+        }
+        assert!(node.is_impaired_by("cluster_dns"));
+        let status = node.status();
+        assert!(status.contains("admit the nodes' addresses"), "{status}");
+        assert!(
+            status.contains(&format!("zone: {CLUSTER_IP}:53")),
+            "{status}"
+        );
+
+        node.rig.outside().nft("delete table ip ingress_policy");
+        node.wait_until_it_serves();
+        assert!(!node.is_impaired_by("cluster_dns"));
+    }
+}
+
+#[test]
+fn a_node_that_cluster_dns_refuses() {
+    let node = Comparison::new();
+    node.rig
+        .cluster_dns
+        .respond(|request| match request.source.ip() {
+            NODE_IP => request.empty(ResponseCode::Refused),
+            _ => request.default_reply(),
+        });
+    let name = "web.default.svc.cluster.local";
+    assert_eq!(
+        addresses(&node.pod.ask(CLUSTER_IP, name)),
+        [mock_address(name)]
+    );
+    wait_until("the probe to fail", || !node.is_ready());
+    node.assert_all_answered_until("nothing", || true);
+    node.assert_answered(Transport::Tcp, "private");
+}
+
+#[test]
+fn a_daemon_with_no_descriptor_left() {
+    let node = Comparison::new();
+    let limit = |files: &str| {
+        let pid = node.daemon.pid();
+        node.rig
+            .sh(&format!("prlimit --pid {pid} --nofile={files}:"));
+    };
+    limit("3");
+    node.assert_all_answered_until("the cause to be logged", || {
+        node.daemon.log().contains("cannot open a socket")
+    });
+    node.assert_answered(Transport::Tcp, "private");
+    limit("1024");
+    node.wait_until_it_serves();
+}
+
+#[test]
+fn with_cluster_dns_down_for_everyone_outside_names_resolve_and_others_fail_at_once() {
+    for action in ["drop", "reject"] {
+        let node = Comparison::new();
+        block_cluster_dns(&node.rig, "0.0.0.0/0", action);
+        node.assert_answered(Transport::Udp, "www");
+        let code = || {
+            let name = format!("{}.svc.cluster.local", node.rig.new_name());
+            node.pod.ask(CLUSTER_IP, &name).response_code
+        };
+        assert_eq!(code(), ResponseCode::ServFail);
+        wait_until("the probe to fail", || !node.is_ready());
+        for transport in TRANSPORTS {
+            node.assert_answered(transport, "www");
+        }
+        if action == "reject" {
+            let started = Instant::now();
+            assert!((0..10).all(|_| code() == ResponseCode::ServFail));
+            assert!(
+                started.elapsed() < Duration::from_secs(3),
+                "they were held back"
+            );
+        }
+    }
+}
+
+#[test]
+fn unreachable_upstreams_are_bypassed_and_a_slow_stub_zone_is_waited_for() {
+    let rig = Rig::new();
+    let stub = MockDns::start(rig.outside(), UPSTREAM_2);
+    stub.respond(|request| {
+        Action::after(Duration::from_millis(1200), request.address(30, GATEWAY))
+    });
+    rig.configure(&format!(
+        "forward cluster.local {UPSTREAM_SERVICE_IP}\nforward corp.test {UPSTREAM_2}\nforward . {UPSTREAM}"
+    ));
+    let pod = rig.pod();
+    let _daemon = rig.start(&[]);
+    assert_eq!(addresses(&pod.ask(CLUSTER_IP, "db.corp.test")), [GATEWAY]);
+
+    rig.upstream.go_silent();
+    let load = Load::start(&pod, CLUSTER_IP, 20, |n| format!("{n}.outside.test"));
+    wait_until("the problem to show", || {
+        let status = rig.dnsebpf(&["status"]).output().unwrap().stdout;
+        String::from_utf8_lossy(&status).contains("upstreams for outside names")
+    });
+    let fallback = rig.who_answers(&pod, Transport::Tcp, CLUSTER_IP);
+    assert_eq!(fallback, Answerer::Fallback);
+    load.finish().assert_all_answered();
+
+    rig.upstream.reset();
+    wait_until("connections to return", || {
+        rig.who_answers(&pod, Transport::Tcp, CLUSTER_IP) == Answerer::Daemon
+    });
+}
