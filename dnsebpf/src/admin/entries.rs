@@ -1,45 +1,39 @@
 //! The cache's entries, for `cache list`.
 
+use std::sync::Arc;
+
+use anyhow::Result;
+
 use super::protocol::{CacheEntry, Reply};
-use crate::cache::Question;
-use crate::resolve::SharedCache;
-use crate::wire::{Answer, Name, rcode_name, type_name};
+use super::replies::Replies;
+use crate::cache::EntryMut;
+use crate::resolve::{SharedCache, Walk};
+use crate::wire::{Name, rcode_name, type_name};
 
-/// A plain copy of an entry. It is quick to take, since queries wait while the cache is locked.
-pub struct Copied {
-    question: Question,
-    answer: Answer,
-    ttl: u32,
-    in_kernel: bool,
-    kernel_hits: u32,
+/// Sends the entries as it finds them, so that it never holds a copy of the whole cache.
+pub async fn list(
+    cache: &Arc<SharedCache>,
+    wanted: impl Fn(&Name) -> bool,
+    replies: &mut Replies,
+) -> Result<()> {
+    let mut walk = Walk::new(cache);
+    while !walk.is_finished() {
+        let mut found = Vec::new();
+        walk.turn(|_, cached, now| {
+            let is_usable = cached.entry.is_fresh(now) || cached.entry.may_go_stale();
+            if is_usable && wanted(&cached.question.name()) {
+                found.push(describe(cached, now));
+            }
+            true
+        });
+        replies.send(found).await?;
+        tokio::task::yield_now().await;
+    }
+    Ok(())
 }
 
-pub fn snapshot(cache: &SharedCache, wanted: impl Fn(&Name) -> bool) -> Vec<Copied> {
-    let (mut copies, now) = (Vec::new(), cache.clock().now_ns());
-    cache.store().retain(|_, cached| {
-        let fresh = cached.entry.is_fresh(now);
-        if (fresh || cached.entry.may_go_stale()) && wanted(&cached.question.name()) {
-            copies.push(Copied {
-                question: cached.question.clone(),
-                answer: cached.entry.answer(now),
-                ttl: cached.entry.seconds_left(now),
-                in_kernel: fresh && cached.is_held_by_kernel(),
-                kernel_hits: cached.kernel_hits(),
-            });
-        }
-        true
-    });
-    copies
-}
-
-pub fn describe(copy: Copied) -> Reply {
-    let Copied {
-        question,
-        answer,
-        ttl,
-        in_kernel,
-        kernel_hits,
-    } = copy;
+fn describe(cached: &EntryMut, now: u64) -> Reply {
+    let (question, answer) = (cached.question, cached.entry.answer(now));
     let records = answer
         .sections(&question.to_query())
         .unwrap_or_default()
@@ -52,9 +46,9 @@ pub fn describe(copy: Copied) -> Reply {
         dnssec_ok: question.dnssec_ok(),
         checking_disabled: question.checking_disabled(),
         rcode: rcode_name(answer.rcode).into_owned(),
-        ttl,
-        in_kernel,
-        kernel_hits,
+        ttl: cached.entry.seconds_left(now),
+        in_kernel: cached.entry.is_fresh(now) && cached.is_held_by_kernel(),
+        kernel_hits: cached.kernel_hits(),
         answers: records
             .iter()
             .map(|record| printable(record.data.to_string()))

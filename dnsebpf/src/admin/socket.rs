@@ -116,13 +116,12 @@ async fn respond(request: Request, instance: &Instance, replies: &mut Replies) -
             .await
         }
         Request::CacheList(selection) => {
-            let entries = entries::snapshot(&instance.cache, selector(&selection)?);
-            replies
-                .send(entries.into_iter().map(entries::describe))
-                .await
+            entries::list(&instance.cache, selector(&selection)?, replies).await
         }
         Request::CacheFlush(selection) => {
-            let flushed = instance.cache.flush(selector(&selection)?);
+            let mut purge = instance.cache.invalidate(None, selector(&selection)?);
+            // In a task, so that it is not left half done if the operator hangs up.
+            let flushed = tokio::spawn(async move { purge.finish().await }).await?;
             tracing::info!("flushed {flushed} cache entries at an operator's request");
             replies.send([Reply::Flushed(Flushed { flushed })]).await
         }

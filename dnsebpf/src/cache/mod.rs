@@ -7,9 +7,12 @@
 //! Nothing here does I/O or reads a clock: times are nanoseconds on `CLOCK_MONOTONIC`, passed in.
 
 mod entry;
+mod map;
 mod policy;
+mod prefetch;
 pub(crate) mod projection;
 mod question;
+mod rule;
 pub(crate) mod store;
 mod table;
 #[cfg(test)]
@@ -20,7 +23,8 @@ pub use policy::{FALLBACK_TTL, Verdict, judge};
 pub(crate) use projection::{EntryMut, Publication};
 pub use projection::{Presentation, Projection, Scopes};
 pub use question::Question;
-pub(crate) use store::TableStats;
+pub(crate) use rule::{Outdated, Rule};
+pub(crate) use store::{Cursor, TableStats};
 pub use store::{PartitionId, Retention, Store};
 
 #[doc(hidden)]

@@ -2,8 +2,7 @@
 
 use dnsebpf_common::{CLUSTER_DNS_SCOPE, Key, MAX_REPLY_LEN, Reply};
 
-use super::{Entry, Question};
-use crate::config::Prefetch;
+use super::{Entry, Question, Retention};
 
 /// The kernel stops counting an entry's hits somewhere above this.
 const SATURATED_HITS: u32 = 900;
@@ -41,6 +40,7 @@ pub struct Scopes(u16);
 
 impl Scopes {
     pub const NONE: Self = Self(0);
+    pub(crate) const ALL: Self = Self(u16::MAX);
     const CLUSTER_DNS_BIT: u8 = 15;
 
     fn bit(scope: u8) -> u16 {
@@ -55,10 +55,14 @@ impl Scopes {
         Self(self.0 & !other.0)
     }
 
+    fn contains(self, scope: u8) -> bool {
+        self.0 & Self::bit(scope) != 0
+    }
+
     pub fn iter(self) -> impl Iterator<Item = u8> {
         (0..Self::CLUSTER_DNS_BIT)
             .chain([CLUSTER_DNS_SCOPE])
-            .filter(move |&scope| self.0 & Self::bit(scope) != 0)
+            .filter(move |&scope| self.contains(scope))
     }
 }
 
@@ -67,12 +71,24 @@ pub struct EntryMut<'a> {
     pub question: &'a Question,
     pub entry: &'a mut Entry,
     pub(super) kernel: Option<&'a dyn Projection>,
-    pub(super) prefetch: Option<&'a Prefetch>,
+    pub(super) retention: &'a Retention,
+    /// The scopes that a rule keeps it out of.
+    pub(super) barred: Scopes,
 }
 
 impl EntryMut<'_> {
     pub fn note_hit(&mut self, now: u64) {
-        self.entry.note_hits(1, now, self.prefetch);
+        self.note_hits(1, now);
+    }
+
+    fn note_hits(&mut self, hits: u32, now: u64) {
+        let prefetch = self.retention.prefetch.as_ref();
+        self.entry.note_hits(hits, now, prefetch);
+    }
+
+    /// Whether it is fresh, or stale and still allowed to be served.
+    pub(crate) fn is_servable(&self, now: u64) -> bool {
+        self.retention.keeps(self.entry, now)
     }
 
     /// Whether the kernel could answer from this entry in `scope`, but does not have it.
@@ -85,6 +101,9 @@ impl EntryMut<'_> {
 
     pub fn publish(&mut self, scope: u8, presentation: &Presentation) {
         let Some(kernel) = self.kernel else { return };
+        if self.barred.contains(scope) {
+            return;
+        }
         let entry = &mut *self.entry;
         let reply = Reply {
             flags: entry.header_word,
@@ -112,6 +131,14 @@ impl EntryMut<'_> {
         }
     }
 
+    /// Takes the entry out of `scopes`, and keeps [`Self::publish`] from putting it back.
+    pub(super) fn bar_from(&mut self, scopes: Scopes) {
+        if scopes != Scopes::NONE {
+            self.withdraw(|scope| scopes.contains(scope));
+            self.barred.0 |= scopes.0;
+        }
+    }
+
     /// Hits in the kernel since the entry was published.
     pub fn kernel_hits(&self) -> u32 {
         let hits = |scope| self.kernel?.hits(&self.question.key(scope));
@@ -135,7 +162,7 @@ impl EntryMut<'_> {
             None => total,
         };
         if new > 0 {
-            self.entry.note_hits(new, now, self.prefetch);
+            self.note_hits(new, now);
         }
     }
 }

@@ -3,12 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::prefetch::PrefetchPass;
 use super::table::{EntryContext, EntryTable, cost};
-use super::{Entry, EntryMut, Kind, Projection, Publication, Question, Scopes, Source, nanos};
+use super::{Entry, EntryMut, Kind, Projection, Publication, Question, Rule, Scopes, nanos};
 use crate::config::{self, Prefetch};
-
-/// How many passes of [`Store::due_for_prefetch`] it takes to read every entry's kernel hits.
-const SAMPLING_PASSES: usize = 64;
 
 /// Names one block's part of the store. It is the block's fingerprint, or the next free number if an
 /// earlier block has the same one.
@@ -36,7 +34,7 @@ impl From<&config::Cache> for Retention {
 }
 
 impl Retention {
-    fn keeps(&self, entry: &Entry, now: u64) -> bool {
+    pub(super) fn keeps(&self, entry: &Entry, now: u64) -> bool {
         let stale_ns = if entry.may_go_stale() {
             self.stale_ns
         } else {
@@ -56,6 +54,8 @@ pub struct TableStats {
 struct Partition {
     retention: Retention,
     tables: [EntryTable; 2],
+    /// Its block is gone, and it goes too once it is empty.
+    is_closed: bool,
 }
 
 impl Partition {
@@ -70,9 +70,41 @@ impl Partition {
     ) -> (&'a mut [EntryTable; 2], EntryContext<'a>) {
         let context = EntryContext {
             kernel: kernel.as_deref(),
-            prefetch: self.retention.prefetch.as_ref(),
+            retention: &self.retention,
         };
         (&mut self.tables, context)
+    }
+}
+
+/// How far a walk of the store has come. The store may change between its steps.
+#[derive(Debug, Default)]
+pub(crate) struct Cursor {
+    partition: PartitionId,
+    kind: usize,
+    /// The table's entries below this index are still to be visited. `None` stands for all of them.
+    unvisited: Option<usize>,
+    only_prefetching: bool,
+    is_finished: bool,
+}
+
+impl Cursor {
+    pub fn over_prefetching_partitions() -> Self {
+        Self {
+            only_prefetching: true,
+            ..Self::default()
+        }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.is_finished
+    }
+
+    fn next_table(&mut self) {
+        self.unvisited = None;
+        self.kind = (self.kind + 1) % Kind::ALL.len();
+        if self.kind == 0 {
+            (self.partition.0, self.is_finished) = self.partition.0.overflowing_add(1);
+        }
     }
 }
 
@@ -82,6 +114,7 @@ pub struct Store {
     partitions: BTreeMap<PartitionId, Partition>,
     budget: usize,
     kernel: Option<Arc<dyn Projection>>,
+    rules: Vec<Arc<Rule>>,
     prefetch_passes: usize,
 }
 
@@ -91,29 +124,47 @@ impl Store {
             partitions: BTreeMap::new(),
             budget,
             kernel,
+            rules: Vec::new(),
             prefetch_passes: 0,
         }
     }
 
     /// Makes these the only partitions. Those that were there before keep their entries.
     pub fn set_partitions(&mut self, wanted: &BTreeMap<PartitionId, Retention>) {
+        self.open_partitions(wanted);
         self.retain(|id, _| wanted.contains_key(&id));
-        self.partitions.retain(|id, _| wanted.contains_key(id));
-        for (&id, &retention) in wanted {
-            let tables = Default::default();
-            let partition = Partition { retention, tables };
-            self.partitions.entry(id).or_insert(partition).retention = retention;
+    }
+
+    /// Like [`Self::set_partitions`], but each other partition stays until a walk has emptied it.
+    pub(crate) fn open_partitions(&mut self, wanted: &BTreeMap<PartitionId, Retention>) {
+        for (id, partition) in &mut self.partitions {
+            partition.is_closed = !wanted.contains_key(id);
         }
+        for (&id, &retention) in wanted {
+            let partition = self.partitions.entry(id).or_insert_with(|| Partition {
+                retention,
+                tables: Default::default(),
+                is_closed: false,
+            });
+            partition.retention = retention;
+        }
+    }
+
+    pub(crate) fn add_rule(&mut self, rule: Arc<Rule>) {
+        self.rules.push(rule);
+    }
+
+    pub(crate) fn remove_rule(&mut self, rule: &Arc<Rule>) {
+        self.rules.retain(|other| !Arc::ptr_eq(other, rule));
     }
 
     /// Finds an entry that is fresh, or stale and still allowed to be served.
     pub fn get(&mut self, id: PartitionId, question: &Question, now: u64) -> Option<EntryMut<'_>> {
         let partition = self.partitions.get_mut(&id)?;
         let (kind, index) = partition.locate(question)?;
-        let retention = partition.retention;
         let (tables, context) = partition.split(&self.kernel);
-        let cached = tables[kind].entry_mut(index, context)?;
-        retention.keeps(cached.entry, now).then_some(cached)
+        let cached = tables[kind].kept(index, context, |cached| apply(&self.rules, id, cached));
+        cached.filter(|cached| cached.is_servable(now))
     }
 
     pub(crate) fn has_kernel_cache(&self) -> bool {
@@ -164,7 +215,8 @@ impl Store {
             let (tables, context) = partition.split(&self.kernel);
             let table = &mut tables[entry.kind as usize];
             let index = table.push(question.clone(), entry);
-            if let Some(mut cached) = table.entry_mut(index, context) {
+            let apply_rules = |cached: &mut EntryMut| apply(&self.rules, id, cached);
+            if let Some(mut cached) = table.kept(index, context, apply_rules) {
                 publish(&mut cached, old_scopes);
                 overwritten = cached.entry.scopes;
             }
@@ -216,56 +268,73 @@ impl Store {
         }
     }
 
-    /// Visits every entry, and returns how many it removed.
-    pub fn retain(&mut self, mut keep: impl FnMut(PartitionId, &mut EntryMut) -> bool) -> usize {
-        let mut removed = 0;
-        for (&id, partition) in &mut self.partitions {
+    /// Takes a walk up to `steps` further, and removes the entries that `keep` refuses. A step is one
+    /// entry, or the end of a table.
+    pub(crate) fn advance(
+        &mut self,
+        cursor: &mut Cursor,
+        mut steps: usize,
+        mut keep: impl FnMut(PartitionId, &mut EntryMut) -> bool,
+    ) {
+        while steps > 0 && !cursor.is_finished {
+            let Some((&id, partition)) = self.partitions.range_mut(cursor.partition..).next()
+            else {
+                cursor.is_finished = true;
+                return;
+            };
+            if id != cursor.partition {
+                (cursor.partition, cursor.kind, cursor.unvisited) = (id, 0, None);
+            }
+            let is_skipped = cursor.only_prefetching && partition.retention.prefetch.is_none();
             let (tables, context) = partition.split(&self.kernel);
-            for table in tables {
-                removed += table.retain(context, |cached| keep(id, cached));
+            let table = &mut tables[cursor.kind];
+            let len = if is_skipped { 0 } else { table.len() };
+            let end = cursor.unvisited.map_or(len, |unvisited| unvisited.min(len));
+            let start = end.saturating_sub(steps);
+            // Backwards, because a removal moves the last entry into the gap. So no entry that is
+            // still to be visited ever moves behind the cursor.
+            for index in (start..end).rev() {
+                table.kept(index, context, |cached| keep(id, cached));
+            }
+            steps -= (end - start).max(1);
+            cursor.unvisited = Some(start);
+            if start == 0 {
+                cursor.next_table();
+            }
+            if partition.is_closed && partition.tables.iter().all(|table| table.len() == 0) {
+                self.partitions.remove(&id);
             }
         }
-        removed
     }
 
-    /// Frees the entries that can no longer be served.
+    /// Visits every entry at one go, and returns how many it removed.
+    pub fn retain(&mut self, keep: impl FnMut(PartitionId, &mut EntryMut) -> bool) -> usize {
+        let before = self.entries();
+        self.advance(&mut Cursor::default(), usize::MAX, keep);
+        before - self.entries()
+    }
+
+    /// Frees the entries that can no longer be served, at one go.
     pub fn sweep(&mut self, now: u64) {
-        for partition in self.partitions.values_mut() {
-            let retention = partition.retention;
-            let (tables, context) = partition.split(&self.kernel);
-            for table in tables {
-                table.retain(context, |cached| retention.keeps(cached.entry, now));
-            }
+        self.retain(|_, cached| cached.is_servable(now));
+    }
+
+    pub(crate) fn begin_prefetch_pass(&mut self) -> PrefetchPass {
+        self.prefetch_passes += 1;
+        PrefetchPass {
+            position: self.prefetch_passes,
         }
     }
 
-    /// The popular entries that are about to expire. Call it a few times a second.
+    /// The popular entries that are about to expire, found at one go.
     pub fn due_for_prefetch(&mut self, now: u64) -> Vec<(PartitionId, Question)> {
-        self.prefetch_passes += 1;
-        let mut turn = self.prefetch_passes;
-        let mut due = Vec::new();
-        for (&id, partition) in &mut self.partitions {
-            let (tables, context) = partition.split(&self.kernel);
-            let Some(prefetch) = context.prefetch else {
-                continue;
-            };
-            let mut visit = |cached: &mut EntryMut| {
-                let expiring = cached.entry.is_expiring(prefetch, now);
-                turn += 1;
-                if expiring || turn.is_multiple_of(SAMPLING_PASSES) {
-                    cached.absorb_kernel_hits(now);
-                }
-                let entry = &cached.entry;
-                let refreshable = entry.source == Source::Cache && entry.may_refresh(now);
-                if expiring && refreshable && entry.is_popular(prefetch, now) {
-                    due.push((id, cached.question.clone()));
-                }
-                true
-            };
-            for table in tables {
-                table.retain(context, &mut visit);
+        let (mut pass, mut due) = (self.begin_prefetch_pass(), Vec::new());
+        self.retain(|id, cached| {
+            if pass.is_due(cached, now) {
+                due.push((id, cached.question.clone()));
             }
-        }
+            true
+        });
         due
     }
 
@@ -294,4 +363,9 @@ impl Store {
     pub fn budget(&self) -> usize {
         self.budget
     }
+}
+
+/// False if one of the rules removes the entry.
+fn apply(rules: &[Arc<Rule>], id: PartitionId, cached: &mut EntryMut) -> bool {
+    rules.iter().all(|rule| rule.apply(id, cached))
 }

@@ -1,12 +1,10 @@
 //! One block's entries of one kind, evicted by the CLOCK (second chance) algorithm.
 
-use indexmap::IndexMap;
-
-use super::{Entry, EntryMut, Projection, Question};
-use crate::config::Prefetch;
+use super::map::IncrementalMap;
+use super::{Entry, EntryMut, Projection, Question, Retention, Scopes};
 use crate::wire::Name;
 
-/// What an entry costs beside its body: its bucket, the table's spare room and the allocator's headers.
+/// What an entry costs beside its body: its place in the table, and the allocator's headers and gaps.
 const ENTRY_OVERHEAD: usize = 2 * size_of::<(u64, Question, Entry)>() + 32;
 
 /// How many entries that are in use an eviction passes over before it takes one anyway.
@@ -24,12 +22,12 @@ pub(super) fn cost(question: &Question, entry: &Entry) -> usize {
 #[derive(Clone, Copy)]
 pub(super) struct EntryContext<'a> {
     pub kernel: Option<&'a dyn Projection>,
-    pub prefetch: Option<&'a Prefetch>,
+    pub retention: &'a Retention,
 }
 
 #[derive(Default)]
 pub(super) struct EntryTable {
-    entries: IndexMap<Question, Entry>,
+    entries: IncrementalMap<Question, Entry>,
     bytes: usize,
     /// The index at which the last eviction stopped.
     hand: usize,
@@ -46,7 +44,7 @@ impl EntryTable {
     }
 
     pub fn find(&self, question: &Question) -> Option<usize> {
-        self.entries.get_index_of(question)
+        self.entries.index_of(question)
     }
 
     pub fn entry_mut<'a>(
@@ -54,28 +52,26 @@ impl EntryTable {
         index: usize,
         context: EntryContext<'a>,
     ) -> Option<EntryMut<'a>> {
-        let (question, entry) = self.entries.get_index_mut(index)?;
+        let (question, entry) = self.entries.get_mut(index)?;
         Some(EntryMut {
             question,
             entry,
             kernel: context.kernel,
-            prefetch: context.prefetch,
+            retention: context.retention,
+            barred: Scopes::NONE,
         })
     }
 
     /// The question must not be in the table already.
     pub fn push(&mut self, question: Question, entry: Entry) -> usize {
         self.bytes += cost(&question, &entry);
-        self.entries.insert_full(question, entry).0
+        self.entries.push(question, entry)
     }
 
     /// Removes an entry. The caller must overwrite or withdraw its copies in the kernel.
     pub fn take(&mut self, index: usize) -> Option<Entry> {
-        let (question, entry) = self.entries.swap_remove_index(index)?;
+        let (question, entry) = self.entries.swap_remove(index)?;
         self.bytes -= cost(&question, &entry);
-        if self.entries.capacity() / 3 > self.entries.len() + 16 {
-            self.entries.shrink_to(self.entries.len() * 3 / 2);
-        }
         Some(entry)
     }
 
@@ -105,21 +101,20 @@ impl EntryTable {
         }
     }
 
-    /// Returns how many entries it removed.
-    pub fn retain(
-        &mut self,
-        context: EntryContext,
-        mut keep: impl FnMut(&mut EntryMut) -> bool,
-    ) -> usize {
-        let before = self.len();
-        // Backwards, because a removal moves the last entry into the gap.
-        for index in (0..before).rev() {
-            if let Some(mut cached) = self.entry_mut(index, context)
-                && !keep(&mut cached)
-            {
-                self.remove(index, context);
-            }
+    /// Gives out an entry if `keep` accepts it, and removes it if not.
+    pub fn kept<'a>(
+        &'a mut self,
+        index: usize,
+        context: EntryContext<'a>,
+        keep: impl FnOnce(&mut EntryMut) -> bool,
+    ) -> Option<EntryMut<'a>> {
+        let mut cached = self.entry_mut(index, context)?;
+        if !keep(&mut cached) {
+            self.remove(index, context);
+            return None;
         }
-        before - self.len()
+        let barred = cached.barred;
+        let cached = self.entry_mut(index, context)?;
+        Some(EntryMut { barred, ..cached })
     }
 }

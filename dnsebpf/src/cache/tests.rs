@@ -164,6 +164,45 @@ proptest! {
     }
 }
 
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(53),
+        failure_persistence: None,
+        ..ProptestConfig::with_cases(64)
+    })]
+
+    #[test]
+    fn a_walk_meets_every_entry_that_stays_however_the_others_come_and_go(
+        turns in prop::collection::vec((1..6usize, 0..120u64, any::<bool>()), 200),
+    ) {
+        let (mut store, _) = store(usize::MAX, retention(1000));
+        let put = |store: &mut Store, name: u64| {
+            let entry = Entry::new(&Answer::default(), Kind::ALL[name as usize / 2 % 2], 0, SECOND);
+            store.put(PartitionId(name % 2), question(name), entry, None, 0);
+        };
+        (0..80).for_each(|name| put(&mut store, name));
+        let mut unmet: Vec<_> = (0..80).map(question).collect();
+        let mut cursor = Cursor::default();
+        for (steps, name, is_removal) in turns {
+            let mut visits = 0;
+            store.advance(&mut cursor, steps, |_, cached| {
+                visits += 1;
+                unmet.retain(|question| question != cached.question);
+                visits % 3 != 0
+            });
+            prop_assert!(visits <= steps);
+            unmet.retain(|other| cursor.is_finished() || *other != question(name));
+            if is_removal {
+                store.remove(PartitionId(name % 2), &question(name));
+            } else {
+                put(&mut store, name);
+            }
+        }
+        prop_assert!(cursor.is_finished());
+        prop_assert_eq!(unmet, []);
+    }
+}
+
 #[test]
 fn eviction_spares_an_entry_that_only_the_kernel_serves() {
     let (mut store, kernel) = store(usize::MAX, retention(50));

@@ -62,7 +62,10 @@ pub fn run(settings: Settings, kube: &kube::Args, host: host::Args) -> Result<()
         .build()?;
     let daemon = async {
         let mut signals = Signals::install().context("cannot handle signals")?;
-        Daemon::start(settings, kube, host)?.run(&mut signals).await
+        Daemon::start(settings, kube, host)
+            .await?
+            .run(&mut signals)
+            .await
     };
     // A panic that left `run` would end the process before its message was written.
     let outcome = runtime.block_on(AssertUnwindSafe(daemon).catch_unwind());
@@ -89,7 +92,7 @@ struct Daemon {
 
 impl Daemon {
     /// Opens the listeners. Nothing is steered to them yet.
-    fn start(settings: Settings, kube_args: &kube::Args, host: host::Args) -> Result<Self> {
+    async fn start(settings: Settings, kube_args: &kube::Args, host: host::Args) -> Result<Self> {
         let kube = cluster::watch(&settings, kube_args, &host)?;
         let manages_resolv_conf = host.manage_resolv_conf.is_some();
         let resolv_conf = ResolvConf::claim(host, &settings.state_dir);
@@ -142,6 +145,7 @@ impl Daemon {
         };
         daemon
             .apply(loaded)
+            .await
             .and_then(|()| daemon.open())
             .and_then(|()| follower.spawn(first))
             .inspect_err(|_| daemon.close())?;
@@ -213,7 +217,7 @@ impl Daemon {
                 brought_up = &mut bringing_up => brought_up?,
                 lock = &mut locking => self.take_ownership(lock),
                 () = &mut resolv_conf_turn => self.manage_resolv_conf(),
-                Some(job) = self.config_thread.jobs.recv() => self.do_job(job),
+                Some(job) = self.config_thread.jobs.recv() => self.do_job(job).await,
                 Ok(()) = held_back.changed() => self.report_to_cluster(),
                 Ok(()) = self.leftovers.changed() => {
                     kernel::steer(&instance, &instance.routing(), &self.leftovers.borrow())?;

@@ -10,20 +10,23 @@ use crate::config::{Loaded, Report, SourceStatus};
 use crate::observe::{count_failed_reload, record_loaded};
 
 impl Daemon {
-    pub(super) fn do_job(&mut self, job: Job) {
+    pub(super) async fn do_job(&mut self, job: Job) {
         match job {
             Job::Probe(probe) => probe.start(&mut self.reloader),
             Job::Apply { loaded, reply } => {
-                let _ = reply.send(self.reload(loaded));
+                let _ = reply.send(self.reload(loaded).await);
             }
         }
     }
 
     /// False if nothing was applied.
-    fn reload(&mut self, loaded: Result<Loaded, Report>) -> bool {
+    async fn reload(&mut self, loaded: Result<Loaded, Report>) -> bool {
         let before = self.instance.routing().config.clone();
         let applied = match loaded {
-            Ok(loaded) => self.apply(loaded).map_err(|error| format!("{error:#}")),
+            Ok(loaded) => self
+                .apply(loaded)
+                .await
+                .map_err(|error| format!("{error:#}")),
             Err(report) => Err(report.summary()),
         };
         match &applied {
@@ -40,10 +43,10 @@ impl Daemon {
     }
 
     /// After a failure, the running configuration is as it was.
-    pub(super) fn apply(&mut self, loaded: Loaded) -> Result<()> {
+    pub(super) async fn apply(&mut self, loaded: Loaded) -> Result<()> {
         self.report(&loaded);
         let steer = |routing: &_| kernel::steer(&self.instance, routing, &self.leftovers.borrow());
-        if let Some(routing) = self.reloader.apply(&loaded.config, steer)? {
+        if let Some(routing) = self.reloader.apply(&loaded.config, steer).await? {
             self.listeners
                 .set_host(routing.host.keys().copied().collect());
             self.http.set(&routing.config);

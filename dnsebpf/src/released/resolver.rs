@@ -43,6 +43,10 @@ impl Resolver {
     }
 
     pub fn prefetch(&self) {
-        self.current.prefetch(&self.cache);
+        let now = self.cache.clock().now_ns();
+        let due = self.cache.store().due_for_prefetch(now);
+        for (partition, question) in due {
+            self.current.start_prefetch(partition, question);
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::admission::{Admission, BlockAdmission};
 use super::cache::Caching;
-use super::{Context, Directives, Handler, Next, ReplyShape, SharedCache};
+use super::{Context, Directives, Handler, Invalidator, Next, ReplyShape, SharedCache};
 use crate::cache::{Entry, PartitionId};
 use crate::config;
 use crate::observe::ResponseClass;
@@ -32,7 +32,7 @@ impl Block {
         common: &Context,
     ) -> anyhow::Result<Self> {
         let context = Context {
-            invalidator: cache.invalidator(partition),
+            invalidator: Invalidator::of_partition(cache.clone(), partition),
             ..common.clone()
         };
         let directives = Directives::of(config, &context)?;

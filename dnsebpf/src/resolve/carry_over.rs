@@ -1,48 +1,54 @@
 //! Which cached answers outlive a reload.
+//!
+//! The others go in two walks. Before the swap, their copies leave the kernel, which could not tell
+//! that they are outdated, nor that a scope has come to stand for another address. From the swap on,
+//! a rule hides them in userspace until the second walk has freed them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Routing, SharedCache};
-use crate::cache::{EntryMut, PartitionId, Retention};
+use super::cache::Purge;
+use super::{Routing, SharedCache, View};
+use crate::cache::{Entry, Outdated, PartitionId, Question, Retention, Rule, Scopes};
 use crate::config;
 
 impl Routing {
-    /// Takes over `cache` from `old`, and drops each answer that this routing would not give, from
-    /// the kernel too.
-    pub(crate) fn carry_over(&self, old: &Routing, cache: &SharedCache) {
+    /// Takes out of the kernel each answer that this routing would not give there, and keeps it out
+    /// while the returned value lives. Hold that until the dataplane is steered and
+    /// [`Self::carry_over`] has returned. Meanwhile `old` gives those answers from userspace.
+    pub(crate) async fn withdraw_outdated(
+        &self,
+        old: &Routing,
+        cache: &Arc<SharedCache>,
+    ) -> Option<Purge> {
+        let changes = Changes::between(old, self)?;
+        let rule = Rule::new(
+            move |id, question, entry| match changes.judge(id, question, entry) {
+                Outdated::Everywhere => Outdated::In(Scopes::ALL),
+                in_some_scopes => in_some_scopes,
+            },
+        );
+        let mut purge = Purge::new(cache, rule);
+        purge.finish().await;
+        Some(purge)
+    }
+
+    /// Takes over `cache` from `old`, and drops each answer that this routing would not give.
+    pub(crate) fn carry_over(&self, old: &Routing, cache: &Arc<SharedCache>) {
         for view in old.views() {
             view.retire();
         }
         cache.forget_flights();
 
-        let (before, after) = (old.blocks_by_partition(), self.blocks_by_partition());
-        let mut edited = BTreeSet::new();
-        let mut retentions = BTreeMap::new();
-        for (&id, block) in &after {
-            if before.get(&id) != Some(block) {
-                edited.insert(id);
-            }
-            let settings = block.cache.clone().unwrap_or_default();
-            retentions.insert(id, Retention::from(&settings));
-        }
-        let any_block_changed = !edited.is_empty() || before.len() != after.len();
-
-        let mut store = cache.store();
-        store.set_partitions(&retentions);
-        store.retain(|id, cached| {
-            self.withdraw_if_rerouted(id, cached);
-            // An answer that went through other names may have come from any block.
-            if any_block_changed && !cached.entry.aliases.is_empty() {
-                return false;
-            }
-            if !edited.contains(&id) {
-                return true;
-            }
-            let name = cached.question.name();
-            let origin = |block: &&Arc<config::Block>| block.origin(name.as_wire());
-            before.get(&id).map(origin) == after.get(&id).map(origin)
+        let retentions = self.blocks.iter().map(|block| {
+            let settings = block.config.cache.clone().unwrap_or_default();
+            (block.partition, Retention::from(&settings))
         });
+        cache.store().open_partitions(&retentions.collect());
+        if let Some(changes) = Changes::between(old, self) {
+            let rule = Rule::new(move |id, question, entry| changes.judge(id, question, entry));
+            Purge::new(cache, rule).finish_in_background();
+        }
     }
 
     fn blocks_by_partition(&self) -> BTreeMap<PartitionId, &Arc<config::Block>> {
@@ -51,19 +57,92 @@ impl Routing {
             .map(|block| (block.partition, &block.config))
             .collect()
     }
+}
 
-    /// Takes an entry out of the kernel in each scope where another block has come to answer its
-    /// name, as when a stub domain is added.
-    fn withdraw_if_rerouted(&self, partition: PartitionId, cached: &mut EntryMut) {
-        if !cached.entry.is_in_kernel() {
-            return;
+enum BlockChange {
+    Removed,
+    /// Other hosts entries. Any other edit that decides answers gives the block a new partition.
+    Hosts {
+        before: Arc<config::Block>,
+        after: Arc<config::Block>,
+    },
+}
+
+/// What in a reload can outdate an answer. New addresses of cluster DNS cannot.
+struct Changes {
+    blocks: BTreeMap<PartitionId, BlockChange>,
+    /// The scopes whose zones lead to other blocks than before, as when a stub domain is added, each
+    /// with its new view.
+    rerouted: BTreeMap<u8, Option<Arc<View>>>,
+}
+
+impl Changes {
+    /// `None` if every answer stays right.
+    fn between(old: &Routing, new: &Routing) -> Option<Self> {
+        let (old_blocks, new_blocks) = (old.blocks_by_partition(), new.blocks_by_partition());
+        let mut blocks = BTreeMap::new();
+        for (&id, &before) in &old_blocks {
+            let change = match new_blocks.get(&id) {
+                None => BlockChange::Removed,
+                Some(&after) if Arc::ptr_eq(before, after) || before.hosts == after.hosts => {
+                    continue;
+                }
+                Some(&after) => BlockChange::Hosts {
+                    before: before.clone(),
+                    after: after.clone(),
+                },
+            };
+            blocks.insert(id, change);
         }
-        let query = cached.question.to_query();
-        cached.withdraw(|scope| {
-            let route = self
-                .view_of_scope(scope)
-                .and_then(|view| view.route(&query));
-            route.is_none_or(|route| route.block.partition != partition)
-        });
+        let mut rerouted = BTreeMap::new();
+        for before in old.views() {
+            let Some(scope) = before.scope() else {
+                continue;
+            };
+            let after = new.view_of_scope(scope);
+            if after.is_none_or(|after| !routes_alike(before, after)) {
+                rerouted.insert(scope, after.cloned());
+            }
+        }
+        let is_same =
+            blocks.is_empty() && rerouted.is_empty() && old_blocks.len() == new_blocks.len();
+        (!is_same).then_some(Self { blocks, rerouted })
     }
+
+    fn judge(&self, id: PartitionId, question: &Question, entry: &Entry) -> Outdated {
+        // An answer that went through other names may have come from any block.
+        if !entry.aliases.is_empty() || self.block_answers_differently(id, question) {
+            return Outdated::Everywhere;
+        }
+        if self.rerouted.is_empty() {
+            return Outdated::NOWHERE;
+        }
+        let (query, mut scopes) = (question.to_query(), Scopes::NONE);
+        for (&scope, view) in &self.rerouted {
+            let route = view.as_ref().and_then(|view| view.route(&query));
+            if route.is_none_or(|route| route.block.partition != id) {
+                scopes = scopes.with(Some(scope));
+            }
+        }
+        Outdated::In(scopes)
+    }
+
+    fn block_answers_differently(&self, id: PartitionId, question: &Question) -> bool {
+        match self.blocks.get(&id) {
+            None => false,
+            Some(BlockChange::Removed) => true,
+            Some(BlockChange::Hosts { before, after }) => {
+                let name = question.name();
+                before.origin(name.as_wire()) != after.origin(name.as_wire())
+            }
+        }
+    }
+}
+
+fn routes_alike(one: &View, other: &View) -> bool {
+    let [one, other] = [one, other].map(|view| {
+        let routes = view.routes().iter();
+        routes.map(|route| (&route.zone, route.block.partition))
+    });
+    one.eq(other)
 }

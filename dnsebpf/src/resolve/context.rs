@@ -9,7 +9,9 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use rand::rngs::StdRng;
 
+use super::SharedCache;
 use super::network::{Network, SystemNetwork};
+use crate::cache::PartitionId;
 use crate::dataplane::Fallback;
 use crate::wire::Name;
 
@@ -23,24 +25,48 @@ pub struct Context {
 
 type Invalidate = dyn Fn(&dyn Fn(&Name) -> bool) + Send + Sync;
 
-/// Drops one block's answers from the cache, and from the kernel's copy of it. It works from any thread.
+/// Drops one block's answers from the cache, and from the kernel's copy of it.
 ///
 /// Change the data first, then invalidate: a miss that read the old data is then not stored either.
 /// Answers that reached a name by rewriting or through a CNAME go with it, in every block.
 #[derive(Clone, Default)]
-pub struct Invalidator(Option<Arc<Invalidate>>);
+pub struct Invalidator(Option<Target>);
+
+#[derive(Clone)]
+enum Target {
+    Partition(Arc<SharedCache>, PartitionId),
+    Function(Arc<Invalidate>),
+}
 
 impl Invalidator {
     pub fn new(invalidate: impl Fn(&dyn Fn(&Name) -> bool) + Send + Sync + 'static) -> Self {
-        Self(Some(Arc::new(invalidate)))
+        Self(Some(Target::Function(Arc::new(invalidate))))
+    }
+
+    pub(super) fn of_partition(cache: Arc<SharedCache>, partition: PartitionId) -> Self {
+        Self(Some(Target::Partition(cache, partition)))
     }
 
     /// Drops answers of every type, denials too, for the names that `affected` picks.
     ///
-    /// This walks the cache under its lock: batch changes, and take no lock in `affected`.
+    /// Call it on the DNS runtime. It walks the cache: batch changes, and take no lock in `affected`.
+    pub(super) async fn purge(&self, affected: impl Fn(&Name) -> bool + Send + Sync + 'static) {
+        match &self.0 {
+            Some(Target::Partition(cache, partition)) => {
+                cache.invalidate(Some(*partition), affected).finish().await;
+            }
+            _ => self.names(affected),
+        }
+    }
+
+    /// Does the same from any thread, at one go. No query is answered meanwhile.
     pub fn names(&self, affected: impl Fn(&Name) -> bool) {
-        if let Some(invalidate) = &self.0 {
-            invalidate(&affected);
+        match &self.0 {
+            Some(Target::Partition(cache, partition)) => {
+                cache.invalidate_at_once(Some(*partition), affected);
+            }
+            Some(Target::Function(invalidate)) => invalidate(&affected),
+            None => {}
         }
     }
 }

@@ -46,6 +46,7 @@ mod whoami;
 
 pub use block::Block;
 pub use cache::SharedCache;
+pub(crate) use cache::Walk;
 pub use context::{Context, Invalidator, SharedState};
 pub(crate) use coverage::{Coverage, Listener, services_zone};
 pub use directives::Directives;

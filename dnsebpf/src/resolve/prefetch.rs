@@ -1,11 +1,18 @@
 //! Starts the refreshes of popular entries that are about to expire.
 
+use std::sync::Arc;
+
+use tokio::task::yield_now;
+
+use super::cache::Walk;
 use super::{Request, Routing, SharedCache};
 use crate::cache::{PartitionId, Question};
 use crate::client::Client;
 
 /// Bounds the work of one pass. What is left over is still due at the next.
 const MAX_PREFETCHES_PER_PASS: usize = 512;
+/// Queries get a turn after this many.
+const PREFETCHES_PER_TURN: usize = 16;
 
 impl Routing {
     /// Whether any block has `prefetch`.
@@ -16,24 +23,35 @@ impl Routing {
     }
 
     /// Starts the prefetches that are due. Call it a few times a second.
-    pub(crate) fn prefetch(&self, cache: &SharedCache) {
-        let due = cache.store().due_for_prefetch(cache.clock().now_ns());
-        let mut started = 0;
-        for (partition, question) in due {
-            if self.start_prefetch(partition, question) {
-                started += 1;
+    pub(crate) async fn prefetch(&self, cache: &Arc<SharedCache>) {
+        let mut pass = cache.store().begin_prefetch_pass();
+        let mut walk = Walk::of_prefetching_blocks(cache);
+        let mut allowed = MAX_PREFETCHES_PER_PASS;
+        while !walk.is_finished() {
+            let mut due = Vec::new();
+            walk.turn(|partition, cached, now| {
+                if pass.is_due(cached, now) && allowed > 0 {
+                    due.push((partition, cached.question.clone()));
+                }
+                true
+            });
+            for (partition, question) in due {
+                if allowed > 0 && self.start_prefetch(partition, question) {
+                    allowed -= 1;
+                    if allowed.is_multiple_of(PREFETCHES_PER_TURN) {
+                        yield_now().await;
+                    }
+                }
             }
-            if started == MAX_PREFETCHES_PER_PASS {
-                break;
-            }
+            yield_now().await;
         }
     }
 
     /// Asks through the first view that routes the question to the partition's block. False if none
     /// does, or if a refresh is already under way.
-    fn start_prefetch(&self, partition: PartitionId, question: Question) -> bool {
+    pub(crate) fn start_prefetch(&self, partition: PartitionId, question: Question) -> bool {
         let query = question.to_query();
-        for view in self.views() {
+        for view in self.views().filter(|view| !view.is_retired()) {
             if let Some(route) = view.route(&query)
                 && route.block.partition == partition
             {

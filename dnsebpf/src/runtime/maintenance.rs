@@ -30,8 +30,8 @@ impl Maintenance {
         let (cache, prefetches) = (&instance.cache, instance.routing().prefetches());
         tokio::select! {
             biased;
-            _ = self.sweeps.tick() => cache.store().sweep(cache.clock().now_ns()),
-            _ = self.prefetches.tick(), if prefetches => instance.routing().prefetch(cache),
+            _ = self.sweeps.tick() => cache.sweep().await,
+            _ = self.prefetches.tick(), if prefetches => instance.routing().prefetch(cache).await,
         }
     }
 }

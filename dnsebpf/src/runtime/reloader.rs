@@ -32,21 +32,26 @@ impl Reloader {
     /// Returns the new routing, or `None` if `config` is the one in force.
     ///
     /// `steer` tells the dataplane of the new routing just before the swap. After any failure, the
-    /// running configuration and its cache are as they were.
-    pub fn apply(
+    /// running configuration and its userspace cache are as they were. Queries are answered while
+    /// the future runs. Let it finish before the next call.
+    pub fn apply<Steer: FnOnce(&Routing) -> Result<()>>(
         &mut self,
         config: &Arc<Config>,
-        steer: impl FnOnce(&Routing) -> Result<()>,
-    ) -> Result<Option<Arc<Routing>>> {
-        let running = self.instance.routing();
-        if *config == running.config {
-            return Ok(None);
+        steer: Steer,
+    ) -> impl Future<Output = Result<Option<Arc<Routing>>>> + use<Steer> {
+        let (instance, running) = (self.instance.clone(), self.instance.routing());
+        let built = self.build(config);
+        async move {
+            let routing = built?;
+            if Arc::ptr_eq(&routing, &running) {
+                return Ok(None);
+            }
+            let _kept_out = routing.withdraw_outdated(&running, &instance.cache).await;
+            steer(&routing)?;
+            routing.carry_over(&running, &instance.cache);
+            instance.set_routing(routing.clone());
+            Ok(Some(routing))
         }
-        let routing = self.build(config)?;
-        steer(&routing)?;
-        routing.carry_over(&running, &self.instance.cache);
-        self.instance.set_routing(routing.clone());
-        Ok(Some(routing))
     }
 
     /// Starts `config` beside the one in force, and returns its probe. No query reaches it, and the
@@ -112,9 +117,13 @@ mod tests {
 
             let config = check_text(". {\nforward . 10.0.0.2\n}").unwrap().config;
             let steer = |_: &_| bail!("no room");
-            assert!(scenario.node.reloader.lock().apply(&config, steer).is_err());
+            let reload = scenario.node.reloader.lock().apply(&config, steer);
+            assert!(reload.await.is_err());
 
+            // The kernel gets its copy back with the first hit.
             let after = "
+                ask a.test => A 192.0.2.1 from the daemon
+                10.0.0.1 was asked a.test 1 time
                 ask a.test => A 192.0.2.1 from the kernel
                 ask b.test => A 192.0.2.1
                 ask b.test => A 192.0.2.1 from the kernel

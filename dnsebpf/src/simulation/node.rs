@@ -4,6 +4,8 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use anyhow::Result;
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use rand::SeedableRng;
@@ -17,7 +19,7 @@ use super::network::{SimulatedNetwork, Upstreams};
 use crate::config::{self, Settings};
 use crate::dataplane::Arrival;
 use crate::kube::{Policy, Verdicts};
-use crate::resolve::{Context, RoutingBuilder, SharedCache, SharedState};
+use crate::resolve::{Context, Routing, RoutingBuilder, SharedCache, SharedState};
 use crate::runtime::{Instance, Maintenance, Reloader, Task};
 use crate::serve::{self, Server};
 
@@ -102,7 +104,14 @@ impl Node {
         })
     }
 
+    /// Reloads with no query in between.
     pub fn load(&self, corefile: &str) {
+        let mut reload = Box::pin(self.reload(corefile, |_| Ok(())));
+        while (&mut reload).now_or_never().is_none() {}
+    }
+
+    /// `steer` is called where the daemon tells the dataplane.
+    pub async fn reload(&self, corefile: &str, steer: impl FnOnce(&Routing) -> Result<()>) {
         let loaded = config::check_text(corefile);
         let mut config = loaded.unwrap_or_else(|report| panic!("{report}")).config;
         let edited = Arc::make_mut(&mut config);
@@ -114,7 +123,8 @@ impl Node {
                 }
             }
         }
-        self.reloader.lock().apply(&config, |_| Ok(())).unwrap();
+        let reload = self.reloader.lock().apply(&config, steer);
+        reload.await.unwrap();
         self.loads.fetch_add(1, Ordering::Relaxed);
         self.reloaded.notify_one();
     }

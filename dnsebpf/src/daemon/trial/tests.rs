@@ -102,12 +102,12 @@ impl Daemon {
         let (node, sources) = (self.scenario.node.clone(), self.sources.clone());
         let main_thread = async move {
             while let Some(job) = thread.jobs.recv().await {
-                let mut reloader = node.reloader.lock();
                 match job {
-                    Job::Probe(probe) => probe.start(&mut reloader),
+                    Job::Probe(probe) => probe.start(&mut node.reloader.lock()),
                     Job::Apply { loaded, reply } => {
                         let loaded = loaded.unwrap();
-                        reloader.apply(&loaded.config, |_| Ok(())).unwrap();
+                        let reload = node.reloader.lock().apply(&loaded.config, |_| Ok(()));
+                        reload.await.unwrap();
                         *sources.lock() = loaded.sources;
                         reply.send(true).unwrap();
                     }

@@ -12,6 +12,7 @@ mod local;
 mod miss;
 mod outage;
 mod shared;
+mod walk;
 
 use std::future::ready;
 use std::sync::Arc;
@@ -27,6 +28,7 @@ use crate::observe::CacheMeter;
 use crate::wire::{DNSClass, Query, RecordType};
 
 pub use shared::SharedCache;
+pub(crate) use walk::{Purge, Walk};
 
 pub(super) struct Caching {
     pub cache: Arc<SharedCache>,

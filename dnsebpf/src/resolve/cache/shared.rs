@@ -5,9 +5,10 @@ use std::sync::Arc;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::flight::{Flight, FlightKey, Flights, Joined};
-use crate::cache::{PartitionId, Projection, Question, Store};
+use super::walk::{Purge, Walk};
+use crate::cache::{Outdated, PartitionId, Projection, Question, Rule, Store};
 use crate::clock::{Clock, SystemClock};
-use crate::resolve::{Invalidator, Request, Response};
+use crate::resolve::{Request, Response};
 use crate::wire::Name;
 
 /// The kernel's cache changes only under this lock, so it never holds what the store has dropped.
@@ -22,6 +23,28 @@ pub(super) struct State {
     /// How many invalidations there have been. A local answer has no flight, so it is stored only
     /// if this count did not change while the answer was made.
     pub invalidations: u64,
+}
+
+impl State {
+    /// Keeps the misses that are under way from storing what they read before a change.
+    fn invalidate_misses(&mut self, names: &AffectedNames<impl Fn(&Name) -> bool>) {
+        self.invalidations += 1;
+        self.flights.retain(|(partition, question), flight| {
+            !names.reach(*partition, question, &flight.tracker.dependencies().aliases)
+        });
+    }
+}
+
+struct AffectedNames<F> {
+    only: Option<PartitionId>,
+    affected: F,
+}
+
+impl<F: Fn(&Name) -> bool> AffectedNames<F> {
+    fn reach(&self, partition: PartitionId, question: &Question, aliases: &[Name]) -> bool {
+        let is_in_reach = self.only.is_none_or(|only| only == partition);
+        (is_in_reach && (self.affected)(&question.name())) || aliases.iter().any(&self.affected)
+    }
 }
 
 impl SharedCache {
@@ -55,35 +78,47 @@ impl SharedCache {
         MutexGuard::map(self.lock(), |state| &mut state.store)
     }
 
-    /// Drops the answers for the names that `affected` picks, in every block and in the kernel.
-    /// Returns how many there were.
-    pub fn flush(&self, affected: impl Fn(&Name) -> bool) -> usize {
-        self.invalidate(None, &affected)
+    /// Frees the entries that can no longer be served.
+    pub(crate) async fn sweep(self: &Arc<Self>) {
+        let mut walk = Walk::new(self);
+        walk.finish(|_, cached, now| cached.is_servable(now)).await;
     }
 
-    pub(in crate::resolve) fn invalidator(self: &Arc<Self>, partition: PartitionId) -> Invalidator {
-        let cache = self.clone();
-        Invalidator::new(move |affected| {
-            cache.invalidate(Some(partition), affected);
-        })
-    }
-
-    fn invalidate(&self, only: Option<PartitionId>, affected: &dyn Fn(&Name) -> bool) -> usize {
-        let is_invalid = |partition, question: &Question, aliases: &[Name]| {
-            let is_in_reach = only.is_none_or(|only| only == partition);
-            (is_in_reach && affected(&question.name())) || aliases.iter().any(affected)
-        };
-        let State {
-            store,
-            flights,
-            invalidations,
-        } = &mut *self.lock();
-        *invalidations += 1;
-        flights.retain(|(partition, question), flight| {
-            !is_invalid(*partition, question, &flight.tracker.dependencies().aliases)
+    /// Outdates the answers for the names that `affected` picks, in the partition `only` or else in
+    /// all. Answers that went through such a name go too, in every partition.
+    pub(crate) fn invalidate(
+        self: &Arc<Self>,
+        only: Option<PartitionId>,
+        affected: impl Fn(&Name) -> bool + Send + Sync + 'static,
+    ) -> Purge {
+        let names = AffectedNames { only, affected };
+        self.lock().invalidate_misses(&names);
+        let rule = Rule::new(move |partition, question, entry| {
+            if names.reach(partition, question, &entry.aliases) {
+                Outdated::Everywhere
+            } else {
+                Outdated::NOWHERE
+            }
         });
-        store.retain(|partition, cached| {
-            !is_invalid(partition, cached.question, &cached.entry.aliases)
+        Purge::new(self, rule)
+    }
+
+    /// Drops the answers for the names that `affected` picks, in every block and in the kernel.
+    /// Returns how many there were. No query is answered meanwhile.
+    pub fn flush(&self, affected: impl Fn(&Name) -> bool) -> usize {
+        self.invalidate_at_once(None, affected)
+    }
+
+    /// For the public calls, whose `affected` may not outlive them. The daemon makes none of these.
+    pub(in crate::resolve) fn invalidate_at_once(
+        &self,
+        only: Option<PartitionId>,
+        affected: impl Fn(&Name) -> bool,
+    ) -> usize {
+        let (names, mut state) = (AffectedNames { only, affected }, self.lock());
+        state.invalidate_misses(&names);
+        state.store.retain(|partition, cached| {
+            !names.reach(partition, cached.question, &cached.entry.aliases)
         })
     }
 

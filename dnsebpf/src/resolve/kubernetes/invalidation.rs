@@ -5,8 +5,10 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use super::subject::Subject;
 use crate::config::Zones;
@@ -58,9 +60,10 @@ impl Topic {
 
 /// Follows a store's changes for one server block, and drops that block's outdated answers.
 pub struct Subscriber {
-    zones: Zones,
-    invalidator: Invalidator,
-    topics: Mutex<Topics>,
+    topics: Arc<Mutex<Topics>>,
+    /// Wakes the task that drops them. That runs on the DNS runtime, so no query ever waits for the
+    /// watch's thread to release the cache.
+    flushes: watch::Sender<()>,
 }
 
 struct Topics {
@@ -72,17 +75,20 @@ struct Topics {
 
 impl Subscriber {
     pub fn new(zones: Zones, invalidator: Invalidator) -> Self {
-        let topics = Topics {
+        let topics = Arc::new(Mutex::new(Topics {
             // The cache may hold answers inherited from an earlier process.
             maybe_cached: vec![u64::MAX; WORDS],
             stale: None,
             all_stale: false,
-        };
-        Self {
+        }));
+        let (flushes, requests) = watch::channel(());
+        tokio::spawn(flush_on_request(
+            requests,
+            topics.clone(),
             zones,
             invalidator,
-            topics: Mutex::new(topics),
-        }
+        ));
+        Self { topics, flushes }
     }
 
     /// Call it before reading the store.
@@ -108,18 +114,36 @@ impl Subscriber {
     }
 
     pub fn flush(&self) {
-        let mut topics = self.topics.lock();
-        let (all, stale) = (std::mem::take(&mut topics.all_stale), topics.stale.take());
-        drop(topics);
+        self.flushes.send_replace(());
+    }
+}
+
+/// Changes that come during a walk are gathered for the next. A last one follows the subscriber's
+/// end, since the block that replaces it may keep its cache.
+async fn flush_on_request(
+    mut requests: watch::Receiver<()>,
+    topics: Arc<Mutex<Topics>>,
+    zones: Zones,
+    invalidator: Invalidator,
+) {
+    let (zones, mut is_subscribed) = (Arc::new(zones), true);
+    while is_subscribed {
+        is_subscribed = requests.changed().await.is_ok();
+        let (all, stale) = {
+            let mut topics = topics.lock();
+            (std::mem::take(&mut topics.all_stale), topics.stale.take())
+        };
+        let zones = zones.clone();
         if all {
-            let is_ours = |name: &Name| self.zones.contains(name.as_wire());
-            self.invalidator.names(is_ours);
+            let is_ours = move |name: &Name| zones.contains(name.as_wire());
+            invalidator.purge(is_ours).await;
         } else if let Some(stale) = stale {
-            self.invalidator.names(|name| {
-                let zone = self.zones.longest_match(name.as_wire());
+            let is_stale = move |name: &Name| {
+                let zone = zones.longest_match(name.as_wire());
                 let bit = zone.and_then(|zone| Topic::bit_of(&Subject::of(name, zone)));
                 bit.is_some_and(|(word, bit)| stale[word] & bit != 0)
-            });
+            };
+            invalidator.purge(is_stale).await;
         }
     }
 }

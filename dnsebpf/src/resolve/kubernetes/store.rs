@@ -83,7 +83,7 @@ impl ObjectStore {
         }
     }
 
-    /// Drops the cached answers that the changes so far may have made wrong.
+    /// Starts dropping the cached answers that the changes so far may have made wrong.
     pub fn flush(&self) {
         self.for_each_subscriber(Subscriber::flush);
     }

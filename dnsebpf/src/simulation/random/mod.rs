@@ -144,7 +144,9 @@ impl Simulation {
 
     fn flush(&mut self) {
         let zone: Name = ZONES.choose(&mut self.rng).unwrap().parse().unwrap();
-        self.node.instance.cache.flush(|name| name.is_within(&zone));
+        let cache = &self.node.instance.cache;
+        let purge = cache.invalidate(None, move |name| name.is_within(&zone));
+        purge.finish_in_background();
     }
 
     /// Few names, so that they hit, expire, coalesce and become popular.

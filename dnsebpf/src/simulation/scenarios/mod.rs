@@ -14,3 +14,4 @@ mod probes;
 mod reload;
 mod replies;
 mod stale;
+mod walks;

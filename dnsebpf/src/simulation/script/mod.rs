@@ -131,7 +131,9 @@ impl Scenario {
             sleep(words.duration()?).await;
         } else if words.accept("flush") {
             let flushed: Name = words.parse()?;
-            self.node.instance.cache.flush(|name| *name == flushed);
+            let cache = &self.node.instance.cache;
+            let mut purge = cache.invalidate(None, move |name| *name == flushed);
+            purge.finish().await;
         } else if words.accept("send") {
             let sent = self.send(&mut words)?;
             self.outstanding.extend(sent);

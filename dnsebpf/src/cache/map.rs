@@ -1,0 +1,227 @@
+//! A hash map that grows and shrinks a little at a time.
+//!
+//! An ordinary one rehashes and moves everything when it is full, and every query waits meanwhile.
+//! This one uses linear hashing (Litwin, 1980): an insertion splits at most two buckets, and a
+//! removal merges at most four.
+
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::ops::{Index, IndexMut};
+
+const MIN_BUCKETS_PER_ITEM: usize = 2;
+const MAX_BUCKETS_PER_ITEM: usize = 4;
+
+/// Ends a bucket's chain.
+const END: u32 = u32::MAX;
+
+struct Item<K, V> {
+    hash: u32,
+    /// The index of the next item in its bucket.
+    next: u32,
+    key: K,
+    value: V,
+}
+
+/// Its items also have the indices from 0 up to its length.
+pub(super) struct IncrementalMap<K, V> {
+    items: ChunkedVec<Item<K, V>>,
+    /// The index of each bucket's first item.
+    buckets: ChunkedVec<u32>,
+    hasher: RandomState,
+}
+
+impl<K, V> Default for IncrementalMap<K, V> {
+    fn default() -> Self {
+        Self {
+            items: ChunkedVec(Vec::new()),
+            buckets: ChunkedVec(vec![vec![END]]),
+            hasher: RandomState::new(),
+        }
+    }
+}
+
+impl<K: Hash + Eq, V> IncrementalMap<K, V> {
+    pub fn len(&self) -> usize {
+        self.items.len()
+    }
+
+    pub fn index_of(&self, key: &K) -> Option<usize> {
+        if self.len() == 0 {
+            return None;
+        }
+        let hash = self.hasher.hash_one(key) as u32;
+        let mut index = self.buckets[self.bucket_of(hash)];
+        while index != END {
+            let item = &self.items[index as usize];
+            if item.hash == hash && item.key == *key {
+                return Some(index as usize);
+            }
+            index = item.next;
+        }
+        None
+    }
+
+    pub fn get_mut(&mut self, index: usize) -> Option<(&K, &mut V)> {
+        let item = (index < self.len()).then(|| &mut self.items[index])?;
+        Some((&item.key, &mut item.value))
+    }
+
+    /// Returns the new item's index, which is the last. The key must not be in the map already.
+    pub fn push(&mut self, key: K, value: V) -> usize {
+        let index = self.len();
+        self.items.push(Item {
+            hash: self.hasher.hash_one(&key) as u32,
+            next: END,
+            key,
+            value,
+        });
+        self.link(index);
+        while self.buckets.len() < MIN_BUCKETS_PER_ITEM * self.len() {
+            self.split_bucket();
+        }
+        index
+    }
+
+    /// The last item takes the index of the one that is removed.
+    pub fn swap_remove(&mut self, index: usize) -> Option<(K, V)> {
+        if index >= self.len() {
+            return None;
+        }
+        let last = self.len() - 1;
+        self.unlink(index);
+        if index != last {
+            self.unlink(last);
+        }
+        let mut removed = self.items.pop()?;
+        if index != last {
+            std::mem::swap(&mut removed, &mut self.items[index]);
+            self.link(index);
+        }
+        while self.buckets.len() > (MAX_BUCKETS_PER_ITEM * self.len()).max(1) {
+            let first = self.buckets.pop()?;
+            self.link_chain(first);
+        }
+        Some((removed.key, removed.value))
+    }
+
+    /// The hash's low bits, less the highest of them if that bucket has not been split off yet.
+    fn bucket_of(&self, hash: u32) -> usize {
+        let count = self.buckets.len();
+        let mask = count.next_power_of_two() - 1;
+        let bucket = hash as usize & mask;
+        if bucket < count {
+            bucket
+        } else {
+            bucket & (mask >> 1)
+        }
+    }
+
+    fn split_bucket(&mut self) {
+        let new = self.buckets.len();
+        let source = new - (1 << new.ilog2());
+        self.buckets.push(END);
+        let first = std::mem::replace(&mut self.buckets[source], END);
+        self.link_chain(first);
+    }
+
+    /// Puts each item of a chain that no bucket leads to into its own bucket.
+    fn link_chain(&mut self, mut index: u32) {
+        while index != END {
+            let next = self.items[index as usize].next;
+            self.link(index as usize);
+            index = next;
+        }
+    }
+
+    fn link(&mut self, index: usize) {
+        let bucket = self.bucket_of(self.items[index].hash);
+        self.items[index].next = std::mem::replace(&mut self.buckets[bucket], index as u32);
+    }
+
+    fn unlink(&mut self, index: usize) {
+        let Item { hash, next, .. } = self.items[index];
+        let bucket = self.bucket_of(hash);
+        let mut link = &mut self.buckets[bucket];
+        while *link as usize != index {
+            let earlier = *link as usize;
+            link = &mut self.items[earlier].next;
+        }
+        *link = next;
+    }
+}
+
+const CHUNK_LEN: usize = 256;
+
+/// A vector that moves at most one chunk when it grows. Every chunk but the last is full.
+struct ChunkedVec<T>(Vec<Vec<T>>);
+
+impl<T> ChunkedVec<T> {
+    fn len(&self) -> usize {
+        let last = self.0.last();
+        last.map_or(0, |last| (self.0.len() - 1) * CHUNK_LEN + last.len())
+    }
+
+    fn push(&mut self, value: T) {
+        match self.0.last_mut() {
+            Some(last) if last.len() < CHUNK_LEN => last.push(value),
+            _ => self.0.push(vec![value]),
+        }
+    }
+
+    fn pop(&mut self) -> Option<T> {
+        let last = self.0.last_mut()?;
+        let value = last.pop();
+        if last.is_empty() {
+            self.0.pop();
+        } else if last.len() < last.capacity() / 4 {
+            last.shrink_to(last.capacity() / 2);
+        }
+        value
+    }
+}
+
+impl<T> Index<usize> for ChunkedVec<T> {
+    type Output = T;
+
+    fn index(&self, index: usize) -> &T {
+        &self.0[index / CHUNK_LEN][index % CHUNK_LEN]
+    }
+}
+
+impl<T> IndexMut<usize> for ChunkedVec<T> {
+    fn index_mut(&mut self, index: usize) -> &mut T {
+        &mut self.0[index / CHUNK_LEN][index % CHUNK_LEN]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use indexmap::IndexMap;
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn it_agrees_with_an_ordinary_map_and_changes_a_few_buckets_at_a_time() {
+        let mut rng = StdRng::seed_from_u64(53);
+        let (mut map, mut model) = (IncrementalMap::default(), IndexMap::new());
+        // Up to thousands of items and back to none, twice.
+        for share_of_insertions in [0.8, 0.1, 0.8, 0.0] {
+            for value in 0..10_000 {
+                let (key, buckets) = (rng.random_range(0..20_000), map.buckets.len());
+                assert_eq!(map.index_of(&key), model.get_index_of(&key));
+                if !rng.random_bool(share_of_insertions) {
+                    let index = rng.random_range(0..=model.len());
+                    assert_eq!(map.swap_remove(index), model.swap_remove_index(index));
+                } else if !model.contains_key(&key) {
+                    assert_eq!(map.push(key, value), model.insert_full(key, value).0);
+                }
+                assert!(map.buckets.len().abs_diff(buckets) <= MAX_BUCKETS_PER_ITEM);
+            }
+            for (index, key) in model.keys().enumerate() {
+                assert_eq!(map.index_of(key), Some(index));
+            }
+        }
+        assert_eq!((map.items.0.len(), map.buckets.len()), (0, 1));
+    }
+}
