@@ -1,7 +1,8 @@
 //! Request coalescing: identical misses share one upstream query, which is called a flight.
 //!
 //! The first miss leads the flight and asks the rest of the chain. Later ones follow it, and wait
-//! for its response.
+//! for its response. A follower that the shared flight holds up goes on to a flight that only its own
+//! client's queries share.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -10,17 +11,56 @@ use std::sync::Arc;
 use tokio::sync::SetOnce;
 
 use crate::cache::{PartitionId, Question};
+use crate::client::{Client, ClientId, Transport};
 use crate::resolve::Response;
 use crate::resolve::dependencies::DependencyTracker;
 
-pub(super) type FlightKey = (PartitionId, Question);
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct FlightKey {
+    pub partition: PartitionId,
+    pub question: Question,
+    /// Who alone may join. `None` for the flight that all clients share.
+    pub owner: Option<Asker>,
+}
+
+/// What, beside the question, decides how a query fares upstream. Each client has its own share of the
+/// connections, and an upstream may be mute on one transport only.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Asker {
+    client: ClientId,
+    over_tcp: bool,
+}
+
+impl Asker {
+    pub fn of(client: &Client) -> Self {
+        Self {
+            client: client.id,
+            over_tcp: client.transport == Transport::Tcp && client.id != ClientId::Daemon,
+        }
+    }
+}
 
 pub(super) struct Flight {
+    pub leader: Asker,
     pub tracker: Arc<DependencyTracker>,
     outcome: SetOnce<Option<Response>>,
 }
 
 impl Flight {
+    /// `parent` is the tracker of the miss that made this look-up, if one did.
+    pub fn new(leader: Asker, parent: &Option<Arc<DependencyTracker>>) -> Arc<Self> {
+        Arc::new(Self {
+            leader,
+            tracker: DependencyTracker::new(parent.clone()),
+            outcome: SetOnce::new(),
+        })
+    }
+
+    /// False if the answer will not be shared, or if a datagram would have to wait for a stream.
+    pub fn is_worth_following(&self, asker: Asker) -> bool {
+        (asker.over_tcp || !self.leader.over_tcp) && !self.tracker.dependencies().client
+    }
+
     /// Waits for the leader. `None` means that the follower has to ask for itself.
     pub async fn outcome(&self) -> Option<Response> {
         self.outcome.wait().await.clone()
@@ -35,28 +75,13 @@ impl Flight {
     }
 }
 
-pub(super) enum Joined {
-    New(Arc<Flight>),
-    Existing(Arc<Flight>),
-}
-
 /// The flights that can still be joined. A response is stored only if its flight is still here.
 #[derive(Default)]
 pub(super) struct Flights(HashMap<FlightKey, Arc<Flight>>);
 
 impl Flights {
-    /// `parent` is the tracker of the miss that made this look-up, if one did.
-    pub fn join(&mut self, key: FlightKey, parent: &Option<Arc<DependencyTracker>>) -> Joined {
-        match self.0.entry(key) {
-            Entry::Occupied(listed) => Joined::Existing(listed.get().clone()),
-            Entry::Vacant(vacant) => {
-                let flight = Arc::new(Flight {
-                    tracker: DependencyTracker::new(parent.clone()),
-                    outcome: SetOnce::new(),
-                });
-                Joined::New(vacant.insert(flight).clone())
-            }
-        }
+    pub fn entry(&mut self, key: FlightKey) -> Entry<'_, FlightKey, Arc<Flight>> {
+        self.0.entry(key)
     }
 
     /// False if an invalidation or a reload has already removed the flight.

@@ -5,11 +5,11 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::task::JoinHandle;
 
+use super::flight::FlightKey;
 use super::shared::{Leader, Role, State};
 use super::{Caching, meter};
 use crate::cache::{Entry, Kind, Question, SECOND, Verdict, judge};
 use crate::config::{self, StaleMode};
-use crate::observe::CacheMeter;
 use crate::resolve::admission::Weight;
 use crate::resolve::dependencies::Dependencies;
 use crate::resolve::{Next, Request, Response};
@@ -47,14 +47,8 @@ impl Caching {
             // In a loop of CNAMEs, the flight is waiting for this very look-up.
             Role::Follower(_) if request.is_nested() => None,
             Role::Follower(flight) => {
-                let Some(_permit) = self.admission.admit(request, Weight::Follower) else {
-                    return self.admission.refuse(request);
-                };
-                if let Some(response) = flight.outcome().await {
-                    CacheMeter::count_coalesced();
-                    return response;
-                }
-                None
+                // Boxed, so that a miss that follows nobody does not pay for it.
+                return Box::pin(self.follow(settings, request, next, &flight)).await;
             }
         };
         self.fetch(settings, request, next, leader).await
@@ -128,11 +122,16 @@ impl Caching {
     }
 
     fn join_flight(&self, request: &Request, question: Question) -> Role {
-        self.cache.join_flight((self.partition, question), request)
+        let key = FlightKey {
+            partition: self.partition,
+            question,
+            owner: None,
+        };
+        self.cache.join_flight(key, request)
     }
 
     /// Asks the rest of the chain. Only the leader of a flight stores what comes back.
-    async fn fetch(
+    pub(super) async fn fetch(
         &self,
         settings: &config::Cache,
         request: &Request,

@@ -7,6 +7,7 @@
 //! `Presentation` and calls `Store::put`, which writes the entry to the dataplane's `KernelCache`.
 
 mod flight;
+mod follow;
 mod inherit;
 mod local;
 mod miss;

@@ -1,10 +1,11 @@
 //! The store and the misses in flight, behind one lock.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use super::flight::{Flight, FlightKey, Flights, Joined};
+use super::flight::{Asker, Flight, FlightKey, Flights};
 use super::walk::{Purge, Walk};
 use crate::cache::{Outdated, PartitionId, Projection, Question, Rule, Store};
 use crate::clock::{Clock, SystemClock};
@@ -29,8 +30,9 @@ impl State {
     /// Keeps the misses that are under way from storing what they read before a change.
     fn invalidate_misses(&mut self, names: &AffectedNames<impl Fn(&Name) -> bool>) {
         self.invalidations += 1;
-        self.flights.retain(|(partition, question), flight| {
-            !names.reach(*partition, question, &flight.tracker.dependencies().aliases)
+        self.flights.retain(|key, flight| {
+            let aliases = &flight.tracker.dependencies().aliases;
+            !names.reach(key.partition, &key.question, aliases)
         });
     }
 }
@@ -133,16 +135,28 @@ impl SharedCache {
         self.lock().flights.len()
     }
 
-    /// Joins the flight for `key`, or starts it.
-    pub(super) fn join_flight(self: &Arc<Self>, key: FlightKey, request: &Request) -> Role {
-        match self.lock().flights.join(key.clone(), &request.tracker) {
-            Joined::Existing(flight) => Role::Follower(flight),
-            Joined::New(flight) => Role::Leader(Leader {
-                cache: self.clone(),
-                key,
-                flight,
-            }),
-        }
+    /// Joins the flight for `key`, or starts it. If that one would only hold the request up, it does
+    /// the same with the client's own flight, and failing that leads one that nobody can join.
+    pub(super) fn join_flight(self: &Arc<Self>, mut key: FlightKey, request: &Request) -> Role {
+        let asker = Asker::of(&request.client);
+        let new_flight = || Flight::new(asker, &request.tracker);
+        let mut state = self.lock();
+        let flight = loop {
+            // A query from before a reload must not lead those that came after it.
+            if request.view.is_retired() {
+                break new_flight();
+            }
+            match state.flights.entry(key.clone()) {
+                Entry::Vacant(vacant) => break vacant.insert(new_flight()).clone(),
+                Entry::Occupied(listed) if listed.get().is_worth_following(asker) => {
+                    return Role::Follower(listed.get().clone());
+                }
+                Entry::Occupied(_) if key.owner.is_none() => key.owner = Some(asker),
+                Entry::Occupied(_) => break new_flight(),
+            }
+        };
+        let cache = self.clone();
+        Role::Leader(Leader { cache, key, flight })
     }
 }
 
@@ -161,7 +175,7 @@ pub(super) struct Leader {
 
 impl Leader {
     pub fn question(&self) -> &Question {
-        &self.key.1
+        &self.key.question
     }
 
     /// Lets no more followers join. False if the flight was invalidated, so that its response must

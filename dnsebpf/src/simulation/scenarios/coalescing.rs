@@ -25,7 +25,7 @@ fn later_misses_wait_for_the_first_ones_answer() {
 }
 
 #[test]
-fn a_failure_is_shared_but_not_kept() {
+fn a_failure_is_shared_within_a_pod_but_not_kept() {
     run("
         corefile
             . {
@@ -38,10 +38,89 @@ fn a_failure_is_shared_but_not_kept() {
 
         send a.test
         wait 3s
-        ask a.test from pod 2 => SERVFAIL after 500ms
+        ask a.test => SERVFAIL after 500ms
         expect a.test => SERVFAIL after 3500ms
         upstream 10.0.0.1 => A 192.0.2.1
         ask a.test => A 192.0.2.1
+    ");
+}
+
+#[test]
+fn a_datagram_does_not_wait_for_an_upstream_that_is_mute_on_tcp() {
+    run("
+        corefile
+            . {
+                cache
+                forward . 10.0.0.1
+            }
+        end
+        upstream 10.0.0.1 => A 192.0.2.1 after 10ms
+        upstream 10.0.0.1 over tcp => silence
+
+        send a.test over tcp
+        wait 100ms
+        ask a.test from pod 2 => A 192.0.2.1 after 10ms
+        expect a.test => SERVFAIL after 3500ms
+        ask a.test from pod 3 => A 192.0.2.1 from the kernel
+    ");
+}
+
+#[test]
+fn a_pod_that_a_flight_holds_up_asks_once_for_itself() {
+    run("
+        corefile
+            . {
+                cache
+                forward . 10.0.0.1
+            }
+        end
+        upstream 10.0.0.1 => A 192.0.2.1 after 10ms
+        upstream 10.0.0.1 a.test over udp => silence
+
+        send a.test
+        send a.test over tcp from pod 2
+        ask a.test over tcp from pod 2 => A 192.0.2.1 after 410ms
+        expect a.test => SERVFAIL after 3500ms
+        expect a.test => A 192.0.2.1 after 410ms
+        10.0.0.1 was asked a.test over tcp 1 time
+    ");
+}
+
+#[test]
+fn a_pod_that_joins_late_does_not_get_the_leaders_failure() {
+    run("
+        corefile
+            . {
+                cache
+                forward . 10.0.0.1
+            }
+        end
+        upstream 10.0.0.1 => A 192.0.2.1
+        upstream 10.0.0.1 a.test => silence
+
+        send a.test
+        wait 3400ms
+        upstream 10.0.0.1 => A 192.0.2.1
+        ask a.test from pod 2 => A 192.0.2.1 after 100ms
+        expect a.test => SERVFAIL after 3500ms
+    ");
+}
+
+#[test]
+fn a_pod_that_has_asked_for_itself_still_takes_the_earlier_answer() {
+    run("
+        corefile
+            . {
+                cache
+                forward . 10.0.0.1
+            }
+        end
+        upstream 10.0.0.1 => A 192.0.2.1 after 900ms
+
+        send a.test
+        wait 100ms
+        ask a.test from pod 2 => A 192.0.2.1 after 800ms
+        expect a.test => A 192.0.2.1 after 900ms
     ");
 }
 
