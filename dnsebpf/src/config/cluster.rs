@@ -26,13 +26,13 @@ pub struct Fragment {
 impl Fragment {
     /// Every node keeps every import in memory, so without these limits one large ConfigMap could
     /// make all of them run out of memory.
-    pub const MAX_IMPORTS: usize = 1000;
+    pub const MAX_IMPORTS: usize = 2000;
     pub const MAX_IMPORTED_BYTES: usize = 2 << 20;
 
     /// Why the text was discarded before it reached the loader, if it was.
     pub(super) fn why_dropped(&self) -> Option<&'static str> {
         if self.kind == FragmentKind::ExcessImport {
-            Some("imports would add up to more than the limit of 1,000 keys or 2 MiB")
+            Some("imports would add up to more than the limit of 2,000 keys or 2 MiB")
         } else {
             None
         }

@@ -6,6 +6,7 @@ mod discovery;
 mod host;
 mod host_readers;
 mod host_resolved;
+mod limits;
 mod policy;
 mod sources;
 mod zone;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::*;
 
-fn egress_policy(name: &str, selected: Value, rules: Value) -> Value {
+pub fn egress_policy(name: &str, selected: Value, rules: Value) -> Value {
     let pods = json!({ "matchLabels": selected });
     let spec = json!({ "podSelector": pods, "policyTypes": ["Egress"], "egress": rules });
     let fields = json!({ "spec": spec });

@@ -21,7 +21,7 @@ const WORKLOAD: &str = "edge1.hosts edge1.lab {
     whoami
 }";
 
-fn import(name: &str, text: &str) -> Value {
+pub fn import(name: &str, text: &str) -> Value {
     let map = config_map(name, json!({ "custom.hosts": text }));
     labelled(map, json!({ "dnsebpf/import": "" }))
 }
@@ -35,7 +35,7 @@ fn events(api: &ApiServer, name: &str) -> Vec<String> {
 }
 
 #[track_caller]
-fn await_event(api: &ApiServer, name: &str) -> String {
+pub fn await_event(api: &ApiServer, name: &str) -> String {
     wait_for(&format!("an Event about {name}"), || {
         events(api, name).pop()
     })
@@ -223,7 +223,7 @@ fn imports_past_the_limits_are_set_aside() {
     let keys = (0..5000).map(|number| (format!("key-{number}"), json!("")));
     let many = config_map("kube-system/many", keys.collect());
     api.apply(&labelled(many, json!({ "dnsebpf/import": "" })));
-    assert!(await_event(api, "many").contains("1,000 keys"));
+    assert!(await_event(api, "many").contains("2,000 keys"));
     resolves("c.test", "192.0.2.4");
     assert_eq!(events(api, "many").len(), 1);
 }
