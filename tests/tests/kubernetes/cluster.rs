@@ -56,7 +56,10 @@ pub fn new_name() -> String {
 impl Cluster {
     /// The user `dnsebpf` has the rights that the manual lists, and no more.
     pub fn new() -> Self {
-        let node = Node::new();
+        Self::on(Node::new())
+    }
+
+    pub fn on(node: Node) -> Self {
         let api = api_server(node.outside(), GATEWAY);
         let own_namespace = json!({ "resourceNames": ["kube-system"] });
         let cluster_wide = json!([

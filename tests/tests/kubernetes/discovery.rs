@@ -74,6 +74,25 @@ fn the_service_gives_the_addresses_and_its_endpoints_the_upstreams() {
 }
 
 #[test]
+fn without_kube_proxy_an_endpoint_answers_at_the_local_address_of_a_stopped_daemon() {
+    let cluster = Cluster::on(Node::builder().without_kube_proxy().masquerade().build());
+    cluster.api.apply(&dns_slice(53, &[endpoint(CLUSTER_DNS)]));
+    let hooked = cluster.pod("default/hooked", json!({}));
+    let daemon = cluster.daemon(&[]);
+    warm(&daemon, &hooked, &query(&new_name(), RecordType::A));
+    daemon.wait_for_log(&format!("the fallback is its pod {CLUSTER_DNS}"));
+    assert!(daemon.stop().success());
+
+    for pod in [hooked, cluster.node.pod()] {
+        for transport in TRANSPORTS {
+            let name = format!("{}.svc.cluster.local", new_name());
+            let reply = pod.exchange(transport, LOCAL_IP, &query(&name, RecordType::A));
+            assert_eq!(addresses(&reply), [mock_address(&name)], "{reply}");
+        }
+    }
+}
+
+#[test]
 fn an_unusable_kubeconfig_is_named() {
     let node = Node::new();
     for (path, cause) in [

@@ -18,7 +18,8 @@ struct Host {
 
 impl Host {
     fn new() -> Self {
-        let node = Node::new();
+        // Without the daemon, the host asks cluster DNS from a link-local address.
+        let node = Node::builder().masquerade().build();
         let resolved = Resolved::start(&node);
         resolved.control(&format!("dns eth0 {FIRST}"));
         Self {
@@ -111,6 +112,7 @@ fn cluster_names_resolve_and_no_file_ever_lists_the_cache() {
     host.assert_resolves_cluster_names();
 
     daemon.kill();
+    host.assert_resolves_cluster_names();
     host.assert_outside_names_go_to(&second);
     assert!(host.start_in_pod("uninstall").wait().success());
     host.assert_has_only(SECOND);
