@@ -9,6 +9,7 @@ use dnsebpf_tests::objects::*;
 use dnsebpf_tests::*;
 use serde_json::{Value, json};
 
+use super::api_objects;
 use super::rounds::median;
 use crate::shell::Run;
 use crate::{cargo, setup};
@@ -26,6 +27,9 @@ pub struct Args {
     #[arg(long, default_value = "0,1000,10000", value_delimiter = ',')]
     #[arg(value_parser = clap::value_parser!(u32).range(..=50_000))]
     services: Vec<u32>,
+    /// Measure memory with many policies and ConfigMaps instead
+    #[arg(long, conflicts_with = "services")]
+    objects: bool,
     /// Set on the second run, as root, once the binary is built
     #[arg(long, hide = true)]
     built: bool,
@@ -33,6 +37,9 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     ensure!(args.services.is_sorted(), "--services must rise");
+    if args.built && args.objects {
+        return api_objects::measure();
+    }
     if args.built {
         return measure(&args.services);
     }
@@ -98,9 +105,7 @@ fn measure(sizes: &[u32]) -> Result<()> {
     Ok(())
 }
 
-/// The daemon as the manifest runs it, in a cluster with nothing but kube-dns.
-fn idle_cluster(node: &Node, api: &ApiServer, kubeconfig: &str) {
-    let _cluster_dns = node.cluster_dns();
+pub(super) fn add_cluster_dns(node: &Node, api: &ApiServer) -> MockDns {
     let ports = json!([{ "name": "dns", "port": 53, "protocol": "UDP" }]);
     let name = "kube-system/kube-dns";
     api.apply(&service(
@@ -108,6 +113,12 @@ fn idle_cluster(node: &Node, api: &ApiServer, kubeconfig: &str) {
         json!({ "clusterIP": CLUSTER_IP, "ports": ports }),
     ));
     api.apply(&endpoint_slice(name, ports, &[endpoint(CLUSTER_DNS)]));
+    node.cluster_dns()
+}
+
+/// The daemon as the manifest runs it, in a cluster with nothing but kube-dns.
+fn idle_cluster(node: &Node, api: &ApiServer, kubeconfig: &str) {
+    let _cluster_dns = add_cluster_dns(node, api);
     let daemon = node.daemon(&["run", "--kubeconfig", kubeconfig, "--node-name", NODE_NAME]);
     thread::sleep(SETTLE);
     let Memory { resident, maps } = daemon.memory();
@@ -160,12 +171,17 @@ fn start_up(node: &Node, spawn: impl Fn() -> Process, size: u32) -> Result<[f64;
         ensure!(!found.is_empty(), "{name} did not resolve");
     }
     thread::sleep(SETTLE);
-    let status = fs::read_to_string(format!("/proc/{}/status", server.pid()))?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-    let peak = peak.context("no VmHWM")?.trim_end_matches("kB").trim();
-    let bytes = [server.memory().resident, peak.parse::<u64>()? << 10];
-    let [resident, peak] = bytes.map(mebibytes);
+    let resident = mebibytes(server.memory().resident);
+    let peak = mebibytes(status_bytes(&server, "VmHWM:")?);
     Ok([resident, peak, ready.as_secs_f64() * 1e3])
+}
+
+/// A size from the process's `status` file in /proc.
+pub(super) fn status_bytes(process: &Process, label: &str) -> Result<u64> {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.pid()))?;
+    let size = status.lines().find_map(|line| line.strip_prefix(label));
+    let size = size.with_context(|| format!("no {label}"))?;
+    Ok(size.trim_end_matches("kB").trim().parse::<u64>()? << 10)
 }
 
 /// One Service in ten is headless.
@@ -190,14 +206,18 @@ fn add_services(api: &ApiServer, numbers: Range<u32>) {
         ));
         api.apply(&endpoint_slice(&name, ports, &endpoints));
     };
+    in_parallel(numbers, add);
+}
+
+pub(super) fn in_parallel(numbers: Range<u32>, write: impl Fn(u32) + Sync) {
     thread::scope(|scope| {
         for writer in 0..WRITERS {
             let share = numbers.clone().skip(writer).step_by(WRITERS);
-            scope.spawn(|| share.for_each(add));
+            scope.spawn(|| share.for_each(&write));
         }
     });
 }
 
-fn mebibytes(bytes: u64) -> f64 {
+pub(super) fn mebibytes(bytes: u64) -> f64 {
     bytes as f64 / f64::from(1 << 20)
 }
