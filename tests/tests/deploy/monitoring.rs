@@ -16,7 +16,7 @@ fn alerts_file() -> PathBuf {
 
 struct Scrapes {
     healthy: Metrics,
-    /// With the upstream and the API server gone, and the Corefile broken.
+    /// With an object too large, the upstream and the API server gone, and the Corefile broken.
     troubled: Metrics,
 }
 
@@ -33,6 +33,16 @@ static SCRAPES: LazyLock<Scrapes> = LazyLock::new(|| {
     }
     let healthy = daemon.metrics();
 
+    let addresses = Vec::from_iter((1..=100).map(|host| format!("10.244.1.{host}")));
+    let endpoints = vec![json!({ "addresses": addresses }); 600];
+    api.apply(&objects::endpoint_slice(
+        "kube-system/kube-dns",
+        json!([]),
+        &endpoints,
+    ));
+    wait_until("the object to be left out", || {
+        daemon.metrics().sum("dnsebpf_kube_watches_over_limit", &[]) > 0.0
+    });
     drop(api);
     upstream.go_silent();
     node.write("/run/Corefile", ". {\n nonsense\n}\n");
@@ -44,6 +54,8 @@ static SCRAPES: LazyLock<Scrapes> = LazyLock::new(|| {
         let metrics = daemon.metrics();
         let total = |name| metrics.sum(name, &[]);
         let shown = total("dnsebpf_upstream_healthy") == 0.0
+            && total("dnsebpf_impaired") > 0.0
+            && metrics.sum("dnsebpf_phase", &[("phase", "serving")]) == 0.0
             && total("dnsebpf_config_source_error") > 0.0
             && total("dnsebpf_kube_watches_failing") > 0.0;
         shown.then_some(metrics)
@@ -154,9 +166,12 @@ fn alerts_are_valid_and_quiet_on_a_healthy_node() {
 #[test]
 fn alerts_fire_on_a_troubled_node() {
     let alerts = [
+        "DnsebpfApiObjectsOverLimit",
         "DnsebpfApiUnreachable",
         "DnsebpfConfigError",
         "DnsebpfFailingQueries",
+        "DnsebpfImpaired",
+        "DnsebpfNotServing",
         "DnsebpfUpstreamDown",
     ];
     assert_firing(&SCRAPES.troubled, &alerts);

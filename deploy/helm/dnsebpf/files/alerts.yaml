@@ -15,6 +15,13 @@ groups:
         annotations:
           summary: dnsebpf gets no answer from cluster DNS on {{ $labels.instance }}
           description: It leaves the ClusterIP to the service proxy until it does. Run `dnsebpf status`.
+      - alert: DnsebpfImpaired
+        expr: dnsebpf_impaired == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "dnsebpf runs on {{ $labels.instance }} but cannot answer everything: {{ $labels.cause }}"
+          description: Those queries go to cluster DNS, uncached. `dnsebpf status` gives the cause and the remedy.
       - alert: DnsebpfFailingQueries
         expr: |
           sum by (instance) (rate(coredns_dns_responses_total{job="dnsebpf", rcode="SERVFAIL"}[5m]))
@@ -50,8 +57,8 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.source }} is broken on {{ $value }} nodes"
-          description: Its last good version applies. `dnsebpf status` shows the error.
+          summary: "{{ $labels.source }} is set aside on {{ $value }} nodes"
+          description: It is broken, or does not answer for the cluster's zone. Its last good version applies. `dnsebpf status` shows the error.
       - alert: DnsebpfApiUnreachable
         expr: count(sum by (instance) (dnsebpf_kube_watches_failing) > 0)
         for: 15m
@@ -59,3 +66,10 @@ groups:
         annotations:
           summary: dnsebpf cannot watch the Kubernetes API on {{ $value }} nodes
           description: It serves its saved configuration, and leaves new pods to the CNI.
+      - alert: DnsebpfApiObjectsOverLimit
+        expr: count by (resource) (dnsebpf_kube_watches_over_limit > 0)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: dnsebpf has no room for some {{ $labels.resource }} on {{ $value }} nodes
+          description: "`dnsebpf status` names the namespaces that are left out, and what that means for them."
