@@ -145,6 +145,8 @@ spec:
               value: /run/probe/socket
             - name: DNSEBPF_PIN_DIR
               value: /host/bpf/dnsebpf
+            - name: DNSEBPF_INSTALLATION
+              value: kube-system/dnsebpf
           # Two pods share the node's ports during an update, so an HTTP probe could reach the other one.
           startupProbe:
             exec:

@@ -10,7 +10,10 @@ use crate::paths::{tool, workspace_dir};
 /// Each file of the workspace, with the values that it is rendered with.
 const MANIFESTS: [(&str, &str); 2] = [
     ("deploy/dnsebpf.yaml", "uninstall.hook=false"),
-    ("deploy/uninstall.yaml", "uninstall.now=true"),
+    (
+        "deploy/uninstall.yaml",
+        "uninstall.now=true,uninstall.anyRelease=true",
+    ),
 ];
 
 const HEADER: &str = "# Rendered from helm/dnsebpf by `cargo xtask manifests`.\n";

@@ -81,9 +81,11 @@ vpa:
   updateMode: Initial
 
 uninstall:
-  # Clean every node when the release is deleted.
+  # Clean every Linux node when the release is deleted, even one that it no longer selects.
   hook: true
   # How long the hook waits for the nodes.
   timeoutSeconds: 240
   # Run the clean-up in place of the daemon, for tools that do not run Helm's hooks.
   now: false
+  # Also clean the nodes whose last daemon was another release's.
+  anyRelease: false

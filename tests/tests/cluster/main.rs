@@ -36,10 +36,12 @@ fn nftables_and_ptp() {
 }
 
 #[test]
-fn nftables_and_bridge() {
+fn nftables_and_bridge_on_a_node_that_leaves_the_selector() {
     let trial = Trial::start(ProxyMode::Nftables, CniPlugin::Bridge);
     trial.install();
     trial.crash_loop();
-    trial.roll_out_chart("privileges=sysAdmin");
+    trial.label_node("dns=cached");
+    trial.roll_out_chart("privileges=sysAdmin,nodeSelector.dns=cached");
+    trial.leave_node_selector("dns=plain");
     trial.remove_with_helm();
 }

@@ -130,8 +130,27 @@ impl Trial {
         assert_eq!(inherited.trim(), format!("nameserver {UPSTREAM}"));
     }
 
+    pub fn label_node(&self, label: &str) {
+        self.cluster
+            .kubectl(&["label", "nodes", "--all", "--overwrite", label]);
+    }
+
+    /// The daemon's pod goes, and its hooks stay.
+    pub fn leave_node_selector(&self, new_label: &str) {
+        self.loses_nothing(|| {
+            self.label_node(new_label);
+            self.cluster
+                .wait_for_pods(DAEMON, "metadata.name", <[_]>::is_empty);
+        });
+        assert_ne!(node_state(&self.cluster), self.state_before);
+    }
+
     pub fn remove_with_helm(&self) {
         self.cluster.helm(&["uninstall", "dnsebpf"]);
+        let left = self
+            .cluster
+            .kubectl(&["get", "daemonsets", "--output=name"]);
+        assert_eq!(left, "");
         self.assert_as_before();
     }
 

@@ -11,7 +11,10 @@ const EVERY_OPTION: &str = "podMonitor.enabled=true,podMonitor.labels.release=mo
     hostResolvConf.searchDomains=true,rbac.kubernetesDirective=true,privileges=sysAdmin,\
     localIPs={169.254.20.11,fd30::1},dnsService=dns/coredns,importNamespaces={tenant},\
     upstream=host,networkPolicy=ignore,metricsPort=9999,log.format=json,corefile=. {\n whoami\n},\
-    extraArgs={--memory-limit=64Mi},securityContext.seLinuxOptions.type=spc_t,maxSurge=2";
+    extraArgs={--memory-limit=64Mi},securityContext.seLinuxOptions.type=spc_t,maxSurge=2,\
+    nodeSelector.dns=cached";
+const AFFINITY: &str = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.\
+    nodeSelectorTerms[0].matchExpressions[0]";
 
 /// The rendered objects. kubectl turns YAML into JSON, with no server.
 fn objects(values: &str) -> Vec<Value> {
@@ -28,8 +31,19 @@ fn of_kind<'a>(objects: &'a [Value], kind: &str) -> Vec<&'a Value> {
     objects.iter().filter(is_wanted).collect()
 }
 
+#[track_caller]
+fn pod_spec<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
+    let is_wanted = |o: &&Value| o["kind"] == kind && o["metadata"]["name"] == name;
+    &objects.iter().find(is_wanted).unwrap()["spec"]["template"]["spec"]
+}
+
+fn variable<'a>(container: &'a Value, name: &str) -> Option<&'a str> {
+    let mut variables = container["env"].as_array()?.iter();
+    variables.find(|variable| variable["name"] == name)?["value"].as_str()
+}
+
 fn container(objects: &[Value]) -> &Value {
-    &of_kind(objects, "DaemonSet")[0]["spec"]["template"]["spec"]["containers"][0]
+    &pod_spec(objects, "DaemonSet", "dnsebpf")["containers"][0]
 }
 
 #[test]
@@ -136,6 +150,58 @@ fn every_option_takes_effect() {
     let node = Node::new();
     let daemon = node.daemon(&args);
     daemon.metrics_at("127.0.0.1:9999");
+}
+
+#[test]
+fn the_clean_up_reaches_nodes_that_the_release_does_not_select() {
+    let linux = json!({"kubernetes.io/os": "linux"});
+    for values in [
+        "nodeSelector.dns=cached",
+        "tolerations[0].key=dns,tolerations[0].operator=Exists",
+        &format!("{AFFINITY}.key=dns,{AFFINITY}.operator=Exists"),
+    ] {
+        let objects = objects(values);
+        let [daemon, selected, all] = ["dnsebpf", "dnsebpf-uninstall", "dnsebpf-uninstall-all"]
+            .map(|name| pod_spec(&objects, "DaemonSet", name));
+        for (field, everywhere) in [
+            ("nodeSelector", &linux),
+            ("tolerations", &json!([{"operator": "Exists"}])),
+            ("affinity", &Value::Null),
+        ] {
+            assert_eq!(selected[field], daemon[field], "{values}");
+            assert_eq!(&all[field], everywhere, "{values}");
+        }
+
+        let job = pod_spec(&objects, "Job", "dnsebpf-uninstall");
+        let awaited = variable(&job["containers"][0], "DNSEBPF_BEST_EFFORT");
+        assert_eq!(awaited, Some("dnsebpf-uninstall-all"));
+        assert_eq!(job["nodeSelector"], linux);
+        let affinity = job["affinity"].to_string();
+        assert!(!affinity.contains("required"), "{affinity}");
+        let prefers_the_label = affinity.contains(r#""key":"dns""#);
+        assert_eq!(prefers_the_label, !values.starts_with("tolerations"));
+    }
+    // One DaemonSet is enough for a release that selects every node.
+    let objects = objects("uninstall.hook=true");
+    let job = pod_spec(&objects, "Job", "dnsebpf-uninstall");
+    assert_eq!(variable(&job["containers"][0], "DNSEBPF_BEST_EFFORT"), None);
+    let daemon_sets = objects.iter().filter(|o| o["kind"] == "DaemonSet");
+    assert_eq!(daemon_sets.count(), 2);
+}
+
+#[test]
+fn the_clean_up_spares_other_releases_unless_told_not_to() {
+    let own = Some("kube-system/dnsebpf");
+    for (any_release, expected) in [(false, own), (true, None)] {
+        let objects = objects(&format!(
+            "nodeSelector.dns=cached,uninstall.anyRelease={any_release}"
+        ));
+        assert_eq!(variable(container(&objects), "DNSEBPF_INSTALLATION"), own);
+        for name in ["dnsebpf-uninstall", "dnsebpf-uninstall-all"] {
+            let clean_up = &pod_spec(&objects, "DaemonSet", name)["initContainers"][0];
+            assert_eq!(variable(clean_up, "DNSEBPF_INSTALLATION"), expected);
+        }
+    }
 }
 
 #[test]

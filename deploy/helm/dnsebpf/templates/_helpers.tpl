@@ -20,15 +20,57 @@ image: {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppV
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
-{{/* What every pod of the chart shares. None of them depends on cluster DNS or the CNI. */}}
+{{/*
+What every pod of the chart shares. None of them depends on cluster DNS or the CNI.
+Takes the chart's values, or others with the same keys.
+*/}}
 {{- define "dnsebpf.placement" -}}
 hostNetwork: true
 dnsPolicy: Default
 {{- range $key := list "priorityClassName" "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
-{{- with get $.Values $key }}
+{{- with get $ $key }}
 {{ toYaml (dict $key .) }}
 {{- end }}
 {{- end }}
+{{- end }}
+
+{{/* The chart's values, changed to select every Linux node. */}}
+{{- define "dnsebpf.everyNode" -}}
+{{- $values := pick .Values "priorityClassName" "imagePullSecrets" }}
+{{- $_ := set $values "nodeSelector" (dict "kubernetes.io/os" "linux") }}
+{{- $_ := set $values "tolerations" (list (dict "operator" "Exists")) }}
+{{- toYaml $values }}
+{{- end }}
+
+{{/* The chart's values, changed so that the nodes which they select are only preferred. */}}
+{{- define "dnsebpf.anyNode" -}}
+{{- $labels := list }}
+{{- range $key, $value := .Values.nodeSelector }}
+{{- $labels = append $labels (dict "key" $key "operator" "In" "values" (list $value)) }}
+{{- end }}
+{{- $terms := dig "nodeAffinity" "requiredDuringSchedulingIgnoredDuringExecution" "nodeSelectorTerms" (list dict) (.Values.affinity | default dict) }}
+{{- $preferred := list }}
+{{- range $terms }}
+{{- $term := set (deepCopy .) "matchExpressions" (concat $labels (.matchExpressions | default list)) }}
+{{- $preferred = append $preferred (dict "weight" 100 "preference" $term) }}
+{{- end }}
+{{- $values := pick .Values "priorityClassName" "imagePullSecrets" "tolerations" }}
+{{- $_ := set $values "nodeSelector" (dict "kubernetes.io/os" "linux") }}
+{{- $_ := set $values "affinity" (dict "nodeAffinity" (dict "preferredDuringSchedulingIgnoredDuringExecution" $preferred)) }}
+{{- toYaml $values }}
+{{- end }}
+
+{{/* Not empty if the values may keep the daemon off a Linux node, where it may have run before. */}}
+{{- define "dnsebpf.skipsNodes" -}}
+{{- $labels := omit (.Values.nodeSelector | default dict) "kubernetes.io/os" }}
+{{- $toleratesAll := has (dict "operator" "Exists") (.Values.tolerations | default list) }}
+{{- if or $labels .Values.affinity (not $toleratesAll) }}true{{ end }}
+{{- end }}
+
+{{/* A daemon records this on its node, so that uninstalling another release leaves the node alone. */}}
+{{- define "dnsebpf.installationEnv" -}}
+- name: DNSEBPF_INSTALLATION
+  value: {{ .Release.Namespace }}/{{ .Release.Name }}
 {{- end }}
 
 {{- define "dnsebpf.securityContext" -}}
@@ -96,10 +138,10 @@ seccompProfile:
 {{- end }}
 {{- end }}
 
-{{/* Takes the chart's context and the hook's weight. */}}
+{{/* Takes the chart's context, the end of the object's name, and the hook's weight. */}}
 {{- define "dnsebpf.uninstallMetadata" -}}
 {{- $ := first . -}}
-name: {{ $.Release.Name }}-uninstall
+name: {{ $.Release.Name }}-{{ index . 1 }}
 namespace: {{ $.Release.Namespace }}
 {{- if not $.Values.uninstall.now }}
 annotations:

@@ -25,7 +25,7 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ .Release.Name }}
-      {{- include "dnsebpf.placement" . | nindent 6 }}
+      {{- include "dnsebpf.placement" .Values | nindent 6 }}
       containers:
         # No ports are declared: the scheduler would keep a new pod off the node until the old one left.
         - name: dnsebpf
@@ -64,6 +64,7 @@ spec:
             - name: DNSEBPF_PROBE_SOCKET
               value: /run/probe/socket
             {{- include "dnsebpf.hostEnv" . | nindent 12 }}
+            {{- include "dnsebpf.installationEnv" . | nindent 12 }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
