@@ -36,7 +36,9 @@ impl ProbeOutcome {
 /// Goes down the chain with the request, and tells `forward` whom to ask.
 #[derive(Default)]
 pub(super) struct Probe {
-    pub asks_backups: bool,
+    /// Whether expired answers wait for the outcome. Backup upstreams are then asked too, and the
+    /// fallback is told of a silence.
+    pub detects_outage: bool,
     /// Our own addresses that lead to the probed block. Until that block is in force, the running
     /// configuration would answer there in its place.
     pub own_addresses: Vec<SocketAddr>,

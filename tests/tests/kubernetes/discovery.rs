@@ -93,6 +93,28 @@ fn without_kube_proxy_an_endpoint_answers_at_the_local_address_of_a_stopped_daem
 }
 
 #[test]
+fn expired_answers_outlast_the_last_pod_of_cluster_dns() {
+    let cluster = Cluster::new();
+    let pod = cluster.pod("default/client", json!({}));
+    let daemon = cluster.daemon(&[]);
+    cluster.await_path(&pod, Path::Daemon);
+    let web = "web.default.svc.cluster.local";
+    (cluster.endpoint).respond(|request| request.address(1, ip("192.0.2.77")));
+    pod.ask(CLUSTER_IP, web);
+
+    let reloads = || daemon.log().matches("reloaded the configuration").count();
+    let before = reloads();
+    drop((cluster.endpoint, cluster.behind_kube_proxy));
+    cluster.api.apply(&dns_slice(53, &[]));
+    wait_until("the endpoint to go", || reloads() > before);
+    wait_until("an expired answer", || {
+        assert_eq!(addresses(&pod.ask(CLUSTER_IP, web)), [ip("192.0.2.77")]);
+        let metrics = daemon.metrics();
+        metrics.count("coredns_cache_served_stale_total", &[]) > 0
+    });
+}
+
+#[test]
 fn an_unusable_kubeconfig_is_named() {
     let node = Node::new();
     for (path, cause) in [

@@ -119,3 +119,31 @@ fn an_instance_whose_upstream_refuses_waits_while_the_running_one_can_answer() {
     new.wait_for_log("ready to serve");
     assert!(!is_ready(&rig, "/run/probe"));
 }
+
+#[test]
+fn a_node_that_is_cut_off_takes_the_corefile_that_mends_it() {
+    let rig = Rig::new();
+    let (pod, control) = (rig.pod(), rig.pod());
+    let reachable = MockDns::start(rig.outside(), UPSTREAM_2);
+    let probe_socket = "--probe-socket=/run/probe";
+    let daemon = rig.start(&["--exclude-interface", &control.veth, probe_socket]);
+    rig.wait_until_steered(&pod);
+    let loads = [
+        cluster_names(&pod, CLUSTER_IP, "a"),
+        cluster_names(&control, CLUSTER_IP, "c"),
+    ];
+    rig.upstream.go_silent();
+    wait_until("the fault to show", || !is_ready(&rig, "/run/probe"));
+
+    rig.configure(&format!("forward . {UPSTREAM_2}"));
+    wait_until("the node to be mended", || {
+        is_ready(&rig, "/run/probe") && is_saved(&rig, UPSTREAM_2)
+    });
+    loads[0].wait_for_more(20);
+    let requests = reachable.requests();
+    assert!(requests.iter().any(|it| it.name.starts_with('a')));
+    assert!(!daemon.log().contains("set aside"));
+    for report in Load::finish_all(loads) {
+        report.assert_all_answered();
+    }
+}

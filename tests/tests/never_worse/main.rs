@@ -1,5 +1,6 @@
 //! While the daemon is alive but unable, slow or crowded, a hooked pod gets what a control pod gets.
 
+mod expired;
 mod fairness;
 mod slow;
 mod unable;

@@ -7,7 +7,7 @@ use dnsebpf_tests::*;
 use crate::Comparison;
 
 /// Has cluster DNS's side do this to the packets of `sources`.
-fn block_cluster_dns(rig: &Rig, sources: &str, action: &str) {
+pub fn block_cluster_dns(rig: &Rig, sources: &str, action: &str) {
     rig.outside().sysctl("net.ipv4.icmp_ratemask", "0");
     rig.outside().nft(&format!(
         "table ip ingress_policy {{

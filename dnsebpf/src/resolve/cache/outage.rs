@@ -17,6 +17,7 @@ use crate::config::{self, Zone};
 use crate::resolve::admission::Weight;
 use crate::resolve::probe::Probe;
 use crate::resolve::{Next, Request, Response};
+use crate::wire::ResponseCode;
 
 /// Ample for a healthy cluster DNS. In an outage, each name of a search list costs two of these.
 const SHORT_WAIT: Duration = Duration::from_millis(100);
@@ -47,7 +48,7 @@ impl OutageDetector {
     fn probe(&self, zone: &Zone, request: &Request) -> Arc<SetOnce<bool>> {
         let start = || {
             let probe = Probe {
-                asks_backups: true,
+                detects_outage: true,
                 ..Probe::default()
             };
             let running = probe.run(request.view.clone(), Probe::question(zone));
@@ -93,7 +94,9 @@ impl Caching {
             response = self.resolve_miss(settings, request, next, question) => response,
             expired = in_outage => return expired,
         };
-        if response.is_definite() {
+        // A server that refuses is not down, and may well answer the pod itself.
+        let is_refused = response.error.is_none() && response.answer.rcode == ResponseCode::Refused;
+        if response.is_definite() || is_refused {
             return response;
         }
         let expired = self.expired_if_down(zone, request).await;

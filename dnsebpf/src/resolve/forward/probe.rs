@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::Forwarder;
 use super::transport::{Failure, Outgoing};
@@ -23,11 +23,11 @@ const RESEND_DELAY: Duration = Duration::from_millis(500);
 impl Forwarder {
     /// Asks the upstreams all at once, whatever their health, for the first NOERROR or NXDOMAIN.
     pub(super) async fn probe(&self, query: &Query, probe: &Probe) -> Response {
-        let query = &Outgoing::probe(query.clone());
+        let (query, started) = (&Outgoing::probe(query.clone()), Instant::now());
         let primaries = self.options.to.iter().zip(&self.primaries);
         let backups = self.options.fallback.iter().zip(&self.backups);
         let mut attempts: FuturesUnordered<_> = primaries
-            .chain(backups.filter(|_| probe.asks_backups))
+            .chain(backups.filter(|_| probe.detects_outage))
             .filter(|(to, target)| !target.is_looping() && !is_own(to.address, probe))
             .map(|(to, target)| ask(&target.upstream, query).map(move |outcome| (to, outcome)))
             .collect();
@@ -43,6 +43,13 @@ impl Forwarder {
                 Ok(rcode) => format!("{} replies {}", to.address, rcode_name(rcode)),
                 Err(failure) => format!("{}: {failure}", to.address),
             };
+        }
+        // Only the node may be cut off, so the fallback has to be tried before any expired answer.
+        if let Some(fallback) = &self.fallback
+            && probe.detects_outage
+            && self.is_cluster_dns_silent_since(started)
+        {
+            fallback.note_silent_cluster_dns();
         }
         Response::failure(cause)
     }

@@ -70,7 +70,7 @@ fn only_the_first_query_waits_long_for_a_silent_cluster_dns() {
 
 #[test]
 fn every_kind_of_outage_is_covered_for_an_hour() {
-    for failure in ["close", "SERVFAIL", "REFUSED"] {
+    for failure in ["close", "SERVFAIL"] {
         run(&format!(
             "
             upstream 10.0.0.1 => {failure}
@@ -83,6 +83,14 @@ fn every_kind_of_outage_is_covered_for_an_hour() {
             "
         ));
     }
+}
+
+#[test]
+fn a_refusal_is_no_outage() {
+    run("
+        upstream 10.0.0.1 => REFUSED
+        ask web1.cluster.local => REFUSED
+    ");
 }
 
 #[test]
