@@ -1,4 +1,5 @@
-//! The thread that reads configuration, so that no file ever delays a query.
+//! The thread that reads each configuration, builds its routing and frees the old one, so that none
+//! of that delays a query.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,35 +9,33 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep};
 
 use super::trial::{Target, Trials};
-use crate::config::{Cluster, Config, Loaded, Loader, POLL_INTERVAL, Proposal, Report, Zone};
-use crate::runtime::{Probed, Reloader};
+use crate::config::{self, Cluster, Config, Loaded, Loader, POLL_INTERVAL, Proposal, Report, Zone};
+use crate::dataplane::allocator;
+use crate::resolve::Routing;
+use crate::runtime::{Probed, Routings};
 
 /// The pause before an edit is tried again. It doubles each time, up to the longest.
 const FIRST_RETRY_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(10);
+/// Within this time, the tasks of a routing that was dropped have woken up and ended.
+const TASKS_END_WITHIN: Duration = Duration::from_secs(20);
 
-/// What this thread asks of the one that answers queries. See [`Target`].
-pub(super) enum Job {
-    Probe(ProbeJob),
-    Apply {
-        loaded: Result<Loaded, Report>,
-        reply: oneshot::Sender<bool>,
-    },
+/// Asks the thread that answers queries to apply a load. The reply is false if nothing was applied.
+pub(super) struct Job {
+    pub prepared: Result<Prepared, Report>,
+    pub reply: oneshot::Sender<bool>,
 }
 
-pub(super) struct ProbeJob {
-    config: Arc<Config>,
-    waits_for_data: bool,
-    reply: oneshot::Sender<Result<Probed, String>>,
+/// A load, and its routing unless that could not be built.
+pub(super) struct Prepared {
+    pub loaded: Loaded,
+    pub routing: Result<Arc<Routing>>,
 }
 
-impl ProbeJob {
-    pub fn start(self, reloader: &mut Reloader) {
-        let probing = reloader.probe(&self.config, self.waits_for_data);
-        tokio::spawn(async move {
-            let probed = probing.await.map_err(|error| format!("{error:#}"));
-            let _ = self.reply.send(probed);
-        });
+impl Prepared {
+    pub fn new(loaded: Loaded, routings: &mut Routings) -> Self {
+        let routing = routings.build(&loaded.config);
+        Self { loaded, routing }
     }
 }
 
@@ -58,15 +57,17 @@ pub(super) struct ConfigThread {
 
 /// The thread's own end.
 pub(super) struct Follower {
-    trials: Trials<MainThread>,
+    trials: Trials<RunningDaemon>,
     progress: watch::Sender<Progress>,
     reload: Arc<Notify>,
     holds_lock: watch::Receiver<bool>,
     has_read_api: bool,
     cannot_save: bool,
+    second_release: Option<Instant>,
 }
 
-struct MainThread {
+struct RunningDaemon {
+    routings: Routings,
     jobs: mpsc::Sender<Job>,
     cluster: watch::Receiver<Option<Cluster>>,
 }
@@ -75,6 +76,7 @@ impl ConfigThread {
     /// Only the lock's holder saves the configuration.
     pub fn new(
         loader: Loader,
+        routings: Routings,
         domain: Zone,
         cluster: watch::Receiver<Option<Cluster>>,
         holds_lock: watch::Receiver<bool>,
@@ -86,17 +88,19 @@ impl ConfigThread {
             progress: progress.subscribe(),
             reload: reload.clone(),
         };
-        let main_thread = MainThread {
+        let daemon = RunningDaemon {
+            routings,
             jobs: outbox,
             cluster,
         };
         let follower = Follower {
             has_read_api: loader.has_cluster(),
-            trials: Trials::new(loader, main_thread, domain),
+            trials: Trials::new(loader, daemon, domain),
             progress,
             reload,
             holds_lock,
             cannot_save: false,
+            second_release: None,
         };
         (handle, follower)
     }
@@ -134,6 +138,7 @@ impl Follower {
                 Ok(()) = self.holds_lock.changed() => self.conclude(),
                 () = sleep(POLL_INTERVAL) => {}
             }
+            self.release_memory(false);
             if has_changed || self.trials.loader.changed() {
                 self.trials.review(None).await;
                 self.conclude();
@@ -157,7 +162,23 @@ impl Follower {
         !std::mem::replace(&mut self.has_read_api, true)
     }
 
+    /// Drops the routings that queries no longer use, and gives the system back what they took, or
+    /// what a load has just freed.
+    fn release_memory(&mut self, has_loaded: bool) {
+        let now = Instant::now();
+        let has_dropped = self.trials.target.routings.drop_unused();
+        let is_due = self.second_release.take_if(|due| *due <= now).is_some();
+        if has_dropped {
+            self.second_release = Some(now + TASKS_END_WITHIN);
+        }
+        if has_loaded || has_dropped || is_due {
+            config::forget_unused();
+            allocator::release_freed_memory();
+        }
+    }
+
     fn conclude(&mut self) {
+        self.release_memory(true);
         self.progress.send_replace(Progress {
             has_tried_sources: true,
             has_read_api: self.has_read_api,
@@ -195,31 +216,18 @@ impl Retries {
     }
 }
 
-impl MainThread {
-    /// `None` if the daemon is stopping.
-    async fn ask<T>(&self, job: impl FnOnce(oneshot::Sender<T>) -> Job) -> Option<T> {
-        let (reply, replied) = oneshot::channel();
-        self.jobs.send(job(reply)).await.ok()?;
-        replied.await.ok()
-    }
-}
-
-impl Target for MainThread {
+impl Target for RunningDaemon {
     async fn probe(&mut self, config: Arc<Config>, waits_for_data: bool) -> Result<Probed, String> {
-        let job = |reply| {
-            Job::Probe(ProbeJob {
-                config,
-                waits_for_data,
-                reply,
-            })
-        };
-        let probed = self.ask(job).await;
-        probed.unwrap_or_else(|| Err("its probe did not finish".to_owned()))
+        let probed = self.routings.probe(&config, waits_for_data).await;
+        probed.map_err(|error| format!("{error:#}"))
     }
 
     async fn apply(&mut self, loaded: Result<Loaded, Report>) -> bool {
-        let applied = self.ask(|reply| Job::Apply { loaded, reply }).await;
-        applied.unwrap_or(false)
+        let prepared = loaded.map(|loaded| Prepared::new(loaded, &mut self.routings));
+        let (reply, is_applied) = oneshot::channel();
+        // Both fail only if the daemon is stopping.
+        let _ = self.jobs.send(Job { prepared, reply }).await;
+        is_applied.await.unwrap_or(false)
     }
 
     fn has_news(&self) -> bool {

@@ -3,8 +3,8 @@
 //! `Daemon::start` loads the first configuration, starts the dataplane and opens the listeners.
 //! `startup` then takes the hooks over. From there the daemon waits for signals and for new
 //! configurations, which `config_thread` loads, `trial` chooses among, and `reload` applies. Apart
-//! from loading, choosing and the takeover's blocking calls, this runs on the thread that answers
-//! queries.
+//! from loading, building, choosing and the takeover's blocking calls, this runs on the thread that
+//! answers queries.
 
 mod budget;
 mod cluster;
@@ -34,23 +34,24 @@ use tokio::sync::watch;
 use tracing::info;
 
 use self::budget::Budget;
-use self::config_thread::ConfigThread;
+use self::config_thread::{ConfigThread, Prepared};
 use self::lock::RunLock;
 use self::signals::{Action, Signals};
 use crate::admin::{self, HttpListeners};
 use crate::cache::Projection;
 use crate::config::{Loader, Settings};
 use crate::dataplane::leftovers::Rules;
-use crate::dataplane::{Audience, Dataplane};
+use crate::dataplane::{Audience, Dataplane, allocator};
 use crate::essential;
 use crate::host::{self, ResolvConf};
 use crate::kube::{self, Kube};
 use crate::observe::{self, logging};
 use crate::resolve::{self, RoutingBuilder, SharedCache};
-use crate::runtime::{self, Instance, Maintenance, Phase, Reloader};
+use crate::runtime::{self, Instance, Maintenance, Phase, Routings};
 use crate::serve::{Listeners, Server};
 
 pub fn run(settings: Settings, kube: &kube::Args, host: host::Args) -> Result<()> {
+    allocator::fix_thresholds();
     logging::init(settings.log_format, settings.log_level);
     info!("dnsebpf {} is starting", env!("CARGO_PKG_VERSION"));
     // Each query that waits on an upstream may hold a socket.
@@ -77,7 +78,6 @@ pub fn run(settings: Settings, kube: &kube::Args, host: host::Args) -> Result<()
 
 struct Daemon {
     instance: Arc<Instance>,
-    reloader: Reloader,
     server: Arc<Server>,
     listeners: Listeners,
     http: HttpListeners,
@@ -121,17 +121,17 @@ impl Daemon {
         context.shared.fallback =
             (instance.dataplane.as_ref()).map(|dataplane| dataplane.fallback().clone());
         let server = Server::new(instance.clone(), budget.serving);
+        let builder = RoutingBuilder::new(cache, budget.waiting_room, steered_port, context);
+        let mut routings = Routings::new(instance.clone(), builder);
+        let prepared = Prepared::new(loaded, &mut routings);
         let (config_thread, follower) = ConfigThread::new(
             loader,
+            routings,
             instance.settings.cluster_domain.clone(),
             kube.cluster.clone(),
             instance.holds_lock.subscribe(),
         );
         let mut daemon = Self {
-            reloader: Reloader {
-                instance: instance.clone(),
-                builder: RoutingBuilder::new(cache, budget.waiting_room, steered_port, context),
-            },
             listeners: Listeners::new(server.clone()),
             http: HttpListeners::new(instance.clone()),
             instance,
@@ -144,9 +144,9 @@ impl Daemon {
             _lock: None,
         };
         daemon
-            .apply(loaded)
+            .apply(prepared)
             .await
-            .and_then(|()| daemon.open())
+            .and_then(|_| daemon.open())
             .and_then(|()| follower.spawn(first))
             .inspect_err(|_| daemon.close())?;
         Ok(daemon)
@@ -217,7 +217,7 @@ impl Daemon {
                 brought_up = &mut bringing_up => brought_up?,
                 lock = &mut locking => self.take_ownership(lock),
                 () = &mut resolv_conf_turn => self.manage_resolv_conf(),
-                Some(job) = self.config_thread.jobs.recv() => self.do_job(job).await,
+                Some(job) = self.config_thread.jobs.recv() => self.reload(job).await,
                 Ok(()) = held_back.changed() => self.report_to_cluster(),
                 Ok(()) = self.leftovers.changed() => {
                     kernel::steer(&instance, &instance.routing(), &self.leftovers.borrow())?;

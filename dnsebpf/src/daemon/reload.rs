@@ -1,57 +1,46 @@
-//! Probes each loaded configuration for the `config` thread, and applies the chosen one to the
-//! resolver, the dataplane and the listeners.
+//! Applies the configuration that the `config` thread has chosen to the resolver, the dataplane and
+//! the listeners.
+
+use std::collections::HashSet;
 
 use anyhow::Result;
 use tracing::{error, info, warn};
 
-use super::config_thread::Job;
+use super::config_thread::{Job, Prepared};
 use super::{Daemon, kernel};
-use crate::config::{Loaded, Report, SourceStatus};
+use crate::config::{Loaded, SourceStatus};
 use crate::observe::{count_failed_reload, record_loaded};
+use crate::runtime::swap_in;
 
 impl Daemon {
-    pub(super) async fn do_job(&mut self, job: Job) {
-        match job {
-            Job::Probe(probe) => probe.start(&mut self.reloader),
-            Job::Apply { loaded, reply } => {
-                let _ = reply.send(self.reload(loaded).await);
-            }
-        }
-    }
-
-    /// False if nothing was applied.
-    async fn reload(&mut self, loaded: Result<Loaded, Report>) -> bool {
-        let before = self.instance.routing().config.clone();
-        let applied = match loaded {
-            Ok(loaded) => self
-                .apply(loaded)
-                .await
-                .map_err(|error| format!("{error:#}")),
+    pub(super) async fn reload(&mut self, Job { prepared, reply }: Job) {
+        let applied = match prepared {
+            Ok(prepared) => (self.apply(prepared).await).map_err(|error| format!("{error:#}")),
             Err(report) => Err(report.summary()),
         };
         match &applied {
-            Ok(()) if self.instance.routing().config != before => {
-                info!("reloaded the configuration")
-            }
-            Ok(()) => {}
+            Ok(true) => info!("reloaded the configuration"),
+            Ok(false) => {}
             Err(cause) => {
                 count_failed_reload();
                 error!("keeping the running configuration: {cause}");
             }
         }
-        applied.is_ok()
+        let _ = reply.send(applied.is_ok());
     }
 
-    /// After a failure, the running configuration is as it was.
-    pub(super) async fn apply(&mut self, loaded: Loaded) -> Result<()> {
+    /// Returns whether the configuration has changed. After a failure, it is as it was.
+    pub(super) async fn apply(&mut self, Prepared { loaded, routing }: Prepared) -> Result<bool> {
         self.report(&loaded);
+        let routing = routing?;
         let steer = |routing: &_| kernel::steer(&self.instance, routing, &self.leftovers.borrow());
-        if let Some(routing) = self.reloader.apply(&loaded.config, steer).await? {
+        let has_changed = swap_in(&self.instance, &routing, steer).await?;
+        if has_changed {
             self.listeners
                 .set_host(routing.host.keys().copied().collect());
             self.http.set(&routing.config);
         }
-        Ok(())
+        Ok(has_changed)
     }
 
     /// Asks for an Event for each source that is set aside, and for this instance if it is.
@@ -71,17 +60,13 @@ impl Daemon {
         record_loaded(&loaded.sources);
         let known = std::mem::replace(&mut *self.instance.sources.lock(), loaded.sources.clone());
         self.report_to_cluster();
-        for source in loaded
-            .sources
-            .iter()
-            .filter(|source| !known.contains(source))
-        {
-            if let Some(cause) = &source.error {
+        let known: HashSet<_> = known.iter().map(|it| (&it.name, &it.error)).collect();
+        for SourceStatus { name, error } in &loaded.sources {
+            if let Some(cause) = error
+                && !known.contains(&(name, error))
+            {
                 count_failed_reload();
-                error!(
-                    "{} is set aside, and any last good version applies: {cause}",
-                    source.name
-                );
+                error!("{name} is set aside, and any last good version applies: {cause}");
             }
         }
     }

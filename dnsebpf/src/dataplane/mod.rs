@@ -15,6 +15,7 @@
 //! - [`netlink`] and [`firewall`] are clients of the kernel's interfaces. [`preflight`],
 //!   [`leftovers`] and `uninstall` check and clean up the node.
 
+pub(crate) mod allocator;
 mod control;
 mod debug_log;
 mod events;

@@ -105,7 +105,8 @@ impl LoadedObject {
                     .with_context(|| format!("cannot pin {name}"))?;
             }
         }
-        release_freed_memory();
+        // The loader reads all of the kernel's BTF, and glibc would keep those megabytes for good.
+        super::allocator::release_freed_memory();
         Ok(loaded)
     }
 
@@ -170,16 +171,6 @@ fn unsupported(action: &str, error: &dyn std::error::Error) -> anyhow::Error {
         "cannot {action}: {cause}; dnsebpf needs Linux 5.15 or later with CONFIG_BPF_SYSCALL and \
          CONFIG_NET_CLS_ACT, and leave to call bpf(2); --dataplane off runs without eBPF"
     )
-}
-
-/// The loader reads all of the kernel's BTF, and glibc would keep those megabytes for good.
-#[allow(unsafe_code)]
-fn release_freed_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: the call has no preconditions.
-    unsafe {
-        libc::malloc_trim(0);
-    }
 }
 
 /// Names the missing capabilities. The kernel itself would report only an obscure verifier error.

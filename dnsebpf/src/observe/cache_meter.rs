@@ -60,13 +60,14 @@ static FAMILIES: LazyLock<Families> = LazyLock::new(|| Families {
 /// The values of the `server` and `zones` labels.
 type Subject = (String, String);
 
-static METERS: LazyLock<Subjects<Subject, CacheSeries>> = LazyLock::new(Subjects::default);
+pub(super) static METERS: LazyLock<Subjects<Subject, CacheSeries>> =
+    LazyLock::new(Subjects::default);
 
 /// The series go when the last meter with their labels does.
 #[derive(Clone)]
 pub struct CacheMeter(Arc<CacheSeries>);
 
-struct CacheSeries {
+pub(super) struct CacheSeries {
     subject: Subject,
     entries: [Gauge; 2],
     hits: [Counter; 2],

@@ -31,3 +31,9 @@ pub(crate) use transaction::{Outcome, Transaction};
 
 #[doc(hidden)]
 pub use crate::released::observe::*;
+
+/// Frees what still records the series of zones that have gone.
+pub(crate) fn forget_unused() {
+    cache_meter::METERS.forget_unused();
+    traffic::METERS.forget_unused();
+}

@@ -43,36 +43,29 @@ impl<const N: usize, M> Drop for Series<N, M> {
 /// The series of each subject, such as a zone at an address, shared by all who count for it.
 ///
 /// A reload builds the new routing before it drops the old, so a subject that stays keeps its counts.
-pub(super) struct Subjects<K, T>(Mutex<Known<K, T>>);
-
-struct Known<K, T> {
-    subjects: HashMap<K, Weak<T>>,
-    /// Those that are gone are cleared out whenever the map has doubled.
-    clear_at: usize,
-}
+pub(super) struct Subjects<K, T>(Mutex<HashMap<K, Weak<T>>>);
 
 impl<K, T> Default for Subjects<K, T> {
     fn default() -> Self {
-        Self(Mutex::new(Known {
-            subjects: HashMap::new(),
-            clear_at: 0,
-        }))
+        Self(Mutex::default())
     }
 }
 
 impl<K: Hash + Eq, T> Subjects<K, T> {
     pub fn get_or_insert(&self, key: K, make: impl FnOnce(&K) -> T) -> Arc<T> {
-        let Known { subjects, clear_at } = &mut *self.0.lock();
+        let mut subjects = self.0.lock();
         if let Some(live) = subjects.get(&key).and_then(Weak::upgrade) {
             return live;
-        }
-        if subjects.len() >= *clear_at {
-            subjects.retain(|_, subject| subject.strong_count() > 0);
-            *clear_at = 2 * subjects.len();
         }
         let subject = Arc::new(make(&key));
         subjects.insert(key, Arc::downgrade(&subject));
         subject
+    }
+
+    pub fn forget_unused(&self) {
+        let mut subjects = self.0.lock();
+        subjects.retain(|_, subject| subject.strong_count() > 0);
+        subjects.shrink_to_fit();
     }
 }
 
@@ -87,7 +80,8 @@ mod tests {
         for key in 1..1000 {
             subjects.get_or_insert(key, |_| "passing");
         }
-        assert!(subjects.0.lock().subjects.len() <= 2);
+        subjects.forget_unused();
+        assert_eq!(subjects.0.lock().len(), 1);
         assert_eq!(*subjects.get_or_insert(0, |_| "second"), "first");
         drop(held);
         assert_eq!(*subjects.get_or_insert(0, |_| "second"), "second");

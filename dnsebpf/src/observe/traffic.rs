@@ -106,7 +106,8 @@ struct Class {
 }
 
 /// By `server` and `zone` label.
-static METERS: LazyLock<Subjects<(String, String), Meter>> = LazyLock::new(Subjects::default);
+pub(super) static METERS: LazyLock<Subjects<(String, String), Meter>> =
+    LazyLock::new(Subjects::default);
 
 /// Its series go when it does.
 pub(super) struct Meter {

@@ -77,7 +77,7 @@ impl Invalidator {
 #[derive(Clone)]
 pub struct SharedState {
     /// Holds one `Registry<K, T>` for each pair of types in use.
-    registries: Arc<Mutex<HashMap<TypeId, Box<dyn Any + Send>>>>,
+    registries: Arc<Mutex<HashMap<TypeId, Box<dyn AnyRegistry>>>>,
     pub(super) network: Arc<dyn Network>,
     /// Orders upstreams under `policy random`. Tests seed it, so it must never be used for query IDs.
     pub(super) rng: Arc<Mutex<StdRng>>,
@@ -86,6 +86,17 @@ pub struct SharedState {
 }
 
 type Registry<K, T> = HashMap<K, Weak<T>>;
+
+trait AnyRegistry: Any + Send {
+    fn forget_unused(&mut self);
+}
+
+impl<K: Hash + Eq + Send + 'static, T: Send + Sync + 'static> AnyRegistry for Registry<K, T> {
+    fn forget_unused(&mut self) {
+        self.retain(|_, value| value.strong_count() > 0);
+        self.shrink_to_fit();
+    }
+}
 
 impl Default for SharedState {
     fn default() -> Self {
@@ -121,13 +132,6 @@ impl SharedState {
         // No lock is held here, since `make` may ask for other shared values.
         let value = make(&key)?;
         self.with_registry(|registry: &mut Registry<K, T>| {
-            if registry.len() == registry.capacity() {
-                registry.retain(|_, value| value.strong_count() > 0);
-                // Room for as many again keeps the next walk far off.
-                let room = 2 * registry.len();
-                registry.shrink_to(room);
-                registry.reserve(room - registry.len());
-            }
             registry.insert(key, Arc::downgrade(&value));
         });
         Ok(value)
@@ -142,10 +146,17 @@ impl SharedState {
         value
     }
 
-    fn with_registry<R: Default + Send + 'static, T>(&self, access: impl FnOnce(&mut R) -> T) -> T {
+    /// Frees what remains of the values that nobody holds.
+    pub(super) fn forget_unused(&self) {
+        for registry in self.registries.lock().values_mut() {
+            registry.forget_unused();
+        }
+    }
+
+    fn with_registry<R: AnyRegistry + Default, T>(&self, access: impl FnOnce(&mut R) -> T) -> T {
         let mut registries = self.registries.lock();
         let entry = registries.entry(TypeId::of::<R>());
-        let registry = entry.or_insert_with(|| Box::new(R::default()));
+        let registry: &mut dyn Any = &mut **entry.or_insert_with(|| Box::new(R::default()));
         access(registry.downcast_mut().expect("it is filed under its type"))
     }
 }

@@ -10,10 +10,10 @@ use indexmap::IndexSet;
 
 use super::admission::Admission;
 use super::zone_ids::ZoneIds;
-use super::{Block, Context, Routing, SharedCache, View};
+use super::{Block, Context, Routing, SharedCache, View, forward};
 use crate::cache::PartitionId;
 use crate::config::{self, Config, MAX_METERED_ZONES, Zone};
-use crate::observe::HitLabel;
+use crate::observe::{self, HitLabel};
 
 /// Holds what the routings of one process have in common.
 pub(crate) struct RoutingBuilder {
@@ -52,6 +52,7 @@ impl RoutingBuilder {
             config: config.clone(),
             ..Routing::default()
         };
+        self.forget_unused();
         self.zone_ids.forget_unused(running);
         let running = running.blocks.iter();
         let running = running.map(|block| (block.partition, block)).collect();
@@ -76,6 +77,14 @@ impl RoutingBuilder {
             ));
         }
         Ok(Arc::new(routing))
+    }
+
+    /// Frees what still records the parts of routings that have been dropped. Each record is small,
+    /// but keeps its whole page from going back to the system.
+    pub fn forget_unused(&self) {
+        self.context.shared.forget_unused();
+        forward::forget_unused();
+        observe::forget_unused();
     }
 
     /// The units of the waiting room that are in use.

@@ -1,6 +1,7 @@
 //! The numbers that stand for zones in the kernel's entries.
 
 use std::collections::{HashMap, HashSet};
+use std::hash::BuildHasher;
 
 use super::Routing;
 use crate::config::Zone;
@@ -12,21 +13,23 @@ const MAX_REMEMBERED: usize = 8192;
 /// Kernel entries outlive reloads, so a zone keeps its ID.
 #[derive(Default)]
 pub(super) struct ZoneIds {
-    by_zone: HashMap<Zone, u32>,
+    /// By the zone's hash. The names of zones that are gone would keep their pages from being freed.
+    by_zone: HashMap<u64, u32>,
     taken: HashSet<u32>,
     next: u32,
 }
 
 impl ZoneIds {
     pub fn of(&mut self, zone: &Zone) -> u32 {
-        if let Some(&id) = self.by_zone.get(zone) {
+        let hash = self.by_zone.hasher().hash_one(zone);
+        if let Some(&id) = self.by_zone.get(&hash) {
             return id;
         }
         // IDs are handed out in turn, so a freed one is reused long after its last entry is gone.
         while !self.taken.insert(self.next) {
             self.next = (self.next + 1) % HitLabel::CLUSTER_DNS_ZONE;
         }
-        self.by_zone.insert(zone.clone(), self.next);
+        self.by_zone.insert(hash, self.next);
         self.next
     }
 

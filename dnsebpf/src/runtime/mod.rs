@@ -1,8 +1,8 @@
 //! The state of a running daemon.
 //!
 //! [`Instance`] owns the routing in force, the cache and the dataplane. Listeners and the admin
-//! endpoints read all three through it. The [`Reloader`] swaps each new routing in, and
-//! [`Maintenance`] does the cache's periodic work.
+//! endpoints read all three through it. [`Routings`] builds each new routing, [`swap_in`]
+//! puts it in force, and [`Maintenance`] does the cache's periodic work.
 
 mod config_metrics;
 mod hit_totals;
@@ -10,10 +10,12 @@ pub(crate) mod instance;
 pub(crate) mod kernel_hits;
 mod maintenance;
 mod reloader;
+mod routings;
 pub(crate) mod task;
 
 pub(crate) use instance::{Instance, Phase};
 pub(crate) use kernel_hits::follow_hit_events;
 pub(crate) use maintenance::Maintenance;
-pub(crate) use reloader::{Probed, Reloader, wait_for_data};
+pub(crate) use reloader::{swap_in, wait_for_data};
+pub(crate) use routings::{Probed, Routings};
 pub(crate) use task::{Task, keep_trying};

@@ -20,7 +20,7 @@ use crate::config::{self, Settings};
 use crate::dataplane::Arrival;
 use crate::kube::{Policy, Verdicts};
 use crate::resolve::{Context, Routing, RoutingBuilder, SharedCache, SharedState};
-use crate::runtime::{Instance, Maintenance, Reloader, Task};
+use crate::runtime::{Instance, Maintenance, Routings, Task, swap_in};
 use crate::serve::{self, Server};
 
 pub const LOCAL_IP: IpAddr = Settings::LOCAL_IP;
@@ -55,7 +55,8 @@ pub struct Node {
     pub kernel: Arc<Kernel>,
     pub network: Arc<SimulatedNetwork>,
     limits: Limits,
-    pub reloader: Mutex<Reloader>,
+    context: Context,
+    pub builder: Mutex<RoutingBuilder>,
     loads: AtomicUsize,
     reloaded: Arc<Notify>,
     _maintenance: Task,
@@ -82,10 +83,7 @@ impl Node {
             shared: SharedState::new(network.clone(), StdRng::seed_from_u64(seed)),
             ..Context::default()
         };
-        let reloader = Reloader {
-            instance: instance.clone(),
-            builder: RoutingBuilder::new(cache, limits.waiting_room, Some(53), context),
-        };
+        let builder = RoutingBuilder::new(cache, limits.waiting_room, Some(53), context.clone());
         let serving = serve::Limits {
             tcp_connections: 512,
             socket_buffer_bytes: 0,
@@ -94,7 +92,8 @@ impl Node {
         Arc::new(Self {
             server: Server::with_tag_decoder(instance.clone(), serving, Box::new(decode_tag)),
             _maintenance: Task::spawn(maintain(instance.clone(), reloaded.clone())),
-            reloader: Mutex::new(reloader),
+            builder: Mutex::new(builder),
+            context,
             instance,
             kernel,
             network,
@@ -123,10 +122,20 @@ impl Node {
                 }
             }
         }
-        let reload = self.reloader.lock().apply(&config, steer);
-        reload.await.unwrap();
+        let running = self.instance.routing();
+        if config != running.config {
+            let routing = self.builder.lock().build(&config, &running).unwrap();
+            swap_in(&self.instance, &routing, steer).await.unwrap();
+        }
         self.loads.fetch_add(1, Ordering::Relaxed);
         self.reloaded.notify_one();
+    }
+
+    /// What the `config` thread would load with, in place of [`Self::reload`].
+    pub fn routings(&self) -> Routings {
+        let (cache, context) = (self.instance.cache.clone(), self.context.clone());
+        let builder = RoutingBuilder::new(cache, self.limits.waiting_room, Some(53), context);
+        Routings::new(self.instance.clone(), builder)
     }
 
     /// How many loads there have been after the first.

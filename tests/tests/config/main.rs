@@ -4,6 +4,7 @@ mod balancing;
 mod check;
 mod directives;
 mod hosts;
+mod memory;
 mod node_cache;
 mod rewrite;
 

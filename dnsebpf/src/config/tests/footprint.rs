@@ -173,6 +173,7 @@ fn load_and_run(sources: &Sources) -> Footprint {
     let runtime = runtime.unwrap();
     let _for_loop_checks = runtime.enter();
     forget_unused();
+    builder.forget_unused();
     let (routing, usage) = measure(|| {
         let config = Arc::new(load.run(&files.settings(), &inputs, None).ok()?);
         let routing = builder.build(&config, &Routing::default()).unwrap();
@@ -212,7 +213,8 @@ fn memory_and_work_grow_linearly_and_within_the_estimate() {
             estimate / size as f64,
         );
         println!("{line}");
-        if kept > 1.1 * estimate || work_ratio > 2.3 {
+        // The metrics' hash tables grow in steps, at random moments. Quadratic work would give 4.
+        if kept > 1.1 * estimate || work_ratio > 2.6 {
             wrong.push(line);
         }
     }

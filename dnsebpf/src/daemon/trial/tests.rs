@@ -13,7 +13,8 @@ use tokio::time::sleep;
 use crate::config::{
     Cluster, CorefileSource, Fragment, FragmentKind, Loader, Settings, SourceStatus,
 };
-use crate::daemon::config_thread::{ConfigThread, Job, Progress};
+use crate::daemon::config_thread::{ConfigThread, Job, Prepared, Progress};
+use crate::runtime::swap_in;
 use crate::simulation::script::Scenario;
 
 const COREFILE: &str = "kube-system/dnsebpf/Corefile";
@@ -95,23 +96,23 @@ impl Daemon {
         loader.set_cluster(self.api.borrow().clone().unwrap());
         let first = loader.propose_first().unwrap();
         let holds_lock = watch::Sender::new(true).subscribe();
-        let (mut thread, follower) =
-            ConfigThread::new(loader, domain, self.api.subscribe(), holds_lock);
+        let (mut thread, follower) = ConfigThread::new(
+            loader,
+            self.scenario.node.routings(),
+            domain,
+            self.api.subscribe(),
+            holds_lock,
+        );
         self.progress = thread.progress.clone();
 
         let (node, sources) = (self.scenario.node.clone(), self.sources.clone());
         let main_thread = async move {
-            while let Some(job) = thread.jobs.recv().await {
-                match job {
-                    Job::Probe(probe) => probe.start(&mut node.reloader.lock()),
-                    Job::Apply { loaded, reply } => {
-                        let loaded = loaded.unwrap();
-                        let reload = node.reloader.lock().apply(&loaded.config, |_| Ok(()));
-                        reload.await.unwrap();
-                        *sources.lock() = loaded.sources;
-                        reply.send(true).unwrap();
-                    }
-                }
+            while let Some(Job { prepared, reply }) = thread.jobs.recv().await {
+                let Prepared { loaded, routing } = prepared.unwrap();
+                let routing = routing.unwrap();
+                swap_in(&node.instance, &routing, |_| Ok(())).await.unwrap();
+                *sources.lock() = loaded.sources;
+                reply.send(true).unwrap();
             }
         };
         self.tasks = vec![spawn_local(main_thread), spawn_local(follower.run(first))];

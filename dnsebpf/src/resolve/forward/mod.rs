@@ -37,6 +37,7 @@ use crate::dataplane::Fallback;
 use crate::wire::{Answer, Name, RecordType, ResponseCode};
 
 pub(crate) use reach::Reach;
+pub(super) use status::forget_unused;
 pub use status::{UpstreamState, UpstreamStatus, upstreams};
 
 /// One `forward` line.

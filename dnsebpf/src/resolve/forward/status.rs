@@ -37,15 +37,14 @@ pub enum UpstreamState {
 }
 
 pub(super) fn register(forwarder: &Arc<Forwarder>) {
+    RUNNING.lock().push(Arc::downgrade(forwarder));
+}
+
+/// Frees what remains of the forwarders that have been dropped.
+pub(in crate::resolve) fn forget_unused() {
     let mut running = RUNNING.lock();
-    if running.len() == running.capacity() {
-        running.retain(|forwarder| forwarder.strong_count() > 0);
-        // Room for as many again keeps the next walk far off.
-        let live = running.len();
-        running.shrink_to(2 * live);
-        running.reserve(live);
-    }
-    running.push(Arc::downgrade(forwarder));
+    running.retain(|forwarder| forwarder.strong_count() > 0);
+    running.shrink_to_fit();
 }
 
 /// One row for each upstream, however many zones use it.

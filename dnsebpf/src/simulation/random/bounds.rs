@@ -53,7 +53,7 @@ pub fn check(node: &Node, sent: &[Sent]) -> Peaks {
     let held = Peaks {
         cache_entries: tables.map(|table| table.entries).max().unwrap_or(0),
         cache_bytes: store.bytes(),
-        waiting_units: node.reloader.lock().builder.waiting(),
+        waiting_units: node.builder.lock().waiting(),
         waiting_datagrams: sent.iter().filter(is_waiting).count(),
     };
     assert!(
@@ -89,7 +89,7 @@ pub fn check_at_rest(node: &Node) {
     assert_eq!(cache.store().bytes(), 0, "cache bytes");
     assert_eq!(cache.flights(), 0, "flights");
     assert_eq!(node.kernel.keys(), [], "kernel entries");
-    assert_eq!(node.reloader.lock().builder.waiting(), 0, "waiting units");
+    assert_eq!(node.builder.lock().waiting(), 0, "waiting units");
 
     let traffic = node.network.traffic.lock();
     for (server, sockets) in traffic.udp.iter().chain(&traffic.tcp) {

@@ -204,7 +204,7 @@ fn new_addresses_of_cluster_dns_cost_no_walk() {
         let mut config = running.config.clone();
         let block = Arc::make_mut(&mut Arc::make_mut(&mut config).blocks[0]);
         block.forward[0].to[0].address = ([10, 0, 0, 2], 53).into();
-        let next = (scenario.node.reloader.lock().builder).build(&config, &running);
+        let next = scenario.node.builder.lock().build(&config, &running);
         let next = next.unwrap();
 
         let withdrawal = next.withdraw_outdated(&running, &instance.cache);
