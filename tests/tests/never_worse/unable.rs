@@ -107,6 +107,23 @@ fn with_cluster_dns_down_for_everyone_outside_names_resolve_and_others_fail_at_o
 }
 
 #[test]
+fn the_host_resolvers_denial_of_a_private_name_ends_with_the_outage() {
+    let node = Comparison::new();
+    let name = "private.db.test";
+    block_cluster_dns(&node.rig, "0.0.0.0/0", "reject");
+    for _ in 0..2 {
+        let reply = node.pod.ask(CLUSTER_IP, name);
+        assert_eq!(reply.response_code, ResponseCode::NXDomain);
+    }
+    node.rig.outside().nft("delete table ip ingress_policy");
+    node.wait_until_it_serves();
+    assert_eq!(
+        addresses(&node.pod.ask(CLUSTER_IP, name)),
+        [mock_address(name)]
+    );
+}
+
+#[test]
 fn unreachable_upstreams_are_bypassed_and_a_slow_stub_zone_is_waited_for() {
     let rig = Rig::new();
     let stub = MockDns::start(rig.outside(), UPSTREAM_2);

@@ -35,6 +35,15 @@ struct Attempt<'a> {
     outcome: BoxFuture<'a, Result<Answer, Failure>>,
 }
 
+pub enum Ending {
+    Response(Response),
+    /// No primary upstream answered, and a backup denies the name.
+    BackupDenial {
+        denial: Answer,
+        refusal: Option<Answer>,
+    },
+}
+
 pub struct HedgedQuery<'a> {
     forwarder: &'a Forwarder,
     query: &'a Arc<Outgoing>,
@@ -54,7 +63,7 @@ impl<'a> HedgedQuery<'a> {
         forwarder: &'a Forwarder,
         query: &'a Arc<Outgoing>,
         transport: Transport,
-    ) -> Response {
+    ) -> Ending {
         let mut now = Instant::now();
         let deadline = now + DEADLINE;
         let mut hedged = Self::new(forwarder, query, transport, now);
@@ -79,14 +88,20 @@ impl<'a> HedgedQuery<'a> {
             if let Some((attempt, outcome)) = finished
                 && let Some(answer) = hedged.judge(&attempt, outcome)
             {
-                return answer.into();
+                return Ending::Response(answer.into());
             }
             if hedged.denial.is_some() && !hedged.awaits_live_upstream() {
                 break;
             }
             now = Instant::now();
         }
-        hedged.give_up()
+        match hedged.denial.take() {
+            Some(denial) => Ending::BackupDenial {
+                denial,
+                refusal: hedged.refusal.take(),
+            },
+            None => Ending::Response(hedged.give_up()),
+        }
     }
 
     fn new(
@@ -205,10 +220,7 @@ impl<'a> HedgedQuery<'a> {
     }
 
     fn give_up(self) -> Response {
-        if self.denial.is_some() {
-            METRICS.backup_answers.inc();
-        }
-        if let Some(answer) = self.denial.or(self.refusal) {
+        if let Some(answer) = self.refusal {
             return answer.into();
         }
         if let Some(silent) = self.attempts.first() {

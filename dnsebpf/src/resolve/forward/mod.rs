@@ -24,7 +24,7 @@ use futures_util::stream::FuturesUnordered;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use self::hedged::HedgedQuery;
+use self::hedged::{Ending, HedgedQuery};
 use self::metrics::METRICS;
 use self::order::Order;
 use self::target::Target;
@@ -32,7 +32,7 @@ use self::transport::Outgoing;
 use self::upstream::Upstream;
 use super::{BoxFuture, Context, Handler, Next, Plugin, Request, Response};
 use crate::client::{ClientId, Transport};
-use crate::config::{self, Forward, Zone};
+use crate::config::{self, Forward, UpstreamOrigin, Zone};
 use crate::dataplane::Fallback;
 use crate::wire::{Answer, Name, RecordType, ResponseCode};
 
@@ -119,17 +119,45 @@ impl Forwarder {
             client.transport
         };
         let started = Instant::now();
-        let response = HedgedQuery::run(self, &outgoing, transport).await;
-        if let Some(fallback) = &self.fallback
-            && self.is_cluster_dns_silent_since(started)
-        {
+        let ending = HedgedQuery::run(self, &outgoing, transport).await;
+        let is_silent = self.is_cluster_dns_silent_since(started);
+        let mut may_be_cut_off = false;
+        if let Some(fallback) = self.fallback.as_ref().filter(|_| is_silent) {
             fallback.note_silent_cluster_dns();
             // If pods can still reach cluster DNS, a backup upstream's answer must not replace its.
-            if !self.backups.is_empty() && !fallback.is_silent() {
+            may_be_cut_off = !fallback.is_silent();
+            if may_be_cut_off && !self.backups.is_empty() {
                 request.mark_client_dependent();
             }
         }
-        response
+        let (denial, refusal) = match ending {
+            Ending::Response(response) => return response,
+            Ending::BackupDenial { denial, refusal } => (denial, refusal),
+        };
+        // The host's resolvers know none of cluster DNS's private names. So their denial is never
+        // cached, and not given to a pod that may have a better answer without us.
+        if self.has_host_resolvers_behind_cluster_dns() {
+            request.mark_client_dependent();
+            // Over UDP, the listener tries the fallback before it sends the denial.
+            let is_last_resort =
+                is_silent && !(may_be_cut_off && client.transport == Transport::Tcp);
+            match refusal {
+                Some(refusal) if refusal.rcode == ResponseCode::Refused => return refusal.into(),
+                None if !is_last_resort => {
+                    return Response::failure(
+                        "cluster DNS has not answered, and a backup denies the name",
+                    );
+                }
+                _ => {}
+            }
+        }
+        METRICS.backup_answers.inc();
+        denial.into()
+    }
+
+    fn has_host_resolvers_behind_cluster_dns(&self) -> bool {
+        let mut backups = self.options.fallback.iter();
+        self.is_cluster_dns() && backups.all(|to| to.origin == UpstreamOrigin::ResolvConf)
     }
 
     /// Whether `next` or `next_on_nodata` sends the query on to a following `forward`.

@@ -47,7 +47,7 @@ impl Forwarder {
         primaries.all(|to| to.upstream.health.last_reply() < Some(time)) && self.is_cluster_dns()
     }
 
-    fn is_cluster_dns(&self) -> bool {
+    pub(super) fn is_cluster_dns(&self) -> bool {
         (self.options.to.iter()).all(|to| to.origin == UpstreamOrigin::ClusterDns)
     }
 }
