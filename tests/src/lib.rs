@@ -22,6 +22,7 @@
 pub mod chart;
 pub mod cluster;
 pub mod oci;
+pub mod soak;
 
 mod addresses;
 mod apiserver;

@@ -72,6 +72,10 @@ impl Node {
         Pod::create(&self.host, number, options)
     }
 
+    pub(crate) fn pods_made(&self) -> u16 {
+        self.pods_made.load(Ordering::Relaxed)
+    }
+
     /// Describes everything that dnsebpf may add to the node's network: interfaces, addresses,
     /// routes, firewall rules, pins, and the programs on the veths of `pods`.
     pub fn network_snapshot(&self, pods: &[Pod]) -> String {

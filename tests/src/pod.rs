@@ -7,6 +7,7 @@ use crate::addresses::{CLUSTER_IP, ip};
 use crate::namespace::Namespace;
 
 pub(crate) const BRIDGE: &str = "cni0";
+pub(crate) const PODS_PER_SUBNET: u16 = 250;
 
 #[derive(Clone, Copy, Debug)]
 pub struct PodOptions {
@@ -47,8 +48,12 @@ impl Pod {
              search default.svc.cluster.local svc.cluster.local cluster.local\n\
              options ndots:5\n"
         ));
-        let subnet = if bridged { 0 } else { 16 + number / 250 };
-        let last = number % 250 + 2;
+        let subnet = if bridged {
+            0
+        } else {
+            16 + number / PODS_PER_SUBNET
+        };
+        let last = number % PODS_PER_SUBNET + 2;
         let pod = Self {
             ip: ip(&format!("10.244.{subnet}.{last}")),
             ip_v6: ip(&format!("fd00:10:244:{subnet}::{last}")),

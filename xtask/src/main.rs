@@ -8,6 +8,7 @@ mod public_api;
 mod setup;
 mod shell;
 mod ship;
+mod soak;
 mod test;
 mod vm;
 
@@ -32,6 +33,8 @@ enum Task {
     Bench(bench::Args),
     /// Measure memory and sync time against a real API server, beside CoreDNS
     BenchKubernetes(bench::kubernetes::Args),
+    /// Put a sealed node through a seeded mix of faults, and check every reply
+    Soak(soak::Args),
     /// Run a command on another kernel, in QEMU
     Vm(vm::Args),
     /// Write an OCI image that holds the static binary alone
@@ -57,6 +60,7 @@ fn run(task: Task) -> anyhow::Result<()> {
         Task::BuildEbpf(args) => ebpf::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::BenchKubernetes(args) => bench::kubernetes::run(&args),
+        Task::Soak(args) => soak::run(&args),
         Task::Vm(args) => vm::run(&args),
         Task::Image(args) => ship::image(args),
         Task::Manifests => ship::manifests(),
