@@ -61,7 +61,7 @@ pub use released::*;
 pub use statistics::{HitKey, HitTotals, SIZE_BOUNDS};
 pub use table::{Bucket, MAX_PAGES, MIN_PAGES, Page};
 pub use turn_around::Departure;
-pub use workspace::{MAX_LOADED_LEN, Transaction, Workspace};
+pub use workspace::{MAX_LOADED_LEN, PREEMPTIBLE_WORKSPACES, Transaction, Workspace};
 pub use writer::Cursor;
 
 /// The version of the pinned maps' layout. Two instances share them only if their versions are

@@ -12,6 +12,10 @@ use crate::{Address, Packet, Piece, Query, protocol};
 /// How much of a frame is read. The longest query that the kernel answers is shorter.
 pub const MAX_LOADED_LEN: usize = 448;
 
+/// How many workspaces each CPU has where one run can interrupt another.
+#[doc(hidden)]
+pub const PREEMPTIBLE_WORKSPACES: u32 = 4;
+
 pub(crate) const ETHERNET_LEN: usize = 14;
 pub(crate) const IPV4_LEN: usize = 20;
 pub(crate) const IPV6_LEN: usize = 40;

@@ -4,13 +4,14 @@
 //! `hooks/` has one program for each place where packets are seen. A program copies the start of
 //! the packet into a workspace (`skb`) and tries to answer it from the cache (`hit`). If it cannot,
 //! it picks who gets the packet (`steer`): the daemon, or cluster DNS if no daemon can take it
-//! (`fallback`), unless the name is listed (`names`). `flows` records those choices. Each run ends in one `verdict`, which is counted. The parsing and the building of
-//! replies are in `dnsebpf-common`.
+//! (`fallback`), unless the name is listed (`names`). `flows` records those choices. Each run ends
+//! in one `verdict`, which is counted. The parsing and the building of replies are in
+//! `dnsebpf-common`.
 //!
 //! The programs use only helpers and instructions that Linux 5.15 has. For targets other than BPF,
 //! this crate is only checked, and does nothing.
 
-#![cfg_attr(target_arch = "bpf", no_std, no_main)]
+#![cfg_attr(target_arch = "bpf", no_std, no_main, feature(asm_experimental_arch))]
 #![allow(
     unsafe_code,
     reason = "helpers and map values are reached through raw pointers"
@@ -26,6 +27,7 @@ mod required;
 mod skb;
 mod steer;
 mod verdict;
+mod workspace;
 
 #[cfg(not(target_arch = "bpf"))]
 fn main() {}

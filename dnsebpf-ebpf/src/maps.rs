@@ -2,7 +2,7 @@
 //! budget.
 //!
 //! The daemon and other CPUs use a value while a program does, so values are read and written
-//! only through atomics. The one exception is the workspace, which each CPU has to itself.
+//! only through atomics. Workspaces, which a run has to itself, are in `workspace`.
 
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicU64};
@@ -18,7 +18,7 @@ use dnsebpf_common::shared::{
 };
 use dnsebpf_common::{
     Connection, ConnectionKey, HitKey, HitTotals, MAX_SLOTS, MIN_PAGES, NeighbourKey, Outcome,
-    Translation, TranslationKey, Workspace,
+    Translation, TranslationKey,
 };
 
 #[map]
@@ -28,8 +28,6 @@ static STEERING: Array<SharedSteering> = Array::with_max_entries(1, BPF_F_MMAPAB
 #[map]
 static NAMES: LpmTrie<[u8; KEY_LEN], NameEntry> =
     LpmTrie::with_max_entries(2 * MAX_NAMES as u32, BPF_F_NO_PREALLOC);
-#[map]
-static WORKSPACE: PerCpuArray<Workspace> = PerCpuArray::with_max_entries(1, 0);
 #[map]
 pub static BUCKETS: Array<SharedBucket> = Array::with_max_entries(1024, BPF_F_MMAPABLE);
 #[map]
@@ -91,19 +89,6 @@ pub fn name_entry(key: &[u8]) -> Option<&'static NameEntry> {
 #[inline(always)]
 pub fn interface(slot: u32) -> Option<&'static SharedInterface> {
     INTERFACES.get(slot)
-}
-
-/// Returns this CPU's workspace.
-///
-/// # Safety
-///
-/// A program must call this at most once in a run.
-#[inline(always)]
-pub unsafe fn workspace<'run>() -> Option<&'run mut Workspace> {
-    let workspace = WORKSPACE.get_ptr_mut(0)?;
-    // SAFETY: programs run with bottom halves off, so no other run uses this CPU's workspace
-    // meanwhile, and the daemon never does. The caller makes no second reference.
-    Some(unsafe { &mut *workspace })
 }
 
 #[inline(always)]

@@ -30,7 +30,7 @@ pub fn dnsebpf_from_cache(context: TcContext) -> i32 {
 fn handle(context: &TcContext) -> Option<Verdict> {
     let control = maps::control()?;
     // SAFETY: this is the program's only call.
-    let workspace = unsafe { maps::workspace() }?;
+    let workspace = &mut *unsafe { crate::workspace::borrow() }?;
     if !skb::load(context, workspace) {
         return None;
     }

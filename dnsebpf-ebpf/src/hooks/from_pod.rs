@@ -32,7 +32,7 @@ fn handle(context: &TcContext) -> Option<Verdict> {
     }
     let is_handed_back = skb::take_hand_back_mark(context);
     // SAFETY: this is the program's only call.
-    let workspace = unsafe { maps::workspace() }?;
+    let workspace = &mut *unsafe { crate::workspace::borrow() }?;
     if !skb::load(context, workspace) {
         return None;
     }

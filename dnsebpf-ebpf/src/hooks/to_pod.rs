@@ -27,7 +27,7 @@ fn handle(context: &TcContext) -> Option<Verdict> {
         return None;
     }
     // SAFETY: this is the program's only call.
-    let workspace = unsafe { maps::workspace() }?;
+    let workspace = &mut *unsafe { crate::workspace::borrow() }?;
     if !skb::load(context, workspace) {
         return None;
     }

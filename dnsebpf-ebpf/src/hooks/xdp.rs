@@ -38,7 +38,7 @@ fn handle(context: &XdpContext) -> Option<Verdict> {
         return None;
     }
     // SAFETY: this is the program's only call.
-    let workspace = unsafe { maps::workspace() }?;
+    let workspace = &mut *unsafe { crate::workspace::borrow() }?;
     let len = frame_len(context);
     if len > MAX_LOADED_LEN {
         return None;

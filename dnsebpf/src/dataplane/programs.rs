@@ -6,7 +6,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{Map, MapData, MapInfo};
 use aya::programs::{Program, ProgramError};
 use aya::{Ebpf, EbpfLoader};
-use dnsebpf_common::{MAX_PAGES, MIN_PAGES, Page};
+use dnsebpf_common::{MAX_PAGES, MIN_PAGES, PREEMPTIBLE_WORKSPACES, Page};
+use nix::sys::utsname::uname;
 
 use super::debug_log::DebugLog;
 use super::pins::Pins;
@@ -64,6 +65,11 @@ impl LoadedObject {
             .map_max_entries(BUCKETS, buckets as u32);
         if !(options.xdp.is_empty() && options.include.is_empty()) {
             loader.map_max_entries("NEIGHBOURS", flows);
+        }
+        if is_real_time_kernel() {
+            loader
+                .override_global("IS_PREEMPTIBLE", &1_u8, true)
+                .map_max_entries("WORKSPACE", PREEMPTIBLE_WORKSPACES);
         }
         if !options.debug {
             loader.map_max_entries("AYA_LOGS", 1);
@@ -152,6 +158,10 @@ impl LoadedObject {
     pub fn debug_log(&mut self) -> Result<DebugLog> {
         DebugLog::new(&mut self.ebpf)
     }
+}
+
+fn is_real_time_kernel() -> bool {
+    uname().is_ok_and(|name| name.version().to_string_lossy().contains("PREEMPT_RT"))
 }
 
 /// Returns the line of a verifier's log that says why it refused: the last before its statistics.

@@ -19,6 +19,13 @@ use nix::sys::mman::{MapFlags, ProtFlags, mmap};
 pub const FROM_POD: &str = "dnsebpf_from_pod";
 pub const TO_POD: &str = "dnsebpf_to_pod";
 pub const XDP: &str = "dnsebpf_xdp";
+pub const PROGRAMS: [&str; 5] = [
+    FROM_POD,
+    TO_POD,
+    "dnsebpf_from_host",
+    "dnsebpf_from_cache",
+    XDP,
+];
 
 pub const NEXT_PROGRAM: i32 = -1;
 pub const REDIRECT: i32 = 7;
@@ -64,7 +71,11 @@ pub struct Run {
 impl Kernel {
     /// Sets up one hooked pod, the four usual addresses in scope 0, and a live daemon.
     pub fn load(programs: &[&str]) -> Self {
-        let mut ebpf = EbpfLoader::new()
+        Self::load_with(&mut EbpfLoader::new(), programs)
+    }
+
+    pub fn load_with(loader: &mut EbpfLoader, programs: &[&str]) -> Self {
+        let mut ebpf = loader
             .override_global("AYA_LOG_LEVEL", &0_u8, true)
             .load(OBJECT)
             .unwrap();
@@ -159,6 +170,10 @@ impl Kernel {
             outcome: counted[0],
             frame,
         }
+    }
+
+    pub fn map_mut(&mut self, name: &str) -> &mut Map {
+        self.ebpf.map_mut(name).unwrap()
     }
 
     /// Lets a test write to the cache while it runs the programs.

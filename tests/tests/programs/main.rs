@@ -5,5 +5,7 @@ mod churn;
 mod frames;
 mod hits;
 mod kernel;
+mod listed_names;
+mod preemption;
 mod properties;
 mod steering;

@@ -13,7 +13,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use crate::frames::{Entry, Frame};
 use crate::kernel::{self, Cache, FROM_POD, Kernel, SEED, XDP};
 
-fn runner() -> TestRunner {
+pub fn runner() -> TestRunner {
     TestRunner::new(Config {
         cases: 500,
         rng_seed: RngSeed::Fixed(53),
