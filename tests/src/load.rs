@@ -50,6 +50,8 @@ pub struct LoadReport {
     /// When each query that got no reply was sent, in order.
     pub lost: Vec<Instant>,
     pub slowest: Duration,
+    /// How long each answered query took.
+    pub latencies: Vec<Duration>,
 }
 
 impl Load {
@@ -91,25 +93,27 @@ impl Load {
         wait_until("the load to send more", || sent() >= goal);
     }
 
+    pub fn stop(&self) {
+        self.progress.stop.store(true, Ordering::Relaxed);
+    }
+
     /// Stops sending, and waits up to 3 s for the replies still due.
     pub fn finish(mut self) -> LoadReport {
-        self.progress.stop.store(true, Ordering::Relaxed);
+        self.stop();
         let thread = self.thread.take().expect("finished only once");
         thread.join().expect("the load ran")
     }
 
     /// Stops all of `loads` at the same moment, and then finishes each one.
     pub fn finish_all<const N: usize>(loads: [Self; N]) -> [LoadReport; N] {
-        for load in &loads {
-            load.progress.stop.store(true, Ordering::Relaxed);
-        }
+        loads.iter().for_each(Self::stop);
         loads.map(Self::finish)
     }
 }
 
 impl Drop for Load {
     fn drop(&mut self) {
-        self.progress.stop.store(true, Ordering::Relaxed);
+        self.stop();
     }
 }
 
@@ -198,6 +202,7 @@ impl Generator {
                     match reply.response_code {
                         ResponseCode::NoError if addresses(&reply) == [mock_address(&name)] => {
                             self.report.answered += 1;
+                            self.report.latencies.push(sent.elapsed());
                         }
                         code => self.report.failed.push(code),
                     }

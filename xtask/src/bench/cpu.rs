@@ -53,21 +53,41 @@ pub fn process_time(pid: u32) -> Result<Duration> {
         .into())
 }
 
-/// Holds a process to a tenth of a core, in a cgroup below ours, until dropped.
+/// A container's CPU request or limit, in thousandths of a core.
+#[derive(Clone, Copy)]
+pub enum Allowance {
+    Request(u32),
+    Limit(u32),
+}
+
+impl Allowance {
+    /// Returns the cgroup's file and its value. A limit is for a period of 100 ms, the default.
+    fn setting(self, is_version_2: bool) -> (&'static str, u32) {
+        match (self, is_version_2) {
+            (Self::Request(millicores), false) => ("cpu.shares", millicores * 1024 / 1000),
+            (Self::Request(millicores), true) => ("cpu.weight", (millicores / 10).max(1)),
+            (Self::Limit(millicores), false) => ("cpu.cfs_quota_us", millicores * 100),
+            (Self::Limit(millicores), true) => ("cpu.max", millicores * 100),
+        }
+    }
+}
+
+/// Holds a process to an allowance, in a cgroup below ours, until dropped.
 pub struct Cap {
     group: PathBuf,
     pid: u32,
 }
 
 impl Cap {
-    pub fn on(pid: u32) -> Result<Self> {
-        let (parent, file, limit) = own_cgroup()?;
+    pub fn on(pid: u32, allowance: Allowance) -> Result<Self> {
+        let (parent, is_version_2) = own_cgroup()?;
+        let (file, value) = allowance.setting(is_version_2);
         let cap = Self {
             group: parent.join(format!("dnsebpf-bench-{}", process::id())),
             pid,
         };
         fs::create_dir(&cap.group).with_context(|| format!("create {}", cap.group.display()))?;
-        fs::write(cap.group.join(file), limit).with_context(|| {
+        fs::write(cap.group.join(file), value.to_string()).with_context(|| {
             format!("{} does not delegate the cpu controller", parent.display())
         })?;
         fs::write(cap.group.join("cgroup.procs"), pid.to_string())?;
@@ -87,8 +107,8 @@ impl Drop for Cap {
     }
 }
 
-/// Returns our cgroup, and the file and value that limit a child of it to 10 ms in every 100 ms.
-fn own_cgroup() -> Result<(PathBuf, &'static str, &'static str)> {
+/// Returns our cgroup for the cpu controller, and whether it is of version 2.
+fn own_cgroup() -> Result<(PathBuf, bool)> {
     let text = fs::read_to_string("/proc/self/cgroup")?;
     let groups = || {
         text.lines()
@@ -96,18 +116,10 @@ fn own_cgroup() -> Result<(PathBuf, &'static str, &'static str)> {
     };
     if let Some((_, path)) = groups().find(|(names, _)| names.split(',').any(|name| name == "cpu"))
     {
-        return Ok((
-            format!("/sys/fs/cgroup/cpu{path}").into(),
-            "cpu.cfs_quota_us",
-            "10000",
-        ));
+        return Ok((format!("/sys/fs/cgroup/cpu{path}").into(), false));
     }
     let (_, path) = groups()
         .find(|(names, _)| names.is_empty())
         .context("no cgroup")?;
-    Ok((
-        format!("/sys/fs/cgroup{path}").into(),
-        "cpu.max",
-        "10000 100000",
-    ))
+    Ok((format!("/sys/fs/cgroup{path}").into(), true))
 }

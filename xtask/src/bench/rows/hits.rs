@@ -6,7 +6,7 @@ use dnsebpf_tests::{LOCAL_IP, Namespace, wait_until};
 use crate::bench::batch::CAPACITY;
 use crate::bench::contenders::Contender::{Dnsebpf, Reference};
 use crate::bench::contenders::Contenders;
-use crate::bench::cpu::Cap;
+use crate::bench::cpu::{Allowance, Cap};
 use crate::bench::generator::{Generator, Names};
 use crate::bench::names::{UDP_ZONE, kind, name};
 use crate::bench::report::Figure;
@@ -130,7 +130,7 @@ pub fn under_cpu_cap(plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>>
     let mut loads = per_server(contenders, |server| testbed.hits(server, CACHED_NAMES))?;
     let [uncapped, mut capped] = plan.interleave(&mut loads, |server, load| {
         let uncapped = load.fixed_rate(RATE, plan.duration() / 2)?;
-        let _cap = Cap::on(testbed.process(server).pid())?;
+        let _cap = Cap::on(testbed.process(server).pid(), Allowance::Limit(100))?;
         let capped = load.fixed_rate(RATE, plan.duration() / 2)?;
         Ok([uncapped.latency(0.99), capped.latency(0.99)])
     })?;

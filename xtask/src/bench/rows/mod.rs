@@ -4,6 +4,7 @@ mod hits;
 mod misses;
 mod mix;
 mod overhead;
+mod starved;
 
 use anyhow::Result;
 
@@ -30,6 +31,8 @@ pub enum Row {
     Mix,
     /// Hits with the server held to 100m of CPU
     Capped,
+    /// Misses with the daemon held to 25m of CPU
+    Starved,
     /// What the hook costs other traffic
     Passthrough,
     /// Memory and idle CPU
@@ -51,6 +54,7 @@ impl Row {
             Self::MissTcp => misses::forwarded(plan, contenders, TCP_ZONE, "TCP"),
             Self::Mix => mix::look_ups(plan, contenders),
             Self::Capped => hits::under_cpu_cap(plan, contenders),
+            Self::Starved => starved::misses(plan, contenders),
             Self::Passthrough => overhead::other_traffic(plan),
             Self::Footprint => overhead::footprint(plan, contenders),
             Self::Dnsperf => hits::by_dnsperf(plan, contenders),
