@@ -9,7 +9,7 @@ use super::netlink::Netlink;
 
 /// systemd-resolved ignores a device whose addresses all have link scope, as the front device's do.
 /// Nothing is sent from this one.
-const SITE_ADDRESS: Ipv4Addr = Ipv4Addr::new(169, 254, 53, 3);
+pub(super) const SITE_ADDRESS: Ipv4Addr = Ipv4Addr::new(169, 254, 53, 3);
 
 pub fn index() -> Result<u32> {
     let device = Netlink::open()?.link_named(NAME)?;

@@ -90,3 +90,52 @@ fn flows_survive_a_change_of_the_memory_limit() {
     }
     load.finish().assert_all_answered();
 }
+
+/// Calico masquerades what its pods send outside the cluster, which includes the local address.
+#[test]
+fn pods_that_are_masqueraded_to_the_local_address_have_a_share_each() {
+    let rig = Rig::on(Node::builder().masquerade());
+    rig.ip("link add vxlan.calico type bridge");
+    rig.nft(
+        "table ip calico {
+            chain postrouting { type nat hook postrouting priority 100; oifname dnsebpf0 masquerade; }
+        }",
+    );
+    rig.upstream.respond(|request| {
+        if request.name.ends_with("flood.test") {
+            Action::Silence
+        } else {
+            request.default_reply().into()
+        }
+    });
+    // With an API server that never replies, no pod's policy is known.
+    let kubeconfig = rig.write(
+        "/run/kubeconfig",
+        format!(
+            "current-context: c
+clusters: [{{name: c, cluster: {{server: 'http://{GATEWAY}:6443'}}}}]
+contexts: [{{name: c, context: {{cluster: c}}}}]"
+        ),
+    );
+    let (busy, quiet) = (rig.pod(), rig.pod());
+    let flags = [
+        "--kubeconfig",
+        kubeconfig,
+        "--node-name=node",
+        "--memory-limit=24Mi",
+    ];
+    let daemon = rig.start(&flags);
+    let flood = Load::start(&busy, LOCAL_IP, 2000, |n| format!("{n}.flood.test"));
+    wait_until("the busy pod to use up its share", || {
+        let its_own = [("interface", &*busy.veth)];
+        daemon
+            .metrics()
+            .count("dnsebpf_client_refused_queries_total", &its_own)
+            > 0
+    });
+    for _ in 0..20 {
+        rig.assert_answerer(&quiet, &[LOCAL_IP], Answerer::Daemon);
+    }
+    drop(flood);
+    assert!(daemon.packets("left_to_cni") > 0);
+}

@@ -25,6 +25,37 @@ fn a_new_pod_is_answered_from_its_first_query_and_hooked_within_100_ms() {
 }
 
 #[test]
+fn changes_that_overflow_the_netlink_socket_are_not_missed() {
+    let rig = Rig::new();
+    let old = rig.pod();
+    let daemon = rig.start(&[]);
+    daemon.freeze();
+    let has_overflowed = || {
+        let sockets = rig.sh("cat /proc/thread-self/net/netlink");
+        let mut drops = sockets
+            .lines()
+            .skip(1)
+            .map(|line| line.split_whitespace().nth(8));
+        drops.any(|count| count != Some("0"))
+    };
+    wait_until("the socket to overflow", || {
+        let change = |n| format!("link set {} txqueuelen {n}\n", old.veth);
+        rig.ip(&(1..=500).map(change).collect::<String>());
+        has_overflowed()
+    });
+    // This removes the hook where it is a filter.
+    rig.sh(&format!(
+        "tc qdisc replace dev {0} clsact; tc filter del dev {0} ingress",
+        old.veth
+    ));
+    let new = rig.pod();
+    daemon.thaw();
+    for pod in [&old, &new] {
+        rig.wait_until_steered(pod);
+    }
+}
+
+#[test]
 fn a_pod_that_is_not_hooked_is_served_at_the_local_address() {
     let rig = Rig::on(Node::builder().masquerade().strict_rp_filter());
     let (hooked, routed, bridged) = (rig.pod(), rig.pod(), rig.bridged_pod());
