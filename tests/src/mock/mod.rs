@@ -52,14 +52,16 @@ impl MockDns {
         self.server.state.requests().clone()
     }
 
-    /// How many of [`Self::requests`] were for `name`, of any type and in any case.
-    pub fn count(&self, name: &str) -> usize {
+    /// Those of [`Self::requests`] that were for `name`, of any type and in any case.
+    pub fn requests_for(&self, name: &str) -> Vec<Request> {
         let name = request::normalise(name);
         let requests = self.server.state.requests();
-        requests
-            .iter()
-            .filter(|request| request.name == name)
-            .count()
+        let for_name = requests.iter().filter(|request| request.name == name);
+        for_name.cloned().collect()
+    }
+
+    pub fn count(&self, name: &str) -> usize {
+        self.requests_for(name).len()
     }
 
     /// How many queries have come, health probes included.

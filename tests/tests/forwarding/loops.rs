@@ -39,7 +39,9 @@ fn a_real_looping_resolver_is_reported_and_fails_no_other_zone() {
     wait_until("the loop to be found again", || {
         daemon.log().matches("forwarding loop: ").count() == 2
     });
-    let reply = pod.ask(LOCAL_IP, "b.test");
+    // With no upstream left, a pod gets the fallback's answer, and the host a failure.
+    assert_resolved(&pod.ask(LOCAL_IP, "b.test"), "b.test");
+    let reply = node.ask(LOCAL_IP, "b.test");
     assert_eq!(reply.response_code, ResponseCode::ServFail);
     assert_resolved(&pod.ask(LOCAL_IP, WEB), WEB);
 }

@@ -83,7 +83,7 @@ fn the_transport_follows_the_client_unless_an_option_says_otherwise() {
         }
         let used: Vec<_> = rig
             .first
-            .requests()
+            .requests_for("a.test")
             .iter()
             .map(|request| request.transport)
             .collect();
@@ -137,6 +137,7 @@ fn metrics_have_coredns_names_and_labels() {
         )
     };
     let requests = "coredns_proxy_request_duration_seconds_count";
+    let probes = rig.first.count("cluster.local") as u64;
     assert_eq!(count(requests, ("rcode", "NOERROR")), 2);
     assert_eq!(count(requests, ("rcode", "NXDOMAIN")), 1);
     assert_eq!(
@@ -145,6 +146,6 @@ fn metrics_have_coredns_names_and_labels() {
     );
     assert_eq!(
         count("coredns_proxy_conn_cache_hits_total", ("proto", "tcp")),
-        2
+        2 + probes
     );
 }

@@ -169,7 +169,7 @@ fn a_truncated_reply_is_fetched_whole_over_tcp() {
     );
     assert_eq!((whole.truncation, whole.answers.len()), (false, 200));
 
-    let requests = rig.first.requests();
+    let requests = rig.first.requests_for("big.test");
     let transports: Vec<_> = requests.iter().map(|request| request.transport).collect();
     assert_eq!(transports, [Transport::Udp, Transport::Tcp]);
     assert_eq!(requests[0].message.max_payload(), 1232);
