@@ -70,6 +70,10 @@ impl Server {
 }
 
 impl Job {
+    pub(super) fn query(&self) -> &Query {
+        self.request.query()
+    }
+
     async fn run(self: Box<Self>) -> Reply {
         let response = match &self.request.query().edns {
             Some(edns) if edns.version != 0 => Answer::empty(ResponseCode::BADVERS).into(),

@@ -15,7 +15,9 @@ use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::batch::Path;
 use super::connections::Account;
+use super::hand_back::HandBack;
 use super::job::{Progress, Reply};
 use super::tcp_socket::{Accepted, ClientSocket};
 use super::{ListenerKind, Server, restart_on_panic};
@@ -45,6 +47,7 @@ pub(super) async fn accept(listener: TcpListener, server: Arc<Server>, kind: Lis
 }
 
 async fn listen(listener: &TcpListener, server: &Arc<Server>, kind: ListenerKind) {
+    let hand_back = HandBack::new(server, kind);
     loop {
         let Ok((stream, peer)) = listener.accept().await else {
             // Out of descriptors or memory, most likely.
@@ -52,8 +55,9 @@ async fn listen(listener: &TcpListener, server: &Arc<Server>, kind: ListenerKind
             continue;
         };
         if let Ok(local) = stream.local_addr()
-            && let Some(connection) = Connection::new(server, kind, peer, local.ip())
+            && let Some(mut connection) = Connection::new(server, kind, peer, local.ip())
         {
+            connection.hand_back = hand_back.clone();
             let accepted = Accepted {
                 stream,
                 is_delivered: false,
@@ -75,6 +79,9 @@ pub(super) struct Connection {
     kind: ListenerKind,
     peer: SocketAddr,
     local: IpAddr,
+    hand_back: Option<Arc<HandBack>>,
+    /// Set once a reply has shown that the client is better off with the fallback.
+    should_end: bool,
     timeouts: Timeouts,
     input: Vec<u8>,
     /// The length of the account's unsent replies, when this task last looked.
@@ -83,8 +90,8 @@ pub(super) struct Connection {
     unacknowledged: usize,
     added_receive_buffer: usize,
     /// Each waiting query has a task of its own, which queues its reply. So a client that stops
-    /// reading does not hold up others who wait for the same answer.
-    pending: FuturesUnordered<JoinHandle<()>>,
+    /// reading does not hold up others who wait for the same answer. It returns `should_end`.
+    pending: FuturesUnordered<JoinHandle<bool>>,
     has_asked: bool,
     /// When a query last began or finished arriving, or a reply was last written.
     progress_at: Instant,
@@ -106,6 +113,8 @@ impl Connection {
             kind,
             peer,
             local,
+            hand_back: None,
+            should_end: false,
             input: Vec::new(),
             unsent: 0,
             unacknowledged: 0,
@@ -149,6 +158,7 @@ impl Connection {
         loop {
             self.settle_account()?;
             self.take_queries()?;
+            is_open &= !(self.should_end && self.input.is_empty());
             if !is_open && self.pending.is_empty() && self.unsent == 0 {
                 return Ok(());
             }
@@ -160,7 +170,7 @@ impl Connection {
             tokio::select! {
                 biased;
                 Some(queued) = self.pending.next() => {
-                    queued?;
+                    self.should_end |= queued?;
                     if self.unsent == 0 {
                         self.progress_at = Instant::now();
                     }
@@ -227,6 +237,8 @@ impl Connection {
 
     /// Starts the queries that have arrived whole. Fails on what is not DNS.
     fn take_queries(&mut self) -> io::Result<()> {
+        let (peer, local) = (self.peer, self.local);
+        let path = Path { peer, local };
         let mut taken = 0;
         while self.has_room() {
             let unread = &self.input[taken..];
@@ -241,13 +253,17 @@ impl Connection {
             let origin = server.origin(self.kind, self.peer, self.local, Transport::Tcp);
             match server.start(packet, origin.ok_or(io::ErrorKind::AddrNotAvailable)?) {
                 Progress::Ignored => return Err(io::ErrorKind::InvalidData.into()),
-                Progress::Ready(reply) => {
+                Progress::Ready(mut reply) => {
+                    self.should_end |= settle(self.hand_back.as_deref(), path, &mut reply);
                     self.unsent = queue(&self.account, reply).ok_or(io::ErrorKind::OutOfMemory)?;
                 }
                 Progress::Pending(work) => {
-                    let account = self.account.clone();
+                    let (account, hand_back) = (self.account.clone(), self.hand_back.clone());
                     self.pending.push(tokio::spawn(async move {
-                        queue(&account, work.await);
+                        let mut reply = work.await;
+                        let should_end = settle(hand_back.as_deref(), path, &mut reply);
+                        queue(&account, reply);
+                        should_end
                     }));
                 }
             }
@@ -259,6 +275,10 @@ impl Connection {
         }
         Ok(())
     }
+}
+
+fn settle(hand_back: Option<&HandBack>, path: Path, reply: &mut Reply) -> bool {
+    hand_back.is_some_and(|hand_back| hand_back.settle_on_connection(path, reply))
 }
 
 /// Returns how much is unsent now, or `None` if the connection is gone.

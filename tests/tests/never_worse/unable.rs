@@ -45,6 +45,19 @@ fn a_node_that_cluster_dns_does_not_admit() {
 }
 
 #[test]
+fn a_connection_to_a_daemon_that_is_cut_off_gets_no_wrong_denial_and_ends() {
+    let node = Comparison::new();
+    let connection = node.pod.connect(Transport::Tcp, CLUSTER_IP).unwrap();
+    block_cluster_dns(&node.rig, &NODE_IP.to_string(), "drop");
+    let reply = connection.exchange(&query("private.test", RecordType::A));
+    assert_eq!(reply.unwrap().response_code, ResponseCode::ServFail);
+    let ended = connection.receive().unwrap_err();
+    assert_eq!(ended.kind(), std::io::ErrorKind::UnexpectedEof);
+    wait_until("the probe to fail", || !node.is_ready());
+    node.assert_answered(Transport::Tcp, "private");
+}
+
+#[test]
 fn a_node_that_cluster_dns_refuses() {
     let node = Comparison::new();
     node.rig
