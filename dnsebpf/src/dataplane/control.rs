@@ -152,15 +152,6 @@ impl ControlBlock {
             count <= MAX_ADDRESSES,
             "cannot steer {count} addresses: the limit is {MAX_ADDRESSES}"
         );
-        let own = [false, true].map(|ipv6| [Address::front(ipv6), Address::transit(ipv6)]);
-        let own = own.into_iter().flatten().map(IpAddr::from);
-        for reserved in own.chain([super::front_device::SITE_ADDRESS.into()]) {
-            ensure!(
-                !steering.contains(reserved),
-                "cannot steer {reserved}, which {} uses itself; choose another local address",
-                super::front::NAME
-            );
-        }
         let mut assignments = self.assignments.lock();
         let control = self.shared();
         for (steered, assigned) in control.addresses.iter().zip(*assignments) {

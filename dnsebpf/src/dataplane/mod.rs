@@ -233,6 +233,7 @@ impl Dataplane {
     /// Sets the steered addresses. They apply to hooked pods at once, and the host's routes follow
     /// within moments.
     pub fn steer(&self, steering: &Steering) -> Result<()> {
+        front_device::check_no_address_is_taken(steering)?;
         self.control.steer(steering)?;
         self.watcher.refresh_front();
         Ok(())

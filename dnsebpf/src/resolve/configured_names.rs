@@ -8,7 +8,7 @@ use dnsebpf_common::names::{MAX_IPV4_ADDRESSES, MAX_IPV6_ADDRESSES, NameEntry};
 use futures_util::FutureExt;
 
 use super::dependencies::DependencyTracker;
-use super::{Next, Plugin, Request, Routing, View};
+use super::{Next, Plugin, Request, Routing, View, template};
 use crate::client::Client;
 use crate::config::{self, Listing, NameMatch, RewriteRule, Zone};
 use crate::dataplane::{NameKey, Names};
@@ -133,16 +133,28 @@ fn hosts_entry(view: &Arc<View>, name: &[u8], is_exact: bool) -> Option<NameEntr
         let query = Query::new(Name::from_wire(&sample).ok()?, qtype);
         Some(Request::new(query, Client::DAEMON, view.clone()))
     };
-    let requests = [request(RecordType::A)?, request(RecordType::AAAA)?];
-    let block = &requests[0].route()?.block;
-    let Listing::Addresses { addresses, ttl } = Listing::find(&block.config.hosts, &sample) else {
+    let [ipv4, ipv6] = [request(RecordType::A)?, request(RecordType::AAAA)?];
+    let block = &ipv4.route()?.block;
+    let config = &block.config;
+    let Listing::Addresses { addresses, ttl } = Listing::find(&config.hosts, &sample) else {
         return None;
     };
     // One sample cannot show what these directives do to a wildcard's other names.
-    let has_patterns = !(block.config.rewrite.is_empty() && block.config.template.is_empty());
-    let may_vary = has_patterns && !is_exact;
-    let flags = flags_from_hosts(&requests[0]).and(flags_from_hosts(&requests[1]));
-    let Some(reply_flags) = flags.filter(|_| !may_vary && block.config.dns64.is_none()) else {
+    let varies = |template: &config::Template| !hides_ipv6(template);
+    let has_patterns = !config.rewrite.is_empty() || config.template.iter().any(varies);
+    let template_of = |request: &Request| {
+        let mut templates = config.template.iter();
+        templates.find(|template| template::takes(template, request.query()))
+    };
+    if has_patterns && !is_exact || config.dns64.is_some() || template_of(&ipv4).is_some() {
+        return Some(configured());
+    }
+    let has_ipv6 = match template_of(&ipv6) {
+        Some(template) if hides_ipv6(template) => false,
+        None if flags_from_hosts(&ipv6).is_some() => true,
+        _ => return Some(configured()),
+    };
+    let Some(reply_flags) = flags_from_hosts(&ipv4) else {
         return Some(configured());
     };
 
@@ -160,7 +172,7 @@ fn hosts_entry(view: &Arc<View>, name: &[u8], is_exact: bool) -> Option<NameEntr
                 entry.ipv4[usize::from(entry.ipv4_count)] = ip.octets();
                 entry.ipv4_count += 1;
             }
-            IpAddr::V6(ip) if usize::from(entry.ipv6_count) < MAX_IPV6_ADDRESSES => {
+            IpAddr::V6(ip) if has_ipv6 && usize::from(entry.ipv6_count) < MAX_IPV6_ADDRESSES => {
                 entry.ipv6[usize::from(entry.ipv6_count)] = ip.octets();
                 entry.ipv6_count += 1;
             }
@@ -168,6 +180,11 @@ fn hosts_entry(view: &Arc<View>, name: &[u8], is_exact: bool) -> Option<NameEntr
         }
     }
     Some(entry)
+}
+
+/// IPv4-only clusters often answer every AAAA query with a template that has no records.
+fn hides_ipv6(template: &config::Template) -> bool {
+    template.record_type == u16::from(RecordType::AAAA) && template.answer.is_empty()
 }
 
 /// The flags of the reply, unless a directive ahead of `hosts` takes the query or renames it.

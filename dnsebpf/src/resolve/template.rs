@@ -22,12 +22,8 @@ impl Templates {
     async fn answer(&self, request: &Request) -> Option<Response> {
         let query = request.query();
         let (class, record_type) = (query.qclass.into(), query.qtype.into());
-        let agrees = |rule: u16, asked: u16| rule == asked || rule == ANY || asked == ANY;
         for template in &self.0.template {
-            if !agrees(template.class, class) || !agrees(template.record_type, record_type) {
-                continue;
-            }
-            let Some(zone) = template.zones.longest_match(query.name().as_wire()) else {
+            let Some(zone) = zone_for(template, query) else {
                 continue;
             };
             let name = &query.name().to_string();
@@ -78,6 +74,24 @@ impl Handler for Templates {
             }
         })
     }
+}
+
+/// `None` unless the template is for the query's class, type and zone.
+fn zone_for<'a>(template: &'a config::Template, query: &Query) -> Option<&'a config::Zone> {
+    let agrees = |rule: u16, asked: u16| rule == asked || rule == ANY || asked == ANY;
+    let is_for_kind = agrees(template.class, query.qclass.into())
+        && agrees(template.record_type, query.qtype.into());
+    is_for_kind.then(|| template.zones.longest_match(query.name().as_wire()))?
+}
+
+/// Whether the template would end the query. This neither expands it nor counts a match.
+pub(super) fn takes(template: &config::Template, query: &Query) -> bool {
+    let matches = || {
+        let name = query.name().to_string();
+        (template.patterns.iter()).any(|pattern| pattern.groups(&name).is_some())
+    };
+    zone_for(template, query).is_some()
+        && (!template.fallthrough.contains(query.name().as_wire()) || matches())
 }
 
 async fn expand(

@@ -69,7 +69,7 @@ fn a_wildcard_covers_the_names_below_it_and_not_those_of_another_block() {
     rig.write(
         Rig::COREFILE,
         format!(
-            ". {{\nhosts {{\n{GATEWAY} *.apps.test\n{NODE_IP} one.apps.test\nfallthrough\n}}\nforward . {UPSTREAM}\n}}
+            ". {{\ntemplate ANY AAAA {{\nrcode NOERROR\n}}\nhosts {{\n{GATEWAY} *.apps.test\n{NODE_IP} one.apps.test\nfallthrough\n}}\nforward . {UPSTREAM}\n}}
              stub.apps.test {{\nforward . {UPSTREAM}\n}}"
         ),
     );

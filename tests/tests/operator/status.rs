@@ -46,7 +46,11 @@ fn status_shows_interfaces_upstreams_sources_and_hit_rates() {
     client.send(&query("b.test", RecordType::A)).unwrap();
     console.node.write("/run/Corefile", corefile("cach"));
     let problems = wait_for("both problems", || {
-        Some(console.json("status")["problems"].take()).filter(|problems| problems[1].is_object())
+        let has_both = |problems: &serde_json::Value| {
+            let text = problems.to_string();
+            text.contains("upstream_down") && text.contains("set aside")
+        };
+        Some(console.json("status")["problems"].take()).filter(has_both)
     });
     assert_row(
         find(&problems, "kind", "upstream_down")["message"]
