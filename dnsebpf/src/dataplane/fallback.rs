@@ -220,7 +220,9 @@ impl Fallback {
                 if state.impairments.remove(&impairment).is_some() {
                     tracing::info!("this has ended: {summary}");
                     // What was silent during one outage need not be so in the next.
-                    state.unanswered = None;
+                    if state.is_silent() {
+                        state.unanswered = None;
+                    }
                 }
             }
         });
@@ -282,6 +284,16 @@ mod tests {
         add(&fallback.shared().fallback_answers, 1);
         assert!(fallback.answers_after(query).await);
         assert!(fallback.has_answered_lately());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_end_of_an_impairment_releases_no_held_reply() {
+        let (fallback, started) = (fallback(), Instant::now());
+        fallback.set_impairment(Impairment::Sockets, Some(String::new()));
+        let query = fallback.note_hand_back();
+        fallback.set_impairment(Impairment::Sockets, None);
+        fallback.answers_after(query).await;
+        assert!(started.elapsed() >= SILENCE);
     }
 
     #[tokio::test(start_paused = true)]

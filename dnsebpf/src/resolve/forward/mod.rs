@@ -121,12 +121,10 @@ impl Forwarder {
         let started = Instant::now();
         let ending = HedgedQuery::run(self, &outgoing, transport).await;
         let is_silent = self.is_cluster_dns_silent_since(started);
-        let mut may_be_cut_off = false;
         if let Some(fallback) = self.fallback.as_ref().filter(|_| is_silent) {
             fallback.note_silent_cluster_dns();
             // If pods can still reach cluster DNS, a backup upstream's answer must not replace its.
-            may_be_cut_off = !fallback.is_silent();
-            if may_be_cut_off && !self.backups.is_empty() {
+            if !fallback.is_silent() && !self.backups.is_empty() {
                 request.mark_client_dependent();
             }
         }
@@ -138,12 +136,10 @@ impl Forwarder {
         // cached, and not given to a pod that may have a better answer without us.
         if self.has_host_resolvers_behind_cluster_dns() {
             request.mark_client_dependent();
-            // Over UDP, the listener tries the fallback before it sends the denial.
-            let is_last_resort =
-                is_silent && !(may_be_cut_off && client.transport == Transport::Tcp);
             match refusal {
                 Some(refusal) if refusal.rcode == ResponseCode::Refused => return refusal.into(),
-                None if !is_last_resort => {
+                // After a silence, the listener tries the fallback before it sends the denial.
+                None if !is_silent => {
                     return Response::failure(
                         "cluster DNS has not answered, and a backup denies the name",
                     );
