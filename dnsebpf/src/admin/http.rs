@@ -144,12 +144,9 @@ fn bind_on_host(endpoint: Endpoint) -> io::Result<std::net::TcpListener> {
 }
 
 async fn serve_connection(stream: TcpStream, instance: Arc<Instance>, binding: Binding) {
-    let service = service_fn(|request: hyper::Request<_>| {
-        std::future::ready(Ok::<_, Infallible>(respond(
-            &instance,
-            binding,
-            request.uri().path(),
-        )))
+    let instance = &*instance;
+    let service = service_fn(|request: hyper::Request<_>| async move {
+        Ok::<_, Infallible>(respond(instance, binding, request.uri().path()).await)
     });
     let connection = http1::Builder::new()
         .keep_alive(false)
@@ -159,7 +156,7 @@ async fn serve_connection(stream: TcpStream, instance: Arc<Instance>, binding: B
     let _ = tokio::time::timeout(CONNECTION_LIFETIME, connection).await;
 }
 
-fn respond(instance: &Instance, binding: Binding, path: &str) -> Response<Full<Bytes>> {
+async fn respond(instance: &Instance, binding: Binding, path: &str) -> Response<Full<Bytes>> {
     let config = instance.routing().config.clone();
     let is_here = |endpoints: &[Endpoint]| {
         endpoints
@@ -173,7 +170,7 @@ fn respond(instance: &Instance, binding: Binding, path: &str) -> Response<Full<B
             unready if unready.is_empty() => (StatusCode::OK, "OK".into()),
             unready => (StatusCode::SERVICE_UNAVAILABLE, unready.join(",")),
         },
-        "/metrics" if is_here(&config.metrics) => match instance.metrics_page() {
+        "/metrics" if is_here(&config.metrics) => match instance.scrape().await {
             Ok(page) => (StatusCode::OK, page),
             Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
         },

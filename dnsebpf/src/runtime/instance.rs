@@ -6,7 +6,8 @@ use std::time::SystemTime;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
+use tokio::task::spawn_blocking;
 
 use super::config_metrics;
 use super::hit_totals::HitTotals;
@@ -137,6 +138,25 @@ impl Instance {
 
     /// Samples the metrics that are only worked out for a scrape, and renders the page.
     pub fn metrics_page(&self) -> Result<String, std::fmt::Error> {
+        self.sample_metrics();
+        metrics::page()
+    }
+
+    /// Renders the page on another thread, since with hundreds of zones that takes tens of milliseconds.
+    pub(crate) async fn scrape(&self) -> anyhow::Result<String> {
+        // One at a time, so that many scrapes cannot start many threads.
+        static RENDERING: Semaphore = Semaphore::const_new(1);
+        let permit = RENDERING.acquire().await?;
+        self.sample_metrics();
+        let rendering = spawn_blocking(move || {
+            // The thread goes on if the client hangs up.
+            let _permit = permit;
+            metrics::page()
+        });
+        Ok(rendering.await??)
+    }
+
+    fn sample_metrics(&self) {
         self.collect_kernel_hits();
         REFUSALS.forget_departed();
         let current = *self.phase.borrow();
@@ -150,7 +170,6 @@ impl Instance {
         if let Some(dataplane) = &self.dataplane {
             gauges::record_dataplane(dataplane);
         }
-        metrics::page()
     }
 
     fn collect_kernel_hits(&self) {
