@@ -8,6 +8,10 @@ use super::table::{EntryContext, EntryTable, cost};
 use super::{Entry, EntryMut, Kind, Projection, Publication, Question, Rule, Scopes, nanos};
 use crate::config::{self, Prefetch};
 
+/// Finding the largest table takes a visit to each partition. So with many of them, that table
+/// gives up enough entries to spare the next misses the search.
+const PARTITIONS_PER_EVICTION: usize = 32;
+
 /// Names one block's part of the store. It is the block's fingerprint, or the next free number if an
 /// earlier block has the same one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -113,6 +117,8 @@ impl Cursor {
 pub struct Store {
     partitions: BTreeMap<PartitionId, Partition>,
     budget: usize,
+    /// Not less than [`Self::bytes`], which visits every partition.
+    bytes_at_most: usize,
     kernel: Option<Arc<dyn Projection>>,
     rules: Vec<Arc<Rule>>,
     prefetch_passes: usize,
@@ -123,6 +129,7 @@ impl Store {
         Self {
             partitions: BTreeMap::new(),
             budget,
+            bytes_at_most: 0,
             kernel,
             rules: Vec::new(),
             prefetch_passes: 0,
@@ -231,7 +238,9 @@ impl Store {
     fn take(&mut self, id: PartitionId, question: &Question) -> Option<Entry> {
         let partition = self.partitions.get_mut(&id)?;
         let (kind, index) = partition.locate(question)?;
-        partition.tables[kind].take(index)
+        let entry = partition.tables[kind].take(index)?;
+        self.bytes_at_most -= cost(question, &entry);
+        Some(entry)
     }
 
     fn make_room(&mut self, id: PartitionId, kind: Kind, needed: usize, now: u64) -> bool {
@@ -246,17 +255,30 @@ impl Store {
         while tables[kind as usize].len() >= capacity {
             tables[kind as usize].evict(context, now);
         }
-        // The largest table gives up an entry, so that a flood in one zone leaves the others warm.
-        while self.bytes() + needed > self.budget {
+        if self.bytes_at_most + needed > self.budget {
+            self.shrink_to(self.budget - needed, now);
+        }
+        self.bytes_at_most += needed;
+        true
+    }
+
+    /// The largest table gives up entries, so that a flood in one zone leaves the others warm.
+    fn shrink_to(&mut self, limit: usize, now: u64) {
+        let batch = 1 + self.partitions.len() / PARTITIONS_PER_EVICTION;
+        self.bytes_at_most = self.bytes();
+        while self.bytes_at_most > limit {
             let tables = self.partitions.values_mut().flat_map(|partition| {
                 let (tables, context) = partition.split(&self.kernel);
                 tables.iter_mut().map(move |table| (table, context))
             });
             if let Some((table, context)) = tables.max_by_key(|(table, _)| table.bytes()) {
-                table.evict(context, now);
+                let before = table.bytes();
+                for _ in 0..batch {
+                    table.evict(context, now);
+                }
+                self.bytes_at_most -= before - table.bytes();
             }
         }
-        true
     }
 
     pub fn remove(&mut self, id: PartitionId, question: &Question) {

@@ -309,3 +309,20 @@ fn lifetimes_follow_the_kind_of_answer_and_the_limits() {
     let lifetimes = [99, 101].map(|time| judge(&settings, &signed, &answer, time).lifetime_ns);
     assert_eq!(lifetimes, [20 * SECOND, 0]);
 }
+
+#[test]
+fn with_many_partitions_entries_are_evicted_in_batches_and_the_budget_holds() {
+    const BUDGET: usize = 100_000;
+    let (mut store, _kernel) = store(BUDGET, retention(usize::MAX));
+    let partitions = (0..640).map(|id| (PartitionId(id), retention(usize::MAX)));
+    store.set_partitions(&partitions.collect());
+    let mut searches = 0;
+    for name in 0..2000 {
+        let before = store.entries();
+        insert(&mut store, name, 0, 30);
+        searches += usize::from(store.entries() <= before);
+        assert!(store.bytes() <= BUDGET);
+    }
+    assert!((1..100).contains(&searches), "{searches}");
+    assert!(store.bytes() > BUDGET * 9 / 10);
+}
