@@ -11,8 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::trial::{Target, Trials};
 use crate::config::{self, Cluster, Config, Loaded, Loader, POLL_INTERVAL, Proposal, Report, Zone};
 use crate::dataplane::allocator;
-use crate::resolve::Routing;
-use crate::runtime::{Probed, Routings};
+use crate::runtime::{Probed, Routings, Swap};
 
 /// The pause before an edit is tried again. It doubles each time, up to the longest.
 const FIRST_RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -26,16 +25,16 @@ pub(super) struct Job {
     pub reply: oneshot::Sender<bool>,
 }
 
-/// A load, and its routing unless that could not be built.
+/// A load, and the outcome of [`Routings::prepare`] for it.
 pub(super) struct Prepared {
     pub loaded: Loaded,
-    pub routing: Result<Arc<Routing>>,
+    pub swap: Result<Option<Swap>>,
 }
 
 impl Prepared {
     pub fn new(loaded: Loaded, routings: &mut Routings) -> Self {
-        let routing = routings.build(&loaded.config);
-        Self { loaded, routing }
+        let swap = routings.prepare(&loaded.config);
+        Self { loaded, swap }
     }
 }
 

@@ -4,13 +4,13 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
+use tokio::task::yield_now;
 use tracing::{error, info, warn};
 
 use super::config_thread::{Job, Prepared};
 use super::{Daemon, kernel};
 use crate::config::{Loaded, SourceStatus};
 use crate::observe::{count_failed_reload, record_loaded};
-use crate::runtime::swap_in;
 
 impl Daemon {
     pub(super) async fn reload(&mut self, Job { prepared, reply }: Job) {
@@ -30,17 +30,20 @@ impl Daemon {
     }
 
     /// Returns whether the configuration has changed. After a failure, it is as it was.
-    pub(super) async fn apply(&mut self, Prepared { loaded, routing }: Prepared) -> Result<bool> {
+    pub(super) async fn apply(&mut self, Prepared { loaded, swap }: Prepared) -> Result<bool> {
         self.report(&loaded);
-        let routing = routing?;
+        let Some(swap) = swap? else {
+            return Ok(false);
+        };
+        // With thousands of sources and blocks, the report and the swap each take milliseconds.
+        yield_now().await;
+        let routing = swap.routing.clone();
         let steer = |routing: &_| kernel::steer(&self.instance, routing, &self.leftovers.borrow());
-        let has_changed = swap_in(&self.instance, &routing, steer).await?;
-        if has_changed {
-            self.listeners
-                .set_host(routing.host.keys().copied().collect());
-            self.http.set(&routing.config);
-        }
-        Ok(has_changed)
+        swap.commit(&self.instance, steer).await?;
+        self.listeners
+            .set_host(routing.host.keys().copied().collect());
+        self.http.set(&routing.config);
+        Ok(true)
     }
 
     /// Asks for an Event for each source that is set aside, and for this instance if it is.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::config::Config;
-use crate::resolve::{Context, Routing, RoutingBuilder, SharedCache};
+use crate::resolve::{CarryOver, Context, Routing, RoutingBuilder, SharedCache};
 
 pub struct Resolver {
     cache: Arc<SharedCache>,
@@ -34,7 +34,7 @@ impl Resolver {
     }
 
     pub fn commit(&mut self, routing: Arc<Routing>) {
-        routing.carry_over(&self.current, &self.cache);
+        CarryOver::between(&self.current, &routing).finish(&self.cache);
         self.current = routing;
     }
 

@@ -12,16 +12,32 @@ use super::{Routing, SharedCache, View};
 use crate::cache::{Entry, Outdated, PartitionId, Question, Retention, Rule, Scopes};
 use crate::config;
 
-impl Routing {
-    /// Takes out of the kernel each answer that this routing would not give there, and keeps it out
-    /// while the returned value lives. Hold that until the dataplane is steered and
-    /// [`Self::carry_over`] has returned. Meanwhile `old` gives those answers from userspace.
-    pub(crate) async fn withdraw_outdated(
-        &self,
-        old: &Routing,
-        cache: &Arc<SharedCache>,
-    ) -> Option<Purge> {
-        let changes = Changes::between(old, self)?;
+/// What replacing one routing by another means for the cache. Working that out takes time for each
+/// block, and needs no lock, so any thread can do it ahead of the swap.
+pub(crate) struct CarryOver {
+    changes: Option<Arc<Changes>>,
+    retentions: BTreeMap<PartitionId, Retention>,
+    old_views: Vec<Arc<View>>,
+}
+
+impl CarryOver {
+    pub fn between(old: &Routing, new: &Routing) -> Self {
+        let retentions = new.blocks.iter().map(|block| {
+            let settings = block.config.cache.clone().unwrap_or_default();
+            (block.partition, Retention::from(&settings))
+        });
+        Self {
+            changes: Changes::between(old, new).map(Arc::new),
+            retentions: retentions.collect(),
+            old_views: old.views().cloned().collect(),
+        }
+    }
+
+    /// Takes out of the kernel each answer that the new routing would not give there, and keeps it
+    /// out while the returned value lives. Hold that until the dataplane is steered and
+    /// [`Self::finish`] has returned. Meanwhile the old routing gives those answers from userspace.
+    pub async fn withdraw_outdated(&self, cache: &Arc<SharedCache>) -> Option<Purge> {
+        let changes = self.changes.clone()?;
         let rule = Rule::new(
             move |id, question, entry| match changes.judge(id, question, entry) {
                 Outdated::Everywhere => Outdated::In(Scopes::ALL),
@@ -33,24 +49,21 @@ impl Routing {
         Some(purge)
     }
 
-    /// Takes over `cache` from `old`, and drops each answer that this routing would not give.
-    pub(crate) fn carry_over(&self, old: &Routing, cache: &Arc<SharedCache>) {
-        for view in old.views() {
+    /// Gives `cache` to the new routing, and drops each answer that it would not give.
+    pub fn finish(self, cache: &Arc<SharedCache>) {
+        for view in &self.old_views {
             view.retire();
         }
         cache.forget_flights();
-
-        let retentions = self.blocks.iter().map(|block| {
-            let settings = block.config.cache.clone().unwrap_or_default();
-            (block.partition, Retention::from(&settings))
-        });
-        cache.store().open_partitions(&retentions.collect());
-        if let Some(changes) = Changes::between(old, self) {
+        cache.store().open_partitions(&self.retentions);
+        if let Some(changes) = self.changes {
             let rule = Rule::new(move |id, question, entry| changes.judge(id, question, entry));
             Purge::new(cache, rule).finish_in_background();
         }
     }
+}
 
+impl Routing {
     fn blocks_by_partition(&self) -> BTreeMap<PartitionId, &Arc<config::Block>> {
         let blocks = self.blocks.iter();
         blocks
@@ -74,6 +87,8 @@ struct Changes {
     /// The scopes whose zones lead to other blocks than before, as when a stub domain is added, each
     /// with its new view.
     rerouted: BTreeMap<u8, Option<Arc<View>>>,
+    /// Keeps the old routing in use, so that no walk is the one to free its blocks.
+    _old_views: Vec<Arc<View>>,
 }
 
 impl Changes {
@@ -106,7 +121,11 @@ impl Changes {
         }
         let is_same =
             blocks.is_empty() && rerouted.is_empty() && old_blocks.len() == new_blocks.len();
-        (!is_same).then_some(Self { blocks, rerouted })
+        (!is_same).then(|| Self {
+            blocks,
+            rerouted,
+            _old_views: old.views().cloned().collect(),
+        })
     }
 
     fn judge(&self, id: PartitionId, question: &Question, entry: &Entry) -> Outdated {

@@ -47,6 +47,7 @@ mod whoami;
 pub use block::Block;
 pub use cache::SharedCache;
 pub(crate) use cache::Walk;
+pub(crate) use carry_over::CarryOver;
 pub use context::{Context, Invalidator, SharedState};
 pub(crate) use coverage::{Coverage, Listener, services_zone};
 pub use directives::Directives;

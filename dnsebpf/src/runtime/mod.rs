@@ -1,7 +1,7 @@
 //! The state of a running daemon.
 //!
 //! [`Instance`] owns the routing in force, the cache and the dataplane. Listeners and the admin
-//! endpoints read all three through it. [`Routings`] builds each new routing, [`swap_in`]
+//! endpoints read all three through it. [`Routings`] builds each new routing, a [`Swap`]
 //! puts it in force, and [`Maintenance`] does the cache's periodic work.
 
 mod config_metrics;
@@ -16,6 +16,6 @@ pub(crate) mod task;
 pub(crate) use instance::{Instance, Phase};
 pub(crate) use kernel_hits::follow_hit_events;
 pub(crate) use maintenance::Maintenance;
-pub(crate) use reloader::{swap_in, wait_for_data};
+pub(crate) use reloader::{Swap, wait_for_data};
 pub(crate) use routings::{Probed, Routings};
 pub(crate) use task::{Task, keep_trying};

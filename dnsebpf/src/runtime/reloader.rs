@@ -8,31 +8,41 @@ use tokio::time::{Instant, sleep};
 
 use super::instance::Instance;
 use crate::kube;
-use crate::resolve::Routing;
+use crate::resolve::{CarryOver, Routing};
 
 /// How long the earlier path goes on answering while directives fetch their data.
 const DATA_WAIT: Duration = Duration::from_secs(5);
 const DATA_POLL: Duration = Duration::from_millis(20);
 
-/// Puts `routing` in force. Returns false if it already is.
-///
-/// `steer` tells the dataplane of it just before the swap. After any failure, the running
-/// configuration and its userspace cache are as they were. Queries are answered meanwhile. Let one
-/// call finish before the next.
-pub(crate) async fn swap_in(
-    instance: &Instance,
-    routing: &Arc<Routing>,
-    steer: impl FnOnce(&Routing) -> Result<()>,
-) -> Result<bool> {
-    let running = instance.routing();
-    if Arc::ptr_eq(routing, &running) {
-        return Ok(false);
+/// A routing that is ready to replace the one in force. Commit or drop it before preparing the next.
+pub(crate) struct Swap {
+    pub routing: Arc<Routing>,
+    carry_over: CarryOver,
+}
+
+impl Swap {
+    /// Any thread can do this. `None` if `routing` is in force already.
+    pub fn prepare(instance: &Instance, routing: Arc<Routing>) -> Option<Self> {
+        let running = instance.routing();
+        (!Arc::ptr_eq(&routing, &running)).then(|| Self {
+            carry_over: CarryOver::between(&running, &routing),
+            routing,
+        })
     }
-    let _kept_out = routing.withdraw_outdated(&running, &instance.cache).await;
-    steer(routing)?;
-    routing.carry_over(&running, &instance.cache);
-    instance.set_routing(routing.clone());
-    Ok(true)
+
+    /// `steer` tells the dataplane of the new routing just before the swap. After a failure, the
+    /// running configuration and its userspace cache are as they were. Queries are answered meanwhile.
+    pub async fn commit(
+        self,
+        instance: &Instance,
+        steer: impl FnOnce(&Routing) -> Result<()>,
+    ) -> Result<()> {
+        let _kept_out = self.carry_over.withdraw_outdated(&instance.cache).await;
+        steer(&self.routing)?;
+        self.carry_over.finish(&instance.cache);
+        instance.set_routing(self.routing);
+        Ok(())
+    }
 }
 
 /// Waits for something that comes from the Kubernetes API, unless that is late or unreachable.
@@ -47,7 +57,6 @@ pub(crate) async fn wait_for_data(has_arrived: impl Fn() -> bool) {
 mod tests {
     use anyhow::bail;
 
-    use super::swap_in;
     use crate::config::check_text;
     use crate::simulation::run;
     use crate::simulation::script::Scenario;
@@ -70,8 +79,8 @@ mod tests {
 
             let config = check_text(". {\nforward . 10.0.0.2\n}").unwrap().config;
             let steer = |_: &_| bail!("no room");
-            let routing = scenario.node.routings().build(&config).unwrap();
-            let reload = swap_in(&scenario.node.instance, &routing, steer);
+            let swap = scenario.node.routings().prepare(&config).unwrap().unwrap();
+            let reload = swap.commit(&scenario.node.instance, steer);
             assert!(reload.await.is_err());
 
             // The kernel gets its copy back with the first hit.

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow};
 use tokio::runtime::Handle;
 
 use super::instance::Instance;
-use super::reloader::wait_for_data;
+use super::reloader::{Swap, wait_for_data};
 use crate::config::Config;
 use crate::resolve::{Coverage, Routing, RoutingBuilder};
 
@@ -47,8 +47,14 @@ impl Routings {
         }
     }
 
+    /// `None` if `config` is the one in force.
+    pub fn prepare(&mut self, config: &Arc<Config>) -> Result<Option<Swap>> {
+        let routing = self.build(config)?;
+        Ok(Swap::prepare(&self.instance, routing))
+    }
+
     /// The routing of `config`. That is the one in force, or the one just probed, if either fits.
-    pub fn build(&mut self, config: &Arc<Config>) -> Result<Arc<Routing>> {
+    fn build(&mut self, config: &Arc<Config>) -> Result<Arc<Routing>> {
         let running = self.instance.routing();
         if *config == running.config {
             return Ok(running);

@@ -20,7 +20,7 @@ use crate::config::{self, Settings};
 use crate::dataplane::Arrival;
 use crate::kube::{Policy, Verdicts};
 use crate::resolve::{Context, Routing, RoutingBuilder, SharedCache, SharedState};
-use crate::runtime::{Instance, Maintenance, Routings, Task, swap_in};
+use crate::runtime::{Instance, Maintenance, Routings, Swap, Task};
 use crate::serve::{self, Server};
 
 pub const LOCAL_IP: IpAddr = Settings::LOCAL_IP;
@@ -125,7 +125,8 @@ impl Node {
         let running = self.instance.routing();
         if config != running.config {
             let routing = self.builder.lock().build(&config, &running).unwrap();
-            swap_in(&self.instance, &routing, steer).await.unwrap();
+            let swap = Swap::prepare(&self.instance, routing).unwrap();
+            swap.commit(&self.instance, steer).await.unwrap();
         }
         self.loads.fetch_add(1, Ordering::Relaxed);
         self.reloaded.notify_one();

@@ -177,7 +177,7 @@ fn load_and_run(sources: &Sources) -> Footprint {
     let (routing, usage) = measure(|| {
         let config = Arc::new(load.run(&files.settings(), &inputs, None).ok()?);
         let routing = builder.build(&config, &Routing::default()).unwrap();
-        routing.carry_over(&Routing::default(), &cache);
+        resolve::CarryOver::between(&Routing::default(), &routing).finish(&cache);
         Some(routing)
     });
     Footprint {

@@ -14,7 +14,6 @@ use crate::config::{
     Cluster, CorefileSource, Fragment, FragmentKind, Loader, Settings, SourceStatus,
 };
 use crate::daemon::config_thread::{ConfigThread, Job, Prepared, Progress};
-use crate::runtime::swap_in;
 use crate::simulation::script::Scenario;
 
 const COREFILE: &str = "kube-system/dnsebpf/Corefile";
@@ -108,9 +107,10 @@ impl Daemon {
         let (node, sources) = (self.scenario.node.clone(), self.sources.clone());
         let main_thread = async move {
             while let Some(Job { prepared, reply }) = thread.jobs.recv().await {
-                let Prepared { loaded, routing } = prepared.unwrap();
-                let routing = routing.unwrap();
-                swap_in(&node.instance, &routing, |_| Ok(())).await.unwrap();
+                let Prepared { loaded, swap } = prepared.unwrap();
+                if let Some(swap) = swap.unwrap() {
+                    swap.commit(&node.instance, |_| Ok(())).await.unwrap();
+                }
                 *sources.lock() = loaded.sources;
                 reply.send(true).unwrap();
             }

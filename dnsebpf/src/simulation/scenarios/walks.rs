@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures_util::{FutureExt, poll};
 use tokio::task::yield_now;
 
+use crate::resolve::CarryOver;
 use crate::simulation::node::{CLUSTER_IP, LOCAL_IP};
 use crate::simulation::run;
 use crate::simulation::script::Scenario;
@@ -207,9 +208,10 @@ fn new_addresses_of_cluster_dns_cost_no_walk() {
         let next = scenario.node.builder.lock().build(&config, &running);
         let next = next.unwrap();
 
-        let withdrawal = next.withdraw_outdated(&running, &instance.cache);
+        let carry_over = CarryOver::between(&running, &next);
+        let withdrawal = carry_over.withdraw_outdated(&instance.cache);
         assert!(withdrawal.now_or_never().unwrap().is_none());
-        next.carry_over(&running, &instance.cache);
+        carry_over.finish(&instance.cache);
         yield_now().await;
         assert_eq!(scenario.node.kernel.keys().len(), NAMES);
     });
