@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use hickory_proto::op::ResponseCode;
 use nix::sys::resource::{Resource, getrlimit};
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
 use rand::rngs::StdRng;
 use rand::seq::IteratorRandom;
 use rand::{RngExt, SeedableRng};
@@ -27,8 +29,9 @@ const NOTICE_LIMIT: Duration = Duration::from_millis(2500);
 /// While cluster DNS replies at all, the daemon probes it no more often than this.
 const PROBE_INTERVAL: Duration = Duration::from_secs(5);
 /// A CPU limit of 25m.
-const STARVED_PAUSE: Duration = Duration::from_micros(97_500);
-const STARVED_TURN: Duration = Duration::from_micros(2500);
+const CPU_PERIOD: Duration = Duration::from_millis(100);
+const CPU_QUOTA: Duration = Duration::from_micros(2500);
+const CPU_CHECK_INTERVAL: Duration = Duration::from_micros(500);
 const FEW_PORTS: RangeInclusive<u16> = 61_000..=61_499;
 
 /// Returns once the fault has been undone.
@@ -187,13 +190,19 @@ fn silence_upstreams(testbed: &Testbed, daemon: &Daemon, hold: Duration) {
     reload(testbed, daemon, Form::Usual);
 }
 
+/// The quota is CPU time, as in a cgroup. On a busy machine, a turn by the clock could give it none.
 fn starve(daemon: &Daemon, hold: Duration) {
+    let clock = clock_getcpuclockid(Pid::from_raw(daemon.pid() as i32)).expect("a running daemon");
+    let cpu_time = || Duration::from(clock.now().expect("a running daemon"));
     let started = Instant::now();
     while started.elapsed() < hold {
+        let (period_end, quota_end) = (Instant::now() + CPU_PERIOD, cpu_time() + CPU_QUOTA);
+        while cpu_time() < quota_end && Instant::now() < period_end {
+            sleep(CPU_CHECK_INTERVAL);
+        }
         daemon.signal(Signal::SIGSTOP);
-        sleep(STARVED_PAUSE);
+        sleep(period_end - Instant::now());
         daemon.thaw();
-        sleep(STARVED_TURN);
     }
 }
 
