@@ -27,41 +27,44 @@ pub struct Toolchain {
 impl Toolchain {
     /// Installs the tools that are missing.
     pub fn install() -> Result<Self> {
-        let version = Command::new("rustc").arg("-vV").read()?;
-        let field = |name| {
-            version
-                .lines()
-                .find_map(|line| line.strip_prefix(name))
-                .context("cannot read rustc's version")
-        };
-        // The linker reads rustc's bitcode, so their LLVMs must match.
-        let llvm = field("LLVM version: ")?
-            .split('.')
-            .next()
-            .unwrap_or_default();
-        let llvm_bin = PathBuf::from(format!("/usr/lib/llvm-{llvm}/bin"));
-        if !llvm_bin.join("llvm-config").exists() {
-            ensure!(
-                apt::is_available(&format!("llvm-{llvm}-dev")),
-                "rustc uses LLVM {llvm}, and apt has no llvm-{llvm}-dev; add the LLVM project's apt repository"
-            );
-        }
-        apt::install(&[&format!("llvm-{llvm}-dev"), &format!("libpolly-{llvm}-dev")])?;
+        let (llvm, llvm_bin) = install_llvm()?;
         let llvm_config = llvm_bin.join("llvm-config");
         let llvm_release = Command::new(llvm_config).arg("--version").read()?;
         Ok(Self {
             versions: format!(
                 "rustc {} on {}\nbpf-linker {LINKER_VERSION} with LLVM {}\n",
-                field("release: ")?,
-                field("host: ")?,
+                rustc_field("release: ")?,
+                rustc_field("host: ")?,
                 llvm_release.trim()
             ),
-            linker: linker(llvm, &llvm_bin)?,
+            linker: linker(&llvm, &llvm_bin)?,
             nm: llvm_bin.join("llvm-nm"),
             objcopy: llvm_bin.join("llvm-objcopy"),
-            library: library(field("release: ")?)?,
+            library: library(&rustc_field("release: ")?)?,
         })
     }
+}
+
+/// Returns LLVM's major version, and the directory of its programs.
+pub fn install_llvm() -> Result<(String, PathBuf)> {
+    // The linker reads rustc's bitcode, so their LLVMs must match.
+    let version = rustc_field("LLVM version: ")?;
+    let llvm = version.split('.').next().unwrap_or_default();
+    let llvm_bin = PathBuf::from(format!("/usr/lib/llvm-{llvm}/bin"));
+    if !llvm_bin.join("llvm-config").exists() {
+        ensure!(
+            apt::is_available(&format!("llvm-{llvm}-dev")),
+            "rustc uses LLVM {llvm}, and apt has no llvm-{llvm}-dev; add the LLVM project's apt repository"
+        );
+    }
+    apt::install(&[&format!("llvm-{llvm}-dev"), &format!("libpolly-{llvm}-dev")])?;
+    Ok((llvm.to_owned(), llvm_bin))
+}
+
+fn rustc_field(name: &str) -> Result<String> {
+    let version = Command::new("rustc").arg("-vV").read()?;
+    let value = version.lines().find_map(|line| line.strip_prefix(name));
+    Ok(value.context("cannot read rustc's version")?.to_owned())
 }
 
 fn linker(llvm: &str, llvm_bin: &Path) -> Result<PathBuf> {

@@ -39,12 +39,16 @@ const TEST_PACKAGES: &[&str] = &[
 ];
 
 pub fn run() -> Result<()> {
+    install_tools()?;
+    releases::build_all()
+}
+
+pub fn install_tools() -> Result<()> {
     fs::create_dir_all(tools_dir().join("bin"))?;
     apt::install(&[NODE_PACKAGES, TEST_PACKAGES].concat())?;
     servers::unpack()?;
     kernels::unpack()?;
     conda::install_tools()?;
-    releases::build_all()?;
     eprintln!("The tools are in {}", tools_dir().display());
     Ok(())
 }

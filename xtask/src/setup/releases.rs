@@ -15,6 +15,10 @@ use crate::shell::Run;
 /// Makes what the tests need of each release: its binary, and the list of its public paths.
 pub fn build_all() -> Result<()> {
     for &release in RELEASES {
+        // The tests and the lints run at once, and both call this.
+        fs::create_dir_all(release.dir())?;
+        let directory = fs::File::open(release.dir())?;
+        directory.lock()?;
         let binary = release.binary_path(Release::TEST_PROFILE);
         let paths = public_paths_file(release);
         if binary.exists() && paths.exists() {

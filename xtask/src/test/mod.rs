@@ -1,5 +1,6 @@
 //! `cargo xtask test`: every check, with a summary that shows failures and skips.
 
+mod background;
 mod selection;
 mod summary;
 
@@ -9,15 +10,18 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::cargo::{self, Executable, HOST_CRATES, cargo};
-use crate::setup::{self, kernels};
+use crate::setup::{self, kernels, releases};
 use crate::shell::Run;
 use crate::vm::Guest;
+use background::BackgroundLints;
 use selection::{Listing, Part, Selection, test_names};
 use summary::Summary;
 
 const IPVS_KERNEL: &str = "6.12";
 /// Tests run one at a time, because many check deadlines while a daemon, mocks and a load share the cores.
 const ONE_AT_A_TIME: &str = "--test-threads=1";
+/// These run last, since the lints build the releases meanwhile.
+const SUITES_THAT_RUN_RELEASES: [&str; 2] = ["kubernetes", "releases"];
 /// The fuzz targets are a workspace of their own, with one test binary.
 const FUZZ_WORKSPACE: [&str; 2] = ["--manifest-path", "fuzz/Cargo.toml"];
 const FUZZ_SUITE: &str = "fuzz_seeds";
@@ -36,7 +40,7 @@ pub struct Args {
 }
 
 pub fn run(Args { selection }: &Args) -> Result<()> {
-    setup::run()?;
+    setup::install_tools()?;
     let filter = selection.filter.as_deref();
     let executables = build_suites(selection)?;
     let listings = executables
@@ -51,17 +55,21 @@ pub fn run(Args { selection }: &Args) -> Result<()> {
     };
 
     let mut summary = Summary::from_environment();
-    if selection.wants(Part::Lint) {
+    if !selection.wants_tests() {
         lint(&mut summary);
-    }
-    if selection.wants_tests() {
+    } else {
         let binary = cargo::binary_under_test("checked")?;
+        let lints = selection.wants(Part::Lint).then(BackgroundLints::start);
+        let lints = lints.transpose()?;
         let options: Vec<_> = [ONE_AT_A_TIME].into_iter().chain(filter).collect();
         if selection.wants(Part::Host) {
             run_on_host(&mut summary, &suites_of(Part::Host), &binary, &options);
         }
         if selection.wants(Part::Vm) {
             run_in_guests(&mut summary, &suites_of(Part::Vm), &binary, &options);
+        }
+        if let Some(lints) = lints {
+            summary.step("lints", || lints.finish());
         }
     }
     for listing in listings
@@ -76,6 +84,7 @@ pub fn run(Args { selection }: &Args) -> Result<()> {
 }
 
 fn lint(summary: &mut Summary) {
+    summary.step("releases' builds", releases::build_all);
     summary.step("format", || cargo().args(["fmt", "--all", "--check"]).run());
     summary.step("clippy", || {
         let strict = ["--all-targets", "--locked", "--", "--deny", "warnings"];
@@ -128,8 +137,12 @@ fn build_suites(selection: &Selection) -> Result<Vec<Executable>> {
         )?);
     }
     suites.retain(|suite| suite.is_test && selection.wants_suite(&suite.name));
-    suites.sort_by(|a, b| a.path.cmp(&b.path));
+    suites.sort_by_key(|suite| (runs_releases(suite), suite.path.clone()));
     Ok(suites)
+}
+
+fn runs_releases(suite: &Executable) -> bool {
+    SUITES_THAT_RUN_RELEASES.contains(&suite.name.as_str())
 }
 
 fn list_tests(suite: &Executable, filter: Option<&str>) -> Result<Listing> {
@@ -147,6 +160,9 @@ fn list_tests(suite: &Executable, filter: Option<&str>) -> Result<Listing> {
 fn run_on_host(summary: &mut Summary, suites: &[&Executable], binary: &Path, options: &[&str]) {
     for suite in suites {
         summary.step(&suite.name, || {
+            if runs_releases(suite) {
+                releases::build_all()?;
+            }
             cargo::with_harness(&suite.path, binary)
                 .current_dir(&suite.package_dir)
                 .args(options)
