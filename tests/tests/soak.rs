@@ -7,7 +7,7 @@ use dnsebpf_tests::soak::{self, Fault};
 
 /// There is no time for these. Each is close to another fault, or comes on top of one.
 const LEFT_OUT: [Fault; 7] = [
-    Fault::NodeRefused,
+    Fault::NodeRejected,
     Fault::NoPorts,
     Fault::Restart,
     Fault::Upgrade,

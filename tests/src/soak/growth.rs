@@ -47,7 +47,8 @@ const MEASURES: [Measure; 6] = [
     Measure {
         name: "pins",
         read: |testbed, _| Footprint::of(testbed).pins,
-        noise: 0,
+        // A stopped instance's pins stay until the next one starts.
+        noise: 8,
         warms_up: false,
     },
     Measure {
@@ -148,7 +149,7 @@ mod tests {
         let sample = |n: u64| {
             let (warming, spiking) = (n.min(15) * 1000, if n == 50 { 99 } else { 9 });
             let at = start + Duration::from_secs(10 * n);
-            (at, [warming, 40 + n, spiking, 300, 20 + n / 10, 9])
+            (at, [warming, 40 + n, spiking, 300, 20 + n, 9])
         };
         let (table, grown) = Growth((0..60).map(sample).collect()).judge();
         assert_eq!(grown, ["descriptors", "pins"], "{table}");
