@@ -55,6 +55,7 @@ pub struct Record {
 #[derive(Clone, Copy, Default)]
 pub struct Answered {
     pub control: u64,
+    pub slowest_control: Duration,
     pub hooked: u64,
     /// How many of the hooked pods' did not come by the fallback.
     pub from_cache: u64,
@@ -102,6 +103,7 @@ impl Ledger {
         let answered = &mut entries.answered[record.episode];
         if record.role == Role::Control {
             answered.control += 1;
+            answered.slowest_control = record.took.max(answered.slowest_control);
             return;
         }
         answered.hooked += 1;

@@ -18,8 +18,9 @@ use super::testbed::Testbed;
 use super::zones::{LARGE_NAME, SLOW};
 use crate::{CLUSTER_IP, Endpoint, Load, STEERED_IPS, encode, framed, query};
 
-/// Enough to fill a pod's share of the waiting room in a second.
-const FLOOD_RATE: u32 = 2000;
+/// Enough to fill a pod's share of the waiting room in under three seconds. The mocks get each
+/// query several times, and fall behind at much more.
+const FLOOD_RATE: u32 = 1000;
 /// More than the daemon keeps by default.
 const OPEN_CONNECTIONS: usize = 600;
 const UNREAD_CONNECTIONS: usize = 100;

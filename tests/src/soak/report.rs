@@ -30,7 +30,7 @@ pub struct Report {
     growth: String,
 }
 
-/// The figures are the hooked pods', but for the last two.
+/// The figures are the hooked pods', but for the last three.
 #[derive(Default)]
 struct Row {
     times: u64,
@@ -47,6 +47,7 @@ struct Row {
     recovery: Duration,
     control_queries: u64,
     control_unanswered: u64,
+    slowest_control: Duration,
 }
 
 impl Report {
@@ -133,6 +134,7 @@ impl Row {
         self.control_queries += answered.control;
         self.slowest_udp = self.slowest_udp.max(answered.slowest_udp);
         self.slowest_tcp = self.slowest_tcp.max(answered.slowest_tcp);
+        self.slowest_control = self.slowest_control.max(answered.slowest_control);
         self.recovery = self.recovery.max(played.recovery);
     }
 
@@ -152,7 +154,7 @@ impl Row {
         }
     }
 
-    fn cells(&self) -> [(&'static str, String); 13] {
+    fn cells(&self) -> [(&'static str, String); 14] {
         let ms = |time: Duration| format!("{} ms", time.as_millis());
         let share = 100 * self.from_cache / self.queries.max(1);
         [
@@ -169,6 +171,7 @@ impl Row {
             ("recovery", ms(self.recovery)),
             ("control", self.control_queries.to_string()),
             ("unanswered", self.control_unanswered.to_string()),
+            ("slowest", ms(self.slowest_control)),
         ]
     }
 }
