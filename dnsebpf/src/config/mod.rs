@@ -26,6 +26,7 @@ mod addresses;
 mod block;
 mod built_in;
 mod cluster;
+mod cluster_domain;
 mod context;
 mod directives;
 mod fingerprint;
@@ -58,6 +59,7 @@ mod zone;
 pub use addresses::is_link_local;
 pub use block::{Block, Key};
 pub use cluster::{Cluster, Fragment, FragmentKind};
+pub(crate) use cluster_domain::infer_cluster_domain;
 pub use directives::cache::{Cache, CacheLimits, Prefetch, ServeStale, StaleMode};
 pub use directives::forward::{
     Forward, HealthCheck, Policy, Tls, Transport, Upstream, UpstreamOrigin,

@@ -6,7 +6,8 @@ use std::time::Duration;
 use socket2::{Domain, Socket, Type};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::dataplane::{Dataplane, Fallback, Impairment};
+use super::startup::Takeover;
+use crate::dataplane::{Audience, Dataplane, Fallback, Impairment};
 use crate::resolve::Routing;
 use crate::resolve::forward::Reach;
 use crate::runtime::{Instance, Phase};
@@ -20,16 +21,17 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) async fn watch(instance: Arc<Instance>, dataplane: Arc<Dataplane>) {
     let mut phase = instance.phase.subscribe();
-    let _ = phase.wait_for(|&phase| phase == Phase::Serving).await;
+    let _ = phase.wait_for(|phase| phase.is_ready()).await;
     let fallback = dataplane.fallback();
     tokio::join!(
-        watch_cluster_dns(&instance, fallback),
+        watch_cluster_dns(&instance, &*dataplane),
         watch_the_node(&instance, fallback)
     );
 }
 
 /// A healthy node that is in use sends no probe, so a large cluster's DNS gets no extra load.
-async fn watch_cluster_dns(instance: &Instance, fallback: &Fallback) {
+pub(super) async fn watch_cluster_dns(instance: &Instance, dataplane: &impl Takeover) {
+    let fallback = dataplane.fallback();
     let domain = &instance.settings.cluster_domain;
     let mut last_probe = Instant::now();
     loop {
@@ -54,9 +56,13 @@ async fn watch_cluster_dns(instance: &Instance, fallback: &Fallback) {
             None => Phase::Serving,
         };
         fallback.set_impairment(Impairment::ClusterDns, cause);
-        (instance.phase).send_if_modified(|current| {
+        let has_changed = (instance.phase).send_if_modified(|current| {
             current.is_ready() && std::mem::replace(current, phase) != phase
         });
+        // An instance that started with no answer has not steered the ClusterIP yet.
+        if has_changed && phase == Phase::Serving {
+            dataplane.serve(Audience::Everyone);
+        }
         sleep(PROBE_PAUSE).await;
     }
 }

@@ -8,17 +8,21 @@ use anyhow::Result;
 use futures_util::future::join_all;
 use tokio::sync::watch;
 use tokio::task::{spawn_blocking, yield_now};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use super::config_thread::Progress;
 use super::predecessor;
 use crate::config::Zone;
-use crate::dataplane::{Audience, Dataplane, Inherited};
+use crate::dataplane::{Audience, Dataplane, Fallback, Impairment, Inherited};
 use crate::resolve::{Coverage, Listener, ProbeOutcome};
 use crate::runtime::{Instance, Phase, wait_for_data};
+use crate::wire::{Name, Query, RecordType};
 
 const PROBE_PAUSE: Duration = Duration::from_millis(250);
+/// A running instance gives way to one that cannot answer only after it has itself failed for this
+/// long without a break. A short outage of cluster DNS must not let a faulty upgrade in.
+const PREDECESSOR_GRACE: Duration = Duration::from_secs(10);
 /// Queries get a turn after this many entries are inherited.
 const INHERITED_PER_TURN: usize = 256;
 
@@ -33,6 +37,7 @@ pub(super) trait Takeover: Send + Sync + 'static {
     ) -> impl Future<Output = Option<bool>> + Send {
         predecessor::answers(address, domain)
     }
+    fn fallback(&self) -> &Fallback;
     fn inherited(&self) -> Vec<Inherited>;
     fn serve(&self, audience: Audience);
     fn take_over(&self) -> Result<()>;
@@ -41,6 +46,10 @@ pub(super) trait Takeover: Send + Sync + 'static {
 impl Takeover for Dataplane {
     fn has_live_predecessor(&self) -> bool {
         Dataplane::has_live_predecessor(self)
+    }
+
+    fn fallback(&self) -> &Fallback {
+        Dataplane::fallback(self)
     }
 
     fn inherited(&self) -> Vec<Inherited> {
@@ -56,8 +65,8 @@ impl Takeover for Dataplane {
     }
 }
 
-/// Ends once every steered address is served. While a running instance is left in charge,
-/// `held_back` says why.
+/// Ends once the hooks are taken over. While a running instance is left in charge, `held_back` says
+/// why. If the cluster's zone is not answered by then, `impairments` goes on probing it.
 pub(super) async fn bring_up(
     instance: &Instance,
     dataplane: Option<&Arc<impl Takeover>>,
@@ -78,56 +87,81 @@ pub(super) async fn bring_up(
     };
 
     let domain = &instance.settings.cluster_domain;
-    let can_answer = async || instance.routing().can_answer(domain).await;
     // A faulty upgrade must not replace an instance that works. Nor may it become ready, which would
     // let the rollout go on to other nodes.
-    let answers = loop {
+    let mut both_fail_since = None;
+    let failure = loop {
         let coverage = instance.routing().steered_coverage(domain).await;
         let progress = *trials.borrow();
-        let Some(cause) = reason_to_wait(instance, &**dataplane, &coverage, progress).await else {
-            break !coverage.values().any(ProbeOutcome::is_failure);
+        let Some(fault) = reason_to_wait(instance, &**dataplane, &coverage, progress).await else {
+            break first_failure(&coverage);
         };
+        if !fault.is_shared {
+            both_fail_since = None;
+        } else if both_fail_since.get_or_insert_with(Instant::now).elapsed() >= PREDECESSOR_GRACE {
+            break first_failure(&coverage);
+        }
         if held_back.borrow().is_none() {
-            warn!("{cause}, so the running instance keeps the hooks");
-            held_back.send_replace(Some(cause));
+            warn!("{}, so the running instance keeps the hooks", fault.cause);
+            held_back.send_replace(Some(fault.cause));
         }
         sleep(PROBE_PAUSE).await;
     };
     held_back.send_replace(None);
-    let (audience, phase) = if answers {
-        (Audience::Everyone, Phase::Serving)
+    let phase = match failure {
+        Some(_) => Phase::LocalOnly,
+        None => Phase::Serving,
+    };
+    // Pods keep the backup upstreams and expired answers that a running instance gave them.
+    let audience = if failure.is_none() || dataplane.has_live_predecessor() {
+        Audience::Everyone
     } else {
-        (Audience::LocalAddresses, Phase::LocalOnly)
+        warn!(
+            "cannot yet answer for {domain}, so queries to the ClusterIP keep their ordinary \
+             path. If that is not the cluster's domain, set --cluster-domain"
+        );
+        Audience::LocalAddresses
     };
     inherit(instance, dataplane).await?;
+    let fallback = dataplane.fallback();
+    fallback.set_impairment(Impairment::ClusterDns, failure);
     dataplane.serve(audience);
     let hooking = dataplane.clone();
     spawn_blocking(move || hooking.take_over()).await??;
     announce(instance, phase);
-
-    if phase == Phase::LocalOnly {
-        warn!(
-            "cannot yet answer for {domain}, so queries to the ClusterIP keep their ordinary path"
-        );
-        while !can_answer().await {
-            sleep(PROBE_PAUSE).await;
-        }
-        dataplane.serve(Audience::Everyone);
-        instance.phase.send_replace(Phase::Serving);
-        info!("{domain} is answered now, so the ClusterIP is steered too");
-    }
     Ok(())
 }
 
-/// Why the running instance should keep the hooks, if there is one and it would serve better.
+fn first_failure(coverage: &Coverage) -> Option<String> {
+    coverage.values().find_map(|outcome| match outcome {
+        ProbeOutcome::Failed(cause) => Some(cause.clone()),
+        _ => None,
+    })
+}
+
+/// What makes this instance unfit to replace a running one.
+struct Fault {
+    cause: String,
+    /// Whether the running instance has it too.
+    is_shared: bool,
+}
+
+/// Why the running instance should keep the hooks, if there is one.
 async fn reason_to_wait(
     instance: &Instance,
     dataplane: &impl Takeover,
     coverage: &Coverage,
     trials: Progress,
-) -> Option<String> {
+) -> Option<Fault> {
     if !dataplane.has_live_predecessor() {
         return None;
+    }
+    let own_fault = |cause| Fault {
+        cause,
+        is_shared: false,
+    };
+    if trials.is_corefile_set_aside {
+        return Some(own_fault("the Corefile is set aside".to_owned()));
     }
     let (domain, port) = (&instance.settings.cluster_domain, instance.settings.port);
     let ask = |ip| dataplane.predecessor_answers(SocketAddr::new(ip, port), domain);
@@ -137,22 +171,33 @@ async fn reason_to_wait(
         .into_iter()
         .partition(|&ip| coverage.get(&Listener::Steered(ip)) == Some(&ProbeOutcome::NotServed));
 
-    let failure = coverage.values().find(|outcome| outcome.is_failure());
-    let fault = match failure {
-        Some(ProbeOutcome::Failed(cause)) => format!("cannot yet answer for {domain} ({cause})"),
-        _ if trials.is_corefile_set_aside => "the Corefile is set aside".to_owned(),
-        _ => {
-            for ip in unserved {
-                if ask(ip).await == Some(true) {
-                    return Some(format!("no server block takes {domain} at {ip}"));
-                }
-            }
-            return None;
+    if let Some(cause) = first_failure(coverage) {
+        let cause = format!("cannot yet answer for {domain} ({cause})");
+        if fails_for_want_of_a_block(instance, coverage) {
+            return Some(own_fault(cause));
         }
-    };
-    let replies = join_all(served.into_iter().map(ask)).await;
-    let fails_too = replies.contains(&Some(false)) && !replies.contains(&Some(true));
-    (!fails_too).then_some(fault)
+        let replies = join_all(served.into_iter().map(ask)).await;
+        return Some(Fault {
+            cause,
+            is_shared: replies.contains(&Some(false)) && !replies.contains(&Some(true)),
+        });
+    }
+    for ip in unserved {
+        if ask(ip).await == Some(true) {
+            return Some(own_fault(format!("no server block takes {domain} at {ip}")));
+        }
+    }
+    None
+}
+
+/// No outage explains this failure, and pods would be refused with no fallback.
+fn fails_for_want_of_a_block(instance: &Instance, coverage: &Coverage) -> bool {
+    let zone = Name::from_wire(instance.settings.cluster_domain.wire());
+    let query = Query::new(zone.unwrap_or_else(|_| Name::root()), RecordType::SOA);
+    instance.routing().steered.iter().any(|(ip, view)| {
+        let outcome = coverage.get(&Listener::Steered(*ip));
+        outcome.is_some_and(ProbeOutcome::is_failure) && view.route(&query).is_none()
+    })
 }
 
 async fn inherit(instance: &Instance, dataplane: &Arc<impl Takeover>) -> Result<()> {
@@ -190,14 +235,16 @@ fn announce(instance: &Instance, phase: Phase) {
 mod tests {
     use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+    use dnsebpf_common::shared::SharedSteering;
     use parking_lot::Mutex;
 
     use super::*;
+    use crate::daemon::impairments::watch_cluster_dns;
     use crate::runtime::Task;
     use crate::simulation::run;
     use crate::simulation::script::Scenario;
 
-    const CLUSTER_DNS_IS_BACK: &str = "upstream 10.0.0.1 => NODATA\nwait 1250ms";
+    const CLUSTER_DNS_IS_BACK: &str = "upstream 10.0.0.1 => NODATA\nwait 2s";
 
     const COREFILE: &str = "cluster.local {\nforward . 10.0.0.1\n}";
     const TRIED: Progress = Progress {
@@ -213,8 +260,8 @@ mod tests {
         TakeOver,
     }
 
-    #[derive(Default)]
     struct FakeDataplane {
+        fallback: Fallback,
         has_live_predecessor: AtomicBool,
         predecessor_answers: Mutex<Option<bool>>,
         calls: Mutex<Vec<Call>>,
@@ -227,6 +274,10 @@ mod tests {
 
         async fn predecessor_answers(&self, _: SocketAddr, _: &Zone) -> Option<bool> {
             *self.predecessor_answers.lock()
+        }
+
+        fn fallback(&self) -> &Fallback {
+            &self.fallback
         }
 
         fn inherited(&self) -> Vec<Inherited> {
@@ -264,14 +315,16 @@ mod tests {
             let dataplane = Arc::new(FakeDataplane {
                 has_live_predecessor: has_live_predecessor.into(),
                 predecessor_answers: Some(true).into(),
-                ..FakeDataplane::default()
+                fallback: Fallback::new(Box::<SharedSteering>::default()),
+                calls: Mutex::default(),
             });
             let (trials, progress) = watch::channel(TRIED);
             let (cause, held_back) = watch::channel(None);
             let (instance, given) = (scenario.node.instance.clone(), dataplane.clone());
             let task = async move {
                 let bringing_up = bring_up(&instance, Some(&given), progress, cause);
-                bringing_up.await.unwrap()
+                bringing_up.await.unwrap();
+                watch_cluster_dns(&instance, &*given).await
             };
             Self {
                 scenario,
@@ -282,10 +335,12 @@ mod tests {
             }
         }
 
-        /// Plays `script`, and checks the phase and the calls that were made meanwhile.
+        /// Plays `script`, and checks the phase, the impairment and the calls that were made meanwhile.
         async fn after(&mut self, script: &str, phase: Phase, calls: &[Call]) {
             self.scenario.play(script).await;
             assert_eq!(*self.scenario.node.instance.phase.borrow(), phase);
+            let is_impaired = self.dataplane.fallback.has(Impairment::ClusterDns);
+            assert_eq!(is_impaired, phase == Phase::LocalOnly);
             assert_eq!(std::mem::take(&mut *self.dataplane.calls.lock()), calls);
         }
     }
@@ -348,15 +403,60 @@ mod tests {
     }
 
     #[test]
-    fn a_running_instance_gives_way_if_it_says_that_it_cannot_answer_either() {
+    fn a_running_instance_gives_way_once_it_has_failed_too_for_ten_seconds() {
         run(async {
             let mut daemon = Starting::with_silent_cluster_dns(true).await;
-            *daemon.dataplane.predecessor_answers.lock() = None;
-            daemon.after("wait 1m", Phase::Starting, &[]).await;
+            for interruption in [None, Some(true)] {
+                *daemon.dataplane.predecessor_answers.lock() = Some(false);
+                daemon.after("wait 9s", Phase::Starting, &[]).await;
+                *daemon.dataplane.predecessor_answers.lock() = interruption;
+                daemon.after("wait 2s", Phase::Starting, &[]).await;
+            }
             *daemon.dataplane.predecessor_answers.lock() = Some(false);
-            let calls = [Call::Serve(Audience::LocalAddresses), Call::TakeOver];
-            daemon.after("wait 1251ms", Phase::LocalOnly, &calls).await;
+            daemon.after("wait 9999ms", Phase::Starting, &[]).await;
+            daemon
+                .after("wait 2s", Phase::LocalOnly, &FULL_TAKEOVER)
+                .await;
             assert_eq!(*daemon.held_back.borrow(), None);
+            let calls = [Call::Serve(Audience::Everyone)];
+            daemon
+                .after(CLUSTER_DNS_IS_BACK, Phase::Serving, &calls)
+                .await;
+        });
+    }
+
+    #[test]
+    fn no_outage_lets_in_an_instance_whose_corefile_is_set_aside() {
+        for cluster_dns in ["silence", "NODATA"] {
+            run(async {
+                let mut daemon = Starting::new(COREFILE, cluster_dns, true).await;
+                (daemon.trials).send_modify(|it| it.is_corefile_set_aside = true);
+                *daemon.dataplane.predecessor_answers.lock() = Some(false);
+                daemon.after("wait 1m", Phase::Starting, &[]).await;
+            });
+        }
+    }
+
+    #[test]
+    fn no_outage_lets_in_an_instance_with_no_block_for_the_zone() {
+        run(async {
+            let other_zone = "corp.test {\nforward . 10.0.0.1\n}";
+            let mut daemon = Starting::new(other_zone, "NODATA", true).await;
+            *daemon.dataplane.predecessor_answers.lock() = Some(false);
+            daemon.after("wait 1m", Phase::Starting, &[]).await;
+        });
+    }
+
+    #[test]
+    fn a_stopping_instance_does_not_steer_the_cluster_ip_again() {
+        run(async {
+            let mut daemon = Starting::with_silent_cluster_dns(false).await;
+            let calls = [Call::Serve(Audience::LocalAddresses), Call::TakeOver];
+            daemon.after("wait 2s", Phase::LocalOnly, &calls).await;
+            (daemon.scenario.node.instance.phase).send_replace(Phase::Stopping);
+            daemon
+                .after(CLUSTER_DNS_IS_BACK, Phase::Stopping, &[])
+                .await;
         });
     }
 

@@ -60,7 +60,7 @@ impl Impairment {
         match self {
             Self::ClusterDns => {
                 "Check that cluster DNS runs and that the node can reach it. A NetworkPolicy on \
-                 its pods has to admit the nodes' addresses."
+                 its pods has to admit the nodes' addresses. Check --cluster-domain too."
             }
             Self::Upstreams => "Check the node's routes and firewall, and its resolv.conf.",
             Self::Sockets => "Raise the limit on open files, for the container or for the node.",

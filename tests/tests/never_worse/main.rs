@@ -3,6 +3,7 @@
 mod expired;
 mod fairness;
 mod slow;
+mod starting;
 mod unable;
 mod unusual_nodes;
 
@@ -22,7 +23,10 @@ struct Comparison {
 
 impl Comparison {
     fn new() -> Self {
-        let rig = Rig::new();
+        Self::on(Rig::new())
+    }
+
+    fn on(rig: Rig) -> Self {
         // Only cluster DNS knows any name that starts with `private`.
         rig.upstream.respond(|request| {
             if request.name.starts_with("private") || request.name.ends_with("cluster.local") {

@@ -14,7 +14,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: dnsebpf gets no answer from cluster DNS on {{ $labels.instance }}
-          description: It leaves the ClusterIP to the service proxy until it does. Run `dnsebpf status`.
+          description: Queries that it cannot answer take their ordinary path until it does. Run `dnsebpf status`.
       - alert: DnsebpfImpaired
         expr: dnsebpf_impaired == 1
         for: 5m
