@@ -54,6 +54,11 @@ spec:
               mountPath: /var/lib/dnsebpf
             - name: run
               mountPath: /run/dnsebpf
+            - name: host-etc
+              mountPath: /host/etc
+            - name: host-run
+              mountPath: /host/run
+              readOnly: true
       containers:
         - name: done
           image: localhost/dnsebpf:0.1.0
@@ -75,3 +80,7 @@ spec:
           hostPath: {path: /var/lib/dnsebpf, type: DirectoryOrCreate}
         - name: run
           hostPath: {path: /run/dnsebpf, type: DirectoryOrCreate}
+        - name: host-etc
+          hostPath: {path: /etc, type: Directory}
+        - name: host-run
+          hostPath: {path: /run, type: Directory}

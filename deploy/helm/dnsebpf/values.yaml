@@ -87,5 +87,6 @@ uninstall:
   timeoutSeconds: 240
   # Run the clean-up in place of the daemon, for tools that do not run Helm's hooks.
   now: false
-  # Also clean the nodes whose last daemon was another release's.
+  # Also clean the nodes whose last daemon was another release's. The clean-up then mounts the
+  # node's /etc, writable, in case that release managed resolv.conf.
   anyRelease: false

@@ -37,7 +37,14 @@ impl Backup {
     pub fn undo(mut self, state_dir: &Path) -> anyhow::Result<bool> {
         // If the directory is missing, it may just not be mounted here. Fail, so that the
         // backup is kept.
-        self.path.parent().unwrap_or(&self.path).metadata()?;
+        let directory = self.path.parent().unwrap_or(&self.path);
+        directory.metadata().with_context(|| {
+            format!(
+                "mount the host's directory at {}, as the daemon had it. The chart does that \
+                 with hostResolvConf.manage, and so does deploy/uninstall.yaml",
+                directory.display()
+            )
+        })?;
         let file = HostFile::new(&self.path);
         let now = file.entry()?;
         let was_managed = original_text(&now).is_some();
@@ -119,5 +126,22 @@ pub fn original_behind(now: &Entry, saved: Option<&Entry>) -> Entry {
         (Some(_), Some(link @ Entry::Symlink(_))) => link.clone(),
         (Some(content), Some(Entry::Missing)) if content.is_empty() => Entry::Missing,
         (Some(content), _) => Entry::File(content),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_directory_that_is_not_mounted_keeps_the_backup_and_names_the_remedy() {
+        let state_dir = tempfile::tempdir().unwrap();
+        let (state_dir, etc) = (state_dir.path(), state_dir.path().join("host/etc"));
+        let backup = Backup::new(&etc.join("resolv.conf"), Entry::Missing);
+        state::RESOLV_CONF.save(state_dir, &backup).unwrap();
+        let error = format!("{:#}", restore(state_dir).unwrap_err());
+        let remedy = format!("mount the host's directory at {}", etc.display());
+        assert!(error.contains(&remedy), "{error}");
+        assert_eq!(state::RESOLV_CONF.load(state_dir).unwrap(), Some(backup));
     }
 }

@@ -205,6 +205,32 @@ fn the_clean_up_spares_other_releases_unless_told_not_to() {
 }
 
 #[test]
+fn the_clean_up_mounts_what_a_daemon_that_managed_resolv_conf_had() {
+    let mounts = |pod: &Value, containers: &str| {
+        let volumes = pod["volumes"].as_array().unwrap();
+        let mounts = pod[containers][0]["volumeMounts"].as_array().unwrap();
+        let with_volume = |path: &str| {
+            let mount = mounts.iter().find(|mount| mount["mountPath"] == path)?;
+            let volume = volumes.iter().find(|v| v["name"] == mount["name"])?;
+            Some((mount.clone(), volume.clone()))
+        };
+        ["/host/etc", "/host/run"].map(with_volume)
+    };
+    let managing = objects("hostResolvConf.manage=true");
+    let needed = mounts(pod_spec(&managing, "DaemonSet", "dnsebpf"), "containers");
+    assert!(needed.iter().all(Option::is_some));
+    for (values, expected) in [
+        ("hostResolvConf.manage=true", &needed),
+        ("uninstall.now=true,uninstall.anyRelease=true", &needed),
+        ("uninstall.now=true", &[None, None]),
+    ] {
+        let objects = objects(values);
+        let clean_up = pod_spec(&objects, "DaemonSet", "dnsebpf-uninstall");
+        assert_eq!(&mounts(clean_up, "initContainers"), expected, "{values}");
+    }
+}
+
+#[test]
 fn the_schema_refuses_mistakes() {
     for (values, named) in [
         ("podmonitor.enabled=true", "podmonitor"),

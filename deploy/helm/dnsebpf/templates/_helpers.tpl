@@ -106,6 +106,7 @@ seccompProfile:
   value: /host/bpf/dnsebpf
 {{- end }}
 
+{{/* This and the next take whether the pod needs the host's resolv.conf. */}}
 {{- define "dnsebpf.hostMounts" -}}
 # Not at /sys/fs/bpf, where the runtime's AppArmor profile denies writes.
 - name: bpffs
@@ -114,7 +115,7 @@ seccompProfile:
   mountPath: /var/lib/dnsebpf
 - name: run
   mountPath: /run/dnsebpf
-{{- if .Values.hostResolvConf.manage }}
+{{- if . }}
 - name: host-etc
   mountPath: /host/etc
 - name: host-run
@@ -130,7 +131,7 @@ seccompProfile:
   hostPath: {path: /var/lib/dnsebpf, type: DirectoryOrCreate}
 - name: run
   hostPath: {path: /run/dnsebpf, type: DirectoryOrCreate}
-{{- if .Values.hostResolvConf.manage }}
+{{- if . }}
 - name: host-etc
   hostPath: {path: /etc, type: Directory}
 - name: host-run

@@ -91,14 +91,14 @@ spec:
             {{- include "dnsebpf.securityContext" . | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
-            {{- include "dnsebpf.hostMounts" . | nindent 12 }}
+            {{- include "dnsebpf.hostMounts" .Values.hostResolvConf.manage | nindent 12 }}
             - name: probe
               mountPath: /run/probe
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
-        {{- include "dnsebpf.hostVolumes" . | nindent 8 }}
+        {{- include "dnsebpf.hostVolumes" .Values.hostResolvConf.manage | nindent 8 }}
         - name: probe
           emptyDir: {}
         {{- with .Values.extraVolumes }}

@@ -2,6 +2,8 @@
 {{- define "dnsebpf.cleanUp" -}}
 {{- $ := first . -}}
 {{- $suffix := index . 1 -}}
+{{- /* Another release may have managed the file, though this one does not. */ -}}
+{{- $restoresResolvConf := or $.Values.hostResolvConf.manage $.Values.uninstall.anyRelease -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -32,7 +34,7 @@ spec:
             {{- include "dnsebpf.securityContext" $ | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
-            {{- include "dnsebpf.hostMounts" $ | nindent 12 }}
+            {{- include "dnsebpf.hostMounts" $restoresResolvConf | nindent 12 }}
       containers:
         - name: done
           {{- include "dnsebpf.image" $ | nindent 10 }}
@@ -40,7 +42,7 @@ spec:
           securityContext:
             {{- include "dnsebpf.unprivileged" $ | nindent 12 }}
       volumes:
-        {{- include "dnsebpf.hostVolumes" $ | nindent 8 }}
+        {{- include "dnsebpf.hostVolumes" $restoresResolvConf | nindent 8 }}
 {{- end }}
 {{- if or .Values.uninstall.hook .Values.uninstall.now }}
 {{ include "dnsebpf.cleanUp" (list . "uninstall" .Values) }}
