@@ -34,6 +34,7 @@ pub struct Allowance {
     /// What happens in a namespace that does not fit, as a sentence.
     pub consequence: &'static str,
     used: Arc<AtomicUsize>,
+    departures: Arc<AtomicUsize>,
 }
 
 impl Allowance {
@@ -42,6 +43,7 @@ impl Allowance {
             limit,
             consequence,
             used: Arc::default(),
+            departures: Arc::default(),
         }
     }
 
@@ -66,6 +68,15 @@ impl Allowance {
     /// Records that something which took `old` bytes now takes `new`.
     pub fn replace(&self, old: usize, new: usize) {
         self.used.fetch_add(new.wrapping_sub(old), Relaxed);
+    }
+
+    /// How many of those that shared the limit have gone.
+    pub fn departures(&self) -> usize {
+        self.departures.load(Relaxed)
+    }
+
+    pub fn note_departure(&self) {
+        self.departures.fetch_add(1, Relaxed);
     }
 }
 

@@ -57,7 +57,7 @@ impl Relists {
         self.has_ended(self.round)
     }
 
-    /// Starts a round that will read about this many objects.
+    /// Starts a round, after a random wait that suits a list of this many objects.
     pub fn request(&mut self, objects: usize) -> Round {
         let spread = SPREAD_PER_OBJECT.saturating_mul(objects.try_into().unwrap_or(u32::MAX));
         let spread = spread.clamp(MIN_SPREAD, MAX_SPREAD);

@@ -49,6 +49,8 @@ pub struct Ledger {
     /// No namespace is complete until this round of lists has ended.
     needs_round: Round,
     completeness_changed: bool,
+    /// The allowance's count of departures when this ledger last looked for room.
+    departures_seen: usize,
     hasher: RandomState,
     relists: Relists,
     report: LimitReport,
@@ -118,6 +120,7 @@ impl Ledger {
     /// `resource` names the objects in messages and metrics.
     pub fn new(resource: &'static str, allowance: Allowance, watches: usize) -> Self {
         Self {
+            departures_seen: allowance.departures(),
             allowance,
             bytes: 0,
             namespaces: BTreeMap::new(),
@@ -239,11 +242,16 @@ impl Ledger {
     }
 
     fn readmit(&mut self) {
+        // Room that another ledger leaves, as in a reload, is taken with the shortest wait. Its
+        // objects were in use a moment ago, and their names fail until they are listed.
+        let departures = self.allowance.departures();
+        let is_urgent = std::mem::replace(&mut self.departures_seen, departures) != departures;
+        let to_spread = |objects| if is_urgent { 0 } else { objects };
         if let Some(objects) = self.overflowed_at {
             // Their size is unknown, so only a list can tell whether they fit now.
             if self.has_room_for(0, READMIT_TO_PERCENT) {
                 self.overflowed_at = None;
-                self.needs_round = self.relists.request(objects);
+                self.needs_round = self.relists.request(to_spread(objects));
             }
             return;
         }
@@ -260,7 +268,7 @@ impl Ledger {
         if evicted.is_empty() {
             return;
         }
-        let round = self.relists.request(self.objects());
+        let round = self.relists.request(to_spread(self.objects()));
         for name in evicted {
             self.update(&name, |namespace| {
                 namespace.is_evicted = false;
@@ -337,6 +345,7 @@ impl Ledger {
 impl Drop for Ledger {
     fn drop(&mut self) {
         self.charge(self.bytes, 0);
+        self.allowance.note_departure();
     }
 }
 

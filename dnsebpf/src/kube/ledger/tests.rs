@@ -145,15 +145,23 @@ fn too_many_objects_to_record_take_few_walks_and_spoil_every_namespace() {
 }
 
 #[test]
-fn ledgers_that_share_an_allowance_get_what_another_leaves() {
-    let allowance = allowance();
-    let (mut old, mut new) = (Model::new(&allowance), Model::new(&allowance));
-    old.set(key("shop", 0), Some(60_000));
-    new.set(key("shop", 0), Some(60_000));
-    assert!(old.ledger.is_complete("shop") && !new.ledger.is_complete("shop"));
-    assert!(!new.wants_lists());
-    drop(old);
-    assert!(new.wants_lists());
+fn ledgers_that_share_an_allowance_get_what_another_leaves_within_a_second() {
+    // The wait is random, and would otherwise be up to 3 s for this many objects.
+    for _ in 0..20 {
+        let allowance = allowance();
+        let (mut old, mut new) = (Model::new(&allowance), Model::new(&allowance));
+        for model in [&mut old, &mut new] {
+            (0..600).for_each(|number| model.set(key("shop", number), Some(70)));
+        }
+        assert!(old.ledger.is_complete("shop") && !new.ledger.is_complete("shop"));
+        assert!(!new.wants_lists());
+        drop(old);
+        assert!(new.wants_lists());
+        assert!(*new.requests.borrow() <= Duration::from_secs(1));
+        (0..2).for_each(|watch| new.list(watch));
+        assert!(new.ledger.is_complete("shop"));
+        assert_eq!(new.stored, new.api);
+    }
 }
 
 #[test]
