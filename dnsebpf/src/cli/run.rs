@@ -59,6 +59,8 @@ pub struct Args {
     kube: kube::Args,
     #[command(flatten)]
     host: host::Args,
+    #[command(flatten)]
+    kubelet: host::KubeletArgs,
 }
 
 #[derive(clap::Args)]
@@ -169,7 +171,8 @@ impl Args {
     /// Runs the daemon until it is told to stop.
     pub(super) fn serve(self, settings: Settings) -> anyhow::Result<ExitCode> {
         self.check(&settings)?;
-        crate::daemon::run(settings, &self.kube, self.host).map(|()| ExitCode::SUCCESS)
+        crate::daemon::serve(settings, &self.kube, self.host, self.kubelet)?;
+        Ok(ExitCode::SUCCESS)
     }
 }
 

@@ -50,7 +50,15 @@ use crate::resolve::{self, RoutingBuilder, SharedCache};
 use crate::runtime::{self, Instance, Maintenance, Phase, Routings};
 use crate::serve::{Listeners, Server};
 
-pub fn run(settings: Settings, kube: &kube::Args, host: host::Args) -> Result<()> {
+#[doc(hidden)]
+pub use crate::released::daemon::*;
+
+pub(crate) fn serve(
+    settings: Settings,
+    kube: &kube::Args,
+    host: host::Args,
+    kubelet: host::KubeletArgs,
+) -> Result<()> {
     allocator::fix_thresholds();
     logging::init(settings.log_format, settings.log_level);
     info!("dnsebpf {} is starting", env!("CARGO_PKG_VERSION"));
@@ -63,12 +71,12 @@ pub fn run(settings: Settings, kube: &kube::Args, host: host::Args) -> Result<()
         .build()?;
     let daemon = async {
         let mut signals = Signals::install().context("cannot handle signals")?;
-        Daemon::start(settings, kube, host)
+        Daemon::start(settings, kube, host, kubelet)
             .await?
             .run(&mut signals)
             .await
     };
-    // A panic that left `run` would end the process before its message was written.
+    // A panic that left `serve` would end the process before its message was written.
     let outcome = runtime.block_on(AssertUnwindSafe(daemon).catch_unwind());
     let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("the main loop panicked")));
     runtime.shutdown_background();
@@ -92,10 +100,15 @@ struct Daemon {
 
 impl Daemon {
     /// Opens the listeners. Nothing is steered to them yet.
-    async fn start(settings: Settings, kube_args: &kube::Args, host: host::Args) -> Result<Self> {
+    async fn start(
+        settings: Settings,
+        kube_args: &kube::Args,
+        host: host::Args,
+        kubelet: host::KubeletArgs,
+    ) -> Result<Self> {
         let kube = cluster::watch(&settings, kube_args, &host)?;
         let manages_resolv_conf = host.manage_resolv_conf.is_some();
-        let resolv_conf = ResolvConf::claim(host, &settings.state_dir);
+        let resolv_conf = ResolvConf::claim(host, &settings.state_dir).with_kubelet(kubelet);
         let mut loader = Loader::new(settings.clone());
         if let Some(cluster) = kube.cluster.borrow().clone() {
             loader.set_cluster(cluster);
@@ -118,6 +131,7 @@ impl Daemon {
             kubernetes: Some(kube::feed_within(kube_args, instance.settings.memory_limit)),
             ..Default::default()
         };
+        context.shared.cluster_domain = instance.settings.cluster_domain.clone();
         context.shared.fallback =
             (instance.dataplane.as_ref()).map(|dataplane| dataplane.fallback().clone());
         let server = Server::new(instance.clone(), budget.serving);

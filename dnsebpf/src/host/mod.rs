@@ -56,9 +56,15 @@ pub struct Args {
     /// Add the cluster's search domains to the managed resolv.conf
     #[arg(long, requires = "manage_resolv_conf")]
     pub host_search_domains: bool,
+}
+
+/// Apart from [`Args`], where a new field would break code written for a release.
+#[derive(Default, clap::Args)]
+#[command(next_help_heading = "Host")]
+pub(crate) struct KubeletArgs {
     /// The host's file that kubelet's resolvConf names; the managed one is edited only if that is another
     #[arg(long, value_name = "PATH", requires = "manage_resolv_conf", value_parser = absolute_path)]
-    pub kubelet_resolv_conf: Option<PathBuf>,
+    kubelet_resolv_conf: Option<PathBuf>,
 }
 
 impl Args {
@@ -87,6 +93,7 @@ fn absolute_path(text: &str) -> Result<PathBuf, &'static str> {
 #[derive(Default)]
 pub struct ResolvConf {
     args: Args,
+    kubelet: KubeletArgs,
     state_dir: PathBuf,
     lock: Option<File>,
     /// The polling thread, which stops when the sender is dropped.
@@ -111,10 +118,15 @@ impl ResolvConf {
         }
         Self {
             args,
+            kubelet: KubeletArgs::default(),
             state_dir: state_dir.to_owned(),
             lock,
             poller: None,
         }
+    }
+
+    pub(crate) fn with_kubelet(self, kubelet: KubeletArgs) -> Self {
+        Self { kubelet, ..self }
     }
 
     /// Starts managing the file. Only the instance that owns the state directory may call this.
@@ -142,7 +154,7 @@ impl ResolvConf {
             search,
         };
         let kubelet = Kubelet {
-            stated_file: self.args.kubelet_resolv_conf.clone(),
+            stated_file: self.kubelet.kubelet_resolv_conf.clone(),
             is_our_parent: std::env::var_os("KUBERNETES_SERVICE_HOST").is_some(),
         };
         let manager = Manager::new(&path, &self.state_dir, additions, kubelet);

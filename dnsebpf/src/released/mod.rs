@@ -13,6 +13,15 @@ pub mod cache {
     pub use crate::cache::store::TableStats as ShelfStats;
 }
 
+pub mod daemon {
+    use crate::config::Settings;
+    use crate::{host, kube};
+
+    pub fn run(settings: Settings, kube: &kube::Args, host: host::Args) -> anyhow::Result<()> {
+        crate::daemon::serve(settings, kube, host, host::KubeletArgs::default())
+    }
+}
+
 pub mod kubernetes {
     pub use crate::resolve::kubernetes::store::ObjectStore as Store;
 }

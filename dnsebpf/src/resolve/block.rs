@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::admission::{Admission, BlockAdmission};
-use super::cache::Caching;
+use super::cache::{Caching, OutageDetector};
 use super::{Context, Directives, Handler, Invalidator, Next, ReplyShape, SharedCache};
 use crate::cache::{Entry, PartitionId};
 use crate::config;
@@ -43,7 +43,7 @@ impl Block {
             settings: config.cache.clone(),
             has_local_data: !directives.local.is_empty(),
             admission: admission.clone(),
-            outage: Default::default(),
+            outage: OutageDetector::new(context.shared.cluster_domain.clone()),
         });
 
         let probed = [&directives.local[..], &directives.remote, &directives.last].concat();

@@ -12,6 +12,7 @@ use rand::rngs::StdRng;
 use super::SharedCache;
 use super::network::{Network, SystemNetwork};
 use crate::cache::PartitionId;
+use crate::config::{Settings, Zone};
 use crate::dataplane::Fallback;
 use crate::wire::Name;
 
@@ -83,6 +84,8 @@ pub struct SharedState {
     pub(super) rng: Arc<Mutex<StdRng>>,
     /// Absent with the dataplane off.
     pub(crate) fallback: Option<Arc<Fallback>>,
+    /// The zone that `serve_stale outage` probes.
+    pub(crate) cluster_domain: Zone,
 }
 
 type Registry<K, T> = HashMap<K, Weak<T>>;
@@ -111,6 +114,7 @@ impl SharedState {
             network,
             rng: Arc::new(Mutex::new(rng)),
             fallback: None,
+            cluster_domain: Settings::default().cluster_domain,
         }
     }
 

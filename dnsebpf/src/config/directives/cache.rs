@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::args::{Args, Table, set};
 use crate::config::report::Parsed;
 use crate::config::values::{choice, duration, duration_in, number, seconds};
-use crate::config::{Block, Zone, Zones};
+use crate::config::{Block, Zones};
 
 /// CoreDNS raises smaller capacities to this, and Corefiles rely on it.
 const MIN_CAPACITY: usize = 1024;
@@ -19,8 +19,6 @@ pub struct Cache {
     pub denial: CacheLimits,
     pub prefetch: Option<Prefetch>,
     pub serve_stale: Option<ServeStale>,
-    /// The cluster's zone, if `serve_stale` applies only while that goes unanswered.
-    pub stale_only_in_outage_of: Option<Zone>,
     /// How long an upstream's SERVFAIL is cached. Zero means that it is not cached.
     pub servfail: Duration,
     /// Hits carry the stored TTL, with no countdown.
@@ -63,6 +61,20 @@ pub enum StaleMode {
     Verify { wait: Option<Duration> },
 }
 
+impl StaleMode {
+    /// Serves the expired answer only while the cluster's zone goes unanswered. A new variant or
+    /// field would break code written for a release, so this is a value that `verify` never gives.
+    pub(crate) const OUTAGE: Self = Self::Verify {
+        wait: Some(Duration::ZERO),
+    };
+}
+
+impl Cache {
+    pub(crate) fn is_stale_only_in_outage(&self) -> bool {
+        self.serve_stale.and_then(|stale| stale.mode) == Some(StaleMode::OUTAGE)
+    }
+}
+
 impl Default for Cache {
     fn default() -> Self {
         let limits = |max_ttl| CacheLimits {
@@ -77,7 +89,6 @@ impl Default for Cache {
             denial: limits(1800),
             prefetch: None,
             serve_stale: None,
-            stale_only_in_outage_of: None,
             servfail: Duration::from_secs(5),
             keep_ttl: false,
         }
@@ -175,16 +186,12 @@ fn serve_stale(cache: &mut Cache, args: &mut Args) -> Parsed {
         .optional(duration)?
         .unwrap_or(Duration::from_secs(3600));
     let modes = [
-        ("immediate", Some(StaleMode::Immediate)),
-        ("verify", Some(StaleMode::Verify { wait: None })),
-        ("outage", None),
+        ("immediate", StaleMode::Immediate),
+        ("verify", StaleMode::Verify { wait: None }),
+        ("outage", StaleMode::OUTAGE),
     ];
-    let chosen = args.optional(choice(&modes))?;
-    let cluster_domain = &args.cx.facts.settings.cluster_domain;
-    let is_for_outages = chosen == Some(None) && !age.is_zero();
-    cache.stale_only_in_outage_of = is_for_outages.then(|| cluster_domain.clone());
-    let mut mode = chosen.flatten();
-    if let Some(StaleMode::Verify { wait }) = &mut mode {
+    let mut mode = args.optional(choice(&modes))?;
+    if let Some(StaleMode::Verify { wait: wait @ None }) = &mut mode {
         *wait = args.optional(duration)?.filter(|wait| !wait.is_zero());
     }
     cache.serve_stale = if age.is_zero() {

@@ -45,13 +45,12 @@ impl Encode for Cache {
             denial,
             prefetch,
             serve_stale,
-            stale_only_in_outage_of,
             servfail,
             keep_ttl,
         } = self;
         // `outage` changes no fresh answer. Leaving it out keeps the built-in Corefile's cache
         // across an upgrade from a release that lacks it.
-        let serve_stale = serve_stale.filter(|_| stale_only_in_outage_of.is_none());
+        let serve_stale = serve_stale.filter(|_| !self.is_stale_only_in_outage());
         out.put(zones).put(success).put(denial).put(prefetch);
         out.put(&serve_stale).put(servfail).put(keep_ttl);
     }

@@ -34,13 +34,17 @@ fn cache_options() {
                 wait: Some(secs(3) / 2),
             }),
         }),
-        stale_only_in_outage_of: None,
         servfail: Duration::ZERO,
         keep_ttl: true,
     };
     assert_eq!(block(text).cache, Some(expected));
     assert_eq!(block("cache").cache, Some(Cache::default()));
     assert_eq!(block("cache 1m"), block("cache 60"));
+    for (mode, is_for_outages) in [("outage", true), ("verify 0s", false)] {
+        let block = block(&format!("cache {{\n serve_stale 1h {mode}\n}}"));
+        let cache = block.cache.as_ref();
+        assert_eq!(cache.unwrap().is_stale_only_in_outage(), is_for_outages);
+    }
 }
 
 #[test]

@@ -18,7 +18,6 @@ mod walk;
 use std::future::ready;
 use std::sync::Arc;
 
-use self::outage::OutageDetector;
 use self::shared::State;
 use super::admission::BlockAdmission;
 use super::{BoxFuture, Handler, Next, Plugin, Request, Response};
@@ -28,6 +27,7 @@ use crate::config;
 use crate::observe::CacheMeter;
 use crate::wire::{DNSClass, Query, RecordType};
 
+pub(super) use outage::OutageDetector;
 pub use shared::SharedCache;
 pub(crate) use walk::{Purge, Walk};
 
@@ -59,9 +59,9 @@ impl Handler for Caching {
         if let Some(mut cached) = state.store.get(self.partition, &question, now) {
             if !cached.entry.is_fresh(now)
                 && let Some(settings) = settings
-                && let Some(zone) = &settings.stale_only_in_outage_of
+                && settings.is_stale_only_in_outage()
             {
-                return Box::pin(self.resolve_expired(settings, zone, request, next));
+                return Box::pin(self.resolve_expired(settings, request, next));
             }
             let response = respond_from(&mut cached, request, now);
             if cached.entry.is_fresh(now) {

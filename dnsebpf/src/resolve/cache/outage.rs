@@ -21,14 +21,16 @@ use crate::wire::ResponseCode;
 
 /// Ample for a healthy cluster DNS. In an outage, each name of a search list costs two of these.
 const SHORT_WAIT: Duration = Duration::from_millis(100);
-/// How often the zone is probed while a refresh is late.
+/// How long a successful probe stands, and how often the zone is probed while a refresh is late.
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// For this long after a failed probe, the next one is not waited out.
 const OUTAGE_MEMORY: Duration = Duration::from_secs(30);
 
 /// One block's probes of the zone. One runs at a time.
-#[derive(Default)]
-pub(in crate::resolve) struct OutageDetector(Arc<Mutex<Probing>>);
+pub(in crate::resolve) struct OutageDetector {
+    zone: Zone,
+    probing: Arc<Mutex<Probing>>,
+}
 
 #[derive(Default)]
 struct Probing {
@@ -36,53 +38,71 @@ struct Probing {
     running: Option<Arc<SetOnce<bool>>>,
     /// When the last probe ended, if it failed.
     failed_at: Option<Instant>,
+    /// When the last probe ended, if it succeeded.
+    succeeded_at: Option<Instant>,
 }
 
 impl OutageDetector {
+    pub fn new(zone: Zone) -> Self {
+        Self {
+            zone,
+            probing: Arc::default(),
+        }
+    }
+
+    fn is_known_up(&self) -> bool {
+        let succeeded_at = self.probing.lock().succeeded_at;
+        succeeded_at.is_some_and(|at| at.elapsed() < PROBE_INTERVAL)
+    }
+
     fn was_down(&self) -> bool {
-        let failed_at = self.0.lock().failed_at;
+        let failed_at = self.probing.lock().failed_at;
         failed_at.is_some_and(|at| at.elapsed() < OUTAGE_MEMORY)
     }
 
     /// Joins the running probe, or starts one.
-    fn probe(&self, zone: &Zone, request: &Request) -> Arc<SetOnce<bool>> {
+    fn probe(&self, request: &Request) -> Arc<SetOnce<bool>> {
         let start = || {
             let probe = Probe {
                 detects_outage: true,
                 ..Probe::default()
             };
-            let running = probe.run(request.view.clone(), Probe::question(zone));
+            let running = probe.run(request.view.clone(), Probe::question(&self.zone));
             let outcome = Arc::new(SetOnce::new());
-            let (probing, shared) = (self.0.clone(), outcome.clone());
+            let (probing, shared) = (self.probing.clone(), outcome.clone());
             tokio::spawn(async move {
                 let is_down = running.await.is_failure();
                 *probing.lock() = Probing {
                     running: None,
                     failed_at: is_down.then(Instant::now),
+                    succeeded_at: (!is_down).then(Instant::now),
                 };
                 let _ = shared.set(is_down);
             });
             outcome
         };
-        self.0.lock().running.get_or_insert_with(start).clone()
+        self.probing
+            .lock()
+            .running
+            .get_or_insert_with(start)
+            .clone()
     }
 }
 
 impl Caching {
-    /// Treats an expired entry as a miss, unless that is late or fails while `zone` is down.
+    /// Treats an expired entry as a miss, unless that is late or fails while the zone is down.
     pub(super) async fn resolve_expired(
         &self,
         settings: &config::Cache,
-        zone: &Zone,
         request: &Request,
         next: Next<'_>,
     ) -> Response {
         let in_outage = async {
             // Names outside the zone may have upstreams that still work, such as backups.
-            let is_in_zone = zone.contains(request.query().name().as_wire());
+            let is_in_zone = self.outage.zone.contains(request.query().name().as_wire());
             sleep(if is_in_zone { SHORT_WAIT } else { STALE_WAIT }).await;
             loop {
-                if let Some(expired) = self.expired_if_down(zone, request).await {
+                if let Some(expired) = self.expired_if_down(request).await {
                     return expired;
                 }
                 sleep(PROBE_INTERVAL).await;
@@ -99,8 +119,25 @@ impl Caching {
         if response.is_definite() || is_refused {
             return response;
         }
-        let expired = self.expired_if_down(zone, request).await;
-        expired.unwrap_or(response)
+        if let Some(expired) = self.expired_if_down(request).await {
+            return expired;
+        }
+        let is_servfail =
+            response.error.is_none() && response.answer.rcode == ResponseCode::ServFail;
+        if is_servfail && !settings.servfail.is_zero() && self.outage.is_known_up() {
+            self.forget_expired(request);
+        }
+        response
+    }
+
+    /// No failure is stored over an older answer. With that gone, the name's next SERVFAIL is cached.
+    fn forget_expired(&self, request: &Request) {
+        let (question, now) = (Question::of(request.query()), self.now());
+        let mut state = self.cache.lock();
+        let cached = state.store.get(self.partition, &question, now);
+        if cached.is_some_and(|cached| !cached.entry.is_fresh(now)) {
+            state.store.remove(self.partition, &question);
+        }
     }
 
     /// Whether `response` is a backup upstream's denial of a name that had records before the
@@ -111,7 +148,7 @@ impl Caching {
         request: &Request,
         response: &Response,
     ) -> bool {
-        let (Some(zone), Some(route)) = (&settings.stale_only_in_outage_of, request.route()) else {
+        let (true, Some(route)) = (settings.is_stale_only_in_outage(), request.route()) else {
             return false;
         };
         let query = request.query();
@@ -127,12 +164,12 @@ impl Caching {
             && Kind::of(query, &response.answer) == Kind::Denial
             && forward.is_some_and(|forward| !forward.fallback.is_empty())
             && had_records()
-            && self.is_down(zone, request).await
+            && self.is_down(request).await
     }
 
     /// The entry is looked up only now, since it may have been dropped or refreshed meanwhile.
-    async fn expired_if_down(&self, zone: &Zone, request: &Request) -> Option<Response> {
-        if !self.is_down(zone, request).await {
+    async fn expired_if_down(&self, request: &Request) -> Option<Response> {
+        if !self.is_down(request).await {
             return None;
         }
         let (question, now) = (Question::of(request.query()), self.now());
@@ -145,8 +182,11 @@ impl Caching {
         Some(respond_from(&mut cached, request, now))
     }
 
-    async fn is_down(&self, zone: &Zone, request: &Request) -> bool {
-        let (was_down, probe) = (self.outage.was_down(), self.outage.probe(zone, request));
+    async fn is_down(&self, request: &Request) -> bool {
+        if self.outage.is_known_up() {
+            return false;
+        }
+        let (was_down, probe) = (self.outage.was_down(), self.outage.probe(request));
         let Some(_permit) = self.admission.admit(request, Weight::Follower) else {
             return was_down;
         };

@@ -86,6 +86,28 @@ fn every_kind_of_outage_is_covered_for_an_hour() {
 }
 
 #[test]
+fn failing_names_add_little_load_to_a_healthy_cluster_dns() {
+    let queries = "ask web1.cluster.local => SERVFAIL\nask web2.cluster.local => SERVFAIL\n";
+    let queries = format!("{queries}wait 400ms\n").repeat(10);
+    // Each name is asked once before it expires, once as an expired name, and once as a miss.
+    run(&format!(
+        "
+        upstream 10.0.0.1 web* => SERVFAIL
+        {queries}
+        10.0.0.1 was asked web1.cluster.local 3 times
+        10.0.0.1 was asked web2.cluster.local 3 times
+        10.0.0.1 was asked cluster.local 1 times
+
+        upstream 10.0.0.1 web* => A 192.0.2.9
+        wait 2s
+        ask web1.cluster.local => A 192.0.2.9
+        upstream 10.0.0.1 => SERVFAIL
+        ask nx1.cluster.local => NXDOMAIN
+        "
+    ));
+}
+
+#[test]
 fn a_refusal_is_no_outage() {
     run("
         upstream 10.0.0.1 => REFUSED
