@@ -93,14 +93,21 @@ impl Workspace {
             .is_some_and(|flags| flags & FLAG_RESPONSE == 0)
     }
 
-    /// Whether the loaded packet accepts a connection, or says NOERROR or NXDOMAIN.
+    /// Whether the loaded packet accepts a connection, or starts a DNS datagram.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn is_success(&self) -> bool {
+    pub fn is_reply(&self) -> bool {
         let packet = &self.exchange.packet;
         if packet.is_tcp() {
             return packet.tcp_flags & (TCP_SYN | TCP_ACK) == TCP_SYN | TCP_ACK;
         }
+        self.dns_flags().is_some()
+    }
+
+    /// Whether the loaded packet is a datagram that says NOERROR or NXDOMAIN.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn is_answer(&self) -> bool {
         matches!(self.dns_flags().map(|flags| flags & 0xf), Some(0 | 3))
     }
 

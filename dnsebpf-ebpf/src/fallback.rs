@@ -73,12 +73,13 @@ pub fn find(packet: &Packet, ifindex: u32, port: u32) -> Option<Translation> {
     None
 }
 
-/// Call this for a packet from the fallback. The count tells the daemon whether the fallback works.
+/// Call this for a packet from the fallback. The counts tell the daemon whether the fallback works.
 #[inline(always)]
 pub fn note_reply(workspace: &Workspace) {
-    if workspace.is_success()
+    if workspace.is_reply()
         && let Some(steering) = maps::steering()
     {
-        shared::add(&steering.fallback_answers, 1);
+        shared::add(&steering.fallback_answers, workspace.is_answer().into());
+        shared::add(&steering.fallback_replies, 1);
     }
 }

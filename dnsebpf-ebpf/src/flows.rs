@@ -1,7 +1,7 @@
 //! Writing the flow tables, so that no client can evict another's flows.
 //!
 //! Each table evicts its least recently used entry. In each period the clients together may add
-//! fewer entries than it holds, and each has a share of those. So an entry stays for a period at
+//! half of what it holds, and each has a share of those. So an entry stays for a period at
 //! least. A client's further flows go to a second table, where they evict only other such flows.
 
 use core::sync::atomic::Ordering::Relaxed;

@@ -121,7 +121,7 @@ pub fn translation(key: &TranslationKey) -> Option<Translation> {
     Some(must_cast(words.each_ref().map(|word| word.load(Relaxed))))
 }
 
-/// The reference stays valid because nothing removes an entry from this map.
+/// The daemon removes only the entries of labels that have left its configuration.
 #[inline(always)]
 pub fn hit_totals(key: &HitKey) -> Option<&'static SharedHitTotals> {
     // SAFETY: the pointer is from a look-up.

@@ -50,7 +50,7 @@ pub fn availability(
     let is_impaired = if packet.is_tcp() {
         maps::steering().is_some_and(|steering| steering.bypass_connections.load(Relaxed) != 0)
     } else {
-        backlog(packet).is_some_and(|backlog| backlog.is_too_long_for(client, now_ns))
+        backlog(control, packet).is_some_and(|backlog| backlog.is_too_long_for(client, now_ns))
     };
     if is_impaired {
         Availability::Impaired
@@ -59,10 +59,12 @@ pub fn availability(
     }
 }
 
-/// Fragments have no backlog, since all those of one datagram must go the same way.
+/// Fragments have no backlog, since all those of one datagram must go the same way. Nor have
+/// datagrams for other ports, which the daemon never reads.
 #[inline(always)]
-fn backlog(packet: &Packet) -> Option<&'static SharedBacklog> {
-    if packet.protocol != protocol::UDP || !packet.is(Piece::Whole) {
+fn backlog(control: &SharedControl, packet: &Packet) -> Option<&'static SharedBacklog> {
+    let is_datagram = packet.protocol == protocol::UDP && packet.is(Piece::Whole);
+    if !is_datagram || u32::from(packet.destination_port) != control.port.load(Relaxed) {
         return None;
     }
     let [ipv4, ipv6] = &maps::steering()?.backlogs;
@@ -80,7 +82,7 @@ pub fn choose_owner(
     fallback: Address,
 ) -> Connection {
     let packet = &transaction.packet;
-    count(packet, client, availability);
+    count(control, packet, client, availability);
     let fallback = Connection {
         destination: fallback,
         cache_ifindex: 0,
@@ -107,8 +109,13 @@ pub fn choose_owner(
 }
 
 #[inline(always)]
-fn count(packet: &Packet, client: ClientIndex, availability: Availability) {
-    match (availability, backlog(packet)) {
+fn count(
+    control: &SharedControl,
+    packet: &Packet,
+    client: ClientIndex,
+    availability: Availability,
+) {
+    match (availability, backlog(control, packet)) {
         (Availability::Ready, Some(backlog)) => backlog.note_sent(client, now_ns()),
         (Availability::Impaired, Some(backlog)) => shared::add(&backlog.bypassed, 1),
         (Availability::Impaired, None) => {

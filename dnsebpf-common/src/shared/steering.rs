@@ -19,7 +19,9 @@ pub struct SharedSteering {
     pub flows_per_period: AtomicU32,
     /// How many connections have taken the fallback because of `bypass_connections`.
     pub connections_bypassed: AtomicU64,
-    /// How many answers and accepted connections clients have had from the fallback.
+    /// How many replies and accepted connections clients have had from the fallback.
+    pub fallback_replies: AtomicU64,
+    /// How many of those were datagrams that said NOERROR or NXDOMAIN.
     pub fallback_answers: AtomicU64,
     /// The backlogs of the IPv4 socket and of the IPv6 one.
     pub backlogs: [SharedBacklog; 2],

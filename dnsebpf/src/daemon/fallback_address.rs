@@ -43,14 +43,19 @@ pub(super) async fn keep_testing(
             continue;
         }
         let mut endpoints = Vec::new();
+        let mut pause = SERVICE_RETEST;
         for ipv6 in [false, true] {
-            endpoints.extend(working_endpoint(&addresses, ipv6, first_endpoint, domain).await);
+            match test(&addresses, ipv6, first_endpoint, domain).await {
+                Finding::UseService => continue,
+                Finding::UseEndpoint(endpoint) => endpoints.push(endpoint),
+                // The daemon may be cut off, and then pods need the stand-in most.
+                Finding::NothingReplies => {
+                    let chosen = dataplane.fallback().endpoints();
+                    endpoints.extend(chosen.into_iter().filter(|ip| ip.is_ipv6() == ipv6));
+                }
+            }
+            pause = ENDPOINT_RETEST;
         }
-        let pause = if endpoints.is_empty() {
-            SERVICE_RETEST
-        } else {
-            ENDPOINT_RETEST
-        };
         (tested, retest_at) = (addresses, Instant::now() + pause);
         if endpoints == dataplane.fallback().endpoints() {
             continue;
@@ -65,13 +70,13 @@ pub(super) async fn keep_testing(
     }
 }
 
-/// `None` if the Service replies, or if no pod does either.
-async fn working_endpoint(
-    addresses: &Addresses,
-    ipv6: bool,
-    first: usize,
-    domain: &Zone,
-) -> Option<IpAddr> {
+enum Finding {
+    UseService,
+    UseEndpoint(IpAddr),
+    NothingReplies,
+}
+
+async fn test(addresses: &Addresses, ipv6: bool, first: usize, domain: &Zone) -> Finding {
     let in_family = |ip: &IpAddr| ip.is_ipv6() == ipv6;
     let mut endpoints: Vec<_> = addresses
         .endpoints
@@ -80,22 +85,22 @@ async fn working_endpoint(
         .filter(in_family)
         .collect();
     if endpoints.is_empty() || !addresses.local.iter().any(in_family) {
-        return None;
+        return Finding::UseService;
     }
     let service = addresses.fallback.iter().copied().find(in_family);
     if let Some(service) = service
         && replies(service, domain).await
     {
-        return None;
+        return Finding::UseService;
     }
     let first = first % endpoints.len();
     endpoints.rotate_left(first);
     for endpoint in endpoints.into_iter().take(MAX_ENDPOINTS) {
         if replies(endpoint, domain).await {
-            return Some(endpoint);
+            return Finding::UseEndpoint(endpoint);
         }
     }
-    None
+    Finding::NothingReplies
 }
 
 /// This uses a socket of its own, since the address is no upstream and must not be counted as one.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use tokio::sync::watch;
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinError, spawn_blocking};
 
 use super::budget::Budget;
 use super::{fallback_address, impairments};
@@ -85,12 +85,16 @@ async fn keep_names_listed(instance: Arc<Instance>, dataplane: Arc<Dataplane>) {
     loop {
         dataplane.names().outdated.notified().await;
         let (instance, dataplane) = (instance.clone(), dataplane.clone());
-        let _ = spawn_blocking(move || list_names(&instance, &dataplane)).await;
+        let listed = spawn_blocking(move || list_names(&instance, &dataplane)).await;
+        if let Err(Ok(panic)) = listed.map_err(JoinError::try_into_panic) {
+            std::panic::resume_unwind(panic);
+        }
     }
 }
 
 fn list_names(instance: &Instance, dataplane: &Dataplane) {
     let names = (instance.routing()).configured_names(&instance.settings.cluster_domain);
+    (dataplane.fallback()).set_has_configured_names(names.has_configured());
     if let Err(error) = dataplane.names().replace(names) {
         tracing::warn!("{error:#}");
     }

@@ -1,7 +1,7 @@
 //! The daemon's view of the fallback: whether it works for pods, and why queries are sent there.
 //!
 //! The daemon cannot test the fallback itself, since the node's path to cluster DNS is not the
-//! pods'. But the programs count the answers that pods get from it.
+//! pods'. But the programs count the replies that pods get from it.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -13,13 +13,15 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-/// After this long with no answer to anyone, the fallback counts as silent. That is before a client
+/// After this long with no reply to anyone, the fallback counts as silent. That is before a client
 /// sends its SYN again, so that the second one reaches the daemon.
 const SILENCE: Duration = Duration::from_millis(650);
 /// For this long, one answer shows that the fallback works, and one silence that our path may not.
 const EVIDENCE_LIFETIME: Duration = Duration::from_secs(2);
 /// Silence is forgotten when nothing has been sent for this long, unless the daemon is impaired.
 const SILENCE_LIFETIME: Duration = Duration::from_secs(10);
+/// For this long, one answer shows that the fallback is of use for outside names.
+const OUTSIDE_EVIDENCE_LIFETIME: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Why the daemon sends queries to the fallback while it is alive.
@@ -74,6 +76,8 @@ impl Impairment {
 pub(crate) struct ClusterDns {
     /// It left a query unanswered a moment ago, and replied to nothing meanwhile.
     pub was_silent: bool,
+    /// How long ago that was.
+    pub silence_age: Duration,
     pub fails_probes: bool,
 }
 
@@ -83,10 +87,10 @@ impl ClusterDns {
     }
 }
 
-/// The count of the fallback's answers at the time that a query was handed back, and that time.
+/// The count of the fallback's replies at the time that a query was handed back, and that time.
 #[derive(Clone, Copy)]
 pub(crate) struct HandedBack {
-    answers: u64,
+    replies: u64,
     pub at: Instant,
 }
 
@@ -103,28 +107,61 @@ struct State {
     impairments: BTreeMap<Impairment, String>,
     /// The pods of cluster DNS that stand in for its Service.
     endpoints: Vec<IpAddr>,
+    /// The configuration answers names that the fallback may not know.
+    has_configured_names: bool,
+    replies: u64,
     answers: u64,
     connections: u64,
     last_answer: Option<Instant>,
     /// When a query last ended with no reply from cluster DNS, to it or to any other.
     last_silence: Option<Instant>,
-    /// When the first and the last were sent, of the queries and connections since the last answer.
-    unanswered: Option<(Instant, Instant)>,
+    unanswered: Option<Unanswered>,
+}
+
+/// When the queries and connections since the fallback's last reply were sent.
+#[derive(Clone, Copy)]
+struct Unanswered {
+    first: Instant,
+    /// The first since the latest pause. One lost packet says little about a later query.
+    first_recent: Instant,
+    last: Instant,
 }
 
 impl State {
     fn note_sent(&mut self, now: Instant) {
-        self.unanswered.get_or_insert((now, now)).1 = now;
+        let unanswered = self.unanswered.get_or_insert(Unanswered {
+            first: now,
+            first_recent: now,
+            last: now,
+        });
+        if now - unanswered.last > EVIDENCE_LIFETIME {
+            unanswered.first_recent = now;
+        }
+        unanswered.last = now;
     }
 
     fn is_silent(&self) -> bool {
-        self.unanswered
-            .is_some_and(|(first, _)| first.elapsed() >= SILENCE)
+        (self.unanswered).is_some_and(|sent| sent.first.elapsed() >= SILENCE)
     }
 
-    /// A slow daemon still answers over TCP, and for names that the fallback does not know.
+    fn is_awaited(&self) -> bool {
+        (self.unanswered).is_some_and(|sent| sent.first_recent.elapsed() < SILENCE)
+    }
+
+    fn has_answered_within(&self, time: Duration) -> bool {
+        self.last_answer.is_some_and(|at| at.elapsed() < time)
+    }
+
     fn fails_connections(&self) -> bool {
-        (self.impairments.keys()).any(|&impairment| impairment != Impairment::Cpu)
+        self.impairments.keys().any(|impairment| match impairment {
+            Impairment::ClusterDns | Impairment::Sockets => true,
+            // Where nobody has outside names, a bypass would only cost the configured ones.
+            Impairment::Upstreams => {
+                !self.has_configured_names || self.has_answered_within(OUTSIDE_EVIDENCE_LIFETIME)
+            }
+            // A slow daemon still answers over TCP.
+            Impairment::Cpu => false,
+        })
     }
 }
 
@@ -155,10 +192,14 @@ impl Fallback {
         }
         let answers = shared.fallback_answers.load(Relaxed);
         if std::mem::replace(&mut state.answers, answers) != answers {
-            (state.last_answer, state.unanswered) = (Some(now), None);
+            state.last_answer = Some(now);
+        }
+        let replies = shared.fallback_replies.load(Relaxed);
+        if std::mem::replace(&mut state.replies, replies) != replies {
+            state.unanswered = None;
         }
         if !state.fails_connections() {
-            (state.unanswered).take_if(|(_, last)| now - *last > SILENCE_LIFETIME);
+            (state.unanswered).take_if(|sent| now - sent.last > SILENCE_LIFETIME);
         }
         let result = access(state);
         let bypass = state.fails_connections() && !state.is_silent();
@@ -168,19 +209,18 @@ impl Fallback {
 
     pub fn note_hand_back(&self) -> HandedBack {
         self.with_state(|state| {
-            let (answers, at) = (state.answers, Instant::now());
+            let (replies, at) = (state.replies, Instant::now());
             state.note_sent(at);
-            HandedBack { answers, at }
+            HandedBack { replies, at }
         })
     }
 
-    /// Waits until the fallback has answered someone since `query`, or counts as silent.
+    /// Waits until the fallback has replied to someone since `query`, or counts as silent.
     pub async fn answers_after(&self, query: HandedBack) -> bool {
         loop {
             let verdict = self.with_state(|state| {
-                let has_answered = state.answers != query.answers;
-                let is_awaited = state.unanswered.is_some() && !state.is_silent();
-                (has_answered || !is_awaited).then_some(has_answered)
+                let has_answered = state.replies != query.replies;
+                (has_answered || !state.is_awaited()).then_some(has_answered)
             });
             match verdict {
                 Some(has_answered) => return has_answered,
@@ -193,13 +233,17 @@ impl Fallback {
         self.with_state(|state| state.is_silent())
     }
 
+    /// Whether it has left recent queries unanswered for too long to hold a reply back for it.
+    pub fn is_silent_now(&self) -> bool {
+        self.with_state(|state| state.is_silent() && !state.is_awaited())
+    }
+
     pub fn has_answered_lately(&self) -> bool {
-        self.with_state(|state| {
-            state
-                .last_answer
-                .is_some_and(|at| at.elapsed() < EVIDENCE_LIFETIME)
-                && !state.is_silent()
-        })
+        self.with_state(|state| state.has_answered_within(EVIDENCE_LIFETIME) && !state.is_silent())
+    }
+
+    pub fn set_has_configured_names(&self, has_any: bool) {
+        self.with_state(|state| state.has_configured_names = has_any);
     }
 
     /// Records an impairment's cause, or its absence. Call it often, since it also notices when the
@@ -235,8 +279,10 @@ impl Fallback {
 
     pub fn cluster_dns(&self) -> ClusterDns {
         let state = self.state.lock();
+        let silence_age = state.last_silence.map_or(Duration::MAX, |at| at.elapsed());
         ClusterDns {
-            was_silent: (state.last_silence).is_some_and(|at| at.elapsed() < EVIDENCE_LIFETIME),
+            was_silent: silence_age < EVIDENCE_LIFETIME,
+            silence_age,
             fails_probes: state.impairments.contains_key(&Impairment::ClusterDns),
         }
     }
@@ -268,6 +314,11 @@ mod tests {
         Fallback::new(Box::<SharedSteering>::default())
     }
 
+    fn count_answer(fallback: &Fallback) {
+        add(&fallback.shared().fallback_answers, 1);
+        add(&fallback.shared().fallback_replies, 1);
+    }
+
     fn bypasses_connections(fallback: &Fallback) -> bool {
         fallback.set_impairment(Impairment::Sockets, None);
         fallback.shared().bypass_connections.load(Relaxed) != 0
@@ -281,7 +332,7 @@ mod tests {
             assert_eq!(started.elapsed().as_millis(), 660);
         }
         let query = fallback.note_hand_back();
-        add(&fallback.shared().fallback_answers, 1);
+        count_answer(&fallback);
         assert!(fallback.answers_after(query).await);
         assert!(fallback.has_answered_lately());
     }
@@ -294,6 +345,32 @@ mod tests {
         fallback.set_impairment(Impairment::Sockets, None);
         fallback.answers_after(query).await;
         assert!(started.elapsed() >= SILENCE);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn neither_a_failing_name_nor_an_old_loss_releases_the_next_reply() {
+        let fallback = fallback();
+        fallback.set_impairment(Impairment::ClusterDns, Some(String::new()));
+        fallback.note_hand_back();
+        add(&fallback.shared().fallback_replies, 1);
+        sleep(SILENCE).await;
+        assert!(!fallback.is_silent() && !fallback.has_answered_lately());
+
+        fallback.note_hand_back();
+        sleep(2 * EVIDENCE_LIFETIME).await;
+        fallback.note_hand_back();
+        assert!(!fallback.is_silent_now());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn configured_names_keep_their_connections_where_nobody_has_outside_names() {
+        let fallback = fallback();
+        fallback.set_impairment(Impairment::Upstreams, Some(String::new()));
+        assert!(bypasses_connections(&fallback));
+        fallback.set_has_configured_names(true);
+        assert!(!bypasses_connections(&fallback));
+        count_answer(&fallback);
+        assert!(bypasses_connections(&fallback));
     }
 
     #[tokio::test(start_paused = true)]
@@ -318,7 +395,7 @@ mod tests {
             sleep(wait).await;
             assert!(!bypasses_connections(&fallback));
         }
-        add(&fallback.shared().fallback_answers, 1);
+        count_answer(&fallback);
         assert!(bypasses_connections(&fallback));
         fallback.set_impairment(Impairment::ClusterDns, None);
         assert!(!bypasses_connections(&fallback));

@@ -129,7 +129,7 @@ impl Dataplane {
         )?;
         let steering = SharedMemory::<SharedSteering>::map(object.take_array("STEERING")?)?;
         // The kernel's order of eviction is approximate, so a quarter is left spare.
-        (steering[0].flows_per_period).store(object.flows / 4 * 3, Relaxed);
+        (steering[0].flows_per_period).store(object.flows / 2, Relaxed);
         let names = NameTable::new(&mut object)?;
         liveness::register(Arc::clone(&control))?;
         let interfaces = Arc::new(InterfaceTable::new(&mut object)?);

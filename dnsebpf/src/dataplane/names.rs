@@ -40,6 +40,10 @@ impl Names {
         has_room
     }
 
+    pub fn has_configured(&self) -> bool {
+        (self.entries.values()).any(|entry| entry.flags & NameEntry::CONFIGURED != 0)
+    }
+
     /// Whether entries were left out.
     pub fn is_incomplete(&self) -> bool {
         self.is_incomplete

@@ -8,7 +8,7 @@ use dnsebpf_common::names::{MAX_IPV4_ADDRESSES, MAX_IPV6_ADDRESSES, NameEntry};
 use futures_util::FutureExt;
 
 use super::dependencies::DependencyTracker;
-use super::{Next, Plugin, Request, Routing, View, template};
+use super::{Block, Next, Plugin, Request, Routing, View, template};
 use crate::client::Client;
 use crate::config::{self, Listing, NameMatch, RewriteRule, Zone};
 use crate::dataplane::{NameKey, Names};
@@ -69,9 +69,15 @@ impl Collector<'_> {
             let narrower = narrower.chain(block.rewrite.iter().filter_map(rewritten));
             let in_route = narrower.filter(|(zone, _)| route.zone.contains(zone.wire()));
             for (zone, is_exact) in in_route.chain([(route.zone.clone(), false)]) {
-                if !self.is_served_by_cluster_dns(&zone) {
-                    self.add(view, zone.wire(), is_exact, configured());
+                if self.is_served_by_cluster_dns(&zone) {
+                    continue;
                 }
+                let entry = if only_asks_cluster_dns(&route.block, &zone) {
+                    NameEntry::zeroed()
+                } else {
+                    configured()
+                };
+                self.add(view, zone.wire(), is_exact, entry);
             }
         }
     }
@@ -105,6 +111,18 @@ impl Collector<'_> {
             }
         }
     }
+}
+
+/// Whether the fallback gives the zone's names the same answers as the block does.
+fn only_asks_cluster_dns(block: &Block, zone: &Zone) -> bool {
+    let config = &block.config;
+    let reach = Name::from_wire(zone.wire())
+        .ok()
+        .and_then(|name| block.reach(&name));
+    reach.is_some_and(|reach| reach.is_cluster_dns)
+        && config.template.is_empty()
+        && config.rewrite.is_empty()
+        && config.kubernetes.is_none()
 }
 
 fn configured() -> NameEntry {

@@ -254,7 +254,10 @@ impl Connection {
             match server.start(packet, origin.ok_or(io::ErrorKind::AddrNotAvailable)?) {
                 Progress::Ignored => return Err(io::ErrorKind::InvalidData.into()),
                 Progress::Ready(mut reply) => {
-                    self.should_end |= settle(self.hand_back.as_deref(), path, &mut reply);
+                    // What is answered at once is from the cache, and is right in any fault.
+                    if reply.response().is_some_and(|it| !it.is_definite()) {
+                        self.should_end |= settle(self.hand_back.as_deref(), path, &mut reply);
+                    }
                     self.unsent = queue(&self.account, reply).ok_or(io::ErrorKind::OutOfMemory)?;
                 }
                 Progress::Pending(work) => {

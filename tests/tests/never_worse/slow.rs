@@ -76,6 +76,24 @@ fn names_that_only_we_know_are_not_sent_past_a_slow_daemon() {
 }
 
 #[test]
+fn a_zone_that_is_forwarded_to_cluster_dns_does_not_wait_for_a_slow_daemon() {
+    let rig = Rig::new();
+    rig.configure(&format!(
+        "forward corp.test __PILLAR__CLUSTER__DNS__\nforward . {UPSTREAM}"
+    ));
+    let pod = rig.pod();
+    let daemon = rig.start(&[]);
+    daemon.freeze();
+    let client = pod.connect(Transport::Udp, CLUSTER_IP).unwrap();
+    for name in ["a.test", "b.test"] {
+        client.send(&query(name, RecordType::A)).unwrap();
+    }
+    sleep(Duration::from_millis(100));
+    let reply = pod.ask(CLUSTER_IP, "db.corp.test");
+    assert_eq!(addresses(&reply), [mock_address("db.corp.test")]);
+}
+
+#[test]
 fn what_does_not_fit_in_the_waiting_room_takes_the_fallback() {
     let rig = Rig::new();
     let delay = Duration::from_millis(300);

@@ -19,6 +19,8 @@ pub(crate) struct Reach {
     pub primaries_fail: bool,
     /// So has every backup upstream, if there is any.
     pub all_fail: bool,
+    /// They have all failed so many that they count as down.
+    pub all_are_down: bool,
 }
 
 impl Block {
@@ -32,13 +34,14 @@ impl Block {
 impl Forwarder {
     fn reach(&self) -> Reach {
         let primaries = || self.primaries.iter().map(|to| &to.upstream.health);
-        let mut all = self.all_targets().map(|to| &to.upstream.health);
+        let all = || self.all_targets().map(|to| &to.upstream.health);
         let last_reply = primaries().filter_map(|health| health.last_reply()).max();
         Reach {
             is_cluster_dns: self.is_cluster_dns(),
             silent_for: last_reply.map_or(Duration::MAX, |at| at.elapsed()),
             primaries_fail: primaries().all(|health| health.failed_probes() > 0),
-            all_fail: all.all(|health| health.failed_probes() > 0),
+            all_fail: all().all(|health| health.failed_probes() > 0),
+            all_are_down: all().all(|health| health.is_down()),
         }
     }
 
@@ -48,6 +51,8 @@ impl Forwarder {
     }
 
     pub(super) fn is_cluster_dns(&self) -> bool {
-        (self.options.to.iter()).all(|to| to.origin == UpstreamOrigin::ClusterDns)
+        // An empty list does not say where it came from. With backups, it is the built-in Corefile's.
+        let has_any = self.all_targets().next().is_some();
+        has_any && (self.options.to.iter()).all(|to| to.origin == UpstreamOrigin::ClusterDns)
     }
 }

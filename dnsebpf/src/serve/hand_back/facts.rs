@@ -59,7 +59,7 @@ impl Facts {
     pub fn is_overdue(&self, waited: Duration) -> bool {
         self.reach.is_some_and(|reach| {
             if self.is_configured {
-                waited >= UPSTREAM_WAIT && reach.all_fail && !self.serves_stale
+                waited >= UPSTREAM_WAIT && reach.all_are_down && !self.serves_stale
             } else if reach.is_cluster_dns {
                 self.is_cut_off()
                     || waited >= CLUSTER_DNS_WAIT && reach.silent_for >= CLUSTER_DNS_SILENCE
@@ -75,8 +75,10 @@ impl Facts {
         let cluster_dns = self.cluster_dns;
         let is_silent_for_us = |reach: Reach| {
             let is_not_failing_aloud = reach.silent_for >= LONG_SILENCE || self.fallback_works;
+            let is_still_silent =
+                cluster_dns.was_silent && reach.silent_for >= cluster_dns.silence_age;
             reach.is_cluster_dns
-                && (cluster_dns.was_silent || cluster_dns.fails_probes && is_not_failing_aloud)
+                && (is_still_silent || cluster_dns.fails_probes && is_not_failing_aloud)
         };
         !self.is_configured && self.reach.is_some_and(is_silent_for_us)
     }
@@ -91,7 +93,11 @@ impl Facts {
                     && response.answer.rcode == ResponseCode::Refused;
         match response.made_by()? {
             Plugin::Admission => (!self.is_configured).then_some(Reason::Overload),
-            _ if is_own_failure(response) => Some(Reason::Failed),
+            _ if is_own_failure(response) => {
+                // A stub zone that fails one name is still the only one that may deny it.
+                let is_live_stub = self.is_configured && self.reach.is_some_and(|to| !to.all_fail);
+                (!is_live_stub).then_some(Reason::Failed)
+            }
             Plugin::Forward | Plugin::Cache if self.is_cut_off() => Some(Reason::Failed),
             Plugin::Forward if is_turned_away && response.error.is_none() => Some(Reason::Failed),
             _ => None,
@@ -119,6 +125,7 @@ mod tests {
         silent_for: Duration::MAX,
         primaries_fail: false,
         all_fail: false,
+        all_are_down: false,
     };
     const CLUSTER_DNS: Reach = Reach {
         is_cluster_dns: true,
@@ -178,15 +185,44 @@ mod tests {
     }
 
     #[test]
-    fn a_stub_zone_is_given_up_only_once_its_probes_fail_and_never_for_an_expired_answer() {
-        let stub = |all_fail, serves_stale| Facts {
+    fn a_stub_zone_is_given_up_only_once_it_is_down_and_never_for_an_expired_answer() {
+        let stub = |all_are_down, serves_stale| Facts {
             is_configured: true,
             serves_stale,
-            ..facts(Reach { all_fail, ..SILENT })
+            ..facts(Reach {
+                all_are_down,
+                ..SILENT
+            })
         };
         assert_eq!(wait_of(stub(false, false)), None);
         assert_eq!(wait_of(stub(true, false)), Some(UPSTREAM_WAIT));
         assert_eq!(wait_of(stub(true, true)), None);
+    }
+
+    #[test]
+    fn one_name_that_a_stub_zone_fails_is_not_handed_back() {
+        let timeout = from(Plugin::Forward, Response::failure("timed out"));
+        for (all_fail, expected) in [(false, None), (true, Some(Reason::Failed))] {
+            let stub = Facts {
+                is_configured: true,
+                ..facts(Reach { all_fail, ..SILENT })
+            };
+            assert_eq!(stub.reason_to_hold(&timeout), expected);
+        }
+    }
+
+    #[test]
+    fn a_reply_from_cluster_dns_ends_its_silence() {
+        let denial = from(Plugin::Forward, Answer::empty(ResponseCode::NXDomain));
+        for (seconds, expected) in [(2, Some(Reason::Failed)), (0, None)] {
+            let mut facts = facts(Reach {
+                silent_for: Duration::from_secs(seconds),
+                ..CLUSTER_DNS
+            });
+            facts.cluster_dns.was_silent = true;
+            facts.cluster_dns.silence_age = Duration::from_secs(1);
+            assert_eq!(facts.reason_to_hold(&denial), expected);
+        }
     }
 
     #[test]
@@ -210,8 +246,8 @@ mod tests {
         let is_held = |silent_for, fallback_works| {
             let facts = Facts {
                 cluster_dns: ClusterDns {
-                    was_silent: false,
                     fails_probes: true,
+                    ..ClusterDns::default()
                 },
                 fallback_works,
                 ..facts(Reach {

@@ -125,7 +125,7 @@ impl HandBack {
         };
         let handed_back =
             handed_back.unwrap_or_else(|| self.hand_back(listener, query, path, reason));
-        if self.fallback().is_silent() {
+        if self.fallback().is_silent_now() {
             return listener.queue_reply(reply, path);
         }
         if reason == Reason::Overload {
