@@ -92,6 +92,8 @@ impl ClusterDns {
 pub(crate) struct HandedBack {
     replies: u64,
     pub at: Instant,
+    /// The fallback was silent then, so later replies to others say nothing of this query.
+    pub is_in_silence: bool,
 }
 
 pub(crate) struct Fallback {
@@ -211,7 +213,12 @@ impl Fallback {
         self.with_state(|state| {
             let (replies, at) = (state.replies, Instant::now());
             state.note_sent(at);
-            HandedBack { replies, at }
+            let is_in_silence = !state.is_awaited();
+            HandedBack {
+                replies,
+                at,
+                is_in_silence,
+            }
         })
     }
 

@@ -16,7 +16,7 @@ const MAX_DEPTH: u8 = 8;
 pub struct Request {
     pub client: Client,
     query: Query,
-    pub(super) view: Arc<View>,
+    pub(crate) view: Arc<View>,
     pub(super) tracker: Option<Arc<DependencyTracker>>,
     pub(super) probe: Option<Arc<Probe>>,
     route: Option<usize>,

@@ -70,8 +70,8 @@ impl Server {
 }
 
 impl Job {
-    pub(super) fn query(&self) -> &Query {
-        self.request.query()
+    pub(super) fn request(&self) -> &Request {
+        &self.request
     }
 
     async fn run(self: Box<Self>) -> Reply {

@@ -20,6 +20,7 @@ use super::overload::Overload;
 use super::{ListenerKind, Server, restart_on_panic};
 use crate::client::{ClientId, Transport};
 use crate::metrics::register;
+use crate::resolve::View;
 
 static UNSENT: LazyLock<Counter> = LazyLock::new(|| {
     let help = "UDP replies that the socket did not take";
@@ -132,8 +133,12 @@ impl UdpListener {
         }
         for (packet, path, origin) in queries {
             if !overload.sheds(origin.client.id, &senders) {
-                self.reply_when_ready(server.start(packet, origin), packet, path, hand_back);
-            } else if !hand_back.is_some_and(|hand_back| hand_back.shed(self, packet, path)) {
+                let view = origin.view.clone();
+                let progress = server.start(packet, origin);
+                self.reply_when_ready(progress, packet, path, view, hand_back);
+            } else if !hand_back
+                .is_some_and(|hand_back| hand_back.shed(self, packet, path, &origin.view))
+            {
                 overload.count_discarded();
             }
         }
@@ -144,6 +149,7 @@ impl UdpListener {
         progress: Progress,
         query: &[u8],
         path: Path,
+        view: Arc<View>,
         hand_back: Option<&Arc<HandBack>>,
     ) {
         match (progress, hand_back) {
@@ -157,7 +163,8 @@ impl UdpListener {
                 tokio::spawn(async move { listener.queue_reply(work.await, path) });
             }
             (Progress::Pending(work), Some(hand_back)) => {
-                tokio::spawn((hand_back.clone()).supervise(self.clone(), query.into(), path, work));
+                let (hand_back, listener) = (hand_back.clone(), self.clone());
+                tokio::spawn(hand_back.supervise(listener, query.into(), path, view, work));
             }
         }
     }

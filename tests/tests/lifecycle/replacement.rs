@@ -38,8 +38,12 @@ fn replace_under_load(replace: impl Fn(&Rig, Daemon) -> Daemon) {
     });
     for _ in 0..REPLACEMENTS {
         loads[0].wait_for_more(100);
-        let name = rig.new_name();
-        pods[0].ask(LOCAL_IP, &name);
+        // On a busy machine a query can take the fallback, and is then not cached.
+        let name = wait_for("a name to be cached", || {
+            let name = rig.new_name();
+            pods[0].ask(LOCAL_IP, &name);
+            (rig.cluster_dns.count(&name) == 0).then_some(name)
+        });
         daemon = replace(&rig, daemon);
         for transport in TRANSPORTS {
             let reply = pods[1].exchange(transport, LOCAL_IP, &query(&name, RecordType::A));

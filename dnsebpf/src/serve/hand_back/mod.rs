@@ -22,10 +22,9 @@ use super::batch::Path;
 use super::job::Reply;
 use super::udp::UdpListener;
 use super::{ListenerKind, Server};
-use crate::client::Transport;
 use crate::dataplane::{Dataplane, Fallback, HandedBack};
 use crate::metrics::{Labelled, counters};
-use crate::resolve::{BoxFuture, Response};
+use crate::resolve::{BoxFuture, Response, View};
 use crate::wire::Query;
 
 /// An answer with records is seldom worse than the fallback's, so it is held back only this long.
@@ -42,8 +41,6 @@ static HANDED_BACK: LazyLock<Labelled<1, Counter>> = LazyLock::new(|| {
 
 /// One steered socket's means of handing queries back.
 pub(super) struct HandBack {
-    server: Arc<Server>,
-    kind: ListenerKind,
     dataplane: Arc<Dataplane>,
     held_replies: Semaphore,
     counts: [Counter; 3],
@@ -51,13 +48,11 @@ pub(super) struct HandBack {
 
 impl HandBack {
     /// `None` for a socket on the host.
-    pub fn new(server: &Arc<Server>, kind: ListenerKind) -> Option<Arc<Self>> {
+    pub fn new(server: &Server, kind: ListenerKind) -> Option<Arc<Self>> {
         let is_steered = matches!(kind, ListenerKind::Steered { .. });
         let counter = |reason: &str| HANDED_BACK.get_or_create_owned(&[("reason", reason.into())]);
         Some(Arc::new(Self {
             dataplane: server.instance.dataplane.clone().filter(|_| is_steered)?,
-            server: server.clone(),
-            kind,
             held_replies: Semaphore::new(MAX_HELD_REPLIES),
             counts: Reason::NAMES.map(counter),
         }))
@@ -68,9 +63,9 @@ impl HandBack {
     }
 
     /// Hands back a query that there is no time to resolve. False if the fallback cannot take it.
-    pub fn shed(&self, listener: &UdpListener, query: &[u8], path: Path) -> bool {
+    pub fn shed(&self, listener: &UdpListener, query: &[u8], path: Path, view: &View) -> bool {
         let may_shed = self
-            .facts_of_datagram(query, path)
+            .facts_of_datagram(query, path, view)
             .is_some_and(|facts| !facts.is_configured);
         if may_shed {
             self.hand_back(listener, query, path, Reason::Overload);
@@ -84,6 +79,7 @@ impl HandBack {
         listener: Arc<UdpListener>,
         query: Box<[u8]>,
         path: Path,
+        view: Arc<View>,
         mut work: BoxFuture<'static, Reply>,
     ) {
         let started = Instant::now();
@@ -93,7 +89,7 @@ impl HandBack {
                 return self.settle(&listener, &query, path, reply, None);
             }
             let Some(facts) = self
-                .facts_of_datagram(&query, path)
+                .facts_of_datagram(&query, path, &view)
                 .filter(|facts| facts.is_overdue(wait))
             else {
                 continue;
@@ -123,8 +119,10 @@ impl HandBack {
         let Some(reason) = reason.filter(|_| query.len() <= MAX_QUERY_LEN) else {
             return listener.queue_reply(reply, path);
         };
-        let handed_back =
-            handed_back.unwrap_or_else(|| self.hand_back(listener, query, path, reason));
+        // If the fallback has come back since the query went there, it gets the query again.
+        let handed_back = handed_back
+            .filter(|earlier| !earlier.is_in_silence || self.fallback().is_silent())
+            .unwrap_or_else(|| self.hand_back(listener, query, path, reason));
         if self.fallback().is_silent_now() {
             return listener.queue_reply(reply, path);
         }
@@ -174,19 +172,25 @@ impl HandBack {
         if response.is_definite() && !self.fallback().cluster_dns().is_in_doubt() {
             return None;
         }
-        self.facts(job.query(), path)?.reason_to_hold(response)
+        let request = job.request();
+        self.facts(request.query(), path, &request.view)?
+            .reason_to_hold(response)
     }
 
-    fn facts_of_datagram(&self, packet: &[u8], path: Path) -> Option<Facts> {
+    fn facts_of_datagram(&self, packet: &[u8], path: Path, view: &View) -> Option<Facts> {
         let query = Query::parse(packet).ok();
-        self.facts(&query.filter(|_| packet.len() <= MAX_QUERY_LEN)?, path)
+        self.facts(
+            &query.filter(|_| packet.len() <= MAX_QUERY_LEN)?,
+            path,
+            view,
+        )
     }
 
-    /// `None` if this query has no fallback.
-    fn facts(&self, query: &Query, path: Path) -> Option<Facts> {
-        let origin = (self.server).origin(self.kind, path.peer, path.local, Transport::Udp)?;
+    /// `None` if this query has no fallback. `view` is the one that resolves it, which a reload may
+    /// have replaced.
+    fn facts(&self, query: &Query, path: Path, view: &View) -> Option<Facts> {
         let names = self.dataplane.names().names();
-        let entry = names.find(origin.view.scope()?, query.name().suffixes());
+        let entry = names.find(view.scope()?, query.name().suffixes());
         let has = |flag| entry.is_some_and(|entry| entry.flags & flag != 0);
         if !self
             .dataplane
@@ -194,7 +198,7 @@ impl HandBack {
         {
             return None;
         }
-        let block = &origin.view.route(query)?.block;
+        let block = &view.route(query)?.block;
         let cache = block.config.cache.as_ref();
         Some(Facts {
             is_configured: has(NameEntry::CONFIGURED),
