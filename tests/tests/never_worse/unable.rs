@@ -77,6 +77,25 @@ fn a_node_that_cluster_dns_refuses() {
 }
 
 #[test]
+fn a_node_that_cluster_dns_fails() {
+    let node = Comparison::new();
+    node.rig
+        .cluster_dns
+        .respond(|request| match request.source.ip() {
+            NODE_IP => request.empty(ResponseCode::ServFail),
+            _ => request.default_reply(),
+        });
+    wait_until("the probe to fail", || {
+        let name = format!("{}.svc.cluster.local", node.rig.new_name());
+        node.pod.ask(CLUSTER_IP, &name);
+        !node.is_ready()
+    });
+    let name = "web.default.svc.cluster.local";
+    let reply = node.pod.ask(CLUSTER_IP, name);
+    assert_eq!(addresses(&reply), [mock_address(name)]);
+}
+
+#[test]
 fn a_daemon_with_no_descriptor_left() {
     let node = Comparison::new();
     let limit = |files: &str| {

@@ -169,7 +169,10 @@ impl HandBack {
         let Reply::Resolved(job, response) = reply else {
             return None;
         };
-        if response.is_definite() && !self.fallback().cluster_dns().is_in_doubt() {
+        if !response.is_definite() {
+            // Only a probe can tell one failing name from a cluster DNS that fails the node.
+            self.fallback().suspicion.notify_one();
+        } else if !self.fallback().cluster_dns().is_in_doubt() {
             return None;
         }
         let request = job.request();
