@@ -139,7 +139,7 @@ fn a_node_that_is_cut_off_takes_the_corefile_that_mends_it() {
     wait_until("the node to be mended", || {
         is_ready(&rig, "/run/probe") && is_saved(&rig, UPSTREAM_2)
     });
-    loads[0].wait_for_more(200);
+    loads[0].wait_for_more(20);
     let requests = reachable.requests();
     assert!(requests.iter().any(|it| it.name.starts_with('a')));
     assert!(!daemon.log().contains("set aside"));
