@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use dnsebpf_common::names::MAX_NAMES;
 
 use super::directory::pod_with;
-use super::status::{CacheUse, Interface, Problem, Queries, Source, State, Status};
+use super::status::{CacheUse, FullStatus, Interface, Problem, Queries, Source, State, Status};
 use crate::config::Addresses;
 use crate::dataplane::{Dataplane, Impairment, InterfaceStatus, Outcome, PodRole};
 use crate::host;
@@ -14,7 +14,14 @@ use crate::observe::tap;
 use crate::resolve::forward;
 use crate::runtime::{Instance, Phase};
 
-pub fn status(instance: &Instance) -> Status {
+pub fn full_status(instance: &Instance) -> FullStatus {
+    FullStatus {
+        base: status(instance),
+        left_to_cluster_dns: instance.left_to_cluster_dns.lock().clone(),
+    }
+}
+
+fn status(instance: &Instance) -> Status {
     let (routing, verdicts) = (instance.routing(), instance.verdicts.borrow().clone());
     let (addresses, dataplane) = (&routing.config.addresses, instance.dataplane.as_deref());
     let state = match *instance.phase.borrow() {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::status::Status;
+use super::status::{FullStatus, Status};
 pub use crate::observe::transaction::Outcome;
 
 pub const VERSION: u32 = 1;
@@ -58,6 +58,12 @@ pub enum Reply {
     Flushed(Flushed),
     /// The last line of a complete reply. Without it, the reply was cut short.
     End,
+}
+
+/// The line that answers [`Request::Status`]. It also reads as a [`Reply::Status`].
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct StatusReply {
+    pub status: FullStatus,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

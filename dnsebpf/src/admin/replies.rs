@@ -1,10 +1,9 @@
 //! Writes replies to an admin connection, one line of JSON each.
 
 use anyhow::Result;
+use serde::Serialize;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::OwnedWriteHalf;
-
-use super::protocol::Reply;
 
 /// Lines are written this many at a time, and queries are answered in between.
 const LINES_PER_WRITE: usize = 32;
@@ -12,7 +11,7 @@ const LINES_PER_WRITE: usize = 32;
 pub struct Replies(pub OwnedWriteHalf);
 
 impl Replies {
-    pub async fn send(&mut self, replies: impl IntoIterator<Item = Reply>) -> Result<()> {
+    pub async fn send(&mut self, replies: impl IntoIterator<Item = impl Serialize>) -> Result<()> {
         let mut replies = replies.into_iter();
         loop {
             let mut lines = Vec::new();

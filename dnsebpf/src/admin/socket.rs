@@ -14,7 +14,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::protocol::{Envelope, Flushed, Reply, Request, Selection, VERSION};
+use super::protocol::{Envelope, Flushed, Reply, Request, Selection, StatusReply, VERSION};
 use super::replies::Replies;
 use super::{entries, inspect, top, trace};
 use crate::runtime::{Instance, keep_trying};
@@ -101,9 +101,8 @@ async fn read_request(reader: &mut BufReader<OwnedReadHalf>) -> Result<Request> 
 async fn respond(request: Request, instance: &Instance, replies: &mut Replies) -> Result<()> {
     match request {
         Request::Status => {
-            replies
-                .send([Reply::Status(Box::new(inspect::status(instance)))])
-                .await
+            let status = inspect::full_status(instance);
+            replies.send([StatusReply { status }]).await
         }
         Request::Top { interval, rows } => top::stream(instance, replies, interval, rows).await,
         Request::Trace { pod, name } => {

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::LeftToClusterDns;
 use crate::kube::Policy;
 use crate::resolve::forward::{UpstreamState, UpstreamStatus};
 
@@ -23,6 +24,15 @@ pub struct Status {
     /// Absent with the dataplane off.
     pub network_policy: Option<Policy>,
     pub problems: Vec<Problem>,
+}
+
+/// [`Status`] with the fields that a release did not have. An earlier daemon sends none of them.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct FullStatus {
+    #[serde(flatten)]
+    pub base: Status,
+    #[serde(default)]
+    pub left_to_cluster_dns: Vec<LeftToClusterDns>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use super::{
 
 pub(super) static SHARED: Interner<Block> = Interner::new();
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
     pub zone: Zone,
     pub port: u16,

@@ -14,6 +14,16 @@ pub struct Cluster {
     pub fragments: Vec<Fragment>,
 }
 
+/// What else the API says, that decides which fragments apply on this node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct ApiFacts {
+    /// Cluster DNS's own Corefile, from the `coredns` ConfigMap.
+    pub coredns_corefile: String,
+    /// The resources of the `kubernetes` directive that we may not list and watch.
+    pub forbidden: Vec<String>,
+}
+
 /// A piece of configuration from one key of a ConfigMap.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fragment {

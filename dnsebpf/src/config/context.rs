@@ -16,13 +16,15 @@ use super::inputs::Inputs;
 use super::memory::{self, MemoryBudget};
 use super::pattern_budget::{PatternBudget, Usage};
 use super::report::{self, Parsed, Problem, Report, Span};
-use super::{Cluster, Config, Pattern, Settings, resolv_conf};
+use super::saved::Saved;
+use super::{ApiFacts, Cluster, Config, Pattern, Settings, resolv_conf};
 
 /// The inputs that all sources of one load share.
 pub(super) struct Facts<'a> {
     pub settings: &'a Settings,
     pub inputs: &'a Inputs,
     pub cluster: &'a Cluster,
+    pub api: &'a ApiFacts,
     /// kube-dns's `upstreamNameservers`.
     pub custom_upstreams: Vec<SocketAddr>,
     pub patterns: PatternBudget,
@@ -36,11 +38,12 @@ pub(super) struct Facts<'a> {
 }
 
 impl<'a> Facts<'a> {
-    pub fn new(settings: &'a Settings, inputs: &'a Inputs, cluster: &'a Cluster) -> Self {
+    pub fn new(settings: &'a Settings, inputs: &'a Inputs, earlier: &'a Saved) -> Self {
         Self {
             settings,
             inputs,
-            cluster,
+            cluster: &earlier.cluster,
+            api: &earlier.api,
             custom_upstreams: Vec::new(),
             patterns: PatternBudget::default(),
             memory: MemoryBudget::new(settings),
@@ -121,6 +124,8 @@ pub(super) struct Context<'a> {
     pub facts: &'a Facts<'a>,
     /// A restricted source may not read the node's files or environment, or open listeners.
     pub restricted: bool,
+    /// Whether it is a fragment from the API, and so was not written for this node in particular.
+    pub is_cluster_wide: bool,
     /// Whether this is the source's last good version, read because its current text is broken.
     pub is_last_good: bool,
     /// Collects the settings that concern the whole process, such as listeners, from every block.
@@ -141,6 +146,7 @@ impl<'a> Context<'a> {
         Self {
             facts,
             restricted: false,
+            is_cluster_wide: false,
             is_last_good: false,
             process: RefCell::default(),
             snapshot: RefCell::default(),
@@ -266,6 +272,19 @@ impl<'a> Context<'a> {
     pub fn require_trust(&self, span: &Span, action: &str) -> Parsed {
         if self.restricted {
             return Err(span.problem(format!("an imported fragment cannot {action}")));
+        }
+        Ok(())
+    }
+
+    /// Loopback is the author's own pod, such as CoreDNS's. Linux takes the unspecified address for
+    /// loopback too.
+    pub fn require_reachable(&self, span: &Span, upstream: SocketAddr) -> Parsed {
+        let ip = upstream.ip().to_canonical();
+        if self.is_cluster_wide && (ip.is_loopback() || ip.is_unspecified()) {
+            return Err(span.problem(format!(
+                "an imported fragment cannot forward to loopback: on a node, {upstream} is another \
+                 server than in cluster DNS's pod"
+            )));
         }
         Ok(())
     }

@@ -122,10 +122,11 @@ fn addresses(servers: &[String], limit: usize, strings: &Strings, cx: &Context) 
         );
     }
     let address = |server: &String| {
-        cx.attempt(
-            values::socket_address(server.trim(), 53)
-                .map_err(|error| strings.span_of(server).problem(error)),
-        )
+        let span = strings.span_of(server);
+        let address = values::socket_address(server.trim(), 53);
+        let address = cx.attempt(address.map_err(|error| span.problem(error)))?;
+        cx.attempt(cx.require_reachable(&span, address))?;
+        Some(address)
     };
     servers.iter().take(limit).filter_map(address).collect()
 }

@@ -5,16 +5,17 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::context::{Context, Facts, Snapshot};
+use super::coredns::CoreDns;
 use super::inputs::Inputs;
 use super::kube_dns::MountedKey;
 use super::merge::Merger;
-use super::report::{Parsed, Report, Source};
+use super::report::{LeftToClusterDns, Parsed, Report, Source};
 use super::saved::Saved;
 use super::servers::{self, Servers};
 use super::version::Versions;
 use super::{
-    Cluster, Config, CorefileSource, Fragment, FragmentKind, Settings, SourceStatus, addresses,
-    built_in, kube_dns, memory, rendered,
+    Cluster, Config, CorefileSource, Fragment, FragmentKind, Settings, SourceStatus, Zone,
+    addresses, built_in, kube_dns, memory, rendered,
 };
 
 /// A Corefile before any fragment is merged into it.
@@ -31,6 +32,7 @@ struct FragmentInput<'a> {
     fragment: &'a Fragment,
     /// Why its current text is not available, if it is not.
     error: Option<&'a str>,
+    is_from_api: bool,
 }
 
 /// Runs one load, and collects what it yields besides the [`Config`].
@@ -79,7 +81,7 @@ impl<'a> Load<'a> {
             None => Vec::new(),
         };
         let fragments = in_merge_order(&mounted, cluster);
-        let mut facts = Facts::new(settings, inputs, cluster);
+        let mut facts = Facts::new(settings, inputs, self.earlier);
 
         // These come first, because they decide what a variable in the Corefile stands for.
         self.load_upstream_nameservers(&fragments, &mut facts);
@@ -197,26 +199,119 @@ impl<'a> Load<'a> {
         outcome
     }
 
+    /// A key that cluster DNS imports is left to it for the names that go there. For server blocks,
+    /// that is judged before any fragment that could take their zones, and for overrides after all.
     fn merge_fragments(
         &mut self,
         servers: Servers,
         fragments: &[FragmentInput],
         facts: &Facts,
     ) -> Merger {
-        let mut merger = Merger::new(servers, &facts.settings.cluster_domain);
+        let (mut merger, coredns) = (Merger::new(servers, facts), CoreDns::read(facts));
+        let [
+            mut stubs,
+            mut shared_servers,
+            mut ours,
+            mut shared_overrides,
+        ] = [const { Vec::new() }; 4];
         for &input in fragments {
-            let add = match input.fragment.kind {
-                // These have been loaded already.
-                FragmentKind::Corefile | FragmentKind::UpstreamNameservers => continue,
-                FragmentKind::StubDomains => Merger::add_stub_domains,
-                FragmentKind::Servers => Merger::add_servers,
-                FragmentKind::Override => Merger::add_override,
-                FragmentKind::Hosts => Merger::add_hosts,
-                FragmentKind::Import | FragmentKind::ExcessImport => Merger::add_import,
-            };
-            self.load_fragment(input, facts, |source, cx| add(&mut merger, source, cx));
+            match (input.fragment.kind, coredns.imports(input.fragment)) {
+                (FragmentKind::StubDomains, _) => stubs.push(input),
+                (FragmentKind::Servers, true) => shared_servers.push(input),
+                (FragmentKind::Override, true) => shared_overrides.push(input),
+                _ => ours.push(input),
+            }
+        }
+        for input in stubs {
+            self.merge(input, &mut merger, facts);
+        }
+        let mut left_zones = Vec::new();
+        for input in shared_servers {
+            let zones = coredns.zones_of(input.fragment);
+            if merger.sends_to_cluster_dns(&zones) {
+                self.leave_to_cluster_dns(input.fragment);
+                left_zones.extend(zones.0);
+            } else {
+                self.merge(input, &mut merger, facts);
+            }
+        }
+        self.rearrange(facts, |cx| merger.reserve_for_cluster_dns(&left_zones, cx));
+        for input in ours {
+            match coredns.overruled_hosts(input.fragment) {
+                Some(names) if merger.sends_to_cluster_dns(&names) => {
+                    self.leave_to_cluster_dns(input.fragment)
+                }
+                _ => _ = self.merge(input, &mut merger, facts),
+            }
+        }
+        if !shared_overrides.is_empty() {
+            self.merge_shared_overrides(&shared_overrides, &mut merger, facts);
         }
         merger
+    }
+
+    fn merge_shared_overrides(
+        &mut self,
+        overrides: &[FragmentInput],
+        merger: &mut Merger,
+        facts: &Facts,
+    ) {
+        let Some(spared) = self.rearrange(facts, |cx| merger.spare_cluster_dns(cx)) else {
+            for input in overrides {
+                self.leave_to_cluster_dns(input.fragment);
+            }
+            return;
+        };
+        for &input in overrides {
+            if self.merge(input, merger, facts) && !spared.is_empty() {
+                self.warnings.left_to_cluster_dns.push(LeftToClusterDns {
+                    source: input.fragment.name.clone(),
+                    only_for: Some(spared.iter().map(Zone::to_string).collect()),
+                });
+            }
+        }
+        self.rearrange(facts, |cx| merger.prevent_second_rewrites(cx));
+    }
+
+    /// Returns whether some version of the fragment applies.
+    fn merge(&mut self, input: FragmentInput, merger: &mut Merger, facts: &Facts) -> bool {
+        let add = match input.fragment.kind {
+            // These have been loaded already.
+            FragmentKind::Corefile | FragmentKind::UpstreamNameservers => return false,
+            FragmentKind::StubDomains => Merger::add_stub_domains,
+            FragmentKind::Servers => Merger::add_servers,
+            FragmentKind::Override => Merger::add_override,
+            FragmentKind::Hosts => Merger::add_hosts,
+            FragmentKind::Import | FragmentKind::ExcessImport => Merger::add_import,
+        };
+        let added = self.load_fragment(input, facts, |source, cx| add(merger, source, cx));
+        added.is_some()
+    }
+
+    /// Its text is not read, so it cannot be broken. Nor does it become the last good one, so it
+    /// has its trial if it comes to apply here.
+    fn leave_to_cluster_dns(&mut self, Fragment { name, text, .. }: &Fragment) {
+        self.versions.note(name, text);
+        self.sources.push(SourceStatus {
+            name: name.clone(),
+            error: None,
+        });
+        self.warnings.left_to_cluster_dns.push(LeftToClusterDns {
+            source: name.clone(),
+            only_for: None,
+        });
+    }
+
+    /// Changes the blocks on behalf of no one source. So a limit that prevents it is only a warning.
+    fn rearrange<T>(&mut self, facts: &Facts, change: impl FnOnce(&Context) -> T) -> T {
+        let cx = Context::trusted(facts);
+        let value = change(&cx);
+        if let Err(report) = self.attempt(&cx, |_| ()) {
+            let cause = report.summary();
+            let warning = format!("cannot keep apart the names that go to cluster DNS: {cause}");
+            self.warnings.warn(warning.into());
+        }
+        value
     }
 
     /// Calls `read` on the fragment's current text, and if that fails, on its last good text.
@@ -237,6 +332,7 @@ impl<'a> Load<'a> {
                 Context::restricted(facts)
             };
             cx.is_last_good = is_last_good;
+            cx.is_cluster_wide = cx.restricted && input.is_from_api;
             let source = Source::new(name, text, "/");
             cx.charge(&source.span(0..0), memory::of_fragment(name, text));
             let outcome = self.attempt(&cx, |cx| read(&source, cx));
@@ -277,11 +373,19 @@ fn in_merge_order<'a>(mounted: &'a [MountedKey], cluster: &'a Cluster) -> Vec<Fr
     } in mounted
     {
         let error = read_error.as_deref();
-        inputs.push(FragmentInput { fragment, error });
+        inputs.push(FragmentInput {
+            fragment,
+            error,
+            is_from_api: false,
+        });
     }
     for fragment in &cluster.fragments {
         let error = fragment.why_dropped();
-        inputs.push(FragmentInput { fragment, error });
+        inputs.push(FragmentInput {
+            fragment,
+            error,
+            is_from_api: true,
+        });
     }
     inputs
 }

@@ -12,7 +12,9 @@ use super::proposal::Proposal;
 use super::report::{Report, Source};
 use super::saved::{self, Saved};
 use super::version::{Objections, Version, Versions};
-use super::{Cluster, Config, CorefileSource, Fragment, FragmentKind, Settings, rendered};
+use super::{
+    ApiFacts, Cluster, Config, CorefileSource, Fragment, FragmentKind, Settings, rendered,
+};
 
 /// How often to ask [`Loader::changed`].
 pub const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -77,6 +79,7 @@ impl Loader {
         };
         if self.has_cluster {
             saved.cluster = self.state.cluster.clone();
+            saved.api = self.state.api.clone();
         }
         self.state = saved;
         self.propose(Objections::new())
@@ -103,6 +106,13 @@ impl Loader {
         self.cluster_changed |= cluster != self.state.cluster;
         self.unsaved |= self.cluster_changed;
         self.state.cluster = cluster;
+    }
+
+    /// Goes with [`Self::set_cluster`].
+    pub(crate) fn set_api_facts(&mut self, api: ApiFacts) {
+        self.cluster_changed |= api != self.state.api;
+        self.unsaved |= self.cluster_changed;
+        self.state.api = api;
     }
 
     /// Whether anything that the last load read, or looked for, has changed since.
@@ -152,6 +162,7 @@ impl Loader {
         let state = Saved {
             corefile: load.corefile,
             cluster: Cluster::default(),
+            api: ApiFacts::default(),
             fragment_kinds: saved::kinds_of(&load.good_fragments, fragments),
             good_fragments: load.good_fragments,
             addresses: inputs.known_addresses(),
@@ -239,9 +250,10 @@ impl Loader {
     /// Records that a proposal is in force. Its texts become the last good ones if `is_proven`.
     pub(crate) fn adopt(&mut self, proposal: Proposal, is_proven: bool) {
         let cluster = std::mem::take(&mut self.state.cluster);
+        let api = std::mem::take(&mut self.state.api);
         self.unsaved |= proposal.state != self.state;
         let earlier = std::mem::replace(&mut self.state, proposal.state);
-        self.state.cluster = cluster;
+        (self.state.cluster, self.state.api) = (cluster, api);
         if is_proven {
             self.mark_proven();
         } else {
@@ -271,6 +283,7 @@ impl Loader {
             None => Cow::Borrowed(&self.state),
             Some(last_good) => Cow::Owned(Saved {
                 cluster: self.state.cluster.clone(),
+                api: self.state.api.clone(),
                 ..last_good.clone()
             }),
         };

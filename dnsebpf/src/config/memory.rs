@@ -26,6 +26,8 @@ pub(super) const PATTERN: usize = 3456;
 pub(super) const LISTENER: usize = 320 << 10;
 /// A running block, with its handlers, its partition of the cache and its share in hosts fragments.
 const BLOCK: usize = 1472;
+/// A typical `log`, `rewrite`, `template` or `hosts` line.
+const RULE: usize = 512;
 /// One zone at one address.
 const ROUTE: usize = 256;
 /// What a zone's own `coredns_dns_*` series take at one address, until it is asked.
@@ -135,6 +137,12 @@ pub(super) fn of_block(block: &Block, placement: Placement) -> usize {
     let series = block.keys.len().min(metered) * placement.address_count * ZONE_SERIES;
     let directives = of_directives(block, block, placement);
     size_of::<Block>() + BLOCK + size_of_val(&*block.bind) + keys + series + directives
+}
+
+/// What a copy of a block's rules takes. Hosts entries and patterns are shared.
+pub(super) fn of_copy(block: &Block) -> usize {
+    let rules = block.log.len() + block.rewrite.len() + block.template.len() + block.hosts.len();
+    rules * RULE
 }
 
 /// What the directives of `added` take when they run in `block`.

@@ -1,15 +1,16 @@
 //! Adds fragments to the Corefile's blocks. A fragment applies whole, or not at all.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::context::Context;
+use super::context::{Context, Facts};
+use super::destinations::Destinations;
 use super::hosts::HostFragments;
 use super::overrides::Overrides;
 use super::report::Source;
 use super::servers::{self, Server, Servers};
-use super::{Block, HostTable, Hosts, Zone, Zones, kube_dns, values};
+use super::{Block, HostTable, Hosts, Key, Zone, Zones, kube_dns, values};
 
 /// The TTL of entries from hosts fragments. It is the one that k3s gives to NodeHosts.
 const HOSTS_TTL: u32 = 60;
@@ -22,6 +23,9 @@ pub(super) struct Merger {
     addresses: HashMap<u16, Vec<IpAddr>>,
     /// Whether the Corefile names `prometheus`.
     is_counted: bool,
+    /// The port that pods ask.
+    port: u16,
+    destinations: Destinations,
     overrides: Overrides,
     hosts: HostFragments,
     /// The positions of the blocks that came from `stubDomains`.
@@ -29,11 +33,13 @@ pub(super) struct Merger {
 }
 
 impl Merger {
-    pub fn new(mut servers: Servers, cluster_domain: &Zone) -> Self {
+    pub fn new(servers: Servers, facts: &Facts) -> Self {
         Self {
             addresses: addresses_by_port(&servers.list),
             is_counted: servers.list.iter().any(|server| server.block.prometheus),
-            overrides: Overrides::new(&mut servers.list, cluster_domain),
+            overrides: Overrides::new(&servers.list, &facts.settings.cluster_domain),
+            port: facts.settings.port,
+            destinations: Destinations::new(facts),
             hosts: HostFragments::default(),
             stub_domains: Vec::new(),
             servers,
@@ -42,7 +48,7 @@ impl Merger {
 
     /// Returns the finished blocks. Each gets the hosts fragments, so that an entry is answered
     /// whichever zone its name is in.
-    pub fn finish(self) -> Vec<Arc<Block>> {
+    pub fn finish(mut self) -> Vec<Arc<Block>> {
         let hosts = (!self.hosts.is_empty()).then(|| Hosts {
             source: "hosts fragments".into(),
             table: HostTable::of_fragments(self.hosts),
@@ -52,7 +58,7 @@ impl Merger {
             fallthrough: Zones::all(),
         });
         let mut servers = self.servers.list;
-        self.overrides.finish(&mut servers);
+        self.overrides.settle(&mut servers);
         let finish = |Server { mut block, .. }| {
             if let Some(hosts) = &hosts {
                 block.hosts.push(hosts.clone());
@@ -109,6 +115,55 @@ impl Merger {
 
     pub fn add_override(&mut self, source: &Arc<Source>, cx: &Context) {
         self.overrides.add(source, &mut self.servers, cx);
+    }
+
+    /// Whether every name in `zones` goes to cluster DNS, as far as the fragments so far have it.
+    pub fn sends_to_cluster_dns(&mut self, zones: &Zones) -> bool {
+        self.overrides.settle(&mut self.servers.list);
+        zones.0.iter().all(|zone| {
+            let positions = self.servers.serving(&self.key(zone));
+            let mut blocks = positions.iter().map(|&it| &self.servers.list[it].block);
+            !positions.is_empty()
+                && blocks.all(|block| self.destinations.is_cluster_dns_throughout(block, zone))
+        })
+    }
+
+    /// Keeps these zones going to cluster DNS, in a copy of the block that sends them there. So
+    /// they keep the rank of their own server blocks: no override applies to them, no wider zone takes
+    /// them, and a later block for one of them conflicts.
+    pub fn reserve_for_cluster_dns(&mut self, zones: &[Zone], cx: &Context) {
+        self.overrides.settle(&mut self.servers.list);
+        let mut by_block: BTreeMap<usize, BTreeSet<Key>> = BTreeMap::new();
+        for key in zones.iter().map(|zone| self.key(zone)) {
+            for position in self.servers.serving(&key) {
+                if !self.servers.list[position].block.keys.contains(&key) {
+                    by_block.entry(position).or_default().insert(key.clone());
+                }
+            }
+        }
+        for (position, keys) in by_block {
+            self.servers.branch(position, keys, cx);
+        }
+    }
+
+    /// Keeps all later overrides from the names that go to cluster DNS. Returns the zones of those
+    /// names' blocks, or `None` if no other block is left to override.
+    pub fn spare_cluster_dns(&mut self, cx: &Context) -> Option<Vec<Zone>> {
+        let (servers, destinations) = (&mut self.servers, &self.destinations);
+        let spared = self.overrides.spare_cluster_dns(servers, destinations, cx);
+        self.overrides.has_targets().then_some(spared)
+    }
+
+    /// Call this after the overrides that cluster DNS has too.
+    pub fn prevent_second_rewrites(&mut self, cx: &Context) {
+        let (servers, destinations) = (&mut self.servers.list, &self.destinations);
+        self.overrides
+            .prevent_second_rewrites(servers, destinations, cx);
+    }
+
+    fn key(&self, zone: &Zone) -> Key {
+        let (zone, port) = (zone.clone(), self.port);
+        Key { zone, port }
     }
 
     /// Adds a fragment's blocks. They are bound to the addresses that the Corefile's own blocks

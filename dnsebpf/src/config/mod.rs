@@ -5,7 +5,8 @@
 //!
 //! 1. `syntax` turns the Corefile into a tree of words, with imports and variables expanded.
 //! 2. `servers` and `directives` turn that tree into typed [`Block`]s.
-//! 3. `merge` adds the [`Fragment`]s, which are pieces of configuration from ConfigMaps.
+//! 3. `merge` adds the [`Fragment`]s, which are pieces of configuration from ConfigMaps. It leaves
+//!    to cluster DNS those that `coredns` finds imported there, for the names that go there.
 //! 4. `fingerprint` gives each block the digest that decides which cached answers survive.
 //! 5. `addresses` decides which addresses are steered, and where the fallback leads.
 //!
@@ -28,6 +29,8 @@ mod built_in;
 mod cluster;
 mod cluster_domain;
 mod context;
+mod coredns;
+mod destinations;
 mod directives;
 mod fingerprint;
 pub(crate) mod host_root;
@@ -49,6 +52,7 @@ mod rendered;
 mod report;
 pub mod resolv_conf;
 mod saved;
+mod second_rewrites;
 mod servers;
 mod settings;
 mod syntax;
@@ -58,6 +62,7 @@ mod zone;
 
 pub use addresses::is_link_local;
 pub use block::{Block, Key};
+pub(crate) use cluster::ApiFacts;
 pub use cluster::{Cluster, Fragment, FragmentKind};
 pub(crate) use cluster_domain::infer_cluster_domain;
 pub use directives::cache::{Cache, CacheLimits, Prefetch, ServeStale, StaleMode};
@@ -82,6 +87,7 @@ pub(crate) use memory::{MAX_METERED_UPSTREAMS, MAX_METERED_ZONES};
 pub use model::{Addresses, Config};
 pub use pattern::Pattern;
 pub(crate) use proposal::Proposal;
+pub(crate) use report::LeftToClusterDns;
 pub use report::Report;
 pub use settings::{CorefileSource, LogFormat, Settings, UpstreamChoice};
 pub use values::{

@@ -4,19 +4,22 @@
 //! zones, so they go to the blocks of all those zones. Only the root's block gets their `forward`,
 //! so that cluster names never leave the cluster.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::context::Context;
+use super::destinations::{self, Destinations};
 use super::report::Source;
 use super::servers::{self, Server, Servers};
 use super::zone::{IPV4_REVERSE_ZONE, IPV6_REVERSE_ZONE};
-use super::{Block, Forward, Key, Zone, Zones, directives, memory, syntax};
+use super::{Block, Forward, Key, Zone, Zones, directives, memory, second_rewrites, syntax};
 
 pub(super) struct Overrides {
     targets: Vec<Target>,
 }
 
 /// A block that overrides go to.
+#[derive(Clone)]
 struct Target {
     /// Where it is among the servers.
     position: usize,
@@ -24,10 +27,14 @@ struct Target {
     has_root: bool,
     /// The `forward` lines that go after those of later overrides, last first.
     last_forwards: Vec<Forward>,
+    /// Whether the block has all its `forward` lines, and `last_forwards` none.
+    is_settled: bool,
+    /// The position of the first `rewrite` rule that cluster DNS has too.
+    first_shared_rule: usize,
 }
 
 impl Overrides {
-    pub fn new(servers: &mut [Server], cluster_domain: &Zone) -> Self {
+    pub fn new(servers: &[Server], cluster_domain: &Zone) -> Self {
         let is_target = |Key { zone, .. }: &Key| {
             zone.is_root()
                 || zone == cluster_domain
@@ -39,13 +46,16 @@ impl Overrides {
                 zones: servers::zones_of(block),
                 has_root: block.keys.iter().any(|key| key.zone.is_root()),
                 last_forwards: Vec::new(),
+                is_settled: true,
+                first_shared_rule: 0,
             })
         };
-        let mut targets: Vec<_> = servers.iter().enumerate().filter_map(target).collect();
-        for target in &mut targets {
-            target.hold_back_catch_all(&mut servers[target.position].block.forward);
-        }
+        let targets = servers.iter().enumerate().filter_map(target).collect();
         Self { targets }
+    }
+
+    pub fn has_targets(&self) -> bool {
+        !self.targets.is_empty()
     }
 
     /// Adds an override's directives to every target, unless it has an error.
@@ -76,21 +86,93 @@ impl Overrides {
         let additions: Vec<Block> = self.targets.iter().map(read).collect();
         if !cx.has_errors() {
             for (target, mut added) in self.targets.iter_mut().zip(additions) {
+                let block = &mut servers.list[target.position].block;
+                if std::mem::take(&mut target.is_settled) {
+                    target.hold_back_catch_all(&mut block.forward);
+                }
                 target.hold_back_catch_all(&mut added.forward);
-                append(&mut servers.list[target.position].block, added);
+                append(block, added);
             }
         }
     }
 
-    pub fn finish(self, servers: &mut [Server]) {
-        for target in self.targets {
+    /// Gives the blocks the `forward` lines that were held back.
+    pub fn settle(&mut self, servers: &mut [Server]) {
+        for target in &mut self.targets {
             let block = &mut servers[target.position].block;
-            block.forward.extend(target.last_forwards.into_iter().rev());
+            block.forward.extend(target.last_forwards.drain(..).rev());
+            target.is_settled = true;
+        }
+    }
+
+    /// Drops the targets that forward to cluster DNS, and returns their zones. One that forwards
+    /// only some of its names there is divided first.
+    pub fn spare_cluster_dns(
+        &mut self,
+        servers: &mut Servers,
+        destinations: &Destinations,
+        cx: &Context,
+    ) -> Vec<Zone> {
+        self.settle(&mut servers.list);
+        let mut spared = Vec::new();
+        for whole in std::mem::take(&mut self.targets) {
+            let branches = whole.branches(servers, destinations).into_iter();
+            let branches = branches.filter(|keys| !keys.is_empty());
+            let copies = branches.filter_map(|keys| servers.branch(whole.position, keys, cx));
+            let copies: Vec<usize> = copies.collect();
+            for position in [whole.position].into_iter().chain(copies) {
+                let block = &servers.list[position].block;
+                if destinations.is_cluster_dns(block, &block.keys[0].zone) {
+                    spared.extend(servers::zones_of(block).0);
+                } else {
+                    self.targets.push(Target {
+                        position,
+                        first_shared_rule: block.rewrite.len(),
+                        ..whole.clone()
+                    });
+                }
+            }
+        }
+        spared
+    }
+
+    pub fn prevent_second_rewrites(
+        &mut self,
+        servers: &mut [Server],
+        destinations: &Destinations,
+        cx: &Context,
+    ) {
+        self.settle(servers);
+        for target in &self.targets {
+            let block = &mut servers[target.position].block;
+            second_rewrites::prevent(block, target.first_shared_rule, destinations, cx);
         }
     }
 }
 
 impl Target {
+    /// The keys of up to two copies of the block, such that each of the three sends either all of
+    /// its names to cluster DNS or none. The first has the zones that differ from the block's first
+    /// zone, and the second those within them that do not.
+    fn branches(&self, servers: &Servers, destinations: &Destinations) -> [BTreeSet<Key>; 2] {
+        let block = &servers.list[self.position].block;
+        let mut keys = BTreeSet::from_iter(block.keys.iter().cloned());
+        for port in BTreeSet::from_iter(block.keys.iter().map(|key| key.port)) {
+            let zones = destinations::boundaries(block).cloned();
+            let inner = zones.map(|zone| Key { zone, port });
+            keys.extend(inner.filter(|key| servers.serving(key).contains(&self.position)));
+        }
+        let is_cluster_dns = |key: &Key| destinations.is_cluster_dns(block, &key.zone);
+        let first = is_cluster_dns(&block.keys[0]);
+        let (mut alike, others): (BTreeSet<_>, BTreeSet<_>) =
+            (keys.into_iter()).partition(|key| is_cluster_dns(key) == first);
+        alike.retain(|key| {
+            let is_within = |other: &Key| other.zone.contains(key.zone.wire());
+            !block.keys.contains(key) && others.iter().any(is_within)
+        });
+        [others, alike]
+    }
+
     /// The first `forward` that matches applies, so an override's must come before any for every
     /// name. This moves such a line, and all that follow it, out of `forwards`.
     fn hold_back_catch_all(&mut self, forwards: &mut Vec<Forward>) {

@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::interner::Interner;
 
 /// Nobody reads more problems than this. The limit also bounds the cost of checking a file that is
@@ -207,6 +209,16 @@ pub(super) type Parsed<T = ()> = Result<T, Problem>;
 pub struct Report {
     errors: Vec<Finding>,
     warnings: Vec<Finding>,
+    /// Not a fault, and not displayed.
+    pub(crate) left_to_cluster_dns: Vec<LeftToClusterDns>,
+}
+
+/// A source that is not applied on the node, because cluster DNS applies it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct LeftToClusterDns {
+    pub source: String,
+    /// If set, that holds only for these zones' blocks, and the others apply it.
+    pub only_for: Option<Vec<String>>,
 }
 
 impl Report {

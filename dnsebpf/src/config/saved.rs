@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::context::Snapshot;
 use super::inputs::KnownAddresses;
 use super::version::Version;
-use super::{Cluster, Fragment, FragmentKind};
+use super::{ApiFacts, Cluster, Fragment, FragmentKind};
 use crate::state;
 
 /// The contents of [`state::CONFIG`]. Sources are stored as text, so that the file does not change
@@ -18,6 +18,8 @@ use crate::state;
 pub(super) struct Saved {
     pub corefile: Snapshot,
     pub cluster: Cluster,
+    #[serde(default)]
+    pub api: ApiFacts,
     /// The last text that loaded, by fragment name.
     pub good_fragments: BTreeMap<String, String>,
     /// The kinds of those that came from the API, so that one can be loaded after its deletion.

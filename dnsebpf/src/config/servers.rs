@@ -9,7 +9,7 @@ use super::context::Context;
 use super::memory::Placement;
 use super::report::{Parsed, Problem, Source, Span};
 use super::syntax::{self, Node, Word};
-use super::{Block, Key, Zones, directives, memory, values};
+use super::{Block, Key, Zone, Zones, directives, memory, values};
 
 pub(super) const MAX_KEYS: usize = 4096;
 
@@ -72,6 +72,45 @@ impl Servers {
         first_key.is_some_and(|key| self.owners_of(key).any(|known| known.block == *block))
     }
 
+    /// The positions of the blocks that take the name of `key`, at one address or another.
+    pub fn serving(&self, key: &Key) -> Vec<usize> {
+        let mut found: Vec<usize> = Vec::new();
+        for zone in key.zone.ancestors().map(Zone::from_wire) {
+            let port = key.port;
+            for &position in self.owners.get(&Key { zone, port }).into_iter().flatten() {
+                let block = &self.list[position].block;
+                let hides = |&longer: &usize| share_address(&self.list[longer].block, block);
+                if !found.iter().any(hides) {
+                    found.push(position);
+                }
+            }
+        }
+        found
+    }
+
+    /// Gives some of the zones that a block serves to a copy of it, and returns the copy's position.
+    /// `None` if a limit does not allow that.
+    pub fn branch(&mut self, position: usize, keys: BTreeSet<Key>, cx: &Context) -> Option<usize> {
+        let mut copy = self.list[position].clone();
+        cx.charge(&copy.span, memory::of_copy(&copy.block));
+        let (moved, kept): (Vec<_>, _) =
+            (copy.block.keys.drain(..)).partition(|it| keys.contains(it));
+        copy.block.keys.extend(keys);
+        for key in &moved {
+            let owners = self.owners.entry(key.clone()).or_default();
+            owners.retain(|&owner| owner != position);
+        }
+        self.add(vec![copy], cx);
+        if cx.has_errors() {
+            for key in moved {
+                self.owners.entry(key).or_default().push(position);
+            }
+            return None;
+        }
+        self.list[position].block.keys = kept;
+        Some(self.list.len() - 1)
+    }
+
     /// At how many addresses `block` needs routes of its own. Those that no block binds share them.
     fn address_count(&self, block: &Block) -> usize {
         match block.bind.len() {
@@ -89,11 +128,7 @@ impl Servers {
     fn check_overlaps(&self, added: &[Server], cx: &Context) {
         let mut new_owners: HashMap<&Key, Vec<&Server>> = HashMap::new();
         for server in added {
-            let ours = &server.block.bind;
-            let overlaps = |other: &&Server| {
-                let theirs = &other.block.bind;
-                ours.is_empty() || theirs.is_empty() || ours.iter().any(|ip| theirs.contains(ip))
-            };
+            let overlaps = |other: &&Server| share_address(&server.block, &other.block);
             for key in server.block.keys.iter().take_while(|_| !cx.should_stop()) {
                 let siblings = new_owners.entry(key).or_default();
                 let others = self.owners_of(key).chain(siblings.iter().copied());
@@ -117,6 +152,11 @@ impl Servers {
             cx.error(too_many_zones(&last.span));
         }
     }
+}
+
+fn share_address(one: &Block, other: &Block) -> bool {
+    let (ours, theirs) = (&one.bind, &other.bind);
+    ours.is_empty() || theirs.is_empty() || ours.iter().any(|ip| theirs.contains(ip))
 }
 
 /// Counts the memory of a block and of its listeners, and returns whether it fits.

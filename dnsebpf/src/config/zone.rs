@@ -51,6 +51,14 @@ impl Zone {
         *rest == *self.0
     }
 
+    /// The wire forms of this zone and of each one above it, ending with the root.
+    pub(super) fn ancestors(&self) -> impl Iterator<Item = &[u8]> {
+        std::iter::successors(Some(self.wire()), |name| {
+            let parent = &name[usize::from(name[0]) + 1..];
+            (!parent.is_empty()).then_some(parent)
+        })
+    }
+
     /// The reverse zones of a network. A label holds 8 bits of an IPv4 address or 4 of an IPv6 one,
     /// so other prefix lengths give several zones: a /23 gives two /24 zones.
     pub(super) fn reverse_of_network(network: IpNet) -> Vec<Self> {

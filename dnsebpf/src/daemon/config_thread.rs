@@ -9,7 +9,9 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep};
 
 use super::trial::{Target, Trials};
-use crate::config::{self, Cluster, Config, Loaded, Loader, POLL_INTERVAL, Proposal, Report, Zone};
+use crate::config::{
+    self, ApiFacts, Cluster, Config, Loaded, Loader, POLL_INTERVAL, Proposal, Report, Zone,
+};
 use crate::dataplane::allocator;
 use crate::runtime::{Probed, Routings, Swap};
 
@@ -69,6 +71,7 @@ struct RunningDaemon {
     routings: Routings,
     jobs: mpsc::Sender<Job>,
     cluster: watch::Receiver<Option<Cluster>>,
+    api_facts: watch::Receiver<ApiFacts>,
 }
 
 impl ConfigThread {
@@ -78,6 +81,7 @@ impl ConfigThread {
         routings: Routings,
         domain: Zone,
         cluster: watch::Receiver<Option<Cluster>>,
+        api_facts: watch::Receiver<ApiFacts>,
         holds_lock: watch::Receiver<bool>,
     ) -> (Self, Follower) {
         let (outbox, jobs) = mpsc::channel(1);
@@ -91,6 +95,7 @@ impl ConfigThread {
             routings,
             jobs: outbox,
             cluster,
+            api_facts,
         };
         let follower = Follower {
             has_read_api: loader.has_cluster(),
@@ -157,7 +162,9 @@ impl Follower {
         let Some(cluster) = self.trials.target.cluster.borrow_and_update().clone() else {
             return false;
         };
+        let facts = self.trials.target.api_facts.borrow().clone();
         self.trials.loader.set_cluster(cluster);
+        self.trials.loader.set_api_facts(facts);
         !std::mem::replace(&mut self.has_read_api, true)
     }
 

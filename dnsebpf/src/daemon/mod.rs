@@ -112,6 +112,7 @@ impl Daemon {
         let mut loader = Loader::new(settings.clone());
         if let Some(cluster) = kube.cluster.borrow().clone() {
             loader.set_cluster(cluster);
+            loader.set_api_facts(kube.api_facts.borrow().clone());
         }
         let mut first = loader.propose_first().map_err(|report| {
             anyhow!("the configuration is invalid, and no saved one loads:\n{report}")
@@ -143,6 +144,7 @@ impl Daemon {
             routings,
             instance.settings.cluster_domain.clone(),
             kube.cluster.clone(),
+            kube.api_facts.clone(),
             instance.holds_lock.subscribe(),
         );
         let mut daemon = Self {

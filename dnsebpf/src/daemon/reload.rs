@@ -62,6 +62,7 @@ impl Daemon {
         }
         record_loaded(&loaded.sources);
         let known = std::mem::replace(&mut *self.instance.sources.lock(), loaded.sources.clone());
+        (self.instance.left_to_cluster_dns.lock()).clone_from(&loaded.warnings.left_to_cluster_dns);
         self.report_to_cluster();
         let known: HashSet<_> = known.iter().map(|it| (&it.name, &it.error)).collect();
         for SourceStatus { name, error } in &loaded.sources {

@@ -5,7 +5,8 @@
 //! holds them within `limits`. Three groups of tables are built on that:
 //!
 //! - `dns_service` has cluster DNS's addresses and endpoints.
-//! - `sources` has the ConfigMaps that hold configuration, the labelled ones in `imports`.
+//! - `sources` has the ConfigMaps that hold configuration, the labelled ones in `imports`. `rights`
+//!   asks whether we may read what they need.
 //! - `pods` has this node's Pods and the NetworkPolicies, which `policy` evaluates.
 //!
 //! Whenever a table changes, `node` computes a [`Cluster`] for the configuration loader and the
@@ -31,6 +32,7 @@ mod pods;
 mod policy;
 mod query;
 mod relist;
+mod rights;
 mod rollout;
 mod selector;
 mod sources;
@@ -45,7 +47,7 @@ use std::path::PathBuf;
 use tokio::sync::watch::{Receiver, Sender};
 use tracing::warn;
 
-use crate::config::{Cluster, Settings, SourceStatus};
+use crate::config::{ApiFacts, Cluster, Settings, SourceStatus};
 use crate::essential;
 pub use args::{Args, NetworkPolicy};
 pub use feed::feed;
@@ -73,6 +75,8 @@ pub struct Options {
 pub struct Kube {
     /// `None` until the API has been read. Until then the loader uses what it saved.
     pub cluster: Receiver<Option<Cluster>>,
+    /// Read this after `cluster`, which is marked as changed whenever this has changed.
+    pub(crate) api_facts: Receiver<ApiFacts>,
     pub verdicts: Receiver<Verdicts>,
     statuses: Sender<Vec<SourceStatus>>,
     state_dir: PathBuf,
@@ -108,6 +112,7 @@ impl Kube {
         let mut node = Node {
             args: args.clone(),
             cluster: Sender::new(cluster),
+            api_facts: Sender::default(),
             verdicts: Sender::new(verdicts),
             options,
             memory_limit,
@@ -117,6 +122,7 @@ impl Kube {
         node.refresh_cni();
         let kube = Self {
             cluster: node.cluster.subscribe(),
+            api_facts: node.api_facts.subscribe(),
             verdicts: node.verdicts.subscribe(),
             statuses: Sender::default(),
             state_dir: node.options.state_dir.clone(),

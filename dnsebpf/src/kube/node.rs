@@ -15,7 +15,7 @@ use super::sources::SourcesWatch;
 use super::table::{WatchState, Watches};
 use super::verdicts::{Policy, Verdicts};
 use super::{Options, cni, events};
-use crate::config::{Cluster, SourceStatus};
+use crate::config::{ApiFacts, Cluster, SourceStatus};
 use crate::essential;
 
 /// How often to look for a CNI when no object changes.
@@ -34,6 +34,7 @@ pub struct Node {
     pub options: Options,
     pub memory_limit: usize,
     pub cluster: watch::Sender<Option<Cluster>>,
+    pub api_facts: watch::Sender<ApiFacts>,
     pub verdicts: watch::Sender<Verdicts>,
     /// Whether an earlier run could read the API.
     pub had_access: bool,
@@ -135,7 +136,15 @@ impl Node {
                 service.namespace, service.name
             ));
         }
-        publish(&self.cluster, Some(cluster));
+        let Some(facts) = sources.facts(&cluster.fragments) else {
+            return;
+        };
+        if *self.api_facts.borrow() == facts {
+            publish(&self.cluster, Some(cluster));
+        } else {
+            self.api_facts.send_replace(facts);
+            self.cluster.send_replace(Some(cluster));
+        }
     }
 
     fn publish_verdicts(&mut self, dns: &DnsService, pods: &PodsWatch, dns_state: WatchState) {

@@ -10,12 +10,16 @@ use super::imports::Imports;
 use super::limits::Allowance;
 use super::object::{Kind, Object};
 use super::query::Query;
+use super::rights::Rights;
 use super::table::{Table, WatchState, Watches};
 use super::watch::Change;
-use crate::config::{Fragment, FragmentKind};
+use crate::config::{ApiFacts, Fragment, FragmentKind};
 
 /// Says which kind of fragment a ConfigMap's key holds, or `None` if the key is not for us.
 type KindOfKey = fn(&str) -> Option<FragmentKind>;
+
+/// The ConfigMap and key of cluster DNS's own Corefile. It is read, but is not a source.
+const COREDNS_COREFILE: (&str, &str) = ("coredns", "Corefile");
 
 const WELL_KNOWN: [(&str, KindOfKey); 4] = [
     ("dnsebpf", |key| match key {
@@ -41,6 +45,7 @@ const WELL_KNOWN: [(&str, KindOfKey); 4] = [
 pub struct SourcesWatch {
     well_known: [(Table<Object>, KindOfKey); WELL_KNOWN.len()],
     imports: Arc<Mutex<Imports>>,
+    rights: Rights,
 }
 
 impl SourcesWatch {
@@ -48,7 +53,8 @@ impl SourcesWatch {
         let within = |namespace: &str| Query::all(Kind::ConfigMap).within(namespace);
         let well_known = WELL_KNOWN.map(|(name, kind_of)| {
             let keep_our_keys = move |mut map: Object| {
-                map.data.retain(|key, _| kind_of(key).is_some());
+                map.data
+                    .retain(|key, _| kind_of(key).is_some() || (name, &**key) == COREDNS_COREFILE);
                 map.metadata.labels = None;
                 Some(map)
             };
@@ -80,6 +86,7 @@ impl SourcesWatch {
         Self {
             well_known,
             imports,
+            rights: Rights::new(watches),
         }
     }
 
@@ -104,6 +111,20 @@ impl SourcesWatch {
         }
         fragments.extend(self.imports.lock().fragments());
         fragments
+    }
+
+    /// `None` while the rights that `fragments` need are being asked for.
+    pub fn facts(&self, fragments: &[Fragment]) -> Option<ApiFacts> {
+        let (name, key) = COREDNS_COREFILE;
+        let corefile = self.well_known.iter().find_map(|(table, _)| {
+            let rows = table.rows();
+            let map = rows.all().find(|map| map.name() == name)?;
+            map.data.get(key).cloned()
+        });
+        Some(ApiFacts {
+            coredns_corefile: corefile.unwrap_or_default(),
+            forbidden: self.rights.forbidden(fragments)?,
+        })
     }
 
     /// The ConfigMap that a fragment came from.

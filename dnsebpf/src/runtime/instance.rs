@@ -11,7 +11,7 @@ use tokio::task::spawn_blocking;
 
 use super::config_metrics;
 use super::hit_totals::HitTotals;
-use crate::config::{Settings, SourceStatus};
+use crate::config::{LeftToClusterDns, Settings, SourceStatus};
 use crate::dataplane::Dataplane;
 use crate::kube::Verdicts;
 use crate::metrics;
@@ -61,6 +61,7 @@ pub struct Instance {
     #[doc(hidden)]
     pub sites: ArcSwap<RoutingCell>,
     pub sources: Mutex<Vec<SourceStatus>>,
+    pub(crate) left_to_cluster_dns: Mutex<Vec<LeftToClusterDns>>,
     /// This node's pods by name, and which of them are left to the CNI.
     pub verdicts: watch::Receiver<Verdicts>,
     pub phase: watch::Sender<Phase>,
@@ -88,6 +89,7 @@ impl Instance {
             cache,
             sites: ArcSwap::from_pointee(RoutingCell::new(Arc::default())),
             sources: Mutex::default(),
+            left_to_cluster_dns: Mutex::default(),
             verdicts,
             phase: watch::Sender::new(Phase::Starting),
             holds_lock: watch::Sender::new(false),

@@ -1,6 +1,7 @@
 //! The daemon against a real API server, and the host's resolv.conf.
 
 mod cluster;
+mod coredns_custom;
 mod directive;
 mod discovery;
 mod host;

@@ -37,6 +37,15 @@ pub struct Connection {
 impl Connection {
     /// Passes each reply to `each` until that returns false, or the replies end.
     fn ask(&self, request: Request, mut each: impl FnMut(Reply) -> io::Result<bool>) -> Result<()> {
+        self.ask_for_lines(request, |reply, _| each(reply))
+    }
+
+    /// Like [`Self::ask`], and also passes the line that each reply was read from.
+    fn ask_for_lines(
+        &self,
+        request: Request,
+        mut each: impl FnMut(Reply, &str) -> io::Result<bool>,
+    ) -> Result<()> {
         let mut stream = self.connect()?;
         stream.set_read_timeout(Some(TIMEOUT))?;
         let line = serde_json::to_string(&Envelope {
@@ -58,7 +67,7 @@ impl Connection {
                 Reply::Watching => stream.set_read_timeout(None)?,
                 _ => {}
             }
-            match each(reply) {
+            match each(reply, &line) {
                 Ok(true) => {}
                 Err(error) if error.kind() != ErrorKind::BrokenPipe => return Err(error.into()),
                 _ => return Ok(()),

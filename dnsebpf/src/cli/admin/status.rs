@@ -5,9 +5,10 @@ use std::fmt::Write;
 use anyhow::Result;
 
 use super::{Connection, entries, joined, percent, variant_name};
-use crate::admin::protocol::{Reply, Request};
-use crate::admin::status::{Interface, Status};
+use crate::admin::protocol::{Reply, Request, StatusReply};
+use crate::admin::status::{FullStatus, Interface, Source, Status};
 use crate::cli::output::table;
+use crate::config::LeftToClusterDns;
 use crate::resolve::forward::UpstreamState;
 
 #[derive(Debug, clap::Args)]
@@ -20,15 +21,17 @@ pub struct Args {
 }
 
 pub fn run(Args { connection }: Args) -> Result<()> {
-    connection.ask(Request::Status, |reply| {
-        if let Reply::Status(status) = reply {
-            connection.print(&*status, render)?;
+    connection.ask_for_lines(Request::Status, |reply, line| {
+        if let Reply::Status(_) = reply {
+            let StatusReply { status } = serde_json::from_str(line)?;
+            connection.print(&status, render)?;
         }
         Ok(true)
     })
 }
 
-fn render(status: &Status) -> String {
+fn render(full: &FullStatus) -> String {
+    let status = &full.base;
     let mut parts = vec![summary(status)];
     if !status.interfaces.is_empty() {
         let headings = [
@@ -59,14 +62,8 @@ fn render(status: &Status) -> String {
         ["UPSTREAM", "PROTOCOL", "STATE", ">REPLIES", "ZONES"],
         upstreams,
     ));
-    let sources = status.sources.iter().map(|source| {
-        let state = if source.error.is_some() {
-            "set aside"
-        } else {
-            "applied"
-        };
-        [source.name.clone(), state.to_owned()]
-    });
+    let sources = status.sources.iter();
+    let sources = sources.map(|source| source_row(source, &full.left_to_cluster_dns));
     parts.push(table(["SOURCE", "STATE"], sources));
     parts.extend(status.problems.iter().map(|problem| {
         let message = problem.message.trim_end().replace('\n', "\n         ");
@@ -104,6 +101,19 @@ fn summary(status: &Status) -> String {
         cache.budget_bytes / 1024,
     );
     text
+}
+
+fn source_row(source: &Source, left: &[LeftToClusterDns]) -> [String; 2] {
+    let left = left.iter().find(|left| left.source == source.name);
+    let state = match (&source.error, left.map(|left| &left.only_for)) {
+        (Some(_), _) => "set aside".to_owned(),
+        (None, None) => "applied".to_owned(),
+        (None, Some(None)) => "left to cluster DNS".to_owned(),
+        (None, Some(Some(zones))) => {
+            format!("applied; left to cluster DNS for {}", zones.join(" "))
+        }
+    };
+    [source.name.clone(), state]
 }
 
 fn interface_row(interface: &Interface) -> [String; 6] {

@@ -159,7 +159,28 @@ pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
         args.cx
             .warn(args.name.problem("`tls` has no effect without `endpoint`"));
     }
+    if args.cx.is_cluster_wide {
+        require_rights(&kubernetes, args)?;
+    }
     set(&mut block.kubernetes, Some(kubernetes))
+}
+
+fn require_rights(kubernetes: &Kubernetes, args: &Args) -> Parsed {
+    let is_needed = |resource: &&str| match *resource {
+        "endpointslices" => !kubernetes.no_endpoints,
+        "pods" => kubernetes.pods == PodMode::Verified,
+        _ => true,
+    };
+    let forbidden = args.cx.facts.api.forbidden.iter().map(String::as_str);
+    let lacking: Vec<&str> = forbidden.filter(is_needed).collect();
+    if lacking.is_empty() {
+        return Ok(());
+    }
+    Err(args.name.problem(format!(
+        "`kubernetes` needs to list and watch {} in the whole cluster, which is forbidden to \
+         dnsebpf: the chart's rbac.kubernetesDirective allows it",
+        lacking.join(", ")
+    )))
 }
 
 fn selector(args: &mut Args) -> Parsed<Option<String>> {

@@ -238,7 +238,7 @@ impl Importer<'_> {
     }
 }
 
-fn snippet_name(node: &Node) -> Option<&str> {
+pub fn snippet_name(node: &Node) -> Option<&str> {
     let name = node.name.text().strip_prefix('(')?.strip_suffix(')')?;
     // In a `rewrite` block a line may start with a regular expression such as `(.*)`, which must
     // not be taken for a snippet's name.

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use super::context::Context;
 use super::report::{Problem, Source, Span};
 
+pub(super) use imports::snippet_name;
 pub(super) use variables::{CLUSTER_DNS, UPSTREAM_SERVERS, render as render_variables};
 
 /// A Corefile can have 200,000 words, so most hold no text of their own.
@@ -74,6 +75,11 @@ impl Node {
 /// Reads a whole Corefile. Each node's words are a block's keys.
 pub(super) fn server_blocks(source: &Arc<Source>, cx: &Context) -> Vec<Node> {
     imports::expand(source, 0, cx)
+}
+
+/// Reads a text that is `depth` braces deep, and expands nothing in it.
+pub(super) fn as_written(source: &Arc<Source>, depth: usize, cx: &Context) -> Vec<Node> {
+    tree::parse(source, depth, &mut 0, cx).unwrap_or_default()
 }
 
 /// Reads the inside of a server block.

@@ -1,3 +1,4 @@
+mod coredns_custom;
 mod directives;
 mod fingerprints;
 mod footprint;

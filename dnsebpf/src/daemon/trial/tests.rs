@@ -100,6 +100,7 @@ impl Daemon {
             self.scenario.node.routings(),
             domain,
             self.api.subscribe(),
+            watch::Sender::default().subscribe(),
             holds_lock,
         );
         self.progress = thread.progress.clone();

@@ -92,7 +92,10 @@ impl Targets {
         };
         let mut server_name = own_name.or_else(|| self.server_name.clone());
         let addresses = match values::socket_address(&server, default_port) {
-            Ok(address) => vec![address],
+            Ok(address) => {
+                cx.require_reachable(&word.span, address)?;
+                vec![address]
+            }
             Err(error) => {
                 let Some((host, port)) = host_and_port(&server, default_port) else {
                     return Err(word.problem(error));
