@@ -72,6 +72,8 @@ pub struct Entry {
     /// The answer is an upstream's own, unedited, so a later instance may take it over.
     pub inheritable: bool,
     pub expires_ns: u64,
+    /// Some of it came from an upstream that stood in for one that was down.
+    pub(crate) is_from_stand_in: bool,
     lifetime_s: u32,
     /// After a failed refresh, the upstream is left alone until this second.
     retry_at_s: u32,
@@ -109,6 +111,7 @@ impl Entry {
             expires_ns: now + lifetime_ns,
             lifetime_s: lifetime_ns.div_ceil(SECOND) as u32,
             retry_at_s: 0,
+            is_from_stand_in: false,
             scopes: Scopes::NONE,
             usage: Usage::default(),
             kernel_hits_seen: 0,

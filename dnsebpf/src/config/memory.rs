@@ -37,13 +37,13 @@ const CACHE_SERIES: usize = 7168;
 /// How many copies of their `zones` label those hold.
 const CACHE_LABEL_COPIES: usize = 24;
 /// A running `forward`.
-const FORWARDER: usize = 192;
+const FORWARDER: usize = 224;
 /// An upstream as one `forward` sees it.
-const TARGET: usize = 192;
+const TARGET: usize = 224;
 /// The task that checks a target for `loop`.
 const LOOP_CHECK: usize = 384;
 /// An upstream's health and pools. Lines with the same settings share them.
-pub(super) const UPSTREAM: usize = 1536;
+pub(super) const UPSTREAM: usize = 1792;
 /// The series of an upstream's address.
 pub(super) const UPSTREAM_SERIES: usize = 1792;
 /// A TLS upstream's session cache, apart from its certificates.

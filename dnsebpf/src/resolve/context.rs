@@ -8,6 +8,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use rand::rngs::StdRng;
+use tokio::sync::Notify;
 
 use super::SharedCache;
 use super::network::{Network, SystemNetwork};
@@ -46,6 +47,14 @@ impl Invalidator {
 
     pub(super) fn of_partition(cache: Arc<SharedCache>, partition: PartitionId) -> Self {
         Self(Some(Target::Partition(cache, partition)))
+    }
+
+    /// Wake this when an upstream is back, to drop the answers that others gave in its place.
+    pub(super) fn upstream_returned(&self) -> Arc<Notify> {
+        match &self.0 {
+            Some(Target::Partition(cache, _)) => cache.upstream_returned.clone(),
+            _ => Arc::default(),
+        }
     }
 
     /// Drops answers of every type, denials too, for the names that `affected` picks.

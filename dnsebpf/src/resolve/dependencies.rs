@@ -14,6 +14,8 @@ pub(super) struct Dependencies {
     pub client: bool,
     /// Some of the answer came from an upstream.
     pub remote: bool,
+    /// Some of it came from an upstream that stood in for one that is down.
+    pub stand_in: bool,
 }
 
 /// Collects the dependencies of one miss from the directives behind the cache.

@@ -1,13 +1,15 @@
-//! The cache's periodic work: prefetching, and freeing expired entries.
+//! The cache's periodic work: prefetching, and freeing expired and outdated entries.
 
 use std::time::Duration;
 
-use tokio::time::{Interval, MissedTickBehavior, interval};
+use tokio::time::{Interval, MissedTickBehavior, interval, sleep};
 
 use super::instance::Instance;
 
 const PREFETCH_INTERVAL: Duration = Duration::from_millis(250);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+/// An upstream that keeps coming and going must not keep the cache walking.
+const PURGE_PAUSE: Duration = Duration::from_millis(250);
 
 pub(crate) struct Maintenance {
     prefetches: Interval,
@@ -32,6 +34,10 @@ impl Maintenance {
             biased;
             _ = self.sweeps.tick() => cache.sweep().await,
             _ = self.prefetches.tick(), if prefetches => instance.routing().prefetch(cache).await,
+            () = cache.upstream_returned.notified() => {
+                cache.invalidate_stand_ins().finish().await;
+                sleep(PURGE_PAUSE).await;
+            }
         }
     }
 }

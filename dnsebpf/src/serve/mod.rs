@@ -42,7 +42,7 @@ pub use listeners::Listeners;
 /// This long after a drain starts, TCP connections take no more queries.
 const DRAIN_CONNECTIONS: Duration = Duration::from_millis(3500);
 /// A drain ends after this long, whatever is left.
-const DRAIN_LIMIT: Duration = Duration::from_millis(4300);
+const DRAIN_LIMIT: Duration = Duration::from_millis(4500);
 /// A drain ends once nothing has happened for this long. That lets a packet arrive that was steered
 /// just before the drain.
 const DRAIN_QUIET: Duration = Duration::from_millis(50);

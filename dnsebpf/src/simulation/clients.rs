@@ -31,6 +31,7 @@ pub struct Query {
     pub edns_size: Option<u16>,
     pub checking_disabled: bool,
     pub has_subnet: bool,
+    pub dnssec_ok: bool,
 }
 
 impl Query {
@@ -44,6 +45,7 @@ impl Query {
             edns_size: None,
             checking_disabled: false,
             has_subnet: false,
+            dnssec_ok: false,
         }
     }
 
@@ -54,6 +56,12 @@ impl Query {
             let mut edns = Edns::new();
             edns.set_max_payload(size);
             message.set_edns(edns);
+        }
+        if self.dnssec_ok {
+            message
+                .edns
+                .get_or_insert_with(Edns::new)
+                .set_dnssec_ok(true);
         }
         if self.has_subnet {
             let subnet = ClientSubnet::new([10, 244, 0, 0].into(), 24, 0);

@@ -1,4 +1,4 @@
-//! With no Corefile: cluster DNS first, and the host's resolvers when it fails.
+//! With no Corefile: cluster DNS first, and the host's resolvers when it is down.
 
 use super::*;
 
@@ -33,7 +33,8 @@ fn outside_names_go_to_the_hosts_resolvers_and_cluster_names_never() {
     let assert_backup_answers = |name| assert_resolved(&pod.ask(LOCAL_IP, name), name);
 
     cluster_dns.respond(|request| request.empty(ResponseCode::ServFail));
-    assert_backup_answers("failing.test");
+    let failure = pod.ask(LOCAL_IP, "failing.test");
+    assert_eq!(failure.response_code, ResponseCode::ServFail);
     cluster_dns.go_silent();
     assert_backup_answers("silent.test");
     let denial = pod.ask(LOCAL_IP, "nx.test");
@@ -52,7 +53,7 @@ fn outside_names_go_to_the_hosts_resolvers_and_cluster_names_never() {
         daemon
             .metrics()
             .count("dnsebpf_forward_fallback_answers_total", &[]),
-        4
+        3
     );
 }
 

@@ -7,16 +7,28 @@ const HEALTHY: &str = "dnsebpf_upstream_healthy";
 
 #[test]
 fn a_query_that_two_upstreams_answer_gets_one_reply() {
-    let rig = Rig::new(IN_ORDER);
-    rig.first
-        .respond(|request| Action::after(SECOND / 2, request.default_reply()));
+    let rig = Rig::new("forward . U1 U2");
+    for upstream in [&rig.first, &rig.second] {
+        upstream.respond(|request| Action::after(SECOND / 2, request.default_reply()));
+    }
     let client = rig.node.connect(Transport::Udp, NODE_IP).unwrap();
-    // The first upstream's late answer arrives while the next query waits.
+    // The second upstream's late answer arrives while the next query waits.
     for name in ["a.test", "b.test"] {
         client.send(&query(name, RecordType::A)).unwrap();
         assert_resolved(&client.receive().unwrap(), name);
         assert_eq!(rig.first.count(name), 1);
     }
+}
+
+#[test]
+fn a_slow_first_upstream_is_waited_for() {
+    let rig = Rig::new(IN_ORDER);
+    rig.first.respond(|request| match request.name.as_str() {
+        "private.test" => Action::after(SECOND * 6 / 5, request.default_reply()),
+        _ => request.default_reply().into(),
+    });
+    rig.second.respond(|request| request.nxdomain(30));
+    rig.assert_resolves("private.test");
 }
 
 #[test]
@@ -27,8 +39,8 @@ fn a_denial_is_final() {
 }
 
 #[test]
-fn an_error_from_every_upstream_is_relayed() {
-    let rig = Rig::new(IN_ORDER);
+fn an_error_from_every_replica_is_relayed() {
+    let rig = Rig::new("forward . U1 U2");
     for upstream in [&rig.first, &rig.second] {
         upstream.respond(|request| request.empty(ResponseCode::Refused));
     }
@@ -78,7 +90,10 @@ fn with_every_upstream_down_one_is_still_tried_unless_failfast_is_set() {
         let rig = Rig::new(&format!(
             "forward . U1 {{\nmax_fails 1\nhealth_check 100ms domain slow.test\n{option}\n}}"
         ));
-        rig.first.respond(ignore_slow_names);
+        rig.first.respond(|request| match request.name.as_str() {
+            "a.test" => request.default_reply().into(),
+            _ => Action::Silence,
+        });
         let client = rig.node.connect(Transport::Udp, NODE_IP).unwrap();
         client
             .send(&query("slow-name.test", RecordType::A))

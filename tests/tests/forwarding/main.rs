@@ -3,6 +3,7 @@
 mod defaults;
 mod failover;
 mod loops;
+mod odd_upstreams;
 mod options;
 mod outage;
 mod replies;
@@ -67,14 +68,6 @@ fn start_daemon(node: &Node, directives: &str) -> Daemon {
 #[track_caller]
 fn assert_resolved(reply: &Message, name: &str) {
     assert_eq!(addresses(reply), [mock_address(name)], "{reply}");
-}
-
-/// Answers at once, but for names that start with `slow`.
-fn ignore_slow_names(request: &Request) -> Action {
-    if request.name.starts_with("slow") {
-        return Action::Silence;
-    }
-    request.default_reply().into()
 }
 
 /// Sends a query for each name without waiting, and then checks every reply.

@@ -101,7 +101,7 @@ encode_struct!(Forward {
     next_on_nodata,
     failover,
     failfast_all_unhealthy_upstreams,
-});
+} added { "read_timeout": read_timeout = None });
 encode_struct!(Upstream {
     address,
     transport,

@@ -60,7 +60,6 @@ impl Encoder {
     ///
     /// `default` must be the value with which the daemon behaves as it did without the field.
     /// `name` is part of the encoding, so it must stay the same if the field is renamed.
-    #[cfg_attr(not(test), expect(dead_code, reason = "every field dates from 0.1.0"))]
     pub fn put_added<T: Encode + PartialEq>(&mut self, name: &str, value: &T, default: &T) {
         if value == default {
             return;

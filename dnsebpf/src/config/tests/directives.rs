@@ -51,7 +51,7 @@ fn cache_options() {
 fn forward_options() {
     let text = "forward a.test 10.0.0.1 dns://10.0.0.2:54 fd00::1 [fd00::2]:55 tls://10.0.0.3 tls://10.0.0.4%four.test:8853 {\n\
                 tls_servername dot.test\n except b.a.test\n policy sequential\n max_fails 0\n max_concurrent 9\n \
-                health_check 1m30s no_rec domain c.test\n next NXDOMAIN\n failover servfail 5\n fallback 10.0.0.9\n}";
+                health_check 1m30s no_rec domain c.test\n next NXDOMAIN\n failover servfail 5\n fallback 10.0.0.9\n read_timeout 1h\n}";
     let forward = &block(text).forward[0];
     assert_eq!(
         upstreams(&forward.to),
@@ -69,6 +69,7 @@ fn forward_options() {
         [&Transport::Dns, &tls("dot.test"), &tls("four.test")]
     );
     assert_eq!(upstreams(&forward.fallback), "10.0.0.9:53");
+    assert_eq!(forward.read_timeout, Some(secs(60)));
     assert_eq!(
         (forward.from.to_string(), forward.except.to_string()),
         ("a.test.".into(), "b.a.test.".into())
@@ -158,6 +159,7 @@ fn mistakes_in_directives_are_named() {
             "forward . 10.0.0.1 {\n policy sequentail\n}",
             "did you mean `sequential`?",
         ),
+        ("forward . 10.0.0.1 {\n read_timeout 0s\n}", "above 0"),
         ("health 8080", "write :PORT"),
         ("prometheus {\n tls web.yml\n}", "not supported"),
         ("bind 169.254.20", "not an IP address"),

@@ -24,6 +24,9 @@ const STALE_RETRY_NS: u64 = 5 * SECOND;
 /// After a failed prefetch, the entry is not prefetched again for this long.
 const PREFETCH_RETRY_NS: u64 = SECOND / 2;
 
+/// The longest TTL of an answer that an upstream gave in place of one that is down.
+const STAND_IN_TTL: u32 = 5;
+
 /// An expired entry that `serve_stale` still allows.
 pub(super) struct Stale {
     pub response: Response,
@@ -147,7 +150,11 @@ impl Caching {
             };
         }
         let unix_time = self.cache.clock().unix_time() as u32;
-        let verdict = judge(settings, request.query(), &response.answer, unix_time);
+        let mut verdict = judge(settings, request.query(), &response.answer, unix_time);
+        if (leader.as_ref()).is_some_and(|leader| leader.flight.tracker.dependencies().stand_in) {
+            verdict.ttl = verdict.ttl.min(STAND_IN_TTL);
+            verdict.lifetime_ns = verdict.lifetime_ns.min(u64::from(STAND_IN_TTL) * SECOND);
+        }
         response.answer.map_ttls(|_| verdict.ttl);
         let Some(leader) = leader else {
             return response;
@@ -185,8 +192,11 @@ impl Caching {
     ) {
         let now = self.now();
         // An older answer is better than a failure, so it stays.
-        if !response.is_definite() && self.postpone_refresh(state, question, now) {
-            return;
+        if !response.is_definite() {
+            let may_pass = self.may_be_passing_failure(question, response);
+            if self.postpone_refresh(state, question, now) || may_pass {
+                return;
+            }
         }
         if response.error.is_some() || verdict.lifetime_ns == 0 {
             state.store.remove(self.partition, question);
@@ -199,7 +209,9 @@ impl Caching {
             .settings
             .as_ref()
             .is_some_and(|settings| settings.keep_ttl);
-        entry.inheritable = dependencies.remote && dependencies.aliases.is_empty();
+        entry.inheritable =
+            dependencies.remote && dependencies.aliases.is_empty() && !dependencies.stand_in;
+        entry.is_from_stand_in = dependencies.stand_in;
         entry.aliases = dependencies.aliases.into();
         self.store(state, request, entry, now);
     }

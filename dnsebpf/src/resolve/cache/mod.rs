@@ -141,6 +141,7 @@ fn respond_from(cached: &mut EntryMut, request: &Request, now: u64) -> Response 
     request.note(|dependencies| {
         dependencies.aliases.extend_from_slice(&entry.aliases);
         dependencies.remote |= entry.source == Source::Cache;
+        dependencies.stand_in |= entry.is_from_stand_in;
     });
     let mut answer = entry.answer(now);
     if !entry.is_fresh(now) {

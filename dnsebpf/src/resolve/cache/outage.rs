@@ -3,6 +3,7 @@
 //! One slow or failing name says nothing about cluster DNS, and its reply is relayed as ever. So
 //! when the refresh of an expired entry is late or fails, a probe of the zone decides.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,11 +26,15 @@ const SHORT_WAIT: Duration = Duration::from_millis(100);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// For this long after a failed probe, the next one is not waited out.
 const OUTAGE_MEMORY: Duration = Duration::from_secs(30);
+/// How many of a block's failed questions are remembered.
+const MAX_FAILURES: usize = 32;
 
 /// One block's probes of the zone. One runs at a time.
 pub(in crate::resolve) struct OutageDetector {
     zone: Zone,
     probing: Arc<Mutex<Probing>>,
+    /// The questions that last got SERVFAIL, oldest first.
+    failures: Mutex<VecDeque<(Question, Instant)>>,
 }
 
 #[derive(Default)]
@@ -47,6 +52,7 @@ impl OutageDetector {
         Self {
             zone,
             probing: Arc::default(),
+            failures: Mutex::default(),
         }
     }
 
@@ -128,6 +134,28 @@ impl Caching {
             self.forget_expired(request);
         }
         response
+    }
+
+    /// Whether this is a question's first SERVFAIL for a while. libc asks again at once, and would
+    /// have had a second chance without us, so only a repeated one is cached.
+    pub(super) fn may_be_passing_failure(&self, question: &Question, response: &Response) -> bool {
+        let settings = self.settings.as_ref();
+        let Some(settings) = settings.filter(|settings| settings.is_stale_only_in_outage()) else {
+            return false;
+        };
+        if response.error.is_some() || response.answer.rcode != ResponseCode::ServFail {
+            return false;
+        }
+        let mut failures = self.outage.failures.lock();
+        failures.retain(|(_, at)| at.elapsed() < settings.servfail);
+        if failures.iter().any(|(failed, _)| failed == question) {
+            return false;
+        }
+        if failures.len() == MAX_FAILURES {
+            failures.pop_front();
+        }
+        failures.push_back((question.clone(), Instant::now()));
+        true
     }
 
     /// No failure is stored over an older answer. With that gone, the name's next SERVFAIL is cached.

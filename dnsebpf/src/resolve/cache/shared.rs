@@ -4,6 +4,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use tokio::sync::Notify;
 
 use super::flight::{Asker, Flight, FlightKey, Flights};
 use super::walk::{Purge, Walk};
@@ -16,6 +17,8 @@ use crate::wire::Name;
 pub struct SharedCache {
     state: Mutex<State>,
     clock: Arc<dyn Clock>,
+    /// Woken when an upstream replies that another has stood in for.
+    pub(crate) upstream_returned: Arc<Notify>,
 }
 
 pub(super) struct State {
@@ -64,7 +67,11 @@ impl SharedCache {
             flights: Flights::default(),
             invalidations: 0,
         });
-        Self { state, clock }
+        Self {
+            state,
+            clock,
+            upstream_returned: Arc::default(),
+        }
     }
 
     pub(crate) fn clock(&self) -> &dyn Clock {
@@ -84,6 +91,18 @@ impl SharedCache {
     pub(crate) async fn sweep(self: &Arc<Self>) {
         let mut walk = Walk::new(self);
         walk.finish(|_, cached, now| cached.is_servable(now)).await;
+    }
+
+    /// Outdates every answer that an upstream gave in another's place.
+    pub(crate) fn invalidate_stand_ins(self: &Arc<Self>) -> Purge {
+        let rule = Rule::new(|_, _, entry| {
+            if entry.is_from_stand_in {
+                Outdated::Everywhere
+            } else {
+                Outdated::NOWHERE
+            }
+        });
+        Purge::new(self, rule)
     }
 
     /// Outdates the answers for the names that `affected` picks, in the partition `only` or else in

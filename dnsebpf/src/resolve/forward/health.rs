@@ -10,7 +10,6 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
 
 use super::metrics::UpstreamMetrics;
 use super::transport::{Failure, Outgoing};
@@ -25,7 +24,6 @@ pub struct Health {
     pub interval: Duration,
     pub probe: Arc<Outgoing>,
     replies: AtomicU64,
-    last_reply: Mutex<Option<Instant>>,
     failed_probes: AtomicU32,
     probing: AtomicBool,
     last_failure: Mutex<Option<Failure>>,
@@ -49,7 +47,6 @@ impl Health {
             interval: check.interval.max(SHORTEST_INTERVAL),
             probe: Outgoing::probe(probe),
             replies: AtomicU64::new(0),
-            last_reply: Mutex::new(None),
             failed_probes: AtomicU32::new(0),
             probing: AtomicBool::new(false),
             last_failure: Mutex::new(None),
@@ -75,12 +72,7 @@ impl Health {
         self.replies.load(Relaxed)
     }
 
-    pub fn last_reply(&self) -> Option<Instant> {
-        *self.last_reply.lock()
-    }
-
     pub fn note_reply(&self) {
-        *self.last_reply.lock() = Some(Instant::now());
         self.replies.fetch_add(1, Relaxed);
         if self.failed_probes() == 0 {
             return;

@@ -1,61 +1,70 @@
-//! One query's attempts at its upstreams. A slow attempt is hedged by another, and the first good
-//! answer wins.
+//! One query's attempts at its upstreams.
+//!
+//! Within a rank, a slow attempt is hedged by another, and the first good answer wins. A lower rank is
+//! asked while a higher one is in doubt, but its reply waits until that one has given way.
 
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use smallvec::SmallVec;
 use tokio::time::{Instant, sleep_until};
 
 use super::Forwarder;
-use super::metrics::METRICS;
-use super::order::Order;
-use super::schedule::Schedule;
+use super::late::Received;
+use super::rank::Rank;
+use super::retry::Exchange;
+use super::schedule::Step;
 use super::target::Target;
-use super::transport::{Failure, Outgoing};
+use super::transport::{Failure, Outgoing, Shape};
 use crate::client::Transport;
 use crate::resolve::{BoxFuture, Response};
-use crate::wire::{Answer, ResponseCode};
+use crate::wire::ResponseCode;
 
-/// When a query fails. This is within the five seconds after which libc asks again.
+/// Without `read_timeout`, when a query fails if its upstreams are silent, and when if they are only
+/// slow. Both are within the five seconds after which libc asks again.
 const DEADLINE: Duration = Duration::from_millis(3500);
-/// How long the primary upstreams have before a backup is asked too.
+const SLOW_DEADLINE: Duration = Duration::from_millis(4400);
+/// How long the primary upstreams are in doubt before a backup learns the name.
 const BACKUP_DELAY: Duration = Duration::from_millis(700);
-/// After this many errors no further upstream is asked, so that a broken name does not reach
-/// every replica of cluster DNS.
-const MAX_REFUSALS: usize = 3;
+/// How many attempts go on after their query. The first may have been lost.
+const LATE_ATTEMPTS: usize = 2;
 
 struct Attempt<'a> {
     target: &'a Arc<Target>,
-    is_backup: bool,
+    rank: usize,
     /// The server's count of replies when it was asked.
     replies: u64,
-    outcome: BoxFuture<'a, Result<Answer, Failure>>,
+    exchange: BoxFuture<'static, Exchange>,
 }
 
-pub enum Ending {
-    Response(Response),
-    /// No primary upstream answered, and a backup denies the name.
-    BackupDenial {
-        denial: Answer,
-        refusal: Option<Answer>,
-    },
+enum Event<'a> {
+    Finished(Attempt<'a>, Exchange),
+    /// The wait for the reply to an earlier query has ended, in this rank.
+    Late(usize, Option<Received>),
+    Timer,
+}
+
+pub struct Ending {
+    pub response: Response,
+    pub is_from_backup: bool,
+    /// It comes from a lower rank, because a higher one is down.
+    pub is_from_stand_in: bool,
 }
 
 pub struct HedgedQuery<'a> {
     forwarder: &'a Forwarder,
     query: &'a Arc<Outgoing>,
     transport: Transport,
-    primary: Schedule<'a>,
-    backup: Schedule<'a>,
+    started: Instant,
+    ranks: SmallVec<[Rank<'a>; 2]>,
     attempts: SmallVec<[Attempt<'a>; 2]>,
+    late: Option<(usize, BoxFuture<'static, Option<Received>>)>,
     failures: u32,
-    /// What to reply if no good answer comes, best first.
-    denial: Option<Answer>,
-    refusal: Option<Answer>,
-    error: Option<String>,
+    /// What to reply if no rank has anything better.
+    last_resort: Option<Box<Response>>,
 }
 
 impl<'a> HedgedQuery<'a> {
@@ -65,174 +74,251 @@ impl<'a> HedgedQuery<'a> {
         transport: Transport,
     ) -> Ending {
         let mut now = Instant::now();
-        let deadline = now + DEADLINE;
-        let mut hedged = Self::new(forwarder, query, transport, now);
-        let mut timer = std::pin::pin!(sleep_until(deadline));
-        while now < deadline {
-            hedged.start_attempts(now);
-            let events = [hedged.primary.next_event(), hedged.backup.next_event()];
-            if hedged.attempts.is_empty()
-                && hedged.primary.is_exhausted()
-                && hedged.backup.is_exhausted()
-            {
-                break;
-            }
-            timer
-                .as_mut()
-                .reset(events.into_iter().flatten().fold(deadline, Instant::min));
-            let finished = poll_fn(|context| match hedged.poll_attempts(context) {
-                Poll::Ready(finished) => Poll::Ready(Some(finished)),
-                Poll::Pending => timer.as_mut().poll(context).map(|()| None),
-            })
-            .await;
-            if let Some((attempt, outcome)) = finished
-                && let Some(answer) = hedged.judge(&attempt, outcome)
-            {
-                return Ending::Response(answer.into());
-            }
-            if hedged.denial.is_some() && !hedged.awaits_live_upstream() {
-                break;
-            }
-            now = Instant::now();
-        }
-        match hedged.denial.take() {
-            Some(denial) => Ending::BackupDenial {
-                denial,
-                refusal: hedged.refusal.take(),
-            },
-            None => Ending::Response(hedged.give_up()),
-        }
-    }
-
-    fn new(
-        forwarder: &'a Forwarder,
-        query: &'a Arc<Outgoing>,
-        transport: Transport,
-        now: Instant,
-    ) -> Self {
-        let options = &forwarder.options;
-        let mut primary = Schedule::new(&forwarder.primaries, &forwarder.order, now);
-        let mut backup = Schedule::new(&forwarder.backups, &Order::Sequential, now);
-        let mut error = None;
-        if !primary.all_down {
-            backup.begin_at(now + BACKUP_DELAY);
-        } else if !primary.is_exhausted() {
-            METRICS.all_down.inc();
-            if options.failfast_all_unhealthy_upstreams {
-                primary.stop();
-                error = Some("no healthy upstream".to_owned());
-            }
-        }
-        Self {
+        let mut hedged = Self {
             forwarder,
             query,
             transport,
-            primary,
-            backup,
+            started: now,
+            ranks: forwarder.ranks(now),
             attempts: SmallVec::new(),
+            late: None,
             failures: 0,
-            denial: None,
-            refusal: None,
-            error,
+            last_resort: None,
+        };
+        hedged.find_late_reply();
+        let mut timer = std::pin::pin!(sleep_until(now + DEADLINE));
+        loop {
+            if let Some(ending) = hedged.settle(now) {
+                return ending;
+            }
+            hedged.start_attempts(now);
+            timer.as_mut().reset(hedged.next_event(now));
+            let event = poll_fn(|context| match hedged.poll(context) {
+                Poll::Pending => timer.as_mut().poll(context).map(|()| Event::Timer),
+                ready => ready,
+            })
+            .await;
+            now = Instant::now();
+            match event {
+                Event::Finished(attempt, exchange) => hedged.judge(&attempt, exchange, now),
+                Event::Late(rank, received) => hedged.take_late_reply(rank, received),
+                Event::Timer => {}
+            }
         }
     }
 
-    fn start_attempts(&mut self, now: Instant) {
-        if self.primary.is_exhausted() {
-            self.backup.begin_at(now);
+    fn find_late_reply(&mut self) {
+        let table = &self.forwarder.late_replies;
+        let mut ranks = self.ranks.iter().enumerate();
+        let found = ranks
+            .find_map(|(index, rank)| Some((index, table.find(&rank.members[0], self.query)?)));
+        if let Some((rank, mut reply)) = found {
+            match (&mut reply).now_or_never() {
+                Some(received) => self.take_late_reply(rank, received),
+                None => self.late = Some((rank, reply)),
+            }
         }
-        for (schedule, is_backup) in [(&mut self.primary, false), (&mut self.backup, true)] {
-            if let Some(target) = schedule.take_due(now) {
+    }
+
+    fn take_late_reply(&mut self, rank: usize, received: Option<Received>) {
+        self.late = None;
+        if let Some(received) = received.filter(|it| !self.fails_over(it.answer.rcode)) {
+            self.ranks[rank].answer.get_or_insert(received);
+        }
+    }
+
+    fn fails_over(&self, rcode: ResponseCode) -> bool {
+        self.forwarder.options.failover.contains(&rcode.into())
+    }
+
+    fn start_attempts(&mut self, now: Instant) {
+        for index in 0..self.ranks.len() {
+            if !self.may_ask(index, now) {
+                continue;
+            }
+            let has_stand_in = index + 1 < self.ranks.len();
+            let rank = &mut self.ranks[index];
+            if let Some(step) = rank.advance(self.query, self.transport, has_stand_in, now) {
+                let Step {
+                    target,
+                    first_form,
+                    form,
+                } = step;
+                rank.attempts += 1;
                 self.attempts.push(Attempt {
                     target,
-                    is_backup,
+                    rank: index,
                     replies: target.upstream.health.replies(),
-                    outcome: Box::pin(target.upstream.ask(self.query, self.transport)),
+                    exchange: Box::pin(target.clone().ask(self.query.clone(), first_form, form)),
                 });
             }
         }
     }
 
-    fn poll_attempts(
-        &mut self,
-        context: &mut Context<'_>,
-    ) -> Poll<(Attempt<'a>, Result<Answer, Failure>)> {
-        for index in 0..self.attempts.len() {
-            if let Poll::Ready(outcome) = self.attempts[index].outcome.as_mut().poll(context) {
-                return Poll::Ready((self.attempts.remove(index), outcome));
+    fn may_ask(&self, index: usize, now: Instant) -> bool {
+        let rank = &self.ranks[index];
+        self.ranks[..index].iter().all(|higher| {
+            if higher.answer.is_some() || higher.error.is_some() {
+                return false;
             }
-        }
-        Poll::Pending
-    }
-
-    /// Returns the answer if it settles the query.
-    fn judge(&mut self, attempt: &Attempt, outcome: Result<Answer, Failure>) -> Option<Answer> {
-        let options = &self.forwarder.options;
-        let schedule = if attempt.is_backup {
-            &mut self.backup
-        } else {
-            &mut self.primary
-        };
-        match outcome {
-            Ok(answer) if options.failover.contains(&answer.rcode.into()) => {
-                self.refusal = Some(answer);
+            // Ranks that are all down take turns, as others do.
+            if higher.is_over(now) || higher.is_down() && !rank.is_down() {
+                return true;
             }
-            Ok(answer)
-                if matches!(answer.rcode, ResponseCode::ServFail | ResponseCode::Refused) =>
-            {
-                schedule.refusals += 1;
-                if schedule.refusals >= MAX_REFUSALS {
-                    schedule.stop();
-                }
-                self.refusal.get_or_insert(answer);
-            }
-            Ok(answer) if !attempt.is_backup => return Some(answer),
-            // A backup knows no private names, so its denial is held back in case a primary is
-            // only slow.
-            Ok(answer) if answer.counts()[0] == 0 => {
-                schedule.stop();
-                self.denial = Some(answer);
-                return None;
-            }
-            Ok(answer) => {
-                METRICS.backup_answers.inc();
-                return Some(answer);
-            }
-            Err(failure) => {
-                self.failures += 1;
-                let most = options.max_connect_attempts;
-                if most.is_some_and(|most| most > 0 && self.failures >= most) {
-                    schedule.stop();
-                }
-                self.error = Some(format!("{}: {failure}", attempt.target.upstream.address));
-            }
-        }
-        schedule.drop_target(attempt.target, Instant::now());
-        attempt.target.suspect(attempt.replies);
-        None
-    }
-
-    /// Whether a primary that has yet to answer this query has answered others since it was asked.
-    fn awaits_live_upstream(&self) -> bool {
-        self.attempts.iter().any(|attempt| {
-            !attempt.is_backup && attempt.target.upstream.health.replies() != attempt.replies
+            let is_early = rank.is_backup && !higher.is_backup && now < self.started + BACKUP_DELAY;
+            higher.is_doubted(now) && !is_early
         })
     }
 
-    fn give_up(self) -> Response {
-        if let Some(answer) = self.refusal {
-            return answer.into();
+    fn next_event(&self, now: Instant) -> Instant {
+        let own = [BACKUP_DELAY, DEADLINE, SLOW_DEADLINE].map(|delay| self.started + delay);
+        let ranks = self.ranks.iter().filter_map(|rank| rank.next_event(now));
+        let events = own.into_iter().filter(|&at| at > now).chain(ranks);
+        events.min().unwrap_or(now + DEADLINE)
+    }
+
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Event<'a>> {
+        for index in 0..self.attempts.len() {
+            if let Poll::Ready(exchange) = self.attempts[index].exchange.as_mut().poll(context) {
+                return Poll::Ready(Event::Finished(self.attempts.remove(index), exchange));
+            }
         }
-        if let Some(silent) = self.attempts.first() {
-            let address = silent.target.upstream.address;
-            return Response::failure(format_args!("{address}: {}", Failure::TimedOut));
+        match &mut self.late {
+            Some((rank, reply)) => reply.poll_unpin(context).map(|it| Event::Late(*rank, it)),
+            None => Poll::Pending,
         }
-        if let Some(error) = self.error {
-            return Response::failure(error);
+    }
+
+    fn judge(&mut self, attempt: &Attempt, exchange: Exchange, now: Instant) {
+        let target = attempt.target;
+        let is_still_asked = (self.attempts.iter()).any(|it| Arc::ptr_eq(it.target, target));
+        let lacks_options = exchange.form.shape >= Shape::Plain && self.query.has_options();
+        let rcode = exchange.rcode();
+        let fails_over = rcode.is_some_and(|rcode| self.fails_over(rcode));
+        let is_error = matches!(rcode, Some(ResponseCode::ServFail | ResponseCode::Refused));
+        let is_unreadable = matches!(exchange.outcome, Err(Failure::Unreadable(_)));
+        let rank = &mut self.ranks[attempt.rank];
+        rank.attempts -= 1;
+        let response = match exchange.outcome {
+            Ok(answer) if !is_error && !fails_over => {
+                rank.answer.get_or_insert(Received { answer, at: now });
+                return;
+            }
+            Ok(answer) => answer.into(),
+            Err(failure) => Response::error(
+                rcode.unwrap_or(ResponseCode::ServFail),
+                format_args!("{}: {failure}", target.upstream.address),
+            ),
+        };
+        target.suspect(attempt.replies);
+        // One way of asking has failed, and says nothing about those that are still under way.
+        if is_still_asked && (rcode.is_none() || lacks_options) {
+            return;
         }
-        if self.forwarder.all_targets().next().is_some() {
-            return Response::failure("every upstream loops back to us");
+        rank.schedule.drop_target(target, now);
+        if fails_over {
+            rank.has_failed_over = true;
+            self.last_resort = Some(Box::new(response));
+        } else if rcode.is_some() || is_unreadable {
+            rank.note_error(response);
+        } else {
+            self.note_network_failure(attempt.rank, response);
         }
-        Response::failure("there is no upstream")
+    }
+
+    fn note_network_failure(&mut self, index: usize, failure: Response) {
+        self.failures += 1;
+        let most = self.forwarder.options.max_connect_attempts;
+        if most.is_some_and(|most| most > 0 && self.failures >= most) {
+            let is_backup = self.ranks[index].is_backup;
+            let ranks = self.ranks.iter_mut();
+            for rank in ranks.filter(|rank| rank.is_backup == is_backup) {
+                rank.schedule.stop();
+            }
+        }
+        if !self.ranks.iter().any(|rank| rank.has_failed_over) {
+            self.last_resort = Some(Box::new(failure));
+        }
+    }
+
+    /// Ends the query, if the highest rank that has not given way has replied, or time is up.
+    fn settle(&mut self, now: Instant) -> Option<Ending> {
+        let is_decisive =
+            |rank: &Rank| rank.answer.is_some() || rank.error.is_some() || !rank.gives_way(now);
+        let decisive = self.ranks.iter().position(is_decisive);
+        let is_late = self.is_late(decisive, now);
+        let Some(index) = decisive else {
+            let is_over = self.ranks.iter().all(|rank| rank.is_over(now));
+            return (is_late || is_over).then(|| self.give_up(None));
+        };
+        let rank = &mut self.ranks[index];
+        let response = match rank.answer.take() {
+            Some(received) => received.aged(now).into(),
+            None if rank.error.is_some() && (is_late || rank.gives_way(now)) => {
+                *rank.error.take()?
+            }
+            None => return is_late.then(|| self.give_up(decisive)),
+        };
+        self.await_late_reply(index);
+        Some(Ending {
+            response,
+            is_from_backup: self.ranks[index].is_backup,
+            is_from_stand_in: self.watch_ranks_that_are_down(index),
+        })
+    }
+
+    fn is_late(&self, awaited: Option<usize>, now: Instant) -> bool {
+        if now < self.started + DEADLINE || self.forwarder.options.read_timeout.is_some() {
+            return false;
+        }
+        let last_reply = awaited.and_then(|index| self.ranks[index].last_reply());
+        last_reply <= Some(self.started) || now >= self.started + SLOW_DEADLINE
+    }
+
+    /// Returns whether a rank above `index` was passed over for being down. If so, the cache learns of
+    /// its return.
+    fn watch_ranks_that_are_down(&self, index: usize) -> bool {
+        let higher = self.ranks[..index].iter();
+        let down = higher.filter(|rank| !rank.has_failed_over);
+        let mut is_any_down = self.forwarder.primaries.is_empty();
+        for member in down.flat_map(|rank| rank.members) {
+            if !member.is_looping() {
+                let liveness = &member.upstream.liveness;
+                liveness.notify_on_return(&self.forwarder.upstream_returned);
+                is_any_down = true;
+            }
+        }
+        is_any_down
+    }
+
+    /// Goes on waiting for the highest rank that still owes a reply, if that is above `index`.
+    fn await_late_reply(&mut self, index: usize) {
+        let is_owing = |rank: &Rank| rank.attempts > 0 && !rank.is_down();
+        if let Some(owing) = self.ranks[..index].iter().position(is_owing) {
+            let attempts = self.attempts.drain(..).filter(|it| it.rank == owing);
+            let exchanges = attempts.take(LATE_ATTEMPTS).map(|it| it.exchange);
+            let table = &self.forwarder.late_replies;
+            table.wait_for(&self.ranks[owing].members[0], self.query, exchanges);
+        }
+    }
+
+    fn give_up(&mut self, awaited: Option<usize>) -> Ending {
+        let mut attempts = self.attempts.iter();
+        let silent = attempts.find(|attempt| awaited.is_none_or(|rank| attempt.rank == rank));
+        let has_failed_over = self.ranks.iter().any(|rank| rank.has_failed_over);
+        let response = match (self.last_resort.take(), silent) {
+            (Some(response), _) if has_failed_over || silent.is_none() => *response,
+            (_, Some(silent)) => {
+                let address = silent.target.upstream.address;
+                Response::failure(format_args!("{address}: {}", Failure::TimedOut))
+            }
+            _ => Response::failure(self.forwarder.why_none_is_asked()),
+        };
+        self.await_late_reply(self.ranks.len());
+        Ending {
+            response,
+            is_from_backup: false,
+            is_from_stand_in: false,
+        }
     }
 }

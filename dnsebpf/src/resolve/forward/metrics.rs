@@ -129,10 +129,12 @@ impl UpstreamMetrics {
         Counters {
             reused: METRICS.reused.get_or_create_owned(&labels),
             opened: METRICS.opened.get_or_create_owned(&labels),
-            discarded: METRICS
-                .discarded
-                .get_or_create_owned(&[("to", self.to.clone())]),
+            discarded: self.discarded(),
         }
+    }
+
+    pub fn discarded(&self) -> Counter {
+        (METRICS.discarded).get_or_create_owned(&[("to", self.to.clone())])
     }
 
     pub fn observe(&self, rcode: ResponseCode, took: Duration) {

@@ -1,15 +1,22 @@
 //! `forward`, and the loop detection that `loop` asks for.
 //!
 //! A [`Forwarder`] is one `forward` line. Its primary upstreams are those that the line names, and
-//! its backups those of the `fallback` option. For each query, a `HedgedQuery` follows a `Schedule`
-//! through them. An `Upstream` holds one server's health and its sockets, which `transport` runs.
+//! its backups those of the `fallback` option. For each query they are sorted into `Rank`s, and a
+//! `HedgedQuery` follows each rank's `Schedule`. An `Upstream` holds what is known of one server (its
+//! health, liveness and needs) and its sockets, which `transport` runs.
 
 mod health;
 mod hedged;
+mod late;
+mod liveness;
 mod metrics;
+mod needs;
 mod order;
 mod probe;
+mod rank;
+mod ranking;
 mod reach;
+mod retry;
 mod schedule;
 mod status;
 mod target;
@@ -21,17 +28,18 @@ use std::sync::{Arc, LazyLock};
 use anyhow::Result;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
-use self::hedged::{Ending, HedgedQuery};
+use self::hedged::HedgedQuery;
+use self::late::LateReplies;
 use self::metrics::METRICS;
 use self::order::Order;
 use self::target::Target;
 use self::transport::Outgoing;
 use self::upstream::Upstream;
 use super::{BoxFuture, Context, Handler, Next, Plugin, Request, Response};
-use crate::client::{ClientId, Transport};
+use crate::client::Transport;
 use crate::config::{self, Forward, UpstreamOrigin, Zone};
 use crate::dataplane::Fallback;
 use crate::wire::{Answer, Name, RecordType, ResponseCode};
@@ -51,6 +59,8 @@ pub struct Forwarder {
     order: Order,
     concurrency: Option<Semaphore>,
     fallback: Option<Arc<Fallback>>,
+    late_replies: Arc<LateReplies>,
+    upstream_returned: Arc<Notify>,
 }
 
 impl Forwarder {
@@ -66,10 +76,13 @@ impl Forwarder {
             context.shared.get_or_insert("first loop checks", permits)
         });
         let targets = |list: &[config::Upstream]| -> Result<Vec<_>> {
-            let upstreams = list.iter().map(|to| Upstream::shared(to, options, context));
             let mut targets = Vec::with_capacity(list.len());
-            for upstream in upstreams {
-                targets.push(Target::new(upstream?, zone.clone(), first_checks.clone()));
+            for to in list {
+                let upstream = Upstream::shared(to, options, context)?;
+                let is_cluster_dns = to.origin == UpstreamOrigin::ClusterDns;
+                let cluster_zone = is_cluster_dns.then(|| context.shared.cluster_domain.clone());
+                let checks = first_checks.clone();
+                targets.push(Target::new(upstream, zone.clone(), cluster_zone, checks));
             }
             Ok(targets)
         };
@@ -81,6 +94,8 @@ impl Forwarder {
             zones,
             udp_size_cap: block.bufsize.unwrap_or(u16::MAX),
             fallback: context.shared.fallback.clone(),
+            late_replies: (context.shared).get_or_insert((), |()| LateReplies::default()),
+            upstream_returned: context.invalidator.upstream_returned(),
             order: Order::new(options.policy, &context.shared),
             concurrency: limit.map(|most| Semaphore::new(most.min(Semaphore::MAX_PERMITS))),
         });
@@ -109,18 +124,19 @@ impl Forwarder {
             METRICS.rejects.inc();
             return Response::error(ResponseCode::Refused, "concurrent queries exceeded maximum");
         }
-        let outgoing = Outgoing::new(query, client.id, self.udp_size_cap);
+        let outgoing = Outgoing::for_client(query, client, self.udp_size_cap);
         if outgoing.has_options() {
             request.mark_client_dependent();
         }
-        let transport = if self.options.prefer_udp || client.id == ClientId::Daemon {
+        let transport = if self.options.prefer_udp {
             Transport::Udp
         } else {
-            client.transport
+            outgoing.transport
         };
         let started = Instant::now();
         let ending = HedgedQuery::run(self, &outgoing, transport).await;
-        let is_silent = self.is_cluster_dns_silent_since(started);
+        let is_silent = ending.is_from_stand_in && self.is_cluster_dns()
+            || self.is_cluster_dns_silent_since(started);
         if let Some(fallback) = self.fallback.as_ref().filter(|_| is_silent) {
             fallback.note_silent_cluster_dns();
             // If pods can still reach cluster DNS, a backup upstream's answer must not replace its.
@@ -128,27 +144,19 @@ impl Forwarder {
                 request.mark_client_dependent();
             }
         }
-        let (denial, refusal) = match ending {
-            Ending::Response(response) => return response,
-            Ending::BackupDenial { denial, refusal } => (denial, refusal),
-        };
-        // The host's resolvers know none of cluster DNS's private names. So their denial is never
-        // cached, and not given to a pod that may have a better answer without us.
-        if self.has_host_resolvers_behind_cluster_dns() {
-            request.mark_client_dependent();
-            match refusal {
-                Some(refusal) if refusal.rcode == ResponseCode::Refused => return refusal.into(),
-                // After a silence, the listener tries the fallback before it sends the denial.
-                None if !is_silent => {
-                    return Response::failure(
-                        "cluster DNS has not answered, and a backup denies the name",
-                    );
-                }
-                _ => {}
+        if ending.is_from_stand_in {
+            request.note(|dependencies| dependencies.stand_in = true);
+        }
+        if ending.is_from_backup && ending.response.is_definite() {
+            METRICS.backup_answers.inc();
+            // The host's resolvers know none of cluster DNS's private names, so their denial is
+            // never cached.
+            let is_denial = ending.response.answer.counts()[0] == 0;
+            if is_denial && self.has_host_resolvers_behind_cluster_dns() {
+                request.mark_client_dependent();
             }
         }
-        METRICS.backup_answers.inc();
-        denial.into()
+        ending.response
     }
 
     fn has_host_resolvers_behind_cluster_dns(&self) -> bool {

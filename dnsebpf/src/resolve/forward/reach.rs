@@ -35,7 +35,7 @@ impl Forwarder {
     fn reach(&self) -> Reach {
         let primaries = || self.primaries.iter().map(|to| &to.upstream.health);
         let all = || self.all_targets().map(|to| &to.upstream.health);
-        let last_reply = primaries().filter_map(|health| health.last_reply()).max();
+        let last_reply = self.last_reply();
         Reach {
             is_cluster_dns: self.is_cluster_dns(),
             silent_for: last_reply.map_or(Duration::MAX, |at| at.elapsed()),
@@ -46,8 +46,14 @@ impl Forwarder {
     }
 
     pub(super) fn is_cluster_dns_silent_since(&self, time: Instant) -> bool {
-        let mut primaries = self.primaries.iter();
-        primaries.all(|to| to.upstream.health.last_reply() < Some(time)) && self.is_cluster_dns()
+        self.last_reply() < Some(time) && self.is_cluster_dns()
+    }
+
+    /// When a primary upstream last replied, to anything.
+    fn last_reply(&self) -> Option<Instant> {
+        let primaries = self.primaries.iter();
+        let replies = primaries.filter_map(|to| to.upstream.liveness.last_reply());
+        replies.max()
     }
 
     pub(super) fn is_cluster_dns(&self) -> bool {

@@ -10,11 +10,14 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::metrics::METRICS;
+use super::retry::{Exchange, Form};
 use super::transport::Outgoing;
 use super::upstream::Upstream;
+use crate::config::Zone;
+use crate::resolve::probe::Probe;
 use crate::wire::{Name, Query, RecordType, ResponseCode};
 
 /// The pauses before the checks that `loop` makes at start, while the daemon may not yet listen.
@@ -28,6 +31,8 @@ pub struct Target {
     pub upstream: Arc<Upstream>,
     /// A zone whose names this `forward` is given.
     zone: Name,
+    /// The cluster's zone, if the upstream is cluster DNS.
+    cluster_zone: Option<Box<Zone>>,
     /// The second label of this target's checks. The first is new each time, to pass through caches.
     token: String,
     checks_caught: AtomicU32,
@@ -40,11 +45,13 @@ impl Target {
     pub fn new(
         upstream: Arc<Upstream>,
         zone: Name,
+        cluster_zone: Option<Zone>,
         first_checks: Option<Arc<Semaphore>>,
     ) -> Arc<Self> {
         let target = Arc::new(Self {
             upstream,
             zone,
+            cluster_zone: cluster_zone.map(Box::new),
             token: random_label(),
             checks_caught: AtomicU32::new(0),
             looping: AtomicBool::new(false),
@@ -54,6 +61,43 @@ impl Target {
             tokio::spawn(check_until_sure(Arc::downgrade(&target), permits));
         }
         target
+    }
+
+    pub fn is_replica_of(&self, other: &Self) -> bool {
+        self.cluster_zone.is_some() && other.cluster_zone.is_some()
+    }
+
+    /// Something that the upstream knows by heart or has cached, and so can answer at once.
+    fn cheap_question(&self) -> Query {
+        match &self.cluster_zone {
+            Some(zone) => Probe::question(zone),
+            None => Query::new(self.zone.clone(), RecordType::SOA),
+        }
+    }
+
+    pub fn ask_if_alive(&self, since: Instant) {
+        self.upstream.ask_if_alive(since, || self.cheap_question());
+    }
+
+    /// One attempt, in `form`, at a query that was first put to this upstream in `first_form`.
+    pub async fn ask(
+        self: Arc<Self>,
+        query: Arc<Outgoing>,
+        first_form: Form,
+        form: Form,
+    ) -> Exchange {
+        let (upstream, started) = (&self.upstream, Instant::now());
+        let mut exchange = upstream.ask(&query, form).await;
+        if upstream.claim_test(&exchange)
+            && let Some(shape) = Box::pin(upstream.test_now(self.cheap_question())).await
+        {
+            exchange = Box::pin(upstream.ask(&query, Form { shape, ..form })).await;
+        }
+        upstream.learn(first_form, &exchange, || self.cheap_question());
+        if let Ok(answer) = &exchange.outcome {
+            upstream.metrics.observe(answer.rcode, started.elapsed());
+        }
+        exchange
     }
 
     pub fn is_looping(&self) -> bool {

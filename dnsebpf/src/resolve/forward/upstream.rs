@@ -8,7 +8,9 @@ use anyhow::{Context as _, Result};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::health::Health;
+use super::liveness::Liveness;
 use super::metrics::UpstreamMetrics;
+use super::needs::Needs;
 use super::transport::{
     Dialer, Failure, Outgoing, PacketBudget, Protocol, StreamPool, TlsClient, UdpPool,
 };
@@ -19,8 +21,6 @@ use crate::wire::{Answer, ResponseCode};
 
 /// Short enough that connections to a Service spread over its new backends soon.
 const DEFAULT_MAX_AGE: Duration = Duration::from_secs(30);
-/// After this a truncated answer is better than none: some networks drop TCP.
-const TCP_RETRY_TIMEOUT: Duration = Duration::from_millis(1500);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// All that an [`Upstream`] is made from. `forward` lines that agree on it share one.
@@ -43,11 +43,13 @@ pub struct Upstream {
     /// How it is asked when the client came by UDP.
     pub protocol: Protocol,
     pub health: Health,
+    pub liveness: Liveness,
+    pub needs: Needs,
     /// Absent under `force_tcp` and TLS.
     udp: Option<UdpPool>,
     streams: Arc<StreamPool>,
     budget: Option<Arc<PacketBudget>>,
-    metrics: Arc<UpstreamMetrics>,
+    pub metrics: Arc<UpstreamMetrics>,
 }
 
 impl Upstream {
@@ -112,6 +114,8 @@ impl Upstream {
             address,
             protocol,
             health: Health::new(address, check, settings.max_fails, Arc::clone(&metrics)),
+            liveness: Liveness::default(),
+            needs: Needs::default(),
             udp,
             streams: StreamPool::new(dialer, max_idle_connections),
             budget,
@@ -119,32 +123,8 @@ impl Upstream {
         })
     }
 
-    /// It has no timeout of its own: the caller drops it to give up.
-    pub async fn ask(
-        &self,
-        query: &Arc<Outgoing>,
-        transport: Transport,
-    ) -> Result<Answer, Failure> {
-        let started = Instant::now();
-        let mut outcome = self.send(query, transport).await;
-        if is_format_error(&outcome)
-            && let Some(plain) = query.without_edns()
-        {
-            // The server may predate EDNS (RFC 6891, section 7).
-            outcome = Box::pin(self.send(&plain, transport)).await;
-        }
-        if self.udp_pool(transport).is_some() && outcome.as_ref().is_ok_and(Answer::is_truncated) {
-            let retry = timeout(TCP_RETRY_TIMEOUT, self.send(query, Transport::Tcp));
-            if let Ok(Ok(whole)) = Box::pin(retry).await
-                && whole.rcode != ResponseCode::FormErr
-            {
-                outcome = Ok(whole);
-            }
-        }
-        if let Ok(answer) = &outcome {
-            self.metrics.observe(answer.rcode, started.elapsed());
-        }
-        outcome
+    pub fn has_udp(&self) -> bool {
+        self.udp.is_some()
     }
 
     /// Asks one of the daemon's own questions, and waits a second at most.
@@ -171,7 +151,11 @@ impl Upstream {
         }
     }
 
-    async fn send(&self, query: &Arc<Outgoing>, transport: Transport) -> Result<Answer, Failure> {
+    pub async fn send(
+        &self,
+        query: &Arc<Outgoing>,
+        transport: Transport,
+    ) -> Result<Answer, Failure> {
         let udp = self.udp_pool(transport);
         loop {
             if let Some(budget) = &self.budget {
@@ -189,7 +173,14 @@ impl Upstream {
                 // Try a new connection. This cannot repeat for ever, since `Closed` means that the
                 // connection answered other queries first.
                 Err(Failure::Closed) => continue,
-                Ok(_) | Err(Failure::Rejected(_)) => self.health.note_reply(),
+                Ok(_) | Err(Failure::Rejected(_)) => {
+                    self.health.note_reply();
+                    self.liveness.note_reply();
+                }
+                Err(Failure::Unreadable(ref error)) => {
+                    self.metrics.discarded().inc();
+                    self.needs.log_unreadable(self.address, error);
+                }
                 Err(_) => {}
             }
             return outcome;
@@ -217,14 +208,4 @@ async fn probe_until_reply(watched: Weak<Upstream>) -> Option<()> {
             return Some(());
         }
     }
-}
-
-fn is_format_error(outcome: &Result<Answer, Failure>) -> bool {
-    matches!(
-        outcome,
-        Ok(Answer {
-            rcode: ResponseCode::FormErr,
-            ..
-        }) | Err(Failure::Rejected(ResponseCode::FormErr))
-    )
 }

@@ -7,13 +7,16 @@ use hickory_proto::op::ResponseCode;
 use tokio::time::Instant;
 
 use super::configuration::{Block, Configuration};
-use super::upstreams::{BIG_RECORD_COUNT, Given, Record, serial_of};
+use super::upstreams::{BIG_RECORD_COUNT, Condition, Given, Record, serial_of};
 use crate::client::Transport;
 use crate::simulation::clients::{Reply, Sent};
 use crate::simulation::message::name_of;
 
 /// How long `forward` tries.
-const FORWARD_DEADLINE: Duration = Duration::from_millis(3500);
+const FORWARD_DEADLINE: Duration = Duration::from_millis(4400);
+/// How long a reply that came after its query had ended may wait for the retry.
+const LATE_REPLY_LIFE: Duration = Duration::from_secs(38);
+const STAND_IN_TTL: u32 = 5;
 
 /// A fault or a flood explains failures for this long after it. That covers the queries then in
 /// flight, a cached SERVFAIL, and the health checks.
@@ -22,7 +25,7 @@ pub const RECOVERY_TIME: Duration = Duration::from_secs(15);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ReplyKind {
     Forwarded,
-    FromBackup,
+    FromStandIn,
     KernelHit,
     UserspaceHit,
     Stale,
@@ -34,7 +37,7 @@ pub enum ReplyKind {
 impl ReplyKind {
     pub const ALL: [Self; 8] = [
         Self::Forwarded,
-        Self::FromBackup,
+        Self::FromStandIn,
         Self::KernelHit,
         Self::UserspaceHit,
         Self::Stale,
@@ -106,13 +109,33 @@ impl History<'_> {
             "the answer is from {}, which is no upstream of its block",
             given.server
         );
-        check_age(block, given, sent, reply, record.ttl)
+        let from = given.at - RECOVERY_TIME;
+        let longest_wait = if !self.upstreams.was_healthy(given.server, from, given.at) {
+            LATE_REPLY_LIFE
+        } else if block.above(given.server).next().is_some() {
+            FORWARD_DEADLINE
+        } else {
+            Duration::ZERO
+        };
+        let until = reply.at.min(given.at + longest_wait);
+        for higher in block.above(given.server) {
+            ensure!(
+                !(self.upstreams).always_was(higher, from, until, Condition::is_alive),
+                "{} answered in place of {higher}, which was not down",
+                given.server
+            );
+        }
+        check_age(block, given, longest_wait, sent, reply, record.ttl)
     }
 
     fn may_fail(&self, kind: ReplyKind, block: &Block, sent: &Sent, reply: &Reply) -> bool {
         let from = sent.at - RECOVERY_TIME;
         let was_healthy = |server| self.upstreams.was_healthy(server, from, reply.at);
-        if !block.upstreams().any(was_healthy) {
+        let was_dead =
+            |&server| (self.upstreams).always_was(server, from, reply.at, Condition::is_dead);
+        // The highest rank that was not dead has the last word.
+        let rank = block.ranks().find(|rank| !rank.iter().all(was_dead));
+        if !rank.is_some_and(|rank| rank.iter().copied().any(was_healthy)) {
             return true;
         }
         let floods = self.floods.iter();
@@ -191,56 +214,54 @@ fn check_content(given: &Given, sent: &Sent, reply: &Reply) -> Result<()> {
     Ok(())
 }
 
+/// `longest_wait` is how long the daemon may have held the answer before it used it.
 fn check_age(
     block: &Block,
     given: &Given,
+    longest_wait: Duration,
     sent: &Sent,
     reply: &Reply,
     ttl: u32,
 ) -> Result<ReplyKind> {
-    let is_from_backup = Some(given.server) == block.backup;
-    let mut received = given.at;
-    if is_from_backup && given.rcode == ResponseCode::NXDomain {
-        // A backup's denial is held back in case a primary answers, and its TTL starts after that.
-        received += FORWARD_DEADLINE;
-    }
-    let max_ttl = block.cache.as_ref().map_or(u32::MAX, |cache| cache.max_ttl);
-    let expiry = received + Duration::from_secs(given.ttl.min(max_ttl).into());
-    let seconds_left = (expiry - reply.at).as_secs_f64().ceil() as u32;
-    let is_stale = reply.at >= expiry && reply.at > received;
-    let allowed = if is_stale {
-        1..=given.ttl.min(max_ttl).clamp(1, 30)
-    } else {
-        0..=seconds_left
+    let is_from_stand_in = block.above(given.server).next().is_some();
+    let max_ttl = match &block.cache {
+        Some(cache) if is_from_stand_in => cache.max_ttl.min(STAND_IN_TTL),
+        Some(cache) => cache.max_ttl,
+        None => u32::MAX,
     };
-    ensure!(
-        allowed.contains(&ttl),
-        "the TTL is {ttl}, with {seconds_left} s left: {given:?}"
-    );
+    let seconds = |ttl: u32| Duration::from_secs(ttl.into());
+    let expiry = given.at + seconds(given.ttl).min(longest_wait + seconds(max_ttl));
+    let seconds_left = (expiry - reply.at).as_secs_f64().ceil() as u32;
+    let may_be_first_use = !reply.from_kernel && reply.at <= given.at + longest_wait;
 
-    if given.at >= sent.at && reply.at <= received {
-        return Ok(if is_from_backup {
-            ReplyKind::FromBackup
-        } else {
-            ReplyKind::Forwarded
-        });
+    if ttl <= seconds_left.min(max_ttl) {
+        if may_be_first_use && given.at >= sent.at {
+            return Ok(if is_from_stand_in {
+                ReplyKind::FromStandIn
+            } else {
+                ReplyKind::Forwarded
+            });
+        }
+        if reply.at < expiry {
+            return Ok(match block.cache {
+                Some(_) if reply.from_kernel => ReplyKind::KernelHit,
+                Some(_) => ReplyKind::UserspaceHit,
+                None if may_be_first_use && longest_wait == LATE_REPLY_LIFE => ReplyKind::Forwarded,
+                None => bail!("the answer is old, and its block has no cache"),
+            });
+        }
     }
-    let cache = block
-        .cache
-        .as_ref()
-        .context("the answer is old, and its block has no cache")?;
-    if reply.at < expiry {
-        return Ok(if reply.from_kernel {
-            ReplyKind::KernelHit
-        } else {
-            ReplyKind::UserspaceHit
-        });
-    }
-    // A stale answer is chosen when its query arrives, and may then wait for a refresh.
+    // A stale answer is chosen when its query arrives, and may then wait for a refresh. One that
+    // was held may have expired early.
+    let stale_time = block.cache.as_ref().map(|cache| cache.stale_time);
+    let is_stale = stale_time.is_some_and(|time| !time.is_zero() && sent.at < expiry + time)
+        && !reply.from_kernel
+        && (reply.at >= expiry || !longest_wait.is_zero())
+        && (1..=given.ttl.min(max_ttl).clamp(1, 30)).contains(&ttl);
     ensure!(
-        !reply.from_kernel && !cache.stale_time.is_zero() && sent.at < expiry + cache.stale_time,
-        "the answer expired {:?} before the reply: {given:?}",
-        reply.at - expiry
+        is_stale,
+        "the TTL is {ttl}, with {seconds_left} s left, {:?} after {given:?}",
+        reply.at - given.at
     );
     Ok(ReplyKind::Stale)
 }

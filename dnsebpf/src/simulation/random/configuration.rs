@@ -14,6 +14,7 @@ use crate::simulation::node::{CLUSTER_IP, LOCAL_IP};
 /// The zones that names are asked in. Each but the first may have blocks of its own.
 pub const ZONES: [&str; 3] = ["test", "corp.test", "cluster.local"];
 
+const SEQUENTIAL: &str = "policy sequential";
 const MAX_CONCURRENT: &str = "max_concurrent 100";
 
 #[derive(Clone, Debug)]
@@ -90,7 +91,7 @@ impl Block {
         }
         let mut choose = |options: &[&'static str]| *options.choose(rng).unwrap();
         let forward_options = vec![
-            choose(&["policy random", "policy round_robin", "policy sequential"]),
+            choose(&["policy random", "policy round_robin", SEQUENTIAL]),
             choose(&["", "", "force_tcp", "prefer_udp"]),
             choose(&["", "", "max_fails 0", "max_fails 1"]),
             choose(&["", "", "", MAX_CONCURRENT]),
@@ -115,6 +116,19 @@ impl Block {
 
     pub fn has_max_concurrent(&self) -> bool {
         self.forward_options.contains(&MAX_CONCURRENT)
+    }
+
+    /// The groups of equal upstreams, highest first.
+    pub fn ranks(&self) -> impl Iterator<Item = &[IpAddr]> {
+        let is_sequential = self.forward_options.contains(&SEQUENTIAL);
+        let size = if is_sequential { 1 } else { usize::MAX };
+        (self.primaries.chunks(size)).chain(self.backup.as_slice().chunks(1))
+    }
+
+    /// The upstreams of a higher rank than `server`.
+    pub fn above(&self, server: IpAddr) -> impl Iterator<Item = IpAddr> {
+        let higher = self.ranks().take_while(move |rank| !rank.contains(&server));
+        higher.flatten().copied()
     }
 
     pub fn upstreams(&self) -> impl Iterator<Item = IpAddr> {

@@ -190,6 +190,7 @@ impl Simulation {
             edns_size: *[None, Some(1232), Some(4096)].choose(rng).unwrap(),
             checking_disabled: rng.random_bool(0.1),
             has_subnet: false,
+            dnssec_ok: false,
         }
     }
 }

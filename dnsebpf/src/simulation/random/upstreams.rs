@@ -35,6 +35,7 @@ enum Fault {
     Lose,
     Close,
     Fail(ResponseCode),
+    /// With names, but not with the questions that it knows by heart.
     Slow,
     /// Also ignores new connections, as a firewall does.
     Blackhole,
@@ -52,6 +53,15 @@ impl Condition {
         fault: Fault::Lose,
         probability: 0.0,
     };
+
+    /// Whether it answers the daemon's cheap questions, if only with an error.
+    pub fn is_alive(self) -> bool {
+        self == Self::HEALTHY || matches!(self.fault, Fault::Fail(_) | Fault::Slow)
+    }
+
+    pub fn is_dead(self) -> bool {
+        !self.is_alive() && self.probability == 1.0
+    }
 
     pub fn random(rng: &mut StdRng) -> Self {
         if rng.random_bool(0.4) {
@@ -98,10 +108,22 @@ impl Record {
     }
 
     pub fn was_healthy(&self, server: IpAddr, from: Instant, to: Instant) -> bool {
-        let is_fault = |&(at, changed, condition): &(Instant, IpAddr, Condition)| {
-            changed == server && (from..=to).contains(&at) && condition != Condition::HEALTHY
+        self.always_was(server, from, to, |condition| {
+            condition == Condition::HEALTHY
+        })
+    }
+
+    pub fn always_was(
+        &self,
+        server: IpAddr,
+        from: Instant,
+        to: Instant,
+        holds: fn(Condition) -> bool,
+    ) -> bool {
+        let is_exception = |&(at, changed, condition): &(Instant, IpAddr, Condition)| {
+            changed == server && (from..=to).contains(&at) && !holds(condition)
         };
-        self.condition(server, from) == Condition::HEALTHY && !self.conditions.iter().any(is_fault)
+        holds(self.condition(server, from)) && !self.conditions.iter().any(is_exception)
     }
 }
 
@@ -171,7 +193,9 @@ impl Upstreams for RandomUpstreams {
             .random_bool(condition.probability)
             .then_some(condition.fault);
         Box::pin(async move {
-            let longest_delay = if fault == Some(Fault::Slow) { 5000 } else { 20 };
+            let is_cheap = received.message.queries[0].query_type == RecordType::SOA;
+            let is_slow = fault == Some(Fault::Slow) && !is_cheap;
+            let longest_delay = if is_slow { 5000 } else { 20 };
             sleep(Duration::from_millis(rng.random_range(1..=longest_delay))).await;
             let reply = match fault {
                 Some(Fault::Lose | Fault::Blackhole) => return Vec::new(),

@@ -3,7 +3,7 @@
 use crate::simulation::script::run;
 
 #[test]
-fn a_backup_answers_within_a_second_however_the_primary_fails() {
+fn a_backup_answers_within_a_second_when_the_primary_is_down() {
     run("
         corefile
             . {
@@ -17,10 +17,10 @@ fn a_backup_answers_within_a_second_however_the_primary_fails() {
 
         ask closed.test => A 192.0.2.9
         upstream 10.0.0.1 => SERVFAIL
-        ask failing.test => A 192.0.2.9
+        ask failing.test => SERVFAIL
         wait 1m
         upstream 10.0.0.1 => silence
-        ask silent.test => A 192.0.2.9 after 700ms
+        ask silent.test => A 192.0.2.9 after 850ms
         ask nx.test => NXDOMAIN after 700ms
 
         # Once the primary is marked down, nothing waits for it.
@@ -50,7 +50,7 @@ fn a_backup_is_left_alone_while_the_primary_answers() {
 }
 
 #[test]
-fn a_backups_denial_waits_for_a_primary_that_is_only_slow() {
+fn a_backup_does_not_learn_a_name_that_the_primary_is_only_slow_with() {
     run("
         corefile
             . {
@@ -64,6 +64,31 @@ fn a_backups_denial_waits_for_a_primary_that_is_only_slow() {
         upstream 10.0.0.9 => NXDOMAIN
 
         ask private.test => A 192.0.2.1 after 1500ms
-        10.0.0.9 was asked private.test 1 time
+        10.0.0.9 was asked private.test 0 times
+    ");
+}
+
+#[test]
+fn a_backup_waits_until_every_replica_is_down() {
+    run("
+        corefile
+            . {
+                forward . 10.0.0.1 10.0.0.2 10.0.0.3 10.0.0.4 {
+                    policy round_robin
+                    fallback 10.0.0.9
+                }
+            }
+        end
+        upstream 10.0.0.1 => silence
+        upstream 10.0.0.2 => silence
+        upstream 10.0.0.3 => silence
+        upstream 10.0.0.4 => A 192.0.2.4
+        upstream 10.0.0.9 => A 192.0.2.9
+
+        ask a.test => A 192.0.2.4 after 800ms
+        10.0.0.9 was asked a.test 0 times
+        wait 1m
+        upstream 10.0.0.4 => silence
+        ask b.test => A 192.0.2.9 after 850ms
     ");
 }

@@ -38,8 +38,8 @@ fn a_failure_is_shared_within_a_pod_but_not_kept() {
 
         send a.test
         wait 3s
-        ask a.test => SERVFAIL after 500ms
-        expect a.test => SERVFAIL after 3500ms
+        ask a.test => SERVFAIL after 1400ms
+        expect a.test => SERVFAIL after 4400ms
         upstream 10.0.0.1 => A 192.0.2.1
         ask a.test => A 192.0.2.1
     ");
@@ -60,7 +60,7 @@ fn a_datagram_does_not_wait_for_an_upstream_that_is_mute_on_tcp() {
         send a.test over tcp
         wait 100ms
         ask a.test from pod 2 => A 192.0.2.1 after 10ms
-        expect a.test => SERVFAIL after 3500ms
+        expect a.test => A 192.0.2.1 after 1010ms
         ask a.test from pod 3 => A 192.0.2.1 from the kernel
     ");
 }
@@ -80,9 +80,9 @@ fn a_pod_that_a_flight_holds_up_asks_once_for_itself() {
         send a.test
         send a.test over tcp from pod 2
         ask a.test over tcp from pod 2 => A 192.0.2.1 after 410ms
-        expect a.test => SERVFAIL after 3500ms
-        expect a.test => A 192.0.2.1 after 410ms
         10.0.0.1 was asked a.test over tcp 1 time
+        expect a.test => A 192.0.2.1 after 3010ms
+        expect a.test => A 192.0.2.1 after 410ms
     ");
 }
 
@@ -99,10 +99,10 @@ fn a_pod_that_joins_late_does_not_get_the_leaders_failure() {
         upstream 10.0.0.1 a.test => silence
 
         send a.test
-        wait 3400ms
+        wait 4300ms
         upstream 10.0.0.1 => A 192.0.2.1
         ask a.test from pod 2 => A 192.0.2.1 after 100ms
-        expect a.test => SERVFAIL after 3500ms
+        expect a.test => SERVFAIL after 4400ms
     ");
 }
 

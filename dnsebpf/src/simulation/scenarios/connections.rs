@@ -135,6 +135,6 @@ fn one_pods_slow_names_do_not_hold_up_its_neighbour() {
         wait 2s
         10.0.0.1 has 96..100 connections    # About half of the 192 that there may be.
         ask b.test from pod 2 => A 192.0.2.1
-        expect slow{1..800}.test => SERVFAIL after 3500ms
+        expect slow{1..800}.test => SERVFAIL after 4400ms
     ");
 }

@@ -1,50 +1,61 @@
-//! Choosing between the upstreams of one `forward`.
+//! Choosing between equal upstreams.
 
 use crate::simulation::script::run;
 
-#[test]
-fn the_second_upstream_answers_however_the_first_fails() {
-    run("
-        corefile
-            . {
-                forward . 10.0.0.1 10.0.0.2 {
-                    policy sequential
-                }
-            }
-        end
-        upstream 10.0.0.2 => A 192.0.2.2
+/// Each query goes first to the next upstream in turn.
+fn run_in_turn(upstreams: &str, steps: &str) {
+    run(&format!(
+        "corefile\n. {{\nforward . {upstreams} {{\npolicy round_robin\n}}\n}}\nend\n{steps}"
+    ));
+}
 
-        ask closed.test => A 192.0.2.2
-        ask closed.test over tcp => A 192.0.2.2
-        upstream 10.0.0.1 => SERVFAIL
-        ask failing.test => A 192.0.2.2
-        upstream 10.0.0.1 => REFUSED
-        ask refused.test => A 192.0.2.2
-        upstream 10.0.0.1 => silence
-        ask silent.test => A 192.0.2.2 after 400ms
-        ask silent.test over tcp => A 192.0.2.2 after 400ms
-    ");
+#[test]
+fn a_replica_answers_however_the_first_fails() {
+    for (failure, delay) in [
+        ("close", 0),
+        ("SERVFAIL", 0),
+        ("REFUSED", 0),
+        ("silence", 400),
+    ] {
+        for transport in ["udp", "tcp"] {
+            let steps = format!(
+                "
+                upstream 10.0.0.1 => {failure}
+                upstream 10.0.0.2 => A 192.0.2.2
+                ask a.test over {transport} => A 192.0.2.2 after {delay}ms
+                "
+            );
+            run_in_turn("10.0.0.1 10.0.0.2", &steps);
+        }
+    }
 }
 
 #[test]
 fn the_first_good_answer_wins() {
-    run("
-        corefile
-            . {
-                forward . 10.0.0.1 10.0.0.2 {
-                    policy sequential
-                }
-            }
-        end
-        upstream 10.0.0.1 quick.test => A 192.0.2.1 after 399ms
-        upstream 10.0.0.1 slow.test => A 192.0.2.1 after 500ms
-        upstream 10.0.0.2 => A 192.0.2.2 after 200ms
+    let steps = "
+        upstream 10.0.0.1 => A 192.0.2.1 after 500ms
+        upstream 10.0.0.2 => A 192.0.2.2 after 399ms
 
-        ask quick.test => A 192.0.2.1 after 399ms
-        10.0.0.2 was asked quick.test 0 times
-        ask slow.test => A 192.0.2.1 after 500ms
-        10.0.0.2 was asked slow.test 1 time
-    ");
+        ask a.test => A 192.0.2.1 after 500ms
+        10.0.0.2 was asked a.test 1 time
+        ask b.test => A 192.0.2.2 after 399ms
+        10.0.0.1 was asked b.test 0 times
+    ";
+    run_in_turn("10.0.0.1 10.0.0.2", steps);
+}
+
+#[test]
+fn an_error_waits_for_a_slow_replica_but_not_for_a_dead_one() {
+    let steps = "
+        upstream 10.0.0.1 => REFUSED
+        upstream 10.0.0.2 => A 192.0.2.2
+        upstream 10.0.0.2 slow.test => A 192.0.2.2 after 2s
+        ask slow.test => A 192.0.2.2 after 2s
+        wait 1s
+        upstream 10.0.0.2 => silence
+        ask a.test => REFUSED within 1500ms
+    ";
+    run_in_turn("10.0.0.1 10.0.0.2", steps);
 }
 
 #[test]
@@ -54,7 +65,7 @@ fn silent_upstreams_give_one_servfail_and_then_hear_no_more_of_the_name() {
             . {
                 errors
                 forward . 10.0.0.1 10.0.0.2 {
-                    policy sequential
+                    policy round_robin
                 }
             }
         end
@@ -82,9 +93,9 @@ fn a_lost_datagram_is_sent_again_from_another_port() {
 
         send a.test
         wait 999ms
-        10.0.0.1 has had 2 ports    # The second was for the checks that the delay set off.
+        10.0.0.1 has had 3 ports    # The others were for the checks that the delay set off.
         expect a.test => A 192.0.2.1 after 1s
-        10.0.0.1 has had 3 ports
+        10.0.0.1 has had 4 ports
     ");
 }
 
@@ -94,7 +105,7 @@ fn a_name_that_fails_everywhere_goes_to_three_upstreams_only() {
         corefile
             . {
                 forward . 10.0.0.1 10.0.0.2 10.0.0.3 10.0.0.4 {
-                    policy sequential
+                    policy round_robin
                 }
             }
         end

@@ -18,8 +18,8 @@ fn a_dead_upstream_is_marked_down_skipped_and_taken_back() {
         upstream 10.0.0.2 => A 192.0.2.2
 
         # Probing starts with the hedge, and each probe has a second.
-        ask first.test => A 192.0.2.2 after 400ms
-        wait 2099ms
+        ask first.test => A 192.0.2.2 after 850ms
+        wait 1649ms
         the log lacks is down
         wait 2ms
         the log has upstream 10.0.0.1:53 is down
@@ -51,8 +51,7 @@ fn a_server_that_answers_other_names_is_not_marked_down() {
         upstream 10.0.0.1 slow* => silence
         upstream 10.0.0.2 => A 192.0.2.2
 
-        ask slow{1..50}.test => A 192.0.2.2 after 400ms
-        ask a.test from pod 2 => A 192.0.2.1 after 300ms    # While the probe goes unanswered.
+        ask slow{1..50}.test => SERVFAIL after 4400ms
         wait 1m
         10.0.0.1 was asked slow.test 1 time
         the log lacks is down
@@ -101,7 +100,7 @@ fn failfast_asks_no_upstream_that_is_down() {
 }
 
 #[test]
-fn with_max_fails_0_nothing_is_probed() {
+fn with_max_fails_0_there_are_no_health_checks() {
     run("
         corefile
             . {
@@ -115,7 +114,7 @@ fn with_max_fails_0_nothing_is_probed() {
         upstream 10.0.0.1 => silence
         upstream 10.0.0.2 => A 192.0.2.2
 
-        ask a.test => A 192.0.2.2 after 400ms
+        ask a.test => A 192.0.2.2 after 850ms
         wait 1m
         ask b.test => A 192.0.2.2 after 400ms
         10.0.0.1 was asked probe.test 0 times

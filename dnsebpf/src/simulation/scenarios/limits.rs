@@ -55,7 +55,7 @@ fn a_flood_is_refused_beyond_its_share_and_its_neighbour_is_answered() {
         expect flood{961..2000}.test => REFUSED
         ask quiet.test from pod 2 => A 192.0.2.1
         ask cached.test over tcp => A 192.0.2.1
-        expect flood{1..960}.test => SERVFAIL after 3500ms
+        expect flood{1..960}.test => SERVFAIL after 4400ms
         ask later.test => A 192.0.2.1
     ");
 }

@@ -111,7 +111,7 @@ fn connections_and_health_outlive_a_change_to_their_block() {
         end
         upstream 10.0.0.1 => silence
         upstream 10.0.0.2 => A 192.0.2.2
-        ask a.test => A 192.0.2.2 after 400ms
+        ask a.test => A 192.0.2.2 after 850ms
         wait 10s
 
         corefile
@@ -148,7 +148,9 @@ fn a_removed_upstream_is_probed_no_more() {
                 forward . 10.0.0.2
             }
         end
+        wait 8s    # While its late reply is waited for.
+        10.0.0.1 was asked probe.test 6 times
         wait 1m
-        10.0.0.1 was asked probe.test 2 times
+        10.0.0.1 was asked probe.test 6 times
     ");
 }

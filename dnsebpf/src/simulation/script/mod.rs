@@ -17,7 +17,7 @@
 //! | Step | Meaning |
 //! |---|---|
 //! | `corefile`, lines, `end` | Loads a Corefile. A second one is a reload |
-//! | `upstream IP [NAMES] [over udp/tcp] [once] => REACTION [after TIME]` | The latest rule that fits applies. `*` in a name matches anything. A server with no rule has its ports closed |
+//! | `upstream IP [NAMES] [over udp/tcp] [with EDNS/options/AD] [once] => REACTION [after TIME]` | The latest rule that fits applies. `*` in a name matches anything. A server with no rule has its ports closed |
 //! | `upstream IP answers one query at a time` | On each new connection |
 //! | `upstream IP closes after N replies` | On each new connection |
 //! | `upstream IP ignores connections` | As behind a firewall |
@@ -26,15 +26,15 @@
 //! | `expect NAME => REPLY` | Waits for the reply to the oldest query for `NAME` that was only sent |
 //! | `flush NAME` | As `dnsebpf cache flush` does |
 //! | `wait TIME` | Lets time pass |
-//! | `IP was asked NAMES [over udp/tcp] COUNT times` | Since the start |
+//! | `IP was asked NAMES [over udp/tcp] [with EDNS/options/AD] COUNT times` | Since the start |
 //! | `IP has had COUNT connections`, `IP has had COUNT ports` | Since the start, over TCP and over UDP |
 //! | `IP has COUNT connections`, `IP has COUNT ports` | Now |
 //! | `the log has TEXT`, `the log lacks TEXT` | Since the start |
 //! | `IP never got over N queries in TIME` | Since the start |
 //!
 //! - A `REACTION` is `A IP [ttl N]`, `NXDOMAIN [ttl N]`, `NODATA [ttl N]`, another rcode, `truncated`,
-//!   `silence`, `close`, `another question`, or `loop` to ask the node in turn. The TTL is 30 unless given.
-//! - A `QUERY` is `NAME [type TYPE] [with a subnet] [over tcp] [from pod N] [at IP]`.
+//!   `silence`, `close`, `another question`, `garbage` for a reply cut inside a record, or `loop` to ask the node in turn. The TTL is 30 unless given.
+//! - A `QUERY` is `NAME [type TYPE] [with a subnet] [with DO] [over tcp] [from pod N] [at IP]`.
 //!   `n{1..9}.test` stands for nine names.
 //! - A `REPLY` is written as a reaction, and may go on with `after TIME` or `within TIME`, and with
 //!   `from the kernel` or `from the daemon`. **With no time given, it must come at once.**
@@ -55,7 +55,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::time::{Instant, sleep, timeout};
 
 use self::content::Content;
-use self::upstreams::ScriptedUpstreams;
+use self::upstreams::{Filter, ScriptedUpstreams};
 use self::words::Words;
 use super::clients::{Clients, Query, Sent};
 use super::log;
@@ -167,6 +167,7 @@ impl Scenario {
             query.qtype = words.parse()?;
         }
         query.has_subnet = words.accept("with a subnet");
+        query.dnssec_ok = words.accept("with DO");
         query.transport = words.transport().unwrap_or(query.transport);
         if words.accept("from pod") {
             query.pod = words.parse()?;
@@ -228,10 +229,8 @@ impl Scenario {
         let [udp, tcp] = [&traffic.udp, &traffic.tcp]
             .map(|sockets| sockets.get(&server).copied().unwrap_or_default());
         if words.accept("was asked") {
-            let (names, transport) = (words.parse::<glob::Pattern>()?, words.transport());
-            let matching = received.iter().filter(|query| {
-                names.matches(&query.name) && transport.is_none_or(|over| over == query.transport)
-            });
+            let filter = Filter::parse(words)?;
+            let matching = received.iter().filter(|query| filter.fits(query));
             let (count, allowed) = (matching.count(), words.count()?);
             ensure!(
                 words.accept("times") || words.accept("time"),

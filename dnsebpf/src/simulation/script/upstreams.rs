@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::BoxFuture;
+use hickory_proto::op::Message;
 use hickory_proto::rr::RecordType;
 use parking_lot::Mutex;
 use tokio::time::sleep;
@@ -27,12 +28,19 @@ enum Reaction {
     Silence,
     Close,
     AnotherQuestion,
+    Garbage,
     Loop,
 }
 
-struct Rule {
+/// Which queries a step is about.
+pub struct Filter {
     names: glob::Pattern,
     transport: Option<Transport>,
+    has_feature: fn(&Message) -> bool,
+}
+
+struct Rule {
+    filter: Filter,
     once: bool,
     reaction: Reaction,
     delay: Duration,
@@ -75,7 +83,7 @@ impl ScriptedUpstreams {
     fn reaction_to(&self, query: &Received) -> Option<(Reaction, Duration)> {
         let mut servers = self.servers.lock();
         let rules = &mut servers.get_mut(&query.server)?.rules;
-        let index = rules.iter().rposition(|rule| rule.fits(query))?;
+        let index = rules.iter().rposition(|rule| rule.filter.fits(query))?;
         let found = (rules[index].reaction, rules[index].delay);
         if rules[index].once {
             rules.remove(index);
@@ -84,13 +92,39 @@ impl ScriptedUpstreams {
     }
 }
 
-impl Rule {
-    fn parse(words: &mut Words) -> Result<Self> {
+impl Filter {
+    pub fn parse(words: &mut Words) -> Result<Self> {
         let names = match words.peek() {
-            Some("over" | "once" | "=>") => glob::Pattern::new("*")?,
+            Some("over" | "with" | "once" | "=>") => glob::Pattern::new("*")?,
             _ => words.parse()?,
         };
-        let (transport, once) = (words.transport(), words.accept("once"));
+        let transport = words.transport();
+        let has_feature: fn(&Message) -> bool = if words.accept("with EDNS") {
+            |query| query.edns.is_some()
+        } else if words.accept("with options") {
+            |query| (query.edns.as_ref()).is_some_and(|edns| !edns.options().as_ref().is_empty())
+        } else if words.accept("with AD") {
+            |query| query.authentic_data
+        } else {
+            |_| true
+        };
+        Ok(Self {
+            names,
+            transport,
+            has_feature,
+        })
+    }
+
+    pub fn fits(&self, query: &Received) -> bool {
+        self.names.matches(&query.name)
+            && self.transport.is_none_or(|over| over == query.transport)
+            && (self.has_feature)(&query.message)
+    }
+}
+
+impl Rule {
+    fn parse(words: &mut Words) -> Result<Self> {
+        let (filter, once) = (Filter::parse(words)?, words.accept("once"));
         words.require("=>")?;
         let reaction = if words.accept("silence") {
             Reaction::Silence
@@ -98,6 +132,8 @@ impl Rule {
             Reaction::Close
         } else if words.accept("another question") {
             Reaction::AnotherQuestion
+        } else if words.accept("garbage") {
+            Reaction::Garbage
         } else if words.accept("loop") {
             Reaction::Loop
         } else {
@@ -108,16 +144,11 @@ impl Rule {
             delay = words.duration()?;
         }
         Ok(Self {
-            names,
-            transport,
+            filter,
             once,
             reaction,
             delay,
         })
-    }
-
-    fn fits(&self, query: &Received) -> bool {
-        self.names.matches(&query.name) && self.transport.is_none_or(|over| over == query.transport)
     }
 }
 
@@ -146,6 +177,12 @@ impl Upstreams for ScriptedUpstreams {
                 Reaction::AnotherQuestion => {
                     let other = query(asked.id, "other.test", RecordType::A);
                     vec![address_reply(&other, &[[203, 0, 113, 66].into()], 30).into()]
+                }
+                Reaction::Garbage => {
+                    let reply = address_reply(&asked, &[[203, 0, 113, 66].into()], 30);
+                    let mut bytes = reply.to_vec().unwrap();
+                    bytes.pop();
+                    vec![Action::Send(bytes)]
                 }
                 Reaction::Loop => {
                     let packet = asked.to_vec().unwrap();

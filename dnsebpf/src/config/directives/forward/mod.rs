@@ -22,7 +22,7 @@ pub struct Forward {
     /// The primary upstreams. The list is empty while the resolv.conf or the cluster DNS Service that
     /// it comes from has no server.
     pub to: Vec<Upstream>,
-    /// The backup upstreams, which are asked only when those in `to` fail or are slow.
+    /// The backup upstreams, which are asked only when those in `to` are down.
     pub fallback: Vec<Upstream>,
     pub force_tcp: bool,
     pub prefer_udp: bool,
@@ -46,6 +46,8 @@ pub struct Forward {
     /// Rcodes that pass the query to another upstream. Empty where the Corefile names none.
     pub failover: Vec<u16>,
     pub failfast_all_unhealthy_upstreams: bool,
+    /// How long an upstream has for its reply, if the Corefile sets that.
+    pub read_timeout: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -146,6 +148,7 @@ impl Default for Forward {
             next_on_nodata: false,
             failover: Vec::new(),
             failfast_all_unhealthy_upstreams: false,
+            read_timeout: None,
         }
     }
 }

@@ -20,6 +20,9 @@ struct Draft {
     targets: Targets,
 }
 
+/// No client waits longer.
+const MAX_READ_TIMEOUT: Duration = Duration::from_secs(60);
+
 const POLICIES: &[(&str, Policy)] = &[
     ("random", Policy::Random),
     ("round_robin", Policy::RoundRobin),
@@ -109,6 +112,7 @@ const OPTIONS: Table<Draft> = &[
     ("prefer_udp", |draft, _| {
         set(&mut draft.forward.prefer_udp, true)
     }),
+    ("read_timeout", read_timeout),
     ("resolver", |draft, args| {
         let resolvers = args.at_least_one("an address", |word| values::socket_address(word, 53))?;
         set(&mut draft.targets.resolvers, resolvers)
@@ -184,6 +188,15 @@ fn failover(draft: &mut Draft, args: &mut Args) -> Parsed {
         .failover
         .extend(args.at_least_one("an rcode", failure)?);
     Ok(())
+}
+
+fn read_timeout(draft: &mut Draft, args: &mut Args) -> Parsed {
+    let positive = |word: &str| match duration(word)? {
+        Duration::ZERO => Err("it must be above 0".to_string()),
+        timeout => Ok(timeout.min(MAX_READ_TIMEOUT)),
+    };
+    let timeout = args.value("a duration", positive)?;
+    set(&mut draft.forward.read_timeout, Some(timeout))
 }
 
 fn health_check(draft: &mut Draft, args: &mut Args) -> Parsed {

@@ -15,8 +15,8 @@ use crate::resolve::network::{Network, QuickAck, UpstreamStream};
 use crate::wire::framing::{declared_len, split_frame};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// Longer than any query is waited for.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+/// How often a retired connection is checked, in case it is stuck writing with no query left.
+const DRAIN_CHECK: Duration = Duration::from_secs(5);
 /// A connection takes no more queries once it has owed a reply for this long and given none.
 const STUCK: Duration = Duration::from_secs(3);
 const SHORTEST_CHECK: Duration = Duration::from_millis(10);
@@ -75,8 +75,7 @@ impl Dialer {
         .await
     }
 
-    /// Retires the channel once it is too old, idle or stuck, and ends when its queries have had
-    /// time to finish.
+    /// Retires the channel once it is too old, idle or stuck, and ends when no query waits on it.
     async fn expire(&self, channel: &Channel) {
         let too_old = channel.opened + self.max_age;
         loop {
@@ -95,7 +94,12 @@ impl Dialer {
             sleep_until(due.min(now + self.max_idle.clamp(SHORTEST_CHECK, STUCK))).await;
         }
         channel.retire();
-        tokio::time::sleep(DRAIN_TIMEOUT).await;
+        loop {
+            tokio::time::sleep(DRAIN_CHECK).await;
+            if channel.is_finished() {
+                return;
+            }
+        }
     }
 
     async fn carry(

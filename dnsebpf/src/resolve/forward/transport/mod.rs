@@ -19,11 +19,11 @@ use std::sync::Arc;
 
 use prometheus_client::metrics::counter::Counter;
 
-use crate::wire::{ResponseCode, rcode_name};
+use crate::wire::{ResponseCode, WireError, rcode_name};
 
 pub use budget::PacketBudget;
 pub use connection::Dialer;
-pub use outgoing::Outgoing;
+pub use outgoing::{Outgoing, Shape};
 pub use pool::StreamPool;
 pub use tls::TlsClient;
 pub use udp::UdpPool;
@@ -57,9 +57,12 @@ pub enum Failure {
     TimedOut,
     #[error("the connection was closed")]
     Closed,
-    /// An error that does not echo the question, and so is neither relayed nor cached.
+    /// An error that does not echo the question, and so is never cached.
     #[error("the query was rejected with {}", rcode_name(*.0))]
     Rejected(ResponseCode),
+    /// A reply with the right ID and question.
+    #[error("the reply cannot be read: {0}")]
+    Unreadable(WireError),
     /// Our own limit, which says nothing about the server's health.
     #[error("too many queries are waiting for it")]
     Overloaded,

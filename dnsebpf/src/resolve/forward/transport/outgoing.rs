@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Failure;
-use crate::client::ClientId;
+use crate::client::{Client, ClientId, Transport};
 use crate::wire::framing::append_frame;
-use crate::wire::{Answer, Edns, EdnsOptions, Flags, Query};
+use crate::wire::{Answer, Edns, EdnsOptions, Flags, HEADER_LEN, MIN_UDP_SIZE, Query, WireError};
 
 /// Fits one packet on any path (DNS Flag Day 2020).
 const SAFE_UDP_SIZE: u16 = 1232;
@@ -25,15 +25,46 @@ const HOP_OPTIONS: [u16; 5] = [
     EdnsOptions::PADDING,
 ];
 
+/// How much of a query is sent. Each leaves out what the one before it did, and more.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Shape {
+    #[default]
+    Full,
+    /// It means the same, but takes only 512 bytes. So it has no OPT, unless for DO or an option.
+    Small,
+    /// No AD bit, and no options.
+    Plain,
+    /// No OPT, even for DO. A client that validates would reject the answer, so this is only for a
+    /// server that has rejected the others.
+    WithoutDnssec,
+}
+
+impl Shape {
+    pub const USUAL: [Self; 3] = [Self::Full, Self::Small, Self::Plain];
+}
+
 pub struct Outgoing {
     query: Query,
     pub client: ClientId,
+    /// How the client asked.
+    pub transport: Transport,
 }
 
 impl Outgoing {
+    pub fn for_client(query: &Query, client: &Client, udp_size_cap: u16) -> Arc<Self> {
+        Arc::new(Self {
+            query: Self::full_query(query, udp_size_cap),
+            client: client.id,
+            transport: match client.id {
+                ClientId::Daemon => Transport::Udp,
+                _ => client.transport,
+            },
+        })
+    }
+
     /// The answer may be shared, so what is asked must not depend on who asked first: recursion,
     /// the AD bit and EDNS are always requested.
-    pub fn new(query: &Query, client: ClientId, udp_size_cap: u16) -> Arc<Self> {
+    fn full_query(query: &Query, udp_size_cap: u16) -> Query {
         let mut query = query.clone();
         query.flags = query.flags.only(Flags::OPCODE | Flags::CD) | Flags::RD | Flags::AD;
         let edns = query.edns.get_or_insert_with(Edns::default);
@@ -45,13 +76,16 @@ impl Outgoing {
         if edns.options.wire_len() > MAX_OPTIONS_LEN {
             edns.options = EdnsOptions::default();
         }
-        Arc::new(Self { query, client })
+        query
     }
 
     /// One of the daemon's own queries, sent as it is.
     pub fn probe(query: Query) -> Arc<Self> {
-        let client = ClientId::Daemon;
-        Arc::new(Self { query, client })
+        Arc::new(Self {
+            query,
+            client: ClientId::Daemon,
+            transport: Transport::Udp,
+        })
     }
 
     /// Whether it carries an option, such as a subnet, that the upstream may tailor its answer to.
@@ -60,12 +94,39 @@ impl Outgoing {
         edns.is_some_and(|edns| !edns.options.is_empty())
     }
 
-    /// The same query for a server that predates EDNS. `None` if it has no EDNS already.
-    pub fn without_edns(&self) -> Option<Arc<Self>> {
+    pub fn asks_the_same_as(&self, other: &Self) -> bool {
+        fn meaning(query: &Query) -> impl PartialEq {
+            let edns = query.edns.as_ref();
+            let edns = edns.map(|edns| (edns.dnssec_ok, &edns.options));
+            (query.name(), query.qtype, query.qclass, query.flags, edns)
+        }
+        meaning(&self.query) == meaning(&other.query)
+    }
+
+    pub fn in_shape(&self, shape: Shape) -> Arc<Self> {
+        let query = self.shaped(shape);
+        Arc::new(Self { query, ..*self })
+    }
+
+    /// The next shape that makes a difference to this query.
+    pub fn shape_after(&self, shape: Shape) -> Option<Shape> {
+        let mut shapes = Shape::USUAL.into_iter().chain([Shape::WithoutDnssec]);
+        shapes.find(|&next| next > shape && self.shaped(next) != self.shaped(shape))
+    }
+
+    fn shaped(&self, shape: Shape) -> Query {
         let mut query = self.query.clone();
-        query.edns.take()?;
-        let client = self.client;
-        Some(Arc::new(Self { query, client }))
+        if shape >= Shape::Plain {
+            query.flags = query.flags.without(Flags::AD);
+        }
+        if let Some(edns) = query.edns.as_mut().filter(|_| shape >= Shape::Small) {
+            edns.udp_size = MIN_UDP_SIZE;
+            edns.options.retain(|_| shape < Shape::Plain);
+            if !edns.dnssec_ok && edns.options.is_empty() || shape == Shape::WithoutDnssec {
+                query.edns = None;
+            }
+        }
+        query
     }
 
     pub(super) fn append_frame(&self, id: u16, out: &mut Vec<u8>) {
@@ -74,9 +135,18 @@ impl Outgoing {
         });
     }
 
-    /// `None` unless `message` is a well-formed reply to this question.
+    /// `None` unless `message` is a reply to this question.
     pub(super) fn accept(&self, message: &[u8]) -> Option<Result<Answer, Failure>> {
-        let answer = Answer::parse(message, &self.query).ok()?;
+        let answer = match Answer::parse(message, &self.query) {
+            Ok(answer) => answer,
+            Err(WireError::NotAReply | WireError::WrongQuestion) => return None,
+            Err(error) => {
+                let name = self.query.name().as_wire();
+                let question = message.get(HEADER_LEN..self.query.question_end())?;
+                let matches = question[..name.len()].eq_ignore_ascii_case(name);
+                return matches.then_some(Err(Failure::Unreadable(error)));
+            }
+        };
         if message.get(QUESTION_COUNT) == Some(&[0, 0]) {
             return Some(Err(Failure::Rejected(answer.rcode)));
         }

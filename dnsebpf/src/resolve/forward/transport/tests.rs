@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use tokio::time::{Instant, sleep};
 
 use super::*;
-use crate::client::ClientId;
+use crate::client::{Client, ClientId};
 use crate::simulation::run;
 use crate::simulation::script::Scenario;
 use crate::wire::{Query, RecordType};
@@ -28,7 +28,11 @@ async fn silent_server() -> (Scenario, SocketAddr, Counters) {
 
 fn query_from(pod: u32) -> Arc<Outgoing> {
     let query = Query::new("a.test".parse().unwrap(), RecordType::A);
-    Outgoing::new(&query, ClientId::Interface(pod), u16::MAX)
+    let client = Client {
+        id: ClientId::Interface(pod),
+        ..Client::DAEMON
+    };
+    Outgoing::for_client(&query, &client, u16::MAX)
 }
 
 #[test]
