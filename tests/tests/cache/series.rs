@@ -59,7 +59,8 @@ fn zones_that_come_and_go_leave_no_series_and_no_kernel_counter_behind() {
         let zones = first..first + ZONES_AT_ONCE;
         setup.load_zones(zones.clone());
         // A scrape, like the next reload, frees the counters of the zones that have gone.
-        setup.daemon.metrics();
+        let hits = || setup.count("coredns_cache_hits_total", &[]) as usize;
+        wait_until("the old zones to be freed", || hits() == 1);
         for n in zones {
             for qtype in TYPES.into_iter().flat_map(|qtype| [qtype; 2]) {
                 client
@@ -67,12 +68,13 @@ fn zones_that_come_and_go_leave_no_series_and_no_kernel_counter_behind() {
                     .unwrap();
             }
         }
-        let hits = setup.count("coredns_cache_hits_total", &[]) as usize;
-        assert_eq!(hits, 1 + ZONES_AT_ONCE * TYPES.len());
+        assert_eq!(hits(), 1 + ZONES_AT_ONCE * TYPES.len());
     }
 
     setup.load_zones(0..0);
-    assert_eq!(setup.series(), before);
+    wait_until("only the first series to be left", || {
+        setup.series() == before
+    });
     // The zone that stayed has kept its counts.
     assert_eq!(setup.count("coredns_dns_requests_total", &[]), 2);
 }
