@@ -25,7 +25,7 @@ pub(super) const PATTERN: usize = 3456;
 /// A DNS or HTTP listener's tasks and buffers.
 pub(super) const LISTENER: usize = 320 << 10;
 /// A running block, with its handlers, its partition of the cache and its share in hosts fragments.
-const BLOCK: usize = 1472;
+const BLOCK: usize = 1536;
 /// A typical `log`, `rewrite`, `template` or `hosts` line.
 const RULE: usize = 512;
 /// One zone at one address.
