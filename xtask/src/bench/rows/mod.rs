@@ -5,6 +5,7 @@ mod misses;
 mod mix;
 mod overhead;
 mod starved;
+mod upkeep;
 
 use anyhow::Result;
 
@@ -33,6 +34,8 @@ pub enum Row {
     Capped,
     /// Misses with the daemon held to 25m of CPU
     Starved,
+    /// Misses during a reload, a flush and prefetching, with 100,000 names
+    Upkeep,
     /// What the hook costs other traffic
     Passthrough,
     /// Memory and idle CPU
@@ -55,6 +58,7 @@ impl Row {
             Self::Mix => mix::look_ups(plan, contenders),
             Self::Capped => hits::under_cpu_cap(plan, contenders),
             Self::Starved => starved::misses(plan, contenders),
+            Self::Upkeep => upkeep::slowest_miss(plan),
             Self::Passthrough => overhead::other_traffic(plan),
             Self::Footprint => overhead::footprint(plan, contenders),
             Self::Dnsperf => hits::by_dnsperf(plan, contenders),
