@@ -2,6 +2,7 @@
 
 use super::{SECOND, Scopes, nanos};
 use crate::config::Prefetch;
+use crate::wire::conclusion::Conclusion;
 use crate::wire::{Answer, Flags, Name, Query, RecordType, ResponseCode, Section};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,15 +14,15 @@ pub enum Kind {
 impl Kind {
     pub const ALL: [Self; 2] = [Self::Success, Self::Denial];
 
-    /// A chain of CNAMEs that stops short of the asked type is a denial too (RFC 2308, section 2.2).
+    /// Only an answer with the asked records is a success. A chain of CNAMEs that stops short of
+    /// them is not (RFC 2308, section 2.2), nor is a referral.
     pub fn of(query: &Query, answer: &Answer) -> Self {
-        let answered = match query.qtype {
-            RecordType::ANY => answer.counts()[0] > 0,
-            qtype => answer.has_record(Section::Answer, qtype),
-        };
-        let denied = !answered && answer.has_record(Section::Authority, RecordType::SOA);
-        match answer.rcode {
-            ResponseCode::NoError if !denied => Self::Success,
+        Self::of_conclusion(answer.conclusion(query))
+    }
+
+    pub(super) fn of_conclusion(conclusion: Option<Conclusion>) -> Self {
+        match conclusion {
+            Some(Conclusion::Data) => Self::Success,
             _ => Self::Denial,
         }
     }
@@ -71,6 +72,8 @@ pub struct Entry {
     pub keep_ttls: bool,
     /// The answer is an upstream's own, unedited, so a later instance may take it over.
     pub inheritable: bool,
+    /// It lacks the asked records, and neither an SOA nor the AA bit says that there are none.
+    is_doubtful: bool,
     pub expires_ns: u64,
     /// Some of it came from an upstream that stood in for one that was down.
     pub(crate) is_from_stand_in: bool,
@@ -108,6 +111,9 @@ impl Entry {
             source: Source::Cache,
             keep_ttls: false,
             inheritable: false,
+            is_doubtful: kind == Kind::Denial
+                && !answer.flags.has(Flags::AA)
+                && !answer.has_record(Section::Authority, RecordType::SOA),
             expires_ns: now + lifetime_ns,
             lifetime_s: lifetime_ns.div_ceil(SECOND) as u32,
             retry_at_s: 0,
@@ -143,9 +149,11 @@ impl Entry {
         self.lifetime_s.clamp(1, 30)
     }
 
-    /// Whether `serve_stale` applies. Local data is always at hand, and an old failure helps nobody.
+    /// Whether `serve_stale` applies. Local data is always at hand, and an old failure helps nobody,
+    /// nor does what may have been one.
     pub fn may_go_stale(&self) -> bool {
         self.source == Source::Cache
+            && !self.is_doubtful
             && matches!(self.rcode(), ResponseCode::NoError | ResponseCode::NXDomain)
     }
 

@@ -2,9 +2,10 @@
 
 use super::{Kind, SECOND, nanos};
 use crate::config;
-use crate::wire::{Answer, Query, RecordType, ResponseCode, Section};
+use crate::wire::conclusion::Conclusion;
+use crate::wire::{Answer, Query, RecordType, ResponseCode};
 
-/// The TTL of an answer that gives no TTL to go by.
+/// The TTL of an answer that gives no TTL to go by, and the longest of one that settles nothing.
 pub const FALLBACK_TTL: u32 = 5;
 
 /// Where the expiration time lies in an RRSIG's data (RFC 4034, section 3.1).
@@ -23,20 +24,27 @@ pub struct Verdict {
 ///
 /// `unix_time` is in seconds, and only serves to notice expired signatures.
 pub fn judge(settings: &config::Cache, query: &Query, answer: &Answer, unix_time: u32) -> Verdict {
-    let kind = Kind::of(query, answer);
-    let has_soa = || answer.has_record(Section::Authority, RecordType::SOA);
-    let (ttl, storable) = match answer.rcode {
-        ResponseCode::NoError if answer.counts()[0] > 0 => (answer.min_ttl(), true),
-        ResponseCode::NoError | ResponseCode::NXDomain if has_soa() => (answer.min_ttl(), true),
-        ResponseCode::NoError | ResponseCode::ServFail | ResponseCode::NotImp => (None, true),
-        _ => (None, false),
-    };
-    let ttl = ttl.unwrap_or(FALLBACK_TTL);
+    let conclusion = answer.conclusion(query);
+    let kind = Kind::of_conclusion(conclusion);
     let limits = match kind {
         Kind::Success => &settings.success,
         Kind::Denial => &settings.denial,
     };
-    let ttl = ttl.max(limits.min_ttl).min(limits.max_ttl);
+    let shortest = answer.min_ttl().unwrap_or(FALLBACK_TTL);
+    let ttl = match conclusion {
+        Some(Conclusion::Data) => shortest.max(limits.min_ttl),
+        // RFC 2308, section 5.
+        Some(Conclusion::Denial { minimum }) => shortest.min(minimum).max(limits.min_ttl),
+        // It may come of a passing fault, so no setting prolongs it.
+        None => shortest.min(FALLBACK_TTL),
+    };
+    let ttl = ttl.min(limits.max_ttl);
+    let storable = match answer.rcode {
+        // RFC 2308 would store no NODATA without an SOA either. But CoreDNS gives one to every AAAA
+        // query for an IPv4 name from `hosts` or an ExternalName, and those must not all be misses.
+        ResponseCode::NoError | ResponseCode::ServFail | ResponseCode::NotImp => true,
+        _ => conclusion.is_some(),
+    };
     let is_flawed =
         answer.is_truncated() || query.dnssec_ok() && has_expired_signature(answer, unix_time);
     let storable = storable && !is_flawed && !limits.disabled.contains(query.name().as_wire());

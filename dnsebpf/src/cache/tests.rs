@@ -259,7 +259,7 @@ fn lifetimes_follow_the_kind_of_answer_and_the_limits() {
     let (address, alias, soa) = (
         |ttl| record(1, ttl, &[1; 4]),
         record(5, 99, &[0]),
-        record(6, 40, &[0; 22]),
+        record(6, 40, &[&[0; 21][..], &[50]].concat()),
     );
     let mut settings = config::Cache::default();
     (settings.success.max_ttl, settings.denial.max_ttl) = (60, 30);
@@ -274,7 +274,21 @@ fn lifetimes_follow_the_kind_of_answer_and_the_limits() {
         (no_error, [1, 0, 0], address(0), (Kind::Success, 5, 5)),
         (no_error, [1, 0, 0], address(200), (Kind::Success, 60, 60)),
         (truncated, [1, 0, 0], address(20), (Kind::Success, 20, 0)),
-        (no_error, [0; 3], vec![], (Kind::Success, 5, 5)),
+        (no_error, [0; 3], vec![], (Kind::Denial, 5, 5)),
+        (no_error, [1, 0, 0], alias.clone(), (Kind::Denial, 5, 5)),
+        (
+            no_error,
+            [1, 0, 0],
+            record(5, 0, &[0]),
+            (Kind::Denial, 0, 0),
+        ),
+        (no_name, [1, 0, 0], alias.clone(), (Kind::Denial, 5, 0)),
+        (
+            no_name,
+            [0, 1, 0],
+            record(6, 40, &[&[0; 21][..], &[7]].concat()),
+            (Kind::Denial, 7, 7),
+        ),
         (
             no_error,
             [1, 1, 0],

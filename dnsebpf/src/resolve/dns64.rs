@@ -53,17 +53,27 @@ impl Handler for Dns64 {
             let original = next.run(request).await;
             let is_wanted =
                 self.0.allow_ipv4 || request.client.address.ip().to_canonical().is_ipv6();
-            if !is_wanted || !self.must_see(request.query(), &original.answer) {
+            // What was cut from a truncated answer may be real AAAA records.
+            if !is_wanted
+                || original.answer.is_truncated()
+                || !self.must_see(request.query(), &original.answer)
+            {
                 return original;
             }
             let mut query = request.query().clone();
             query.qtype = RecordType::A;
-            let found = next.run(&request.with_query(query)).await.answer;
-            if !found.has_record(Section::Answer, RecordType::A) {
-                return original;
+            let found = next.run(&request.with_query(query)).await;
+            if found.answer.has_record(Section::Answer, RecordType::A) {
+                return self
+                    .translate(request.query(), &original.answer, found.answer)
+                    .into();
             }
-            self.translate(request.query(), &original.answer, found)
-                .into()
+            // The denial would claim that the name has no address to translate (section 5.1.6).
+            let has_failed = !found.is_definite() || found.answer.is_truncated();
+            if has_failed && !(original.answer).has_record(Section::Answer, RecordType::AAAA) {
+                return found;
+            }
+            original
         })
     }
 

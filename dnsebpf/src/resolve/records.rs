@@ -4,7 +4,7 @@ use hickory_proto::rr;
 
 use super::{Request, Response};
 use crate::config::Zone;
-use crate::wire::{Answer, Flags, Name, Query, ResponseCode, Sections};
+use crate::wire::{Answer, Flags, Name, Query, ResponseCode, Sections, rcode_name};
 
 pub fn authoritative(query: &Query, sections: Sections) -> Response {
     Answer::from_sections(query, Flags::AA, ResponseCode::NoError, sections).into()
@@ -16,18 +16,24 @@ pub fn zone_name(zone: &Zone) -> rr::Name {
 
 /// Resolves the target of a CNAME made here, and gives its rcode and records.
 ///
-/// A failure is an error, since a bare CNAME would tell the client that the target has no address.
+/// A failure or a truncated answer is an error, since the client would take what is left for all
+/// the addresses that the target has. A target that no block serves is left for the client to follow.
 pub async fn follow_alias(
     request: &Request,
     target: &rr::Name,
 ) -> anyhow::Result<(ResponseCode, Sections)> {
-    let (question, Response { answer, .. }) = request
+    let (question, response) = request
         .lookup(Name::from_hickory(target)?, request.query().qtype)
         .await;
+    if request.view.route(&question).is_none() {
+        return Ok((ResponseCode::NoError, Sections::default()));
+    }
+    let (name, answer) = (question.name(), &response.answer);
     anyhow::ensure!(
-        answer.rcode != ResponseCode::ServFail,
-        "cannot resolve {}",
-        question.name()
+        response.is_definite(),
+        "cannot resolve {name}: {}",
+        rcode_name(answer.rcode)
     );
+    anyhow::ensure!(!answer.is_truncated(), "the answer for {name} is truncated");
     Ok((answer.rcode, answer.sections(&question)?))
 }

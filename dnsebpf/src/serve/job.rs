@@ -11,7 +11,10 @@ use super::{Origin, Server};
 use crate::client::Transport;
 use crate::observe::{Transaction, count_unreadable};
 use crate::resolve::{BoxFuture, Request, Response};
-use crate::wire::{Answer, Query, Rejection, ReplyLimits, ResponseCode};
+use crate::wire::{Answer, EdnsOptions, Query, ReplyLimits, ResponseCode};
+
+/// An extended error's code (RFC 8914, section 4.22).
+const NOT_SUPPORTED: [u8; 2] = 21u16.to_be_bytes();
 
 pub(super) enum Progress {
     /// The packet deserves no reply.
@@ -22,8 +25,8 @@ pub(super) enum Progress {
 }
 
 pub(super) enum Reply {
-    /// A header alone, for a query that could not be read.
-    Bare([u8; crate::wire::HEADER_LEN]),
+    /// The whole message, for a query that could not be read.
+    Bare(Vec<u8>),
     Resolved(Box<Job>, Response),
 }
 
@@ -43,9 +46,9 @@ impl Server {
             Ok(query) => self.resolve(query, packet.len(), origin),
             Err(rejection) => {
                 count_unreadable();
-                match rejection {
-                    Rejection::Ignore => Progress::Ignored,
-                    Rejection::Reply(header) => Progress::Ready(Reply::Bare(header)),
+                match rejection.reply_to(packet) {
+                    None => Progress::Ignored,
+                    Some(message) => Progress::Ready(Reply::Bare(message)),
                 }
             }
         });
@@ -75,9 +78,9 @@ impl Job {
     }
 
     async fn run(self: Box<Self>) -> Reply {
-        let response = match &self.request.query().edns {
-            Some(edns) if edns.version != 0 => Answer::empty(ResponseCode::BADVERS).into(),
-            _ => self.request.resolve().await,
+        let response = match refusal(self.request.query()) {
+            Some(answer) => answer.into(),
+            None => self.request.resolve().await,
         };
         Reply::Resolved(self, response)
     }
@@ -102,11 +105,22 @@ impl Job {
     }
 }
 
+/// The answer to a query that no directive may see.
+fn refusal(query: &Query) -> Option<Answer> {
+    if query.edns.as_ref().is_some_and(|edns| edns.version != 0) {
+        return Some(Answer::empty(ResponseCode::BADVERS));
+    }
+    let error = [&NOT_SUPPORTED, query.obstacle_to_relaying()?.as_bytes()].concat();
+    let mut answer = Answer::empty(ResponseCode::Refused);
+    answer.options.push(EdnsOptions::EXTENDED_ERROR, &error);
+    Some(answer)
+}
+
 impl Reply {
     /// Appends the message to `out`, and counts and logs it.
     pub(super) fn write(self, out: &mut Vec<u8>) {
         match self {
-            Self::Bare(header) => out.extend_from_slice(&header),
+            Self::Bare(message) => out.extend_from_slice(&message),
             // A panic must not end the listener. The panic hook reports it.
             Self::Resolved(job, response) => {
                 let _ = catch_unwind(AssertUnwindSafe(|| {

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::reader::Reader;
-use super::{EdnsOptions, Flags, RecordType, ResponseCode};
+use super::reader::{Reader, put_words};
+use super::{EdnsOptions, Flags, Query, RecordType, ResponseCode};
 
 /// The records and status of a reply.
 ///
@@ -83,6 +83,16 @@ impl Answer {
         &self.body
     }
 
+    /// The records after a header and the question, which is where their pointers lead.
+    pub(super) fn to_message(&self, query: &Query) -> Vec<u8> {
+        let mut message = Vec::with_capacity(query.question_end() + self.body.len());
+        put_words(&mut message, &[0, Flags::QR.0, 1]);
+        put_words(&mut message, &self.counts);
+        query.write_question(query.name().as_wire(), &mut message);
+        message.extend_from_slice(&self.body);
+        message
+    }
+
     pub fn is_truncated(&self) -> bool {
         self.flags.has(Flags::TC)
     }
@@ -138,7 +148,7 @@ impl Answer {
 }
 
 /// Yields the section of each record in order, given the number of records in each section.
-pub(super) fn sections(counts: [u16; 3]) -> impl Iterator<Item = Section> {
+fn sections(counts: [u16; 3]) -> impl Iterator<Item = Section> {
     [Section::Answer, Section::Authority, Section::Additional]
         .into_iter()
         .zip(counts)

@@ -65,6 +65,14 @@ impl EdnsOptions {
     pub const PADDING: u16 = 12;
     pub const EXTENDED_ERROR: u16 = 15;
 
+    /// Whether the option concerns only the two ends of one exchange, so that it is not passed on.
+    pub(crate) fn is_hop_by_hop(code: u16) -> bool {
+        matches!(
+            code,
+            Self::NSID | Self::EXPIRE | Self::COOKIE | Self::KEEPALIVE | Self::PADDING
+        )
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -83,6 +91,19 @@ impl EdnsOptions {
         self.iter()
             .find(|(found, _)| *found == code)
             .map(|(_, data)| data)
+    }
+
+    /// Whether a subnet option has an unknown family, or a prefix longer than its addresses
+    /// (RFC 7871, section 6). Family 0 is how older versions of dig write a prefix of 0.
+    pub(super) fn has_bad_subnet(&self) -> bool {
+        let is_valid = |data: &[u8]| {
+            matches!(
+                data,
+                [0, 0, 0, _, ..] | [0, 1, ..=32, ..=32, ..] | [0, 2, ..=128, ..=128, ..]
+            )
+        };
+        self.iter()
+            .any(|(code, data)| code == Self::CLIENT_SUBNET && !is_valid(data))
     }
 
     /// Appends an option. It is dropped if the list would no longer fit in a record.

@@ -10,6 +10,7 @@
 //! fuzzers include this directory by path, so it may not use the crate's other modules.
 
 mod answer;
+pub(crate) mod conclusion;
 mod edns;
 mod flags;
 pub(crate) mod framing;
@@ -17,11 +18,13 @@ mod mnemonic;
 mod name;
 mod query;
 mod reader;
+mod rejection;
 mod render;
 mod repack;
 mod sections;
 #[cfg(test)]
 mod tests;
+mod truncate;
 
 pub use answer::{Answer, RecordSpan, Section};
 pub use edns::{Edns, EdnsOptions};
@@ -30,7 +33,8 @@ pub use hickory_proto::op::ResponseCode;
 pub use hickory_proto::rr::{DNSClass, RecordType};
 pub use mnemonic::{class_name, rcode_name, type_name};
 pub use name::Name;
-pub use query::{Query, Rejection};
+pub use query::Query;
+pub use rejection::Rejection;
 pub use render::ReplyLimits;
 pub use sections::Sections;
 

@@ -3,10 +3,16 @@
 use super::edns::OPT;
 use super::name::NameBytes;
 use super::reader::{Header, Reader, put_words};
-use super::{DNSClass, Edns, Flags, HEADER_LEN, Name, RecordType, ResponseCode, WireError};
+use super::{
+    DNSClass, Edns, EdnsOptions, Flags, HEADER_LEN, Name, RecordType, Rejection, ResponseCode,
+    WireError,
+};
 
 const OPCODE_QUERY: u8 = 0;
 const OPCODE_NOTIFY: u8 = 4;
+
+/// SIG, TKEY and TSIG: the records that sign a message, or agree on a key for that.
+const SIGNING_TYPES: [u16; 3] = [24, 249, 250];
 
 /// The most answer, authority and additional records that a query may carry. That allows one SOA
 /// for NOTIFY, one for IXFR, and an OPT and a TSIG record.
@@ -22,16 +28,8 @@ pub struct Query {
     name: Name,
     /// The name as the client wrote it, if that has capitals.
     spelling: Option<Box<NameBytes>>,
-}
-
-/// Why a packet is not a query that can be resolved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rejection {
-    /// Send nothing. The packet is a reply or is shorter than a header, and answering it could
-    /// start a packet loop.
-    Ignore,
-    /// Send this bare header back: FORMERR or NOTIMP.
-    Reply([u8; HEADER_LEN]),
+    /// It came with a record that is part of its meaning, and that [`Self::write`] leaves out.
+    has_own_record: bool,
 }
 
 impl Query {
@@ -45,6 +43,7 @@ impl Query {
             edns: None,
             name,
             spelling: None,
+            has_own_record: false,
         }
     }
 
@@ -55,7 +54,7 @@ impl Query {
             return Err(Rejection::Ignore);
         }
         if ![OPCODE_QUERY, OPCODE_NOTIFY].contains(&header.flags.opcode()) {
-            return Err(reject(&header, ResponseCode::NotImp));
+            return Err(Rejection::new(&header, ResponseCode::NotImp));
         }
         let too_many = header
             .counts
@@ -63,9 +62,10 @@ impl Query {
             .zip(MAX_RECORDS)
             .any(|(&n, max)| n > max);
         if header.questions != 1 || too_many {
-            return Err(reject(&header, ResponseCode::FormErr));
+            return Err(Rejection::new(&header, ResponseCode::FormErr));
         }
-        Self::parse_body(&header, &mut reader).map_err(|_| reject(&header, ResponseCode::FormErr))
+        Self::parse_body(&header, &mut reader)
+            .map_err(|_| Rejection::new(&header, ResponseCode::FormErr))
     }
 
     fn parse_body(header: &Header, reader: &mut Reader) -> Result<Self, WireError> {
@@ -84,9 +84,14 @@ impl Query {
             edns: None,
             spelling,
             name,
+            has_own_record: false,
         };
         let [answers, authorities, additionals] = header.counts;
         for index in 0..answers + authorities + additionals {
+            // CoreDNS too overlooks records that are counted but absent.
+            if reader.rest().is_empty() {
+                break;
+            }
             let owner = reader.name()?;
             let record = reader.record_header()?;
             let data = reader.take(record.data_len)?;
@@ -94,7 +99,13 @@ impl Query {
                 if index < answers + authorities || owner.len() != 1 || query.edns.is_some() {
                     return Err(WireError::BadOpt);
                 }
-                query.edns = Some(Edns::parse(&record, data)?);
+                let edns = query.edns.insert(Edns::parse(&record, data)?);
+                if edns.version == 0 && edns.options.has_bad_subnet() {
+                    return Err(WireError::BadOpt);
+                }
+            } else {
+                query.has_own_record |=
+                    header.flags.opcode() == OPCODE_NOTIFY || SIGNING_TYPES.contains(&record.rtype);
             }
         }
         Ok(query)
@@ -120,6 +131,25 @@ impl Query {
         self.edns.as_ref().is_some_and(|edns| edns.dnssec_ok)
     }
 
+    /// Whether it has an option, such as a subnet, that an upstream may tailor its answer to.
+    pub(crate) fn has_end_to_end_option(&self) -> bool {
+        let mut options = self.edns.iter().flat_map(|edns| edns.options.iter());
+        options.any(|(code, _)| !EdnsOptions::is_hop_by_hop(code))
+    }
+
+    /// Why the exchange cannot be relayed whole as one question and one reply, if it cannot.
+    pub(crate) fn obstacle_to_relaying(&self) -> Option<&'static str> {
+        if matches!(self.qtype, RecordType::AXFR | RecordType::IXFR) {
+            Some("zone transfers are not relayed")
+        } else if !self.has_own_record {
+            None
+        } else if self.flags.opcode() == OPCODE_NOTIFY {
+            Some("a NOTIFY with records is not relayed")
+        } else {
+            Some("signed queries are not relayed")
+        }
+    }
+
     /// The offset at which the question ends, and so where a reply's records start.
     pub fn question_end(&self) -> usize {
         HEADER_LEN + self.name.as_wire().len() + 4
@@ -138,13 +168,4 @@ impl Query {
         out.extend_from_slice(name);
         put_words(out, &[self.qtype.into(), self.qclass.into()]);
     }
-}
-
-fn reject(header: &Header, rcode: ResponseCode) -> Rejection {
-    let echoed = header.flags.only(Flags::OPCODE | Flags::RD | Flags::CD);
-    let flags = Flags::QR | echoed | Flags(rcode.into());
-    let mut reply = [0; HEADER_LEN];
-    reply[..2].copy_from_slice(&header.id.to_be_bytes());
-    reply[2..4].copy_from_slice(&flags.0.to_be_bytes());
-    Rejection::Reply(reply)
 }

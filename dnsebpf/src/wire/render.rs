@@ -21,7 +21,7 @@ impl ReplyLimits {
 impl Answer {
     /// Appends the reply to `out`, and returns its flags.
     ///
-    /// A reply over the client's limit keeps as many whole records as fit, and has TC set.
+    /// A reply over the client's limit loses its last records. It has TC set if the client needs them.
     pub fn render(&self, query: &Query, limits: ReplyLimits, out: &mut Vec<u8>) -> Flags {
         let udp_size = query.edns.as_ref().map_or(MIN_UDP_SIZE, |edns| {
             edns.udp_size.min(limits.udp_size_cap).max(MIN_UDP_SIZE)
@@ -31,29 +31,30 @@ impl Answer {
             .map_or(u16::MAX, |max| udp_size.min(max.max(MIN_UDP_SIZE)));
         let mut room = usize::from(limit) - query.question_end();
 
-        let mut opt = None;
+        let (mut opt, mut lacks_options) = (None, false);
         if let Some(edns) = &query.edns {
             let record = opt.insert(Edns::new(udp_size, edns.dnssec_ok));
             room -= Edns::BARE_LEN;
-            if self.options.wire_len() <= room {
+            lacks_options = self.options.wire_len() > room;
+            if !lacks_options {
                 room -= self.options.wire_len();
                 record.options = self.options.clone();
             }
         }
-        let (counts, body) = self.fitting(room);
+        let kept = self.fitting(query, room);
         let mut flags = self.reply_flags(query);
-        if body.len() < self.body.len() {
+        if kept.is_truncated || lacks_options {
             flags = flags | Flags::TC;
         }
 
-        let [answers, authorities, additionals] = counts;
+        let [answers, authorities, additionals] = kept.counts;
         let additionals = additionals.saturating_add(opt.is_some().into());
         put_words(
             out,
             &[query.id, flags.0, 1, answers, authorities, additionals],
         );
         query.write_question(query.spelling(), out);
-        out.extend_from_slice(body);
+        out.extend_from_slice(kept.body);
         if let Some(opt) = opt {
             opt.write(self.rcode.high(), out);
         }
@@ -71,19 +72,5 @@ impl Answer {
             flags = flags.without(Flags::RCODE) | Flags(ResponseCode::ServFail.into());
         }
         flags | query.flags.only(Flags::OPCODE | Flags::RD | Flags::CD)
-    }
-
-    /// The first records that fit in `room` bytes, and their counts. Compression pointers only lead
-    /// backwards, so dropping later records breaks none.
-    fn fitting(&self, room: usize) -> ([u16; 3], &[u8]) {
-        if self.body.len() <= room {
-            return (self.counts, &self.body);
-        }
-        let (mut counts, mut end) = ([0; 3], 0);
-        for record in self.records().take_while(|record| record.data.end <= room) {
-            counts[record.section as usize] += 1;
-            end = record.data.end;
-        }
-        (counts, &self.body[..end])
     }
 }

@@ -5,9 +5,8 @@
 
 use smallvec::SmallVec;
 
-use super::answer::sections;
 use super::edns::OPT;
-use super::name::suffixes;
+use super::name::{NameBytes, suffixes};
 use super::reader::{POINTER, Reader, RecordHeader, put_words};
 use super::{
     Answer, Edns, EdnsOptions, Flags, HEADER_LEN, Query, ResponseCode, Section, WireError,
@@ -19,6 +18,8 @@ const MAX_POINTER_TARGET: usize = 0x3fff;
 const MAX_TARGETS: usize = 256;
 /// Twice the largest message, because its sender may have compressed it better than we do.
 const MAX_BODY_LEN: usize = 2 * u16::MAX as usize;
+/// A TTL with its top bit set is a long one, and is cut to seven days (RFC 8767, section 4).
+const TOP_BIT_TTL: u32 = 7 * 24 * 3600;
 
 /// A part of a record's data.
 #[derive(Clone, Copy)]
@@ -56,11 +57,14 @@ fn layout(record: &RecordHeader) -> &'static [Field] {
 impl Answer {
     /// Validates `message` as a reply to `query`. The caller must check the ID.
     ///
-    /// Of the reply's OPT record, only the extended rcode and extended errors are kept. A reply
-    /// with TC set may end anywhere after its question.
+    /// [`WireError::NotAReply`] and [`WireError::WrongQuestion`] mean that it is no reply to this
+    /// query. Any other error means that it is one, and that its records cannot be read.
+    ///
+    /// Of the reply's OPT record, what is kept is the extended rcode, extended errors, and the
+    /// replies to the query's end-to-end options. A reply with TC set may end anywhere after its question.
     pub fn parse(message: &[u8], query: &Query) -> Result<Self, WireError> {
         let mut reader = Reader::at(message, 0);
-        let header = reader.header()?;
+        let header = reader.header().map_err(|_| WireError::NotAReply)?;
         if !header.flags.has(Flags::QR) || header.flags.opcode() != query.flags.opcode() {
             return Err(WireError::NotAReply);
         }
@@ -73,18 +77,17 @@ impl Answer {
         if header.questions == 0 && is_rejection {
             return Ok(packer.answer);
         }
-        if header.questions != 1 || !question_matches(&mut reader, query)? {
+        if header.questions != 1 || question_matches(&mut reader, query) != Ok(true) {
             return Err(WireError::WrongQuestion);
         }
-        for section in sections(header.counts) {
-            let whole_records = packer.answer.body.len();
-            match packer.record(&mut reader, section) {
-                Err(WireError::Short) if header.flags.has(Flags::TC) => {
-                    packer.answer.body.truncate(whole_records);
-                    break;
-                }
-                other => other?,
+        match packer.records(&mut reader, header.counts) {
+            Ok(()) => {}
+            Err(_) if header.flags.has(Flags::TC) => packer.answer.body.truncate(packer.whole_len),
+            Err(WireError::Short) => {
+                let cause = "the message ends before its last record does";
+                return Err(WireError::Records(cause.into()));
             }
+            Err(error) => return Err(error),
         }
         Ok(packer.answer)
     }
@@ -104,45 +107,90 @@ struct Target {
     offset: u16,
 }
 
-struct Packer {
+struct Packer<'a> {
+    query: &'a Query,
     answer: Answer,
+    /// How much of the answer's body holds whole records.
+    whole_len: usize,
     body_offset: usize,
     names: SmallVec<[u8; 256]>,
     targets: SmallVec<[Target; 16]>,
-    has_opt: bool,
 }
 
-impl Packer {
-    fn new(query: &Query, flags: Flags, message_len: usize) -> Self {
+impl<'a> Packer<'a> {
+    fn new(query: &'a Query, flags: Flags, message_len: usize) -> Self {
         let body = Vec::with_capacity(message_len.saturating_sub(query.question_end()));
         let mut packer = Self {
+            query,
             answer: Answer::from_parts(flags.0, [0; 3], body),
+            whole_len: 0,
             body_offset: query.question_end(),
             names: SmallVec::new(),
             targets: SmallVec::new(),
-            has_opt: false,
         };
         let name = query.name().as_wire();
         packer.remember(name, name.len() - 1, HEADER_LEN);
         packer
     }
 
-    fn record(&mut self, reader: &mut Reader, section: Section) -> Result<(), WireError> {
-        let mut owner = reader.name()?;
-        let record = reader.record_header()?;
-        if reader.rest().len() < record.data_len {
-            return Err(WireError::Short);
-        }
-        if record.rtype == OPT {
-            if section != Section::Additional || owner.len() != 1 || self.has_opt {
-                return Err(WireError::BadOpt);
+    /// Overlooks a misplaced OPT record or an absent optional one, but never an absent answer.
+    fn records(&mut self, reader: &mut Reader, mut left: [u16; 3]) -> Result<(), WireError> {
+        let mut has_misplaced_opt = false;
+        for section in [Section::Answer, Section::Authority, Section::Additional] {
+            while left[section as usize] > 0 {
+                // With both faults at once, there is no telling which record is absent.
+                if reader.rest().is_empty() && !has_misplaced_opt && self.can_do_without(section) {
+                    return Ok(());
+                }
+                let owner = reader.name()?;
+                let record = reader.record_header()?;
+                if reader.rest().len() < record.data_len {
+                    return Err(WireError::Short);
+                }
+                if record.rtype == OPT {
+                    // Some servers append their answer to the query, and so to its OPT record.
+                    has_misplaced_opt |= section != Section::Additional;
+                    match &mut left[Section::Additional as usize] {
+                        0 => left[section as usize] -= 1,
+                        additionals => *additionals -= 1,
+                    }
+                    self.opt(&record, reader.take(record.data_len)?)?;
+                } else {
+                    self.record(reader, owner, &record)?;
+                    self.answer.counts[section as usize] += 1;
+                    left[section as usize] -= 1;
+                }
             }
-            return self.opt(&record, reader.take(record.data_len)?);
         }
+        // The OPT record may have been counted in place of an answer that follows.
+        if has_misplaced_opt && !reader.rest().is_empty() {
+            return Err(WireError::BadOpt);
+        }
+        Ok(())
+    }
+
+    fn can_do_without(&self, section: Section) -> bool {
+        match section {
+            Section::Answer => false,
+            // It may have held a proof.
+            Section::Authority => !self.query.dnssec_ok(),
+            Section::Additional => true,
+        }
+    }
+
+    fn record(
+        &mut self,
+        reader: &mut Reader,
+        mut owner: NameBytes,
+        record: &RecordHeader,
+    ) -> Result<(), WireError> {
         owner.make_ascii_lowercase();
         self.compress(&owner);
-        // A TTL with its top bit set means zero (RFC 2181, section 8).
-        let ttl = if record.ttl >> 31 == 0 { record.ttl } else { 0 };
+        let ttl = if record.ttl >> 31 == 0 {
+            record.ttl
+        } else {
+            TOP_BIT_TTL
+        };
         let fields = [
             record.rtype,
             record.class,
@@ -153,25 +201,27 @@ impl Packer {
         put_words(&mut self.answer.body, &fields);
 
         let start = self.answer.body.len();
-        self.data(reader, &record)?;
+        self.data(reader, record)?;
         let body = &mut self.answer.body;
         let len = u16::try_from(body.len() - start).map_err(|_| WireError::TooLarge)?;
         body[start - 2..start].copy_from_slice(&len.to_be_bytes());
         if body.len() > MAX_BODY_LEN {
             return Err(WireError::TooLarge);
         }
-        self.answer.counts[section as usize] += 1;
+        self.whole_len = body.len();
         Ok(())
     }
 
+    /// Of several OPT records, the last gives the options, and none can clear an extended rcode.
     fn opt(&mut self, record: &RecordHeader, data: &[u8]) -> Result<(), WireError> {
-        self.has_opt = true;
-        let answer = &mut self.answer;
-        answer.rcode = ResponseCode::from((record.ttl >> 24) as u8, answer.rcode.low());
+        let (answer, asked) = (&mut self.answer, self.query.edns.as_ref());
+        let high = answer.rcode.high().max((record.ttl >> 24) as u8);
+        answer.rcode = ResponseCode::from(high, answer.rcode.low());
         answer.options = Edns::parse(record, data)?.options;
-        answer
-            .options
-            .retain(|code| code == EdnsOptions::EXTENDED_ERROR);
+        answer.options.retain(|code| {
+            let is_asked = || asked.is_some_and(|edns| edns.options.get(code).is_some());
+            code == EdnsOptions::EXTENDED_ERROR || !EdnsOptions::is_hop_by_hop(code) && is_asked()
+        });
         Ok(())
     }
 

@@ -3,7 +3,6 @@
 use hickory_proto::op::{self, Message, OpCode};
 use hickory_proto::rr::Record;
 
-use super::reader::put_words;
 use super::{Answer, Flags, Query, ResponseCode, WireError};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -28,12 +27,7 @@ impl Answer {
 
     /// The records of this answer to `query`.
     pub fn sections(&self, query: &Query) -> Result<Sections, WireError> {
-        let mut bytes = Vec::with_capacity(query.question_end() + self.body.len());
-        put_words(&mut bytes, &[0, Flags::QR.0, 1]);
-        put_words(&mut bytes, &self.counts);
-        query.write_question(query.name().as_wire(), &mut bytes);
-        bytes.extend_from_slice(&self.body);
-        let message = Message::from_vec(&bytes).map_err(records_error)?;
+        let message = Message::from_vec(&self.to_message(query)).map_err(records_error)?;
         Ok(Sections {
             answers: message.answers,
             authorities: message.authorities,

@@ -2,6 +2,7 @@
 
 mod agreement;
 mod answers;
+mod exchanges;
 mod expiry;
 mod fairness;
 mod life;

@@ -11,6 +11,7 @@ use dnsebpf_tests::*;
 use hickory_proto::rr::rdata::opt::EdnsCode;
 
 use crate::Trial;
+use crate::summary::records_mut;
 
 pub struct Difference {
     pub reason: &'static str,
@@ -67,6 +68,15 @@ pub const DIFFERENCES: &[Difference] = &[
         },
     },
     Difference {
+        reason: "Deliberate: under `cache`, records that do not answer the question last 5 s at \
+                 most. Today's CoreDNS does not store them.",
+        apply: |trial, expected, _| {
+            if trial.scenario.corefile.contains("cache") && answers_another_name(trial, expected) {
+                records_mut(expected).for_each(|record| record.ttl = record.ttl.min(5));
+            }
+        },
+    },
+    Difference {
         reason: "Age: AD goes to a client that set DO or AD, and to no other. The cache in 1.8.4 \
                  gives it to all on a miss, and on a hit only for DO.",
         apply: |trial, expected, _| {
@@ -89,6 +99,12 @@ pub const DIFFERENCES: &[Difference] = &[
         },
     },
 ];
+
+/// As after a `rewrite` that leaves the answer's names alone.
+fn answers_another_name(trial: &Trial, reply: &Message) -> bool {
+    let first = reply.answers.first();
+    first.is_some_and(|record| record.name != trial.query.queries[0].name)
+}
 
 /// With its OPT changed, a truncated reply has room for a different number of the same records.
 fn refill(expected: &mut Message, actual: &Message) {

@@ -170,9 +170,9 @@ impl Pair {
         let (actual, size) = self.ask(ours, trial);
         let mut expected = reference.clone();
         for difference in DIFFERENCES {
-            let before = expected.clone();
+            let before = summary::describe(trial, &expected);
             (difference.apply)(trial, &mut expected, &actual);
-            if expected != before {
+            if summary::describe(trial, &expected) != before {
                 findings.differences_seen.insert(difference.reason);
             }
         }

@@ -10,7 +10,7 @@ use anyhow::Context;
 use self::reply::Effect;
 use super::{BoxFuture, Handler, Next, Request, Response};
 use crate::config::{self, RewriteRule};
-use crate::wire::Query;
+use crate::wire::{EdnsOptions, Query};
 
 /// A block's rules, in written order.
 pub struct Rewrites(pub Arc<config::Block>);
@@ -59,7 +59,8 @@ impl Rewrites {
                     if !edns::apply(rule, query, request) {
                         continue;
                     }
-                    if rule.revert {
+                    // A client must not be told of a subnet that it did not send (RFC 7871, section 7.2.2).
+                    if rule.revert || rule.code == EdnsOptions::CLIENT_SUBNET {
                         effects.push(Effect::RevertOption(rule.code));
                     }
                 }

@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use hickory_proto::op::{self, Message, OpCode};
-use hickory_proto::rr::rdata::{CNAME, MX, SOA, SRV, TXT};
+use hickory_proto::rr::rdata::{CNAME, MX, NS, NULL, SOA, SRV, TXT};
 use hickory_proto::rr::{RData, Record};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -11,6 +11,10 @@ use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+
+mod conclusions;
+mod queries;
+mod truncation;
 
 /// Short labels from few letters, so that names share suffixes.
 fn name() -> impl Strategy<Value = Name> {
@@ -72,6 +76,43 @@ fn records(message: &Message) -> Vec<(&Record, u32)> {
         .collect()
 }
 
+/// The answer to `a.test` with these records, each written as `OWNER TYPE [DATA]`. The data is a name,
+/// an address's last byte, or the type that a signature covers.
+fn answer_of(qtype: RecordType, rcode: ResponseCode, sections: [&str; 3]) -> (Query, Answer) {
+    let host = |text: &str| hickory_proto::rr::Name::from_ascii(format!("{text}.")).unwrap();
+    let record = |text: &str| {
+        let words: Vec<_> = text.split_whitespace().collect();
+        let opaque = |code: u16, data: Vec<u8>| RData::Unknown {
+            code: RecordType::Unknown(code),
+            rdata: NULL::with(data),
+        };
+        let data = match words[1..] {
+            ["A", last] => RData::A(Ipv4Addr::new(192, 0, 2, last.parse().unwrap()).into()),
+            ["CNAME", target] => RData::CNAME(CNAME(host(target))),
+            ["NS", target] => RData::NS(NS(host(target))),
+            ["SOA"] => RData::SOA(SOA::new(host("ns.test"), host("me.test"), 1, 2, 3, 4, 5)),
+            ["DNAME", target] => opaque(39, target.parse::<Name>().unwrap().as_wire().into()),
+            ["NSEC"] => opaque(47, vec![0, 0, 1, 0x40]),
+            ["RRSIG", covered] => {
+                let covered = u16::from(covered.parse::<RecordType>().unwrap());
+                opaque(46, [&covered.to_be_bytes()[..], &[0; 40]].concat())
+            }
+            _ => panic!("{text}"),
+        };
+        Record::from_rdata(host(words[0]), 60, data)
+    };
+    let [answers, authorities, additionals] =
+        sections.map(|text| text.split_terminator(',').map(record).collect());
+    let sections = Sections {
+        answers,
+        authorities,
+        additionals,
+    };
+    let query = Query::new("a.test".parse().unwrap(), qtype);
+    let answer = Answer::from_sections(&query, Flags::NONE, rcode, sections).unwrap();
+    (query, answer)
+}
+
 fn damaged(mut bytes: Vec<u8>, edits: &[(Index, u8)]) -> Vec<u8> {
     for (at, byte) in edits {
         *at.get_mut(&mut bytes) = *byte;
@@ -117,7 +158,7 @@ proptest! {
     }
 
     #[test]
-    fn truncation_keeps_as_many_whole_records_as_fit((query, reply) in exchange(), path in 512..2000u16) {
+    fn a_reply_is_cut_between_optional_sets_or_else_truncated((query, reply) in exchange(), path in 512..2000u16) {
         let answer = Answer::parse(&reply.to_vec().unwrap(), &query).unwrap();
         let limit = query.edns.as_ref().map_or(512, |edns| edns.udp_size.max(512)).min(path);
         let bytes = rendered(&answer, &query, Some(path));
@@ -126,9 +167,16 @@ proptest! {
         prop_assert!(bytes.len() <= limit.into());
         prop_assert!(records(&reply).starts_with(&kept));
         prop_assert_eq!(decoded.edns.is_some(), query.edns.is_some());
-        let next = answer.records().nth(kept.len());
-        prop_assert_eq!(decoded.truncation, next.is_some());
-        prop_assert!(next.is_none_or(|next| bytes.len() + next.data.end - next.owner.start > limit.into()));
+        if decoded.truncation {
+            let next = answer.records().nth(kept.len()).unwrap();
+            prop_assert!(bytes.len() + next.data.end - next.owner.start > limit.into());
+        } else {
+            prop_assert_eq!(&decoded.answers, &reply.answers);
+            for (kept, all) in [(&decoded.authorities, &reply.authorities), (&decoded.additionals, &reply.additionals)] {
+                let set = |record: &Record| (record.name.clone(), record.record_type());
+                prop_assert!(all[kept.len()..].iter().all(|lost| kept.iter().all(|kept| set(kept) != set(lost))));
+            }
+        }
     }
 
     #[test]
@@ -146,10 +194,16 @@ proptest! {
         let mut bytes = Vec::new();
         query.write(7, query.edns.as_ref(), &mut bytes);
         let bytes = damaged(bytes[..bytes.len() - cut].to_vec(), &edits);
-        if let Ok(query) = Query::parse(&bytes) {
-            let reply = rendered(&Answer::default(), &query, Some(512));
-            let question = HEADER_LEN..query.question_end();
-            prop_assert_eq!((&reply[..2], &reply[question.clone()]), (&bytes[..2], &bytes[question]));
+        match Query::parse(&bytes) {
+            Ok(query) => {
+                let reply = rendered(&Answer::default(), &query, Some(512));
+                let question = HEADER_LEN..query.question_end();
+                prop_assert_eq!((&reply[..2], &reply[question.clone()]), (&bytes[..2], &bytes[question]));
+            }
+            Err(rejection) => if let Some(reply) = rejection.reply_to(&bytes) {
+                prop_assert!(reply.len() <= bytes.len());
+                prop_assert_eq!(&reply[..2], &bytes[..2]);
+            }
         }
     }
 }
@@ -189,17 +243,88 @@ fn malformed_replies_are_refused() {
             [b"\xc0\x0c", short_address],
             WireError::BadRecord,
         ),
-        ([2, 0, 0], [b"\xc0\x0c", A_DATA], WireError::Short),
-        ([1, 0, 0], [b"", OPT_WITH_COOKIE], WireError::BadOpt),
-        (
-            [0, 0, 2],
-            [OPT_WITH_COOKIE, OPT_WITH_COOKIE],
-            WireError::BadOpt,
-        ),
     ] {
         assert_eq!(parse_records(0x8000, counts, &records), Err(error));
     }
     assert_eq!(parse_records(0, [0; 3], &[]), Err(WireError::NotAReply));
+}
+
+const ADDRESS: &[u8] = b"\xc0\x0c\0\x01\0\x01\0\0\0\x1e\0\x04\x0a\0\0\x01";
+
+#[test]
+fn a_miscounted_reply_is_taken_if_its_answers_are_all_there() {
+    let opt = OPT_WITH_COOKIE;
+    for (counts, records) in [
+        ([1, 0, 1], &[ADDRESS][..]),
+        ([1, 2, 3], &[ADDRESS]),
+        ([1, 0, 2], &[ADDRESS, opt]),
+        ([1, 0, 0], &[ADDRESS, b"trailing"]),
+        ([1, 0, 2], &[ADDRESS, opt, opt]),
+        ([1, 0, 1], &[opt, ADDRESS]),
+        ([1, 0, 2], &[opt, ADDRESS, opt]),
+        ([2, 0, 0], &[opt, ADDRESS]),
+        ([1, 1, 0], &[ADDRESS, opt]),
+    ] {
+        let answer = parse_records(0x8000, counts, records).unwrap();
+        let kept = (answer.counts(), answer.body());
+        assert_eq!(kept, ([1, 0, 0], ADDRESS), "{counts:?}");
+    }
+}
+
+#[test]
+fn a_reply_that_may_lack_an_answer_is_unreadable_and_not_a_strangers() {
+    let opt = OPT_WITH_COOKIE;
+    for (counts, records) in [
+        ([1, 0, 0], &[][..]),
+        ([2, 0, 0], &[ADDRESS]),
+        ([2, 0, 1], &[ADDRESS, opt]),
+        ([1, 0, 2], &[opt, ADDRESS]),
+        ([1, 0, 0], &[opt, ADDRESS]),
+        ([1, 0, 0], &[&ADDRESS[..14]]),
+        ([1, 0, 1], &[ADDRESS, &ADDRESS[..5]]),
+    ] {
+        let outcome = parse_records(0x8000, counts, records);
+        assert!(
+            matches!(outcome, Err(WireError::Records(_) | WireError::BadOpt)),
+            "{counts:?}: {outcome:?}"
+        );
+    }
+}
+
+#[test]
+fn a_message_that_ends_before_its_records_is_not_the_reply() {
+    let query = Query::new("a".parse().unwrap(), RecordType::A);
+    let reply = rendered(&Answer::default(), &query, None);
+    for len in 0..reply.len() {
+        let error = Answer::parse(&reply[..len], &query).unwrap_err();
+        assert!(matches!(
+            error,
+            WireError::NotAReply | WireError::WrongQuestion
+        ));
+    }
+}
+
+#[test]
+fn a_ttl_with_its_top_bit_set_is_seven_days() {
+    let mut record = ADDRESS.to_vec();
+    record[6] = 0x80;
+    let answer = parse_records(0x8000, [1, 0, 0], &[&record]).unwrap();
+    assert_eq!(answer.min_ttl(), Some(604_800));
+}
+
+#[test]
+fn of_an_upstreams_options_only_errors_and_replies_to_our_own_are_kept() {
+    let with_options = |codes: &[u16]| {
+        let mut options = EdnsOptions::default();
+        codes.iter().for_each(|&code| options.push(code, b"data"));
+        options
+    };
+    let mut query = Query::new("a".parse().unwrap(), RecordType::A);
+    query.edns.insert(Edns::new(512, false)).options = with_options(&[8, 10, 65_001]);
+    let mut answer = Answer::empty(ResponseCode::NoError);
+    answer.options = with_options(&[3, 8, 10, 12, 15, 65_001, 65_002]);
+    let parsed = Answer::parse(&rendered(&answer, &query, None), &query).unwrap();
+    assert_eq!(parsed.options, with_options(&[8, 15, 65_001]));
 }
 
 #[test]
