@@ -27,7 +27,7 @@ impl Kernel {
         let query = Query::parse(packet).ok()?;
         let mut entries = self.0.lock();
         let entry = entries.get_mut(&(Question::of(&query), scope))?;
-        if entry.expires_ns <= now {
+        if entry.expires_ns <= now || query.has_end_to_end_option() {
             return None;
         }
         let mut answer = entry.answer.clone();

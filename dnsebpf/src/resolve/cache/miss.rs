@@ -198,6 +198,15 @@ impl Caching {
                 return;
             }
         }
+        // Nor does a prefetch that settles nothing cut a whole answer's life short.
+        if verdict.kind == Kind::Denial
+            && response.answer.conclusion(request.query()).is_none()
+            && let Some(cached) = state.store.get(self.partition, question, now)
+            && cached.entry.kind == Kind::Success
+            && cached.entry.is_fresh(now)
+        {
+            return cached.entry.postpone_refresh(now + PREFETCH_RETRY_NS);
+        }
         if response.error.is_some() || verdict.lifetime_ns == 0 {
             state.store.remove(self.partition, question);
             return;

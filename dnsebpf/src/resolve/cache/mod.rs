@@ -13,6 +13,7 @@ mod local;
 mod miss;
 mod outage;
 mod shared;
+mod tailored;
 mod walk;
 
 use std::future::ready;
@@ -52,6 +53,9 @@ impl Handler for Caching {
         let keeps_answers = settings.is_some() || self.has_local_data;
         if !keeps_answers || !is_cacheable(query) {
             return Box::pin(next.run(request));
+        }
+        if let Some(settings) = settings.filter(|_| query.has_end_to_end_option()) {
+            return Box::pin(self.resolve_tailored(settings, request, next));
         }
         let (question, now) = (Question::of(query), self.now());
         let mut state = self.cache.lock();

@@ -210,7 +210,7 @@ impl Caching {
         Some(respond_from(&mut cached, request, now))
     }
 
-    async fn is_down(&self, request: &Request) -> bool {
+    pub(super) async fn is_down(&self, request: &Request) -> bool {
         if self.outage.is_known_up() {
             return false;
         }

@@ -18,3 +18,4 @@ mod reload;
 mod replies;
 mod stale;
 mod walks;
+mod whole_answers;

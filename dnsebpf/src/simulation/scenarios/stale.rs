@@ -159,6 +159,6 @@ fn clients_with_a_subnet_get_fresh_answers_from_a_healthy_upstream() {
         expect a.test => A 192.0.2.2 after 10ms
 
         upstream 10.0.0.1 => SERVFAIL
-        ask a.test with a subnet => A 192.0.2.1
+        ask a.test with a subnet => A 192.0.2.2
     ");
 }

@@ -16,15 +16,6 @@ const MAX_OPTIONS_LEN: usize = 512;
 /// Where a header has its count of questions.
 const QUESTION_COUNT: Range<usize> = 4..6;
 
-/// Options that concern only the hop from the client to us.
-const HOP_OPTIONS: [u16; 5] = [
-    EdnsOptions::NSID,
-    EdnsOptions::EXPIRE,
-    EdnsOptions::COOKIE,
-    EdnsOptions::KEEPALIVE,
-    EdnsOptions::PADDING,
-];
-
 /// How much of a query is sent. Each leaves out what the one before it did, and more.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shape {
@@ -72,7 +63,8 @@ impl Outgoing {
             .udp_size
             .clamp(SAFE_UDP_SIZE, MAX_UDP_SIZE)
             .min(udp_size_cap);
-        edns.options.retain(|code| !HOP_OPTIONS.contains(&code));
+        edns.options
+            .retain(|code| !EdnsOptions::is_hop_by_hop(code));
         if edns.options.wire_len() > MAX_OPTIONS_LEN {
             edns.options = EdnsOptions::default();
         }

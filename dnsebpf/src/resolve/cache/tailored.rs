@@ -1,0 +1,41 @@
+//! Queries with an option, such as a subnet, that the upstream may tailor its answer to.
+//!
+//! What was fetched without the option does not answer them (RFC 7871, section 7.3.2), and what is
+//! fetched for them suits nobody else. So they take no hit, join no flight and store nothing.
+
+use super::{Caching, meter, respond_from};
+use crate::cache::Question;
+use crate::config;
+use crate::resolve::{Next, Request, Response};
+
+impl Caching {
+    /// Under `serve_stale`, the answer that others got is still better than a failure.
+    pub(super) async fn resolve_tailored(
+        &self,
+        settings: &config::Cache,
+        request: &Request,
+        next: Next<'_>,
+    ) -> Response {
+        if let Some(meter) = meter(request) {
+            meter.count_miss();
+        }
+        let response = self.fetch(settings, request, next, None).await;
+        if response.is_definite()
+            || settings.serve_stale.is_none()
+            || settings.is_stale_only_in_outage() && !self.is_down(request).await
+        {
+            return response;
+        }
+        let (question, now) = (Question::of(request.query()), self.now());
+        let mut state = self.cache.lock();
+        let cached = state.store.get(self.partition, &question, now);
+        let Some(mut cached) = cached.filter(|cached| cached.entry.may_go_stale()) else {
+            return response;
+        };
+        if let Some(meter) = meter(request) {
+            meter.count_stale(cached.entry.kind);
+        }
+        request.mark_client_dependent();
+        respond_from(&mut cached, request, now)
+    }
+}
