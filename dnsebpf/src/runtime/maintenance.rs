@@ -35,7 +35,7 @@ impl Maintenance {
             _ = self.sweeps.tick() => cache.sweep().await,
             _ = self.prefetches.tick(), if prefetches => instance.routing().prefetch(cache).await,
             () = cache.upstream_returned.notified() => {
-                cache.invalidate_stand_ins().finish().await;
+                cache.invalidate_stand_ins().finish_in_background();
                 sleep(PURGE_PAUSE).await;
             }
         }

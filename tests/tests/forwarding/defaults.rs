@@ -26,6 +26,29 @@ fn installing_changes_no_answer_even_where_cluster_dns_is_slow() {
 }
 
 #[test]
+fn a_late_reply_from_cluster_dns_is_cached() {
+    let node = Node::new();
+    let (cluster_dns, _host, pod) = (node.cluster_dns(), node.upstream(), node.pod());
+    let name = "slow.corp.test";
+    cluster_dns.respond(move |request| match request.name == name {
+        true => Action::after(SECOND * 9 / 2, request.default_reply()),
+        false => request.default_reply().into(),
+    });
+    let daemon = start(&node, &[]);
+    let client = pod.connect(Transport::Udp, LOCAL_IP).unwrap();
+    let failure = client
+        .timeout(10 * SECOND)
+        .exchange(&query(name, RecordType::A));
+    assert_eq!(failure.unwrap().response_code, ResponseCode::ServFail);
+    let replies = || (daemon.metrics()).count("coredns_proxy_request_duration_seconds_count", &[]);
+    wait_until("the late reply", || replies() > 0);
+    for _ in 0..2 {
+        assert_resolved(&pod.ask(LOCAL_IP, name), name);
+    }
+    assert_eq!(daemon.kernel_hits(), 1);
+}
+
+#[test]
 fn outside_names_go_to_the_hosts_resolvers_and_cluster_names_never() {
     let node = Node::new();
     let (cluster_dns, host, pod) = (node.cluster_dns(), node.upstream(), node.pod());

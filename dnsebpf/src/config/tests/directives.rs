@@ -69,7 +69,7 @@ fn forward_options() {
         [&Transport::Dns, &tls("dot.test"), &tls("four.test")]
     );
     assert_eq!(upstreams(&forward.fallback), "10.0.0.9:53");
-    assert_eq!(forward.read_timeout, Some(secs(60)));
+    assert_eq!(forward.read_timeout, Some(secs(30)));
     assert_eq!(
         (forward.from.to_string(), forward.except.to_string()),
         ("a.test.".into(), "b.a.test.".into())

@@ -196,7 +196,11 @@ impl<'a> HedgedQuery<'a> {
         let rcode = exchange.rcode();
         let fails_over = rcode.is_some_and(|rcode| self.fails_over(rcode));
         let is_error = matches!(rcode, Some(ResponseCode::ServFail | ResponseCode::Refused));
-        let is_unreadable = matches!(exchange.outcome, Err(Failure::Unreadable(_)));
+        // Neither a reply nor our own limit shows that the upstream is down.
+        let may_be_down = matches!(
+            exchange.outcome,
+            Err(Failure::Io(_) | Failure::TimedOut | Failure::Closed)
+        );
         let rank = &mut self.ranks[attempt.rank];
         rank.attempts -= 1;
         let response = match exchange.outcome {
@@ -219,10 +223,10 @@ impl<'a> HedgedQuery<'a> {
         if fails_over {
             rank.has_failed_over = true;
             self.last_resort = Some(Box::new(response));
-        } else if rcode.is_some() || is_unreadable {
-            rank.note_error(response);
-        } else {
+        } else if may_be_down {
             self.note_network_failure(attempt.rank, response);
+        } else {
+            rank.note_error(response);
         }
     }
 
@@ -259,11 +263,14 @@ impl<'a> HedgedQuery<'a> {
             }
             None => return is_late.then(|| self.give_up(decisive)),
         };
+        if self.late.as_ref().is_some_and(|(rank, _)| *rank == index) && response.is_definite() {
+            (self.forwarder.late_replies).forget(&self.ranks[index].members[0], self.query);
+        }
         self.await_late_reply(index);
         Some(Ending {
             response,
             is_from_backup: self.ranks[index].is_backup,
-            is_from_stand_in: self.watch_ranks_that_are_down(index),
+            is_from_stand_in: self.watch_ranks_that_are_down(index, now),
         })
     }
 
@@ -277,9 +284,9 @@ impl<'a> HedgedQuery<'a> {
 
     /// Returns whether a rank above `index` was passed over for being down. If so, the cache learns of
     /// its return.
-    fn watch_ranks_that_are_down(&self, index: usize) -> bool {
+    fn watch_ranks_that_are_down(&self, index: usize, now: Instant) -> bool {
         let higher = self.ranks[..index].iter();
-        let down = higher.filter(|rank| !rank.has_failed_over);
+        let down = higher.filter(|rank| !rank.is_overruled(now));
         let mut is_any_down = self.forwarder.primaries.is_empty();
         for member in down.flat_map(|rank| rank.members) {
             if !member.is_looping() {

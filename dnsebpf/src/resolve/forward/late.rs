@@ -105,8 +105,13 @@ impl LateReplies {
                 until: Instant::now() + WAIT + KEEP,
             });
             tokio::spawn(async move {
-                let received = timeout(WAIT, first_whole_answer(attempts)).await;
-                let _ = outcome.set(received.ok().flatten());
+                tokio::select! {
+                    biased;
+                    _ = outcome.wait() => {}
+                    received = timeout(WAIT, first_whole_answer(attempts)) => {
+                        let _ = outcome.set(received.ok().flatten());
+                    }
+                }
             });
         });
     }
@@ -131,6 +136,15 @@ impl LateReplies {
             table.with_queries(|queries| queries.retain(|it| !Arc::ptr_eq(&it.outcome, &outcome)));
             received
         }))
+    }
+
+    /// Call it when a newer query has been answered.
+    pub fn forget(&self, rank: &Arc<Target>, query: &Outgoing) {
+        self.with_queries(|queries| {
+            for abandoned in queries.iter().filter(|it| it.is_for(rank, query)) {
+                let _ = abandoned.outcome.set(None);
+            }
+        });
     }
 
     fn with_queries<T>(&self, access: impl FnOnce(&mut Vec<Abandoned>) -> T) -> T {

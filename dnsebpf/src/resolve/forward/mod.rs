@@ -135,8 +135,10 @@ impl Forwarder {
         };
         let started = Instant::now();
         let ending = HedgedQuery::run(self, &outgoing, transport).await;
-        let is_silent = ending.is_from_stand_in && self.is_cluster_dns()
-            || self.is_cluster_dns_silent_since(started);
+        let is_silent = match ending.is_from_stand_in {
+            true => self.is_cluster_dns(),
+            false => ending.response.error.is_some() && self.is_cluster_dns_silent_since(started),
+        };
         if let Some(fallback) = self.fallback.as_ref().filter(|_| is_silent) {
             fallback.note_silent_cluster_dns();
             // If pods can still reach cluster DNS, a backup upstream's answer must not replace its.

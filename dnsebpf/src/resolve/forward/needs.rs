@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::retry::{Exchange, Form};
 use super::transport::{Outgoing, Shape};
@@ -21,7 +21,10 @@ use crate::wire::{Query, ResponseCode, WireError};
 const MEMORY: Duration = Duration::from_secs(300);
 /// The pause after each test of a lesson, in seconds. After the last, it is forgotten.
 const TEST_PAUSES: [u64; 5] = [1, 4, 16, 64, 256];
-const TEST_TIMEOUT: Duration = Duration::from_millis(900);
+/// An error may wait for a test, so this is shorter than the server takes to count as silent.
+const TEST_TIMEOUT: Duration = Duration::from_millis(600);
+/// How many times in a row a large reply must be lost again.
+const LARGE_DATAGRAM_TESTS: usize = 3;
 /// A server that answered a full query this recently has no trouble with the shape.
 const PROOF_LIFETIME: Duration = Duration::from_secs(1);
 
@@ -37,6 +40,7 @@ struct State {
     proven: Option<Instant>,
     /// When a large reply came only by way of TCP.
     lost_large_datagram: Option<Instant>,
+    is_testing_size: bool,
     /// When UDP brought a reply that TCP did not.
     failed_over_tcp: Option<Instant>,
     logged_unreadable: Option<Instant>,
@@ -75,7 +79,13 @@ impl Needs {
 impl Upstream {
     /// Learns from how an exchange ended, given the query's `first` form. `question` gives something
     /// cheap to test the server with.
-    pub fn learn(self: &Arc<Self>, first: Form, last: &Exchange, question: impl FnOnce() -> Query) {
+    pub fn learn(
+        self: &Arc<Self>,
+        query: &Arc<Outgoing>,
+        first: Form,
+        last: &Exchange,
+        question: impl FnOnce() -> Query,
+    ) {
         let (mut state, now) = (self.needs.0.lock(), Some(Instant::now()));
         if !last.is_definite() {
             return;
@@ -92,8 +102,9 @@ impl Upstream {
         if last.form.shape == Shape::Full {
             state.proven = now;
         } else if last.form.shape > first.shape {
-            if transports == (Transport::Udp, Transport::Tcp) {
-                state.lost_large_datagram = now;
+            if transports == (Transport::Udp, Transport::Tcp) && !state.is_testing_size {
+                state.is_testing_size = true;
+                tokio::spawn(self.clone().test_size(query.clone()));
             }
             if !state.is_under_test && !is_within(state.proven, PROOF_LIFETIME) {
                 self.adopt(&mut state, last.form.shape.min(Shape::Plain), question());
@@ -131,6 +142,19 @@ impl Upstream {
             self.adopt(&mut state, shape, question);
         }
         Some(shape)
+    }
+
+    /// Only a query with a large reply can show whether those get lost.
+    async fn test_size(self: Arc<Self>, query: Arc<Outgoing>) {
+        let mut losses = 0;
+        while losses < LARGE_DATAGRAM_TESTS
+            && (timeout(TEST_TIMEOUT, self.send(&query, Transport::Udp)).await).is_err()
+        {
+            losses += 1;
+        }
+        let mut state = self.needs.0.lock();
+        state.is_testing_size = false;
+        state.lost_large_datagram = (losses == LARGE_DATAGRAM_TESTS).then(Instant::now);
     }
 
     fn adopt(self: &Arc<Self>, state: &mut State, shape: Shape, question: Query) {

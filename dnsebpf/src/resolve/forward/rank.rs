@@ -15,11 +15,8 @@ use super::schedule::{Schedule, Step};
 use super::target::Target;
 use super::transport::Outgoing;
 use crate::client::Transport;
-use crate::config::Forward;
 use crate::resolve::Response;
 
-/// How long an upstream has before another is asked too.
-const HEDGE_DELAY: Duration = Duration::from_millis(400);
 /// How long a rank may be quiet before it is asked whether it is alive, if another could stand in.
 const FIRST_QUESTION_DELAY: Duration = Duration::from_millis(150);
 /// The same otherwise, and for further questions. With these, a slow upstream is never quiet for so
@@ -40,7 +37,7 @@ pub struct Rank<'a> {
     errors: usize,
     /// It replied with a code that `failover` names.
     pub has_failed_over: bool,
-    options: &'a Forward,
+    read_timeout: Option<Duration>,
     began: Option<Instant>,
     /// When it was first asked whether it is alive, since its last reply or just before it.
     questioned: Option<Instant>,
@@ -53,19 +50,19 @@ impl<'a> Rank<'a> {
         members: &'a [Arc<Target>],
         to_ask: &[&'a Arc<Target>],
         is_backup: bool,
-        options: &'a Forward,
+        read_timeout: Option<Duration>,
         now: Instant,
     ) -> Self {
         Self {
             members,
             is_backup,
-            schedule: Schedule::new(to_ask, hedge_delay(options), now),
+            schedule: Schedule::new(to_ask, read_timeout, now),
             attempts: 0,
             answer: None,
             error: None,
             errors: 0,
             has_failed_over: false,
-            options,
+            read_timeout,
             began: None,
             questioned: None,
             next_question: None,
@@ -89,8 +86,7 @@ impl<'a> Rank<'a> {
         };
         if self.began.is_none() {
             self.began = Some(now);
-            let is_needed = has_stand_in || self.options.max_fails > 0;
-            self.next_question = is_needed.then_some(now + delay);
+            self.next_question = Some(now + delay);
         }
         if self.next_question.is_some_and(|at| at <= now) {
             self.next_question = Some(self.ask_if_alive(delay, now));
@@ -134,7 +130,13 @@ impl<'a> Rank<'a> {
     }
 
     fn timeout(&self) -> Option<Instant> {
-        Some(self.began? + self.options.read_timeout?)
+        Some(self.began? + self.read_timeout?)
+    }
+
+    /// Whether it gave way because the operator said so, though it is alive.
+    pub fn is_overruled(&self, now: Instant) -> bool {
+        let has_timed_out = self.timeout().is_some_and(|at| at <= now);
+        self.has_failed_over || has_timed_out && self.last_reply() >= self.began
     }
 
     /// Whether there is nothing more to wait for.
@@ -151,7 +153,7 @@ impl<'a> Rank<'a> {
 
     /// When its first attempt is overdue. A doubt from before this query does not count until then.
     fn overdue_from(&self) -> Option<Instant> {
-        Some(self.began? + hedge_delay(self.options))
+        Some(self.began? + self.schedule.hedge_delay())
     }
 
     /// The latest of `time` over the members that are not down, and no earlier than it is overdue.
@@ -196,10 +198,4 @@ impl<'a> Rank<'a> {
         }
         events.into_iter().flatten().filter(|&at| at > now).min()
     }
-}
-
-/// A short `read_timeout` still leaves time for a second replica.
-fn hedge_delay(options: &Forward) -> Duration {
-    let half = options.read_timeout.map(|timeout| timeout / 2);
-    HEDGE_DELAY.min(half.unwrap_or(HEDGE_DELAY))
 }

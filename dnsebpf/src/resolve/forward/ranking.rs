@@ -29,7 +29,13 @@ impl Forwarder {
                 if are_equal {
                     self.order.apply(&mut to_ask);
                 }
-                ranks.push(Rank::new(members, &to_ask, is_backup, &self.options, now));
+                ranks.push(Rank::new(
+                    members,
+                    &to_ask,
+                    is_backup,
+                    self.options.read_timeout,
+                    now,
+                ));
             }
         }
         ranks

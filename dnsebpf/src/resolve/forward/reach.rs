@@ -13,7 +13,7 @@ use crate::wire::Name;
 pub(crate) struct Reach {
     /// The primary upstreams are cluster DNS, which the fallback leads to as well.
     pub is_cluster_dns: bool,
-    /// How long ago a primary upstream last replied, to anything.
+    /// How long ago an upstream last replied, to anything. Cluster DNS's backups do not count.
     pub silent_for: Duration,
     /// Every primary upstream has failed its latest probe.
     pub primaries_fail: bool,
@@ -35,9 +35,13 @@ impl Forwarder {
     fn reach(&self) -> Reach {
         let primaries = || self.primaries.iter().map(|to| &to.upstream.health);
         let all = || self.all_targets().map(|to| &to.upstream.health);
-        let last_reply = self.last_reply();
+        let is_cluster_dns = self.is_cluster_dns();
+        // The fallback beats a backup only if it leads to the primary upstreams.
+        let backups = self.backups.iter().filter(|_| !is_cluster_dns);
+        let replies = backups.map(|to| to.upstream.liveness.last_reply());
+        let last_reply = replies.fold(self.last_reply(), Option::max);
         Reach {
-            is_cluster_dns: self.is_cluster_dns(),
+            is_cluster_dns,
             silent_for: last_reply.map_or(Duration::MAX, |at| at.elapsed()),
             primaries_fail: primaries().all(|health| health.failed_probes() > 0),
             all_fail: all().all(|health| health.failed_probes() > 0),

@@ -11,16 +11,20 @@ use super::target::Target;
 use super::transport::Outgoing;
 use crate::client::Transport;
 
+/// How long an upstream has before another is asked too.
+const HEDGE_DELAY: Duration = Duration::from_millis(400);
 /// How long before the same upstream is asked again. After `QUICK_ATTEMPTS`, also the time between
 /// any two attempts.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 const QUICK_ATTEMPTS: u32 = 2;
+/// After this many, none is asked again. A slow name must not multiply the load on
+/// replicas that are struggling.
+const MAX_ATTEMPTS: u32 = 5;
 
 pub struct Schedule<'a> {
     /// The upstreams that may yet answer. One that is asked moves to the end.
     queue: SmallVec<[Candidate<'a>; 2]>,
-    /// How long an upstream has before the next one is asked too.
-    hedge_delay: Duration,
+    retry_delay: Duration,
     /// The earliest time for the next attempt.
     due: Instant,
     /// The upstream that was asked last, and its count of replies then. It is cleared when that
@@ -44,7 +48,7 @@ pub struct Step<'a> {
 }
 
 impl<'a> Schedule<'a> {
-    pub fn new(targets: &[&'a Arc<Target>], hedge_delay: Duration, now: Instant) -> Self {
+    pub fn new(targets: &[&'a Arc<Target>], read_timeout: Option<Duration>, now: Instant) -> Self {
         let candidate = |&target| Candidate {
             target,
             due: Some(now),
@@ -53,11 +57,16 @@ impl<'a> Schedule<'a> {
         };
         Self {
             queue: targets.iter().map(candidate).collect(),
-            hedge_delay,
+            // A short timeout still leaves time for three attempts.
+            retry_delay: RETRY_DELAY.min(read_timeout.map_or(RETRY_DELAY, |timeout| timeout / 3)),
             due: now,
             awaited: None,
             attempts: 0,
         }
+    }
+
+    pub fn hedge_delay(&self) -> Duration {
+        HEDGE_DELAY.min(self.retry_delay)
     }
 
     /// The upstreams that may yet answer, ending with the one that was asked last.
@@ -106,13 +115,17 @@ impl<'a> Schedule<'a> {
         let mut forms = first_form.attempts(upstream.has_udp());
         let form = forms.nth(candidate.attempts.into())?;
         candidate.attempts += 1;
-        candidate.due = forms.next().map(|_| now + RETRY_DELAY);
+        candidate.due = forms.next().map(|_| now + self.retry_delay);
 
         self.attempts += 1;
+        if self.attempts >= MAX_ATTEMPTS {
+            let asked = self.queue.iter_mut().filter(|it| it.attempts > 0);
+            asked.for_each(|candidate| candidate.due = None);
+        }
         let delay = if self.attempts <= QUICK_ATTEMPTS {
-            self.hedge_delay
+            self.hedge_delay()
         } else {
-            RETRY_DELAY
+            self.retry_delay
         };
         self.due = now + delay;
         self.awaited = Some((target, upstream.health.replies()));

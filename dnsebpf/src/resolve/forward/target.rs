@@ -93,7 +93,7 @@ impl Target {
         {
             exchange = Box::pin(upstream.ask(&query, Form { shape, ..form })).await;
         }
-        upstream.learn(first_form, &exchange, || self.cheap_question());
+        upstream.learn(&query, first_form, &exchange, || self.cheap_question());
         if let Ok(answer) = &exchange.outcome {
             upstream.metrics.observe(answer.rcode, started.elapsed());
         }
@@ -124,7 +124,7 @@ impl Target {
     /// replies from when that query was sent.
     pub fn suspect(self: &Arc<Self>, replies: u64) {
         if self.upstream.health.replies() == replies {
-            self.upstream.check_health();
+            self.upstream.check_health(|| self.cheap_question());
         }
         self.check_for_loop();
     }

@@ -17,7 +17,7 @@ use super::transport::{
 use crate::client::Transport;
 use crate::config::{self, Forward, HealthCheck, Tls};
 use crate::resolve::{Context, SharedState};
-use crate::wire::{Answer, ResponseCode};
+use crate::wire::{Answer, Query, ResponseCode};
 
 /// Short enough that connections to a Service spread over its new backends soon.
 const DEFAULT_MAX_AGE: Duration = Duration::from_secs(30);
@@ -137,9 +137,12 @@ impl Upstream {
     }
 
     /// Starts probing the server, which goes on until it replies or is no longer configured.
-    pub fn check_health(self: &Arc<Self>) {
+    pub fn check_health(self: &Arc<Self>, cheap_question: impl FnOnce() -> Query) {
         if self.health.start_probing() {
-            tokio::spawn(probe_until_reply(Arc::downgrade(self)));
+            tokio::spawn(probe_until_reply(
+                Arc::downgrade(self),
+                Outgoing::probe(cheap_question()),
+            ));
         }
     }
 
@@ -188,12 +191,18 @@ impl Upstream {
     }
 }
 
-async fn probe_until_reply(watched: Weak<Upstream>) -> Option<()> {
+async fn probe_until_reply(watched: Weak<Upstream>, cheap_question: Arc<Outgoing>) -> Option<()> {
     loop {
         let upstream = watched.upgrade()?;
         let health = &upstream.health;
         let replies = health.replies();
-        match upstream.probe(&health.probe).await {
+        // A server that ignores the health check's question must still be able to come back.
+        let second_opinion = async {
+            if health.is_down() {
+                let _ = upstream.probe(&cheap_question).await;
+            }
+        };
+        match tokio::join!(biased; upstream.probe(&health.probe), second_opinion).0 {
             Ok(_) | Err(Failure::Overloaded) => {}
             Err(_) if health.replies() != replies => {}
             Err(failure) => health.note_failed_probe(failure),

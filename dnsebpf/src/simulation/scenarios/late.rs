@@ -97,3 +97,24 @@ fn read_timeout_sets_the_wait() {
         run("", &format!("read_timeout 300ms\n{transport}"), short);
     }
 }
+
+#[test]
+fn a_short_read_timeout_leaves_time_for_retries() {
+    let steps = "
+        upstream 10.0.0.1 with AD => silence
+        ask a.test => A 192.0.2.1 after 400ms
+    ";
+    run("", "read_timeout 600ms", steps);
+}
+
+#[test]
+fn a_newer_answer_outdates_a_late_reply() {
+    let steps = "
+        ask slow.test => SERVFAIL after 4400ms
+        upstream 10.0.0.1 => A 192.0.2.9
+        ask slow.test => A 192.0.2.9
+        wait 5s
+        ask slow.test => A 192.0.2.9
+    ";
+    run("", "", steps);
+}

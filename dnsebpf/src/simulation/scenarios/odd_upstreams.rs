@@ -68,6 +68,11 @@ fn a_lost_packet_or_an_odd_client_teaches_nothing() {
         wait 1ms
         ask b1.test => A 192.0.2.1
 
+        upstream 10.0.0.1 big.test over udp => truncated
+        upstream 10.0.0.1 big.test over udp with EDNS => A 192.0.2.1
+        upstream 10.0.0.1 big.test once => silence
+        ask big.test => A 192.0.2.1 after 1s
+
         wait 1m
         upstream 10.0.0.1 with options => FORMERR
         ask odd.test with a subnet => A 192.0.2.1

@@ -182,7 +182,31 @@ fn what_a_stand_in_said_leaves_the_cache_when_the_first_is_back() {
 fn read_timeout_passes_a_slow_name_on() {
     let steps = "
         upstream 10.0.0.1 *.test => A 192.0.2.1 after 2s
-        ask a.test => A 192.0.2.2 after 1s
+        ask a.test => A 192.0.2.2 ttl 60 after 1s
     ";
     run("read_timeout 1s", steps);
+}
+
+#[test]
+fn an_upstream_that_ignores_the_health_check_comes_back() {
+    let steps = "
+        upstream 10.0.0.1 => silence
+        ask a.test => A 192.0.2.2 after 850ms
+        wait 10s
+        upstream 10.0.0.1 => A 192.0.2.1
+        upstream 10.0.0.1 probe.test => silence
+        wait 2s
+        ask b.test => A 192.0.2.1
+    ";
+    run("health_check 500ms domain probe.test", steps);
+}
+
+#[test]
+fn an_error_stands_though_the_upstream_ignores_every_other_question() {
+    let steps = "
+        upstream 10.0.0.1 => silence
+        upstream 10.0.0.1 blocked.test => REFUSED
+        ask blocked.test => REFUSED within 600ms
+    ";
+    run("", steps);
 }

@@ -20,8 +20,8 @@ struct Draft {
     targets: Targets,
 }
 
-/// No client waits longer.
-const MAX_READ_TIMEOUT: Duration = Duration::from_secs(60);
+/// No client waits longer, and with more, one pod could use up an upstream's sockets.
+const MAX_READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 const POLICIES: &[(&str, Policy)] = &[
     ("random", Policy::Random),
