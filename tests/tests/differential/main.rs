@@ -2,11 +2,14 @@
 //!
 //! Each query is asked four times: as a miss, a kernel hit, and a userspace hit over UDP and TCP.
 //! The replies must agree in rcode, flags, sections, TTLs and OPT, but for what `differences` lists.
+//!
+//! `transparency` compares in another way: with us in front of CoreDNS, and without us.
 
 mod differences;
 mod form;
 mod scenarios;
 mod summary;
+mod transparency;
 mod zone;
 
 use std::collections::BTreeSet;

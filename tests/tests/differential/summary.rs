@@ -9,6 +9,10 @@ const TTL_DRIFT: u32 = 2;
 
 /// Everything but the ID, as text. Record names are in lower case; the question is as it came.
 pub fn describe(trial: &Trial, reply: &Message) -> String {
+    render(reply, trial.scenario.corefile.contains("loadbalance"))
+}
+
+pub fn render(reply: &Message, sorts_sets: bool) -> String {
     let flags = [
         (reply.authoritative, " aa"),
         (reply.truncation, " tc"),
@@ -29,7 +33,7 @@ pub fn describe(trial: &Trial, reply: &Message) -> String {
     }
     for section in [&reply.answers, &reply.authorities, &reply.additionals] {
         let mut records = section.clone();
-        if trial.scenario.corefile.contains("loadbalance") {
+        if sorts_sets {
             let sets = records.chunk_by_mut(|a, b| a.record_type() == b.record_type());
             sets.for_each(|set| set.sort_by_key(|record| record.data.to_string()));
         }
