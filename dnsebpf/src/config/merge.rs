@@ -10,7 +10,7 @@ use super::hosts::HostFragments;
 use super::overrides::Overrides;
 use super::report::Source;
 use super::servers::{self, Server, Servers};
-use super::{Block, HostTable, Hosts, Key, Zone, Zones, kube_dns, values};
+use super::{Block, HostTable, Hosts, Key, UpstreamOrigin, Zone, Zones, kube_dns, values};
 
 /// The TTL of entries from hosts fragments. It is the one that k3s gives to NodeHosts.
 const HOSTS_TTL: u32 = 60;
@@ -142,7 +142,13 @@ impl Merger {
             }
         }
         for (position, keys) in by_block {
-            self.servers.branch(position, keys, cx);
+            let Some(copy) = self.servers.branch(position, keys, cx) else {
+                continue;
+            };
+            // These zones have blocks of their own because the host's resolvers do not have their answers.
+            for forward in &mut self.servers.list[copy].block.forward {
+                (forward.fallback).retain(|backup| backup.origin != UpstreamOrigin::ResolvConf);
+            }
         }
     }
 

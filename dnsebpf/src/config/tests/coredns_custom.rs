@@ -168,6 +168,12 @@ fn a_zone_that_is_left_keeps_its_rank() {
     );
     assert_sent(&loaded, "w.a.test", "w.a.test", CLUSTER_DNS);
     assert_sent(&loaded, "c.test", "c.test", "10.0.0.2:53");
+    let backups = |key| {
+        let mut blocks = loaded.config.blocks.iter();
+        let block = blocks.find(|block| keys(block) == key).unwrap();
+        upstreams(&block.forward.last().unwrap().fallback)
+    };
+    assert_eq!([backups(".:53"), backups("a.test.:53")], [HOST, ""]);
     assert!(matches!(errors(&loaded)[..], [error] if error.starts_with("map/rival:1")));
 }
 
