@@ -71,8 +71,16 @@ pub const DIFFERENCES: &[Difference] = &[
     },
     Difference {
         subject: "Cookies and NSID",
-        apply: |_, expected| {
-            if let Some(edns) = expected.reply.as_mut().and_then(|it| it.edns.as_mut()) {
+        apply: |comparison, expected| {
+            // A query that is handed back reaches CoreDNS as it was sent.
+            let actual = comparison
+                .actual
+                .reply
+                .as_ref()
+                .and_then(|it| it.edns.as_ref());
+            if let Some(edns) = expected.reply.as_mut().and_then(|it| it.edns.as_mut())
+                && actual.is_some_and(|it| it.options().as_ref().is_empty())
+            {
                 edns.options_mut().remove(EdnsCode::Cookie);
                 edns.options_mut().remove(EdnsCode::NSID);
             }
