@@ -8,8 +8,8 @@ use super::stub::Outcome;
 
 pub struct Comparison<'a> {
     pub query: &'a Message,
-    /// What the case's earlier questions got without us.
-    pub earlier: &'a [Outcome],
+    /// What each of the case's questions got without us.
+    pub before: &'a [Outcome],
     pub actual: &'a Outcome,
 }
 
@@ -34,37 +34,33 @@ pub const DIFFERENCES: &[Difference] = &[
     },
     Difference {
         subject: "A repeated failure",
-        apply: |comparison, expected| {
-            let has_failed = |reply: &Message| reply.response_code == ResponseCode::ServFail;
-            if let Some(first) = comparison.earlier.first()
-                && [first, comparison.actual]
-                    .iter()
-                    .all(|it| it.reply.as_ref().is_some_and(has_failed))
-                && !expected.reply.as_ref().is_some_and(has_failed)
-            {
-                expected.clone_from(first);
+        apply: |Comparison { before, actual, .. }, expected| {
+            let has_failed = |outcome: &Outcome| {
+                let rcode = outcome.reply.as_ref().map(|reply| reply.response_code);
+                rcode == Some(ResponseCode::ServFail)
+            };
+            if has_failed(&before[0]) && has_failed(actual) && !has_failed(expected) {
+                expected.clone_from(&before[0]);
             }
         },
     },
     Difference {
         subject: "The AA bit",
-        apply: |comparison, expected| {
-            // The retry over TCP is a hit in CoreDNS, and hides what its miss had.
-            let hides_miss = comparison.earlier.first().unwrap_or(expected).needed_tcp;
-            if let (miss, Some(actual), Some(hit)) = replies(comparison, expected)
-                && (hides_miss || miss.is_some_and(|miss| !miss.authoritative))
-            {
-                hit.metadata.authoritative &= actual.authoritative;
+        apply: |Comparison { before, actual, .. }, expected| {
+            let bit = |outcome: &Outcome| outcome.reply.as_ref().map(|reply| reply.authoritative);
+            // A retry over TCP is a hit in CoreDNS, and hides what its miss had.
+            let varies = before[0].needed_tcp || before.iter().any(|it| bit(it) != bit(expected));
+            if varies && let (Some(reply), Some(ours)) = (&mut expected.reply, bit(actual)) {
+                reply.metadata.authoritative = ours;
             }
         },
     },
     Difference {
         subject: "The AD bit",
-        apply: |comparison, expected| {
-            let query = comparison.query;
+        apply: |Comparison { query, before, .. }, expected| {
             let dnssec_ok = query.edns.as_ref().is_some_and(|it| it.flags().dnssec_ok);
-            if let (miss, _, Some(reply)) = replies(comparison, expected) {
-                let is_signed = miss.unwrap_or(reply).authentic_data;
+            if let (Some(miss), Some(reply)) = (&before[0].reply, &mut expected.reply) {
+                let is_signed = miss.authentic_data || reply.authentic_data;
                 reply.metadata.authentic_data = is_signed && (dnssec_ok || query.authentic_data);
             }
         },
@@ -103,20 +99,3 @@ pub const DIFFERENCES: &[Difference] = &[
         apply: |comparison, expected| expected.needed_tcp &= comparison.actual.needed_tcp,
     },
 ];
-
-/// The reply to the case's miss without us, if this is a later turn; ours; and the expected one.
-fn replies<'a>(
-    comparison: &Comparison<'a>,
-    expected: &'a mut Outcome,
-) -> (
-    Option<&'a Message>,
-    Option<&'a Message>,
-    Option<&'a mut Message>,
-) {
-    let miss = comparison.earlier.first().and_then(|it| it.reply.as_ref());
-    (
-        miss,
-        comparison.actual.reply.as_ref(),
-        expected.reply.as_mut(),
-    )
-}

@@ -101,7 +101,7 @@ fn first_fault(
         let mut expected = before[turn].clone();
         let comparison = Comparison {
             query: &question.query,
-            earlier: &before[..turn],
+            before,
             actual: &after[turn],
         };
         for difference in DIFFERENCES {
