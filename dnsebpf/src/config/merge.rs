@@ -145,8 +145,12 @@ impl Merger {
             let Some(copy) = self.servers.branch(position, keys, cx) else {
                 continue;
             };
+            let block = &mut self.servers.list[copy].block;
+            // A zone that CoreDNS forwards to itself loops there on any name that it does not rewrite.
+            block.detect_loops = false;
+            block.directives.retain(|&name| name != "loop");
             // These zones have blocks of their own because the host's resolvers do not have their answers.
-            for forward in &mut self.servers.list[copy].block.forward {
+            for forward in &mut block.forward {
                 (forward.fallback).retain(|backup| backup.origin != UpstreamOrigin::ResolvConf);
             }
         }

@@ -71,6 +71,10 @@ impl Forwarder {
         let zone = zones
             .first()
             .map_or(Ok(Name::root()), |zone| Name::from_wire(zone.wire()))?;
+        // Cluster DNS may forward such a zone to itself, where a name that we made up would loop.
+        let is_stub_zone = zones
+            .first()
+            .is_some_and(|it| !it.is_root() && !it.is_reverse());
         let first_checks = block.detect_loops.then(|| {
             let permits = |_: &_| Semaphore::new(target::FIRST_CHECKS_AT_ONCE);
             context.shared.get_or_insert("first loop checks", permits)
@@ -82,7 +86,13 @@ impl Forwarder {
                 let is_cluster_dns = to.origin == UpstreamOrigin::ClusterDns;
                 let cluster_zone = is_cluster_dns.then(|| context.shared.cluster_domain.clone());
                 let checks = first_checks.clone();
-                targets.push(Target::new(upstream, zone.clone(), cluster_zone, checks));
+                let zone = match &cluster_zone {
+                    Some(own) if is_stub_zone && !block.detect_loops => {
+                        Name::from_wire(own.wire())?
+                    }
+                    _ => zone.clone(),
+                };
+                targets.push(Target::new(upstream, zone, cluster_zone, checks));
             }
             Ok(targets)
         };

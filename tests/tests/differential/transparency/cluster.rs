@@ -69,6 +69,7 @@ const CUSTOM: [(&str, &str); 7] = [
         "ads.override",
         "template ANY ANY ads.test {\n rcode NXDOMAIN\n}",
     ),
+    // Any other name in this zone would loop inside CoreDNS, so we must not make one up.
     (
         "self.server",
         "svc.test:53 {
