@@ -22,15 +22,7 @@ pub struct Difference {
 pub const DIFFERENCES: &[Difference] = &[
     Difference {
         subject: "The client's address",
-        apply: |comparison, expected| {
-            let name = comparison.query.queries[0].name.to_lowercase().to_ascii();
-            let actual = comparison.actual.reply.as_ref();
-            if name.ends_with(".not-for-pods.test.")
-                && actual.is_some_and(|reply| addresses(reply) == [mock_address(&name)])
-            {
-                expected.clone_from(comparison.actual);
-            }
-        },
+        apply: |comparison, expected| allow_answer_in("not-for-pods.test", comparison, expected),
     },
     Difference {
         subject: "A repeated failure",
@@ -95,7 +87,20 @@ pub const DIFFERENCES: &[Difference] = &[
         },
     },
     Difference {
-        subject: "Truncation",
-        apply: |comparison, expected| expected.needed_tcp &= comparison.actual.needed_tcp,
+        subject: "Retries over TCP",
+        apply: |comparison, expected| {
+            expected.needed_tcp &= comparison.actual.needed_tcp;
+            // CoreDNS cannot read this upstream's datagrams, and asks it over TCP only if we do.
+            allow_answer_in("cuts.odd.test", comparison, expected);
+        },
     },
 ];
+
+/// Lets a name in `zone` have the address that CoreDNS's upstream gives it.
+fn allow_answer_in(zone: &str, comparison: &Comparison, expected: &mut Outcome) {
+    let name = &comparison.query.queries[0].name;
+    let is_right = |reply: &Message| addresses(reply) == [mock_address(&name.to_ascii())];
+    if dns_name(zone).zone_of(name) && comparison.actual.reply.as_ref().is_some_and(is_right) {
+        expected.clone_from(comparison.actual);
+    }
+}
