@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::client::HttpResponse;
 use crate::namespace::Namespace;
+use crate::paths::tool;
 use crate::process::Process;
 use crate::wait::{PATIENCE, wait_within};
 
@@ -36,7 +37,7 @@ pub struct ApiServer {
     flags: Vec<String>,
     tls: Arc<ClientConfig>,
     server: Mutex<Option<Process>>,
-    _etcd: Process,
+    etcd: Mutex<Option<Process>>,
 }
 
 impl ApiServer {
@@ -60,10 +61,6 @@ impl ApiServer {
                  -addext subjectAltName=IP:{ip},IP:127.0.0.1,IP:10.96.0.1
              openssl ecparam -name prime256v1 -genkey -noout -out sa.key"
         ));
-        let etcd = format!(
-            "--data-dir={DIR}/etcd --listen-peer-urls=http://127.0.0.1:2380
-             --listen-client-urls=http://127.0.0.1:2379 --advertise-client-urls=http://127.0.0.1:2379"
-        );
         // This etcd is too old for streaming lists.
         let usual = format!(
             "--etcd-servers=http://127.0.0.1:2379 --advertise-address={ip} --secure-port=6443
@@ -89,7 +86,7 @@ impl ApiServer {
             flags: flags.map(str::to_owned).collect(),
             tls: Arc::new(tls.with_no_client_auth()),
             server: Mutex::default(),
-            _etcd: namespace.spawn("etcd", &etcd.split_whitespace().collect::<Vec<_>>()),
+            etcd: Mutex::new(Some(start_etcd(namespace))),
         };
         api.restart();
         api
@@ -111,6 +108,30 @@ impl ApiServer {
             is_there("/readyz") && is_there("/api/v1/namespaces/default/services/kubernetes")
         });
         *slot = Some(server);
+    }
+
+    /// Takes a snapshot of etcd, for [`Self::restore`].
+    pub fn save_snapshot(&self) {
+        self.etcdctl(&format!("snapshot save {DIR}/snapshot"));
+    }
+
+    /// Starts both servers again on the snapshot. The revision goes back to what it was then.
+    pub fn restore(&self) {
+        *self.server.lock().expect("no panic under this lock") = None;
+        let mut etcd = self.etcd.lock().expect("no panic under this lock");
+        *etcd = None;
+        self.namespace.sh(&format!("rm -r {DIR}/etcd"));
+        self.etcdctl(&format!(
+            "snapshot restore {DIR}/snapshot --data-dir={DIR}/etcd"
+        ));
+        *etcd = Some(start_etcd(&self.namespace));
+        self.restart();
+    }
+
+    fn etcdctl(&self, args: &str) {
+        let etcd = tool("etcd").canonicalize().expect("etcd's own directory");
+        let etcdctl = etcd.with_file_name("etcdctl");
+        self.namespace.sh(&format!("{} {args}", etcdctl.display()));
     }
 
     pub fn url(&self) -> String {
@@ -180,6 +201,14 @@ impl ApiServer {
         stream.read_to_string(&mut text)?;
         HttpResponse::parse(&text)
     }
+}
+
+fn start_etcd(namespace: &Namespace) -> Process {
+    let flags = format!(
+        "--data-dir={DIR}/etcd --listen-peer-urls=http://127.0.0.1:2380
+         --listen-client-urls=http://127.0.0.1:2379 --advertise-client-urls=http://127.0.0.1:2379"
+    );
+    namespace.spawn("etcd", &flags.split_whitespace().collect::<Vec<_>>())
 }
 
 fn path_of(object: &Value) -> String {

@@ -184,6 +184,7 @@ impl StoreWriter {
                     info!("kubernetes: read the cluster's names in {took} ms");
                 }
             }
+            Change::Following(_) => {}
             Change::Failed(_) => self.store.set_progress(Progress::Failing),
         }
         self.publish_incomplete();

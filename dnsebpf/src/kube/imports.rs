@@ -158,7 +158,7 @@ impl Imports {
                 self.relists.note_start(watch);
                 self.relists.note_end(watch);
             }
-            Change::Failed(_) => {}
+            Change::Following(_) | Change::Failed(_) => {}
         }
     }
 

@@ -36,6 +36,10 @@ impl Kind {
         }
     }
 
+    pub fn is_namespaced(self) -> bool {
+        self != Self::Namespace
+    }
+
     pub fn plural(self) -> &'static str {
         match self {
             Self::ConfigMap => "configmaps",

@@ -10,6 +10,8 @@ use super::object::{Kind, Object};
 
 type HttpRequest = hyper::Request<Vec<u8>>;
 
+const NAME_FIELD: &str = "metadata.name";
+
 #[derive(Clone, Debug)]
 pub struct Query {
     pub kind: Kind,
@@ -47,7 +49,7 @@ impl Query {
     }
 
     pub fn named(self, name: &str) -> Self {
-        self.with_field("metadata.name", name)
+        self.with_field(NAME_FIELD, name)
     }
 
     /// The request for a list's first page, or for the page that `token` names.
@@ -80,6 +82,26 @@ impl Query {
             ..WatchParams::default()
         };
         Ok(self.collection().watch(&parameters, version)?)
+    }
+
+    /// A list whose version is the store's latest. It names one object, which need not exist, so the
+    /// server reads one key. It asks for nothing that the query itself does not, so RBAC allows it.
+    pub fn current_version(&self) -> anyhow::Result<HttpRequest> {
+        let mut narrowed = self.clone();
+        narrowed.fields = Some(match &self.fields {
+            Some(fields) if fields.starts_with(NAME_FIELD) => fields.clone(),
+            Some(fields) => format!("{fields},{NAME_FIELD}=dnsebpf"),
+            None => format!("{NAME_FIELD}=dnsebpf"),
+        });
+        if self.kind.is_namespaced() {
+            narrowed.namespace.get_or_insert_with(|| "default".into());
+        }
+        let parameters = ListParams {
+            label_selector: narrowed.labels.clone(),
+            field_selector: narrowed.fields.clone(),
+            ..ListParams::default()
+        };
+        Ok(narrowed.collection().list(&parameters)?)
     }
 
     fn collection(&self) -> Request {

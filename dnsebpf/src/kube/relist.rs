@@ -1,8 +1,10 @@
-//! Has a group of watches list their objects again, to fetch those that there was no room for.
+//! Has watches list their objects again, as to fetch those that there was no room for.
 
 use std::time::Duration;
 
 use tokio::sync::watch;
+
+use super::client::WATCH_TIMEOUT;
 
 /// Every node finds room at the same moment. So each waits a random time, of up to this much for
 /// each object, to spread the load on the API server.
@@ -59,10 +61,19 @@ impl Relists {
 
     /// Starts a round, after a random wait that suits a list of this many objects.
     pub fn request(&mut self, objects: usize) -> Round {
-        let spread = SPREAD_PER_OBJECT.saturating_mul(objects.try_into().unwrap_or(u32::MAX));
-        let spread = spread.clamp(MIN_SPREAD, MAX_SPREAD);
-        self.requests.send_replace(spread.mul_f64(rand::random()));
+        self.requests.send_replace(random_wait(objects, MIN_SPREAD));
         self.round += 1;
         self.round
     }
+}
+
+/// Every watch of every node has had the same outage. With this wait, their lists are no more
+/// frequent than their renewals.
+pub fn wait_after_outage(objects: usize) -> Duration {
+    random_wait(objects, WATCH_TIMEOUT)
+}
+
+fn random_wait(objects: usize, min_spread: Duration) -> Duration {
+    let spread = SPREAD_PER_OBJECT.saturating_mul(objects.try_into().unwrap_or(u32::MAX));
+    spread.clamp(min_spread, MAX_SPREAD).mul_f64(rand::random())
 }

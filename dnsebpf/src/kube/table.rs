@@ -160,6 +160,7 @@ impl<T: Footprint + PartialEq> Rows<T> {
                 self.ledger.end_list(0);
                 self.drop_what_is_not_held();
             }
+            Change::Following(_) => return false,
             Change::Failed(_) => {}
         }
         true

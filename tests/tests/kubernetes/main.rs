@@ -9,5 +9,6 @@ mod host_readers;
 mod host_resolved;
 mod limits;
 mod policy;
+mod restore;
 mod sources;
 mod zone;

@@ -1,19 +1,27 @@
 //! Lists and watches one set of objects, and keeps doing so through outages.
 //!
 //! The `kube` crate's watcher is not used, because it holds each page of a list whole.
+//!
+//! The API accepts a watch from a version that it has not reached, as after etcd is restored from a
+//! snapshot, and then sends nothing. So a watch that did not end as usual resumes only after its
+//! version has been compared with the store's. The store may also have passed that version again
+//! by then, with other contents. Only a list shows that, so one follows each outage, at leisure.
+
+mod response;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
 use ::kube::Client;
 use ::kube::client::Body;
-use ::kube::core::{ListMeta, Status, WatchEvent};
-use anyhow::{Context, Result, ensure};
-use bytes::{Buf, Bytes};
-use http_body_util::{BodyExt, Limited};
-use hyper::header::RETRY_AFTER;
-use serde::Deserialize;
-use tokio::time::{Instant, sleep, sleep_until};
+use ::kube::core::WatchEvent;
+use anyhow::{Context, Result, anyhow, ensure};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tracing::info;
 
+use self::response::{ApiError, Items, is_busy, is_gone, is_refusal, send};
+use super::client::{CONNECT_TIMEOUT, WATCH_TIMEOUT};
 use super::health::{Failure, Health};
 use super::object::Object;
 use super::query::Query;
@@ -23,12 +31,17 @@ use super::split::{Item, Splitter};
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 /// Refusals are retried slowly, because roles seldom change and each refusal is written to the
-/// cluster's audit log.
+/// cluster's audit log. This also bounds `Retry-After`.
 const LONGEST_RETRY_WHEN_REFUSED: Duration = Duration::from_secs(300);
 /// A watch that ends sooner than this does not reset the pause between attempts.
 const STEADY_WATCH: Duration = Duration::from_secs(10);
-const MAX_ERROR_BYTES: usize = 16 << 10;
-const GONE: u16 = 410;
+/// A watch works once it has given an event, or lasted this long.
+const WORKING_WATCH: Duration = Duration::from_secs(1);
+/// When this many have ended since a watch last worked, lists take their place.
+const MAX_ENDED_WATCHES: u32 = 3;
+const LONGEST_PAUSE_BETWEEN_LISTS: Duration = Duration::from_secs(30);
+/// No restore is this quick, so a shorter outage needs no list.
+const SHORTEST_RESTORE: Duration = Duration::from_secs(2);
 
 pub enum Change {
     /// Every object follows, and then [`Self::ListEnded`], unless the list fails.
@@ -39,16 +52,9 @@ pub enum Change {
     Remove(Box<Object>),
     /// Any object that the list lacked was deleted while the watch was down.
     ListEnded,
+    /// Changes are being followed, until [`Self::Failed`]. The last list was asked for at this time.
+    Following(std::time::Instant),
     Failed(Failure),
-}
-
-/// What the API said in place of a list or an event.
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-struct ApiError {
-    code: u16,
-    message: String,
-    retry_after: Duration,
 }
 
 struct Watcher {
@@ -58,6 +64,17 @@ struct Watcher {
     health: Health,
     /// The resource version to watch from. `None` if a list must come first.
     version: Option<String>,
+    /// Whether the store may have been restored to an earlier version.
+    must_check_version: bool,
+    /// The token of the page at which a list was interrupted.
+    next_page: Option<String>,
+    listed_at: Instant,
+    objects_listed: usize,
+    relist_at: Option<Instant>,
+    outage_since: Option<Instant>,
+    /// How many watches have ended since one last worked.
+    ended_watches: u32,
+    next_pause: Duration,
 }
 
 pub async fn follow(
@@ -72,135 +89,248 @@ pub async fn follow(
         query,
         report,
         version: None,
+        must_check_version: false,
+        next_page: None,
+        listed_at: Instant::now(),
+        objects_listed: 0,
+        relist_at: None,
+        outage_since: None,
+        ended_watches: 0,
+        next_pause: FIRST_RETRY,
     };
-    let mut next_pause = FIRST_RETRY;
-    let mut relist_at = None;
     loop {
         let outcome = match watcher.version.clone() {
-            None => {
-                relists.mark_unchanged();
-                relist_at = None;
-                match watcher.list().await {
-                    Ok(()) => continue,
-                    failed => failed,
-                }
-            }
-            Some(version) => {
-                let started = Instant::now();
-                let outcome = tokio::select! {
-                    outcome = watcher.watch(&version) => outcome,
-                    () = wait_for_relist(&mut relists, &mut relist_at) => {
-                        watcher.version = None;
-                        continue;
-                    }
-                };
-                if started.elapsed() >= STEADY_WATCH {
-                    next_pause = FIRST_RETRY;
-                    if outcome.is_ok() {
-                        continue;
-                    }
-                }
-                outcome
-            }
+            None => watcher.list(&mut relists).await.map(|()| Next::AtOnce),
+            Some(version) => watcher.watch(&version, &mut relists).await,
         };
-        let (mut shortest, mut longest) = (Duration::ZERO, LONGEST_RETRY);
-        if let Err(error) = outcome {
-            let from_api = error.downcast_ref::<ApiError>();
-            shortest = from_api.map_or(shortest, |error| error.retry_after);
-            let code = from_api.map(|error| error.code);
-            if code == Some(GONE) {
-                // This is routine: our resource version has expired.
-                watcher.version = None;
-            } else {
-                let failure = Failure {
-                    refused: matches!(code, Some(400 | 403)),
-                    cause: error.root_cause().to_string(),
-                };
-                if failure.refused {
-                    longest = LONGEST_RETRY_WHEN_REFUSED;
-                }
-                watcher.health.fail(&failure);
-                (watcher.report)(Change::Failed(failure));
-            }
+        if !matches!(outcome, Ok(Next::AtOnce)) {
+            let pause = watcher.note_setback(outcome.err());
+            sleep(pause).await;
         }
-        let pause = next_pause.min(longest);
-        next_pause = pause * 2;
-        sleep(pause.mul_f64(rand::random_range(0.5..1.0)).max(shortest)).await;
     }
+}
+
+enum Next {
+    AtOnce,
+    AfterPause,
 }
 
 /// `due` outlives the future, so that a watch that is renewed does not put the list off.
 async fn wait_for_relist(requests: &mut relist::Requests, due: &mut Option<Instant>) {
-    if due.is_none() && requests.changed().await.is_ok() {
-        *due = Some(Instant::now() + *requests.borrow());
-    }
-    match *due {
-        Some(due) => sleep_until(due).await,
-        None => std::future::pending().await,
+    loop {
+        tokio::select! {
+            Ok(()) = requests.changed() => bring_forward(due, *requests.borrow()),
+            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => return,
+            else => std::future::pending().await,
+        }
     }
 }
 
+fn bring_forward(due: &mut Option<Instant>, wait: Duration) {
+    let wanted = Instant::now() + wait;
+    *due = Some(due.map_or(wanted, |due| due.min(wanted)));
+}
+
 impl Watcher {
-    async fn list(&mut self) -> Result<()> {
-        #[derive(Deserialize)]
-        struct Envelope {
-            metadata: ListMeta,
+    async fn list(&mut self, relists: &mut relist::Requests) -> Result<()> {
+        if self.next_page.is_none() {
+            relists.mark_unchanged();
+            (self.listed_at, self.objects_listed) = (Instant::now(), 0);
         }
-        let mut body = send(&self.client, self.query.list(None)?).await?;
-        (self.report)(Change::ListStarted);
         loop {
-            let mut items = Items::new(body, Splitter::of_list());
+            let token = self.next_page.take();
+            let sent = send(&self.client, self.query.list(token.clone())?).await;
+            // A long list from a busy server might never end, if it started anew each time.
+            if sent.as_ref().is_err_and(is_busy) {
+                self.next_page.clone_from(&token);
+            }
+            let mut items = Items::new(sent?, Splitter::of_list());
+            if token.is_none() {
+                (self.report)(Change::ListStarted);
+            }
             while let Some(item) = items.next().await? {
                 let object = serde_json::from_slice(&item.json)?;
                 (self.report)(put(object, item)?);
+                self.objects_listed += 1;
             }
-            let Envelope { metadata } = serde_json::from_slice(items.splitter.envelope())?;
-            let Some(token) = metadata.continue_.filter(|token| !token.is_empty()) else {
+            let metadata = items.into_metadata().await?;
+            self.next_page = metadata.continue_.filter(|token| !token.is_empty());
+            if self.next_page.is_none() {
                 let version = metadata.resource_version.filter(|v| !v.is_empty());
                 self.version = Some(version.context("the list has no resource version")?);
+                (self.relist_at, self.outage_since) = (None, None);
+                self.must_check_version = false;
                 (self.report)(Change::ListEnded);
+                (self.report)(Change::Following(self.listed_at.into_std()));
                 return Ok(());
-            };
-            body = send(&self.client, self.query.list(Some(token))?).await?;
+            }
         }
     }
 
-    async fn watch(&mut self, version: &str) -> Result<()> {
-        let body = send(&self.client, self.query.watch(version)?).await?;
-        self.health.recover();
-        let mut events = Items::new(body, Splitter::of_watch());
-        // A broken connection ends the watch like a timeout. If the API is down, the next one fails.
-        while let Ok(Some(event)) = events.next().await {
-            // An error here leaves no version, so a list comes next. The same event would come
-            // again otherwise, and after etcd is restored from a backup the version may not exist.
+    async fn watch(&mut self, version: &str, relists: &mut relist::Requests) -> Result<Next> {
+        if self.must_check_version && !self.store_has_reached(version).await? {
             self.version = None;
-            self.version = self.apply(event)?.filter(|version| !version.is_empty());
-            ensure!(self.version.is_some(), "an event has no resource version");
+            return Ok(Next::AtOnce);
+        }
+        self.must_check_version = true;
+        let started = Instant::now();
+        let body = send(&self.client, self.query.watch(version)?).await?;
+        let outage = self.outage_since.take().map(|since| since.elapsed());
+        if outage.is_some_and(|outage| outage >= SHORTEST_RESTORE) {
+            let wait = relist::wait_after_outage(self.objects_listed);
+            bring_forward(&mut self.relist_at, wait);
+        }
+        let mut relist_at = self.relist_at;
+        let outcome = tokio::select! {
+            outcome = self.read_events(body, started) => Some(outcome),
+            () = wait_for_relist(relists, &mut relist_at) => None,
+        };
+        self.relist_at = relist_at;
+        let is_steady = started.elapsed() >= STEADY_WATCH;
+        if is_steady {
+            self.next_pause = FIRST_RETRY;
+        }
+        let Some(outcome) = outcome else {
+            self.version = None;
+            return Ok(Next::AtOnce);
+        };
+        // An expired version is counted where it is handled.
+        if !outcome.as_ref().is_err_and(|e| is_busy(e) || is_gone(e)) {
+            self.ended_watches = self.ended_watches.saturating_add(1);
+        }
+        outcome?;
+        Ok(if is_steady {
+            Next::AtOnce
+        } else {
+            Next::AfterPause
+        })
+    }
+
+    /// Returns false also if we may not ask. A list then settles it.
+    async fn store_has_reached(&mut self, version: &str) -> Result<bool> {
+        let body = match send(&self.client, self.query.current_version()?).await {
+            Err(error) if is_refusal(&error) => return Ok(false),
+            sent => sent?,
+        };
+        let metadata = Items::new(body, Splitter::of_list())
+            .into_metadata()
+            .await?;
+        let current = metadata.resource_version.unwrap_or_default();
+        Ok(!self.has_gone_back(version, &current))
+    }
+
+    /// Versions that are not numbers cannot be compared.
+    fn has_gone_back(&self, from: &str, to: &str) -> bool {
+        let numbers = from.parse::<u128>().ok().zip(to.parse::<u128>().ok());
+        let has_gone_back = numbers.is_some_and(|(from, to)| to < from);
+        if has_gone_back {
+            info!(
+                "listing {} again: the API went back from version {from} to {to}",
+                self.query
+            );
+        }
+        has_gone_back
+    }
+
+    async fn read_events(&mut self, body: Body, started: Instant) -> Result<()> {
+        if self.ended_watches < MAX_ENDED_WATCHES {
+            self.recover();
+        }
+        let mut events = Items::new(body, Splitter::of_watch());
+        let overdue = started + WATCH_TIMEOUT + CONNECT_TIMEOUT;
+        let (mut deadline, mut has_had_event) = (started + WORKING_WATCH, false);
+        while self.version.is_some() {
+            match timeout_at(deadline, events.next()).await {
+                Ok(Ok(Some(event))) => {
+                    self.apply(event)?;
+                    has_had_event = true;
+                }
+                Err(_) if deadline < overdue => {}
+                Ok(Ok(None)) => {
+                    // Even an idle watch gets bookmarks, unless it is ahead of the store.
+                    let has_run_its_term = started.elapsed() >= WATCH_TIMEOUT;
+                    self.must_check_version = !(has_had_event && has_run_its_term);
+                    break;
+                }
+                // A broken connection is no failure. If the API is down, the next request fails.
+                Ok(Err(_)) | Err(_) => break,
+            }
+            if deadline < overdue {
+                (deadline, self.ended_watches) = (overdue, 0);
+                self.recover();
+            }
         }
         Ok(())
     }
 
-    /// Returns the event's resource version.
-    fn apply(&mut self, event: Item) -> Result<Option<String>> {
-        let (version, change);
-        match serde_json::from_slice::<WatchEvent<Box<Object>>>(&event.json)? {
-            WatchEvent::Added(object) | WatchEvent::Modified(object) => {
-                version = object.metadata.resource_version.clone();
-                change = put(object, event)?;
+    /// An error leaves no version, so a list comes next. The same event would come again otherwise.
+    fn apply(&mut self, event: Item) -> Result<()> {
+        let previous = self.version.take().unwrap_or_default();
+        let (version, change) = match serde_json::from_slice(&event.json)? {
+            WatchEvent::<Box<Object>>::Added(object) | WatchEvent::Modified(object) => (
+                object.metadata.resource_version.clone(),
+                Some(put(object, event)?),
+            ),
+            WatchEvent::Deleted(object) => (
+                object.metadata.resource_version.clone(),
+                Some(Change::Remove(object)),
+            ),
+            WatchEvent::Bookmark(bookmark) => (Some(bookmark.metadata.resource_version), None),
+            WatchEvent::Error(status) => {
+                let error = ApiError::of(*status).into();
+                self.version = is_busy(&error).then_some(previous);
+                return Err(error);
             }
-            WatchEvent::Deleted(object) => {
-                version = object.metadata.resource_version.clone();
-                change = Change::Remove(object);
-            }
-            WatchEvent::Bookmark(bookmark) => return Ok(Some(bookmark.metadata.resource_version)),
-            WatchEvent::Error(status) => anyhow::bail!(ApiError {
-                code: status.code,
-                message: status.message,
-                retry_after: Duration::ZERO,
-            }),
+        };
+        if let Some(change) = change {
+            (self.report)(change);
         }
-        (self.report)(change);
-        Ok(version)
+        let version = version.filter(|version| !version.is_empty());
+        let version = version.context("an event has no resource version")?;
+        if !self.has_gone_back(&previous, &version) {
+            self.version = Some(version);
+        }
+        Ok(())
+    }
+
+    fn recover(&mut self) {
+        self.health.recover();
+        (self.report)(Change::Following(self.listed_at.into_std()));
+    }
+
+    /// Takes a failure, or with `None` a watch that ended early. Returns how long to pause.
+    fn note_setback(&mut self, mut error: Option<anyhow::Error>) -> Duration {
+        // This is routine: our resource version has expired.
+        if error.take_if(|error| is_gone(error)).is_some() {
+            self.version = None;
+            self.ended_watches = self.ended_watches.saturating_add(1);
+        }
+        let (mut asked_for, mut longest) = (Duration::ZERO, LONGEST_RETRY);
+        if self.ended_watches >= MAX_ENDED_WATCHES {
+            (self.version, longest) = (None, LONGEST_PAUSE_BETWEEN_LISTS);
+            error.get_or_insert_with(|| anyhow!("each watch ends or expires at once"));
+        }
+        if let Some(error) = error {
+            if let Some(from_api) = error.downcast_ref::<ApiError>() {
+                asked_for = from_api.retry_after.min(LONGEST_RETRY_WHEN_REFUSED);
+            }
+            if !is_busy(&error) {
+                self.outage_since.get_or_insert_with(Instant::now);
+            }
+            let failure = Failure {
+                refused: is_refusal(&error),
+                cause: error.root_cause().to_string(),
+            };
+            if failure.refused {
+                longest = LONGEST_RETRY_WHEN_REFUSED;
+            }
+            self.health.fail(&failure);
+            (self.report)(Change::Failed(failure));
+        }
+        let pause = self.next_pause.min(longest);
+        self.next_pause = pause * 2;
+        // The random part comes on top, or all nodes would return to a busy server together.
+        asked_for + pause.mul_f64(rand::random_range(0.5..1.0))
     }
 }
 
@@ -212,56 +342,3 @@ fn put(object: Box<Object>, item: Item) -> Result<Change> {
         Change::Put(object)
     })
 }
-
-async fn send(client: &Client, request: hyper::Request<Vec<u8>>) -> Result<Body> {
-    let (head, body) = client.send(request.map(Body::from)).await?.into_parts();
-    if head.status.is_success() {
-        return Ok(body);
-    }
-    let body = Limited::new(body, MAX_ERROR_BYTES).collect().await;
-    let body = body.map(|body| body.to_bytes()).unwrap_or_default();
-    let message = serde_json::from_slice(&body).map(|status: Status| status.message);
-    let message = message.ok().filter(|message| !message.is_empty());
-    let seconds = head.headers.get(RETRY_AFTER);
-    let seconds = seconds.and_then(|seconds| seconds.to_str().ok()?.parse().ok());
-    anyhow::bail!(ApiError {
-        code: head.status.as_u16(),
-        message: message.unwrap_or_else(|| head.status.to_string()),
-        retry_after: Duration::from_secs(seconds.unwrap_or(0)).min(LONGEST_RETRY_WHEN_REFUSED),
-    })
-}
-
-/// The items of one response.
-struct Items {
-    body: Body,
-    unread: Bytes,
-    splitter: Splitter,
-}
-
-impl Items {
-    fn new(body: Body, splitter: Splitter) -> Self {
-        Self {
-            body,
-            unread: Bytes::new(),
-            splitter,
-        }
-    }
-
-    async fn next(&mut self) -> Result<Option<Item>> {
-        loop {
-            let mut rest = &self.unread[..];
-            let item = self.splitter.next_item(&mut rest)?;
-            self.unread.advance(self.unread.len() - rest.len());
-            if item.is_some() {
-                return Ok(item);
-            }
-            let Some(frame) = self.body.frame().await else {
-                return Ok(None);
-            };
-            self.unread = frame?.into_data().unwrap_or_default();
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests;
