@@ -19,6 +19,10 @@ metadata:
     app.kubernetes.io/instance: dnsebpf
     app.kubernetes.io/version: "0.1.0"
 rules:
+  # To learn this node's zone, if cluster DNS is routed by zone.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
   # To name this node's pods, and to tell which of them a NetworkPolicy keeps from DNS.
   - apiGroups: [""]
     resources: [pods]

@@ -8,6 +8,7 @@ use super::limits::Allowance;
 use super::object::{Endpoint, Kind, Object, Port, Protocol};
 use super::policy::{DNS_PORT, DnsTarget, PortRef};
 use super::query::Query;
+use super::routing::{self, NeedsZone, NodeZone};
 use super::selector::Labels;
 use super::table::{Table, WatchState, Watches};
 
@@ -67,17 +68,19 @@ impl DnsService {
         self.service.iter().flat_map(Object::cluster_ips).collect()
     }
 
-    /// The endpoints that this node forwards to. These are ready ones, or if there are none, ones
-    /// that are still draining. The family of the Service's first ClusterIP is preferred.
-    pub fn upstreams(&self, node: &str) -> Vec<SocketAddr> {
-        let mut upstreams = self.addresses_where(Endpoint::is_ready);
+    /// The endpoints that this node forwards to: some of those that kube-proxy would use here. The
+    /// family of the Service's first ClusterIP is preferred.
+    pub fn upstreams(&self, node: &str, zone: &NodeZone) -> Result<Vec<SocketAddr>, NeedsZone> {
+        let Some(service) = &self.service else {
+            return Ok(Vec::new());
+        };
+        let primary_is_v4 = self.cluster_ips().first().is_none_or(IpAddr::is_ipv4);
+        let (primary, secondary): (Vec<_>, Vec<_>) = (self.addresses().into_iter())
+            .partition(|(_, address)| address.is_ipv4() == primary_is_v4);
+        let policy = service.spec.internal_traffic_policy;
+        let mut upstreams = routing::choose(&primary, policy, node, zone)?;
         if upstreams.is_empty() {
-            upstreams = self.addresses_where(Endpoint::is_serving);
-        }
-        let primary_is_v4 = self.cluster_ips().first().map(IpAddr::is_ipv4);
-        let is_primary = |upstream: &SocketAddr| Some(upstream.is_ipv4()) == primary_is_v4;
-        if upstreams.iter().any(is_primary) {
-            upstreams.retain(is_primary);
+            upstreams = routing::choose(&secondary, policy, node, zone)?;
         }
         // This is rendezvous hashing. Each node ranks the endpoints in its own order, and when one
         // endpoint comes or goes, at most one of a node's picks changes.
@@ -89,11 +92,11 @@ impl DnsService {
         upstreams.dedup();
         upstreams.truncate(MAX_UPSTREAMS);
         upstreams.sort();
-        upstreams
+        Ok(upstreams)
     }
 
-    /// The first address of each endpoint that `is_usable`, with the port that takes DNS over UDP.
-    fn addresses_where(&self, is_usable: fn(&Endpoint) -> bool) -> Vec<SocketAddr> {
+    /// Each endpoint with its first address, at the port that takes DNS over UDP.
+    fn addresses(&self) -> Vec<(&Endpoint, SocketAddr)> {
         let Some(service_port) = self.port() else {
             return Vec::new();
         };
@@ -107,10 +110,8 @@ impl DnsService {
                 continue;
             };
             for endpoint in &slice.endpoints {
-                if is_usable(endpoint)
-                    && let Some(ip) = endpoint.ips().next()
-                {
-                    addresses.push(SocketAddr::new(ip, port));
+                if let Some(ip) = endpoint.ips().next() {
+                    addresses.push((endpoint, SocketAddr::new(ip, port)));
                 }
             }
         }
@@ -180,21 +181,20 @@ mod tests {
             slices: slices.collect(),
             ..DnsService::default()
         };
-        dns.upstreams(node).iter().map(|a| a.to_string()).collect()
+        let upstreams = dns.upstreams(node, &NodeZone::Unknown).unwrap();
+        upstreams.iter().map(|a| a.to_string()).collect()
     }
 
     #[test]
-    fn ready_endpoints_of_the_primary_family_come_before_all_others() {
+    fn each_family_is_routed_alone_and_the_primary_one_comes_first() {
         let mut endpoints = vec![
             ("10.0.0.1".into(), json!({ "ready": false })),
-            (
-                "10.0.0.2".into(),
-                json!({ "ready": false, "serving": true }),
-            ),
+            ("fd00::3".into(), json!({})),
         ];
-        assert_eq!(upstreams("a", endpoints.clone()), ["10.0.0.2:8053"]);
-        endpoints.push(("fd00::3".into(), json!({})));
         assert_eq!(upstreams("a", endpoints.clone()), ["[fd00::3]:8053"]);
+        let draining = json!({ "ready": false, "serving": true, "terminating": true });
+        endpoints.push(("10.0.0.2".into(), draining));
+        assert_eq!(upstreams("a", endpoints.clone()), ["10.0.0.2:8053"]);
         endpoints.push(("10.0.0.3".into(), json!({ "ready": true })));
         assert_eq!(upstreams("a", endpoints), ["10.0.0.3:8053"]);
     }

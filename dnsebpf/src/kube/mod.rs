@@ -4,7 +4,8 @@
 //! names, one object at a time (`split`). `table` keeps that list's current contents, and `ledger`
 //! holds them within `limits`. Three groups of tables are built on that:
 //!
-//! - `dns_service` has cluster DNS's addresses and endpoints.
+//! - `dns_service` has cluster DNS's addresses and endpoints. `routing` chooses among those, by the
+//!   node's `zone` if need be.
 //! - `sources` has the ConfigMaps that hold configuration, the labelled ones in `imports`. `rights`
 //!   asks whether we may read what they need.
 //! - `pods` has this node's Pods and the NetworkPolicies, which `policy` evaluates.
@@ -34,12 +35,14 @@ mod query;
 mod relist;
 mod rights;
 mod rollout;
+mod routing;
 mod selector;
 mod sources;
 mod split;
 mod table;
 mod verdicts;
 mod watch;
+mod zone;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -117,6 +120,7 @@ impl Kube {
             options,
             memory_limit,
             had_access,
+            zone: None,
             warned: Default::default(),
         };
         node.refresh_cni();

@@ -1,6 +1,7 @@
 //! Combines the watches into the cluster configuration and the pod verdicts for this node.
 
 use std::collections::HashSet;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,9 +12,11 @@ use tracing::{info, warn};
 use super::args::{Args, NetworkPolicy};
 use super::dns_service::{DnsService, DnsServiceWatch};
 use super::pods::PodsWatch;
+use super::routing::NeedsZone;
 use super::sources::SourcesWatch;
 use super::table::{WatchState, Watches};
 use super::verdicts::{Policy, Verdicts};
+use super::zone::ZoneWatch;
 use super::{Options, cni, events};
 use crate::config::{ApiFacts, Cluster, SourceStatus};
 use crate::essential;
@@ -38,6 +41,7 @@ pub struct Node {
     pub verdicts: watch::Sender<Verdicts>,
     /// Whether an earlier run could read the API.
     pub had_access: bool,
+    pub zone: Option<ZoneWatch>,
     /// The warnings that have been logged, so that none is repeated.
     pub warned: HashSet<String>,
 }
@@ -90,8 +94,9 @@ impl Node {
             let dns = dns_watch.snapshot();
             if let Some(sources) = &sources
                 && is_settled(sources.state())
+                && let Some(endpoints) = self.endpoints(&watches, &dns, &name)
             {
-                self.publish_cluster(&dns, sources, &name);
+                self.publish_cluster(&dns, endpoints, sources);
             }
             if let Some(pods) = &pods
                 && is_settled(pods.state())
@@ -123,10 +128,40 @@ impl Node {
         })
     }
 
-    fn publish_cluster(&mut self, dns: &DnsService, sources: &SourcesWatch, node: &str) {
+    /// With no endpoints the ClusterIP is the upstream, and kube-proxy does the routing. Returns
+    /// `None` while the saved ones should stay.
+    fn endpoints(
+        &mut self,
+        watches: &Watches,
+        dns: &DnsService,
+        node: &str,
+    ) -> Option<Vec<SocketAddr>> {
+        let zone = self.zone.as_ref().map(ZoneWatch::zone).unwrap_or_default();
+        match dns.upstreams(node, &zone) {
+            Ok(endpoints) => return Some(endpoints),
+            Err(NeedsZone) => {}
+        }
+        let watch = (self.zone).get_or_insert_with(|| ZoneWatch::start(watches, node));
+        let cause = match watch.state() {
+            WatchState::Unknown => return self.cluster.borrow().is_some().then(Vec::new),
+            WatchState::Refused => "these credentials may not list Nodes".to_owned(),
+            WatchState::Listed => format!("there is no Node {node}"),
+        };
+        self.warn_once(format!(
+            "cluster DNS is asked at its ClusterIP: it is routed by zone, and {cause}"
+        ));
+        Some(Vec::new())
+    }
+
+    fn publish_cluster(
+        &mut self,
+        dns: &DnsService,
+        endpoints: Vec<SocketAddr>,
+        sources: &SourcesWatch,
+    ) {
         let cluster = Cluster {
             service_ips: dns.cluster_ips(),
-            endpoints: dns.upstreams(node),
+            endpoints,
             fragments: sources.fragments(),
         };
         if cluster.service_ips.is_empty() {

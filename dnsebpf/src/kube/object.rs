@@ -20,6 +20,7 @@ pub enum Kind {
     EndpointSlice,
     Namespace,
     NetworkPolicy,
+    Node,
     Pod,
     Service,
 }
@@ -31,13 +32,14 @@ impl Kind {
             Self::EndpointSlice => "EndpointSlice",
             Self::Namespace => "Namespace",
             Self::NetworkPolicy => "NetworkPolicy",
+            Self::Node => "Node",
             Self::Pod => "Pod",
             Self::Service => "Service",
         }
     }
 
     pub fn is_namespaced(self) -> bool {
-        self != Self::Namespace
+        !matches!(self, Self::Namespace | Self::Node)
     }
 
     pub fn plural(self) -> &'static str {
@@ -46,6 +48,7 @@ impl Kind {
             Self::EndpointSlice => "endpointslices",
             Self::Namespace => "namespaces",
             Self::NetworkPolicy => "networkpolicies",
+            Self::Node => "nodes",
             Self::Pod => "pods",
             Self::Service => "services",
         }
@@ -79,6 +82,7 @@ pub struct Spec {
     pub external_name: String,
     pub ports: Vec<Port>,
     pub selector: Labels,
+    pub(super) internal_traffic_policy: TrafficPolicy,
     // Pod
     pub host_network: bool,
     // NetworkPolicy
@@ -93,6 +97,14 @@ pub(super) enum ServiceType {
     #[default]
     #[serde(other)]
     Other,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub(super) enum TrafficPolicy {
+    Local,
+    #[default]
+    #[serde(other)]
+    Cluster,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -183,6 +195,7 @@ pub struct Port {
 pub struct Endpoint {
     addresses: Vec<String>,
     conditions: Conditions,
+    hints: Option<Hints>,
     pub hostname: Option<String>,
     pub node_name: Option<String>,
     pub target_ref: Option<TargetRef>,
@@ -193,6 +206,21 @@ pub struct Endpoint {
 struct Conditions {
     ready: Option<bool>,
     serving: Option<bool>,
+    terminating: Option<bool>,
+}
+
+/// Whose traffic an endpoint should get.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Hints {
+    for_nodes: Vec<Hint>,
+    for_zones: Vec<Hint>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct Hint {
+    name: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -250,9 +278,19 @@ impl Endpoint {
         self.conditions.ready != Some(false)
     }
 
-    /// True also for a terminating pod that still answers.
-    pub fn is_serving(&self) -> bool {
-        self.conditions.serving.unwrap_or(self.is_ready())
+    /// Whether its pod is terminating, but still answers.
+    pub fn is_draining(&self) -> bool {
+        self.conditions.serving != Some(false) && self.conditions.terminating == Some(true)
+    }
+
+    pub fn node_hints(&self) -> impl Iterator<Item = &str> {
+        let hints = self.hints.iter().flat_map(|hints| &hints.for_nodes);
+        hints.map(|hint| hint.name.as_str())
+    }
+
+    pub fn zone_hints(&self) -> impl Iterator<Item = &str> {
+        let hints = self.hints.iter().flat_map(|hints| &hints.for_zones);
+        hints.map(|hint| hint.name.as_str())
     }
 }
 
@@ -291,6 +329,19 @@ impl Footprint for Endpoint {
             + self.hostname.heap_bytes()
             + self.node_name.heap_bytes()
             + target.map_or(0, |pod| pod.name.heap_bytes())
+            + self.hints.heap_bytes()
+    }
+}
+
+impl Footprint for Hints {
+    fn heap_bytes(&self) -> usize {
+        self.for_nodes.heap_bytes() + self.for_zones.heap_bytes()
+    }
+}
+
+impl Footprint for Hint {
+    fn heap_bytes(&self) -> usize {
+        self.name.heap_bytes()
     }
 }
 

@@ -40,6 +40,20 @@ pub fn api_server(namespace: &Namespace, ip: IpAddr) -> ApiServer {
     ApiServer::start(namespace, ip, &flags)
 }
 
+pub fn dns_service() -> Value {
+    let kube_dns = json!({
+        "clusterIPs": [CLUSTER_IP, CLUSTER_IP_V6],
+        "clusterIP": CLUSTER_IP,
+        "ipFamilyPolicy": "RequireDualStack",
+        "selector": { "k8s-app": "kube-dns" },
+        "ports": [
+            { "name": "dns-tcp", "port": 53, "targetPort": ENDPOINT_PORT },
+            { "name": "dns", "port": 53, "targetPort": ENDPOINT_PORT, "protocol": "UDP" },
+        ],
+    });
+    service("kube-system/kube-dns", kube_dns)
+}
+
 pub fn dns_slice(port: u16, endpoints: &[Value]) -> Value {
     let ports = json!([
         { "name": "metrics", "port": 9153 },
@@ -54,7 +68,7 @@ pub fn new_name() -> String {
 }
 
 impl Cluster {
-    /// The user `dnsebpf` has the rights that the manual lists, and no more.
+    /// The user `dnsebpf` has the rights that the manual lists, less the optional ones and Nodes.
     pub fn new() -> Self {
         Self::on(Node::new())
     }
@@ -72,21 +86,11 @@ impl Cluster {
             reading("discovery.k8s.io", &["endpointslices"]),
             { "apiGroups": [""], "resources": ["events"], "verbs": ["create"] },
         ]);
-        let kube_dns = json!({
-            "clusterIPs": [CLUSTER_IP, CLUSTER_IP_V6],
-            "clusterIP": CLUSTER_IP,
-            "ipFamilyPolicy": "RequireDualStack",
-            "selector": { "k8s-app": "kube-dns" },
-            "ports": [
-                { "name": "dns-tcp", "port": 53, "targetPort": ENDPOINT_PORT },
-                { "name": "dns", "port": 53, "targetPort": ENDPOINT_PORT, "protocol": "UDP" },
-            ],
-        });
         let objects = [
             grant("dnsebpf", "dnsebpf", cluster_wide),
             grant("kube-system/dnsebpf", "dnsebpf", namespaced),
             [
-                service("kube-system/kube-dns", kube_dns),
+                dns_service(),
                 dns_slice(ENDPOINT_PORT, &[endpoint(CLUSTER_DNS)]),
             ],
         ];

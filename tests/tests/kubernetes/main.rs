@@ -10,5 +10,6 @@ mod host_resolved;
 mod limits;
 mod policy;
 mod restore;
+mod routing;
 mod sources;
 mod zone;
