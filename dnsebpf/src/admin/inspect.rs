@@ -6,13 +6,15 @@ use dnsebpf_common::names::MAX_NAMES;
 
 use super::directory::pod_with;
 use super::status::{CacheUse, FullStatus, Interface, Problem, Queries, Source, State, Status};
-use crate::config::Addresses;
+use crate::config::{Addresses, Config};
 use crate::dataplane::{Dataplane, Impairment, InterfaceStatus, Outcome, PodRole};
 use crate::host;
 use crate::kube::{self, Policy, Verdict, Verdicts};
 use crate::observe::tap;
 use crate::resolve::forward;
 use crate::runtime::{Instance, Phase};
+
+const MAX_PODS_IN_MESSAGE: usize = 5;
 
 pub fn full_status(instance: &Instance) -> FullStatus {
     FullStatus {
@@ -40,7 +42,19 @@ fn status(instance: &Instance) -> Status {
         }
     };
     let sources = instance.sources.lock().clone().into_iter();
-    let interfaces = dataplane.into_iter().flat_map(Dataplane::interfaces);
+    let (mut interfaces, mut unserved) = (Vec::new(), Vec::new());
+    for status in dataplane.into_iter().flat_map(Dataplane::interfaces) {
+        let is_pod = status.is_pod;
+        let interface = describe(status, &verdicts, addresses);
+        if is_pod && !interface.served && (interface.hooked || !interface.addresses.is_empty()) {
+            unserved.push(interface.pod.as_ref().unwrap_or(&interface.name).clone());
+        }
+        interfaces.push(interface);
+    }
+    let mut problems = problems(state, dataplane, &verdicts);
+    if dataplane.is_some_and(|dataplane| has_own_names(dataplane, &routing.config)) {
+        problems.extend(unseen_names(&unserved, addresses));
+    }
     let status = Status {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         uptime_seconds: instance.started.elapsed().unwrap_or_default().as_secs(),
@@ -56,9 +70,7 @@ fn status(instance: &Instance) -> Status {
             misses: tap::MISSES.load(Relaxed),
         },
         cache,
-        interfaces: interfaces
-            .map(|interface| describe(interface, &verdicts, addresses))
-            .collect(),
+        interfaces,
         upstreams: forward::upstreams(),
         sources: sources
             .map(|source| Source {
@@ -67,7 +79,7 @@ fn status(instance: &Instance) -> Status {
             })
             .collect(),
         network_policy: dataplane.map(|_| verdicts.policy),
-        problems: problems(state, dataplane, &verdicts),
+        problems,
     };
     status.diagnosed(addresses.local.first().copied())
 }
@@ -79,13 +91,17 @@ fn kernel_hits(dataplane: &Dataplane) -> u64 {
 }
 
 fn describe(interface: InterfaceStatus, verdicts: &Verdicts, steered: &Addresses) -> Interface {
-    let first = interface.addresses.first();
-    let verdict = first.map_or(verdicts.for_unknown_pod(), |&address| {
-        verdicts.for_address(address)
-    });
+    let addresses = interface.addresses.iter().copied();
+    let listed = addresses.filter(|&address| verdicts.pod_at(address).is_some());
+    let verdict = listed.map(|address| verdicts.for_address(address)).max();
+    let verdict = verdict.unwrap_or(verdicts.for_unknown_pod());
     let hooked = interface.not_hooked.is_none();
     let pod = pod_with(verdicts, &interface.addresses);
-    let special = (interface.is_pod && verdict != Verdict::Served).then(|| match verdict {
+    let is_special = interface.is_pod && interface.role != PodRole::Served;
+    let special = is_special.then(|| match verdict {
+        Verdict::Served | Verdict::ClusterDns if interface.role == PodRole::LeftToCni => {
+            "left to the CNI: its address may have passed to another Pod".to_owned()
+        }
         Verdict::UnknownPod if pod.is_some_and(|pod| pod.verdict == verdict) => {
             "left to the CNI: its namespace's objects are over a limit".to_owned()
         }
@@ -109,6 +125,33 @@ fn describe(interface: InterfaceStatus, verdicts: &Verdicts, steered: &Addresses
         packets: interface.packets,
         bypassing_to,
     }
+}
+
+/// Whether the configuration answers names in a way that cluster DNS may not.
+fn has_own_names(dataplane: &Dataplane, config: &Config) -> bool {
+    // The kernel's table has no patterns.
+    let mut blocks = config.blocks.iter();
+    dataplane.names().names().has_configured()
+        || blocks.any(|block| !block.rewrite.is_empty() || !block.template.is_empty())
+}
+
+fn unseen_names(unserved: &[String], steered: &Addresses) -> Option<Problem> {
+    if unserved.is_empty() || steered.cluster_ips.is_empty() {
+        return None;
+    }
+    let (shown, rest) = unserved.split_at(unserved.len().min(MAX_PODS_IN_MESSAGE));
+    let mut pods = shown.join(", ");
+    if !rest.is_empty() {
+        pods += &format!(" and {} more", rest.len());
+    }
+    Some(Problem::new(
+        "names_not_seen",
+        format!(
+            "Pods that are not served cannot see the names configured here. At the ClusterIP only \
+             cluster DNS answers {pods}."
+        ),
+        "Remove the cause that is noted for each pod, or give cluster DNS those names too.",
+    ))
 }
 
 fn problems(state: State, dataplane: Option<&Dataplane>, verdicts: &Verdicts) -> Vec<Problem> {

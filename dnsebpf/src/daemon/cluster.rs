@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use super::Daemon;
 use crate::config::{CorefileSource, Settings, UpstreamChoice};
-use crate::dataplane::{Dataplane, PodRole, PodRules};
-use crate::kube::{self, Kube, Verdict, Verdicts};
+use crate::dataplane::{PodRules, RosterRules};
+use crate::kube::{self, Kube, Policy, Verdicts};
 use crate::{essential, host};
 
 pub(super) fn watch(settings: &Settings, kube: &kube::Args, host: &host::Args) -> Result<Kube> {
@@ -28,31 +28,39 @@ impl Daemon {
         let Some(dataplane) = self.instance.dataplane.as_ref().map(Arc::clone) else {
             return;
         };
-        let mut verdicts = self.kube.verdicts.clone();
-        set_rules(&dataplane, &verdicts.borrow_and_update());
+        let (mut verdicts, mut roster) = (self.kube.verdicts.clone(), self.kube.roster.clone());
+        let (current, current_roster) = (verdicts.clone(), roster.clone());
+        let list_wanted = self.kube.pod_list_wanted.clone();
+        let set_rules = move || {
+            let verdicts = current.borrow().clone();
+            if verdicts.policy != Policy::Respected || verdicts.cni.is_some() {
+                return dataplane.set_pod_rules(pod_rules(&verdicts));
+            }
+            let roster_rules = RosterRules {
+                roster: current_roster.borrow().clone(),
+                list_wanted: list_wanted.clone(),
+                shows_other_cni: |interface| kube::cni::maker_of(interface).is_some(),
+            };
+            dataplane.set_roster_rules(pod_rules(&verdicts), roster_rules);
+        };
+        set_rules();
         essential::spawn("pod rules", async move {
-            while verdicts.changed().await.is_ok() {
-                set_rules(&dataplane, &verdicts.borrow_and_update());
+            loop {
+                tokio::select! {
+                    Ok(()) = verdicts.changed() => set_rules(),
+                    Ok(()) = roster.changed() => set_rules(),
+                    else => break,
+                }
             }
         });
     }
 }
 
-fn set_rules(dataplane: &Dataplane, verdicts: &Verdicts) {
+fn pod_rules(verdicts: &Verdicts) -> PodRules {
     let addresses = verdicts.pods.iter().flat_map(|pod| &pod.ips);
-    let roles = addresses.map(|&ip| (ip, role(verdicts.for_address(ip))));
-    dataplane.set_pod_rules(PodRules {
-        unknown: role(verdicts.for_unknown_pod()),
+    let roles = addresses.map(|&ip| (ip, verdicts.for_address(ip).role()));
+    PodRules {
+        unknown: verdicts.for_unknown_pod().role(),
         by_address: roles.collect(),
-    });
-}
-
-fn role(verdict: Verdict) -> PodRole {
-    match verdict {
-        Verdict::Served => PodRole::Served,
-        Verdict::ClusterDns => PodRole::ClusterDns,
-        Verdict::UnknownPod | Verdict::OtherPolicies(_) | Verdict::DeniedByPolicy => {
-            PodRole::LeftToCni
-        }
     }
 }

@@ -10,8 +10,8 @@
 //! - `namespace` holds the sockets that receive misses. `front` keeps the device by which host
 //!   processes reach the local addresses.
 //! - `watcher` is the thread that follows the node's interfaces. On each change it runs
-//!   `reconcile`, which asks `topology` what each interface is, and has `hooks` attach the
-//!   programs.
+//!   `reconcile`, which asks `topology` what each interface is and `roles` which pods to serve, and
+//!   has `hooks` attach the programs.
 //! - [`netlink`] and [`firewall`] are clients of the kernel's interfaces. [`preflight`],
 //!   [`leftovers`] and `uninstall` check and clean up the node.
 
@@ -36,6 +36,7 @@ pub mod preflight;
 mod programs;
 mod projection;
 mod reconcile;
+mod roles;
 mod settings;
 mod shared_memory;
 mod slots;
@@ -68,6 +69,7 @@ use self::namespace::PrivateNamespace;
 use self::pins::Pins;
 use self::programs::LoadedObject;
 use self::reconcile::Reconciler;
+pub(crate) use self::roles::{Roster, RosterPod, RosterRules};
 pub use self::settings::{Options, PodRules, SteeredAddress, Steering};
 use self::shared_memory::SharedMemory;
 use self::slots::InterfaceTable;
@@ -286,7 +288,12 @@ impl Dataplane {
     }
 
     pub fn set_pod_rules(&self, rules: PodRules) {
-        self.watcher.set_pod_rules(rules);
+        self.watcher.set_pod_rules(rules, None);
+    }
+
+    /// `rules` then apply only if a veth shows another CNI.
+    pub(crate) fn set_roster_rules(&self, rules: PodRules, roster_rules: RosterRules) {
+        self.watcher.set_pod_rules(rules, Some(roster_rules));
     }
 
     pub fn interfaces(&self) -> Vec<InterfaceStatus> {

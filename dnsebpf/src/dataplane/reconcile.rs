@@ -12,6 +12,7 @@ use super::front::Front;
 use super::hooks::Hooks;
 use super::namespace;
 use super::netlink::{Change, Link, Netlink};
+use super::roles::{Assignment, Roles, RosterRules, Veth};
 use super::settings::{Options, PodRules};
 use super::slots::InterfaceTable;
 use super::topology::{self, Selection, Topology, Treatment};
@@ -28,7 +29,7 @@ pub struct Reconciler {
     table: Arc<InterfaceTable>,
     selection: Selection,
     hook_delay: Duration,
-    rules: PodRules,
+    roles: Roles,
     topology: Topology,
     tracked: BTreeMap<u32, Tracked>,
     topology_is_stale: bool,
@@ -52,7 +53,7 @@ impl Reconciler {
             table,
             selection: Selection::new(&options)?,
             hook_delay: options.hook_delay,
-            rules: PodRules::default(),
+            roles: Roles::default(),
             topology: Topology::default(),
             tracked: BTreeMap::new(),
             topology_is_stale: true,
@@ -104,8 +105,8 @@ impl Reconciler {
         self.front.is_stale = true;
     }
 
-    pub fn set_rules(&mut self, rules: PodRules) {
-        self.rules = rules;
+    pub fn set_rules(&mut self, rules: PodRules, roster_rules: Option<RosterRules>) {
+        self.roles.set_rules(rules, roster_rules, Instant::now());
         self.tracked
             .values_mut()
             .for_each(Tracked::poll_addresses_again);
@@ -126,6 +127,7 @@ impl Reconciler {
         self.tracked = (self.topology.links.keys())
             .map(|&index| (index, Tracked::new(now)))
             .collect();
+        self.roles.forget_veths();
         (self.front.is_stale, self.cache_link_is_stale) = (true, true);
         self.pass();
 
@@ -176,28 +178,52 @@ impl Reconciler {
             self.table.forget(index);
             self.hooks.detach(index);
         }
-        let plan = self
-            .topology
-            .links
-            .values()
-            .map(|link| (link.clone(), self.selection.treatment(&self.topology, link)));
-        let (uplinks, others): (Vec<_>, Vec<_>) =
-            plan.partition(|(_, treatment)| matches!(treatment, Treatment::Uplink(_)));
-        // Uplinks are marked before the front device's program can see their packets.
-        let mut due: Vec<_> = uplinks
-            .iter()
-            .map(|(link, treatment)| self.visit(link, *treatment))
+        let mut plan: Vec<_> = (self.topology.links.values())
+            .map(|link| (link.clone(), self.selection.treatment(&self.topology, link)))
             .collect();
+        // One pod's role can depend on the addresses of the others.
+        let mut due: Vec<_> = (plan.iter())
+            .map(|(link, treatment)| self.observe(link, *treatment))
+            .collect();
+        let assignment = self.assign_roles();
+        due.push(assignment.due);
+
+        // Uplinks are marked before the front device's program can see their packets.
+        let is_uplink = |(_, treatment): &mut (_, _)| matches!(treatment, Treatment::Uplink(_));
+        for (link, treatment) in plan.extract_if(.., is_uplink) {
+            due.push(self.visit(&link, treatment, PodRole::Served));
+        }
         let front_is_repaired =
             self.front
                 .repair(&mut self.netlink, &mut self.hooks, &self.control);
         due.push((!front_is_repaired).then_some(RETRY_DELAY));
-        due.extend(
-            others
-                .iter()
-                .map(|(link, treatment)| self.visit(link, *treatment)),
-        );
+        for (link, treatment) in plan {
+            let role = match assignment.roles.get(&link.index) {
+                Some(&role) if treatment == Treatment::Pod => role,
+                _ => PodRole::Served,
+            };
+            due.push(self.visit(&link, treatment, role));
+        }
         due.into_iter().flatten().min()
+    }
+
+    /// Returns how soon the interface is to be observed again, if it is.
+    fn observe(&mut self, link: &Link, treatment: Treatment) -> Option<Duration> {
+        let now = Instant::now();
+        let tracked =
+            (self.tracked.entry(link.index)).or_insert_with(|| Tracked::new(now + self.hook_delay));
+        tracked.observe(&mut self.netlink, link, treatment, now)
+    }
+
+    fn assign_roles(&mut self) -> Assignment {
+        let statuses = self.tracked.values().map(|tracked| &tracked.status);
+        let veths = statuses.filter(|status| status.is_pod).map(|status| Veth {
+            index: status.index,
+            name: &status.name,
+            peer_namespace: (self.topology.links.get(&status.index)).and_then(|l| l.peer_namespace),
+            addresses: &status.addresses,
+        });
+        self.roles.assign(&Vec::from_iter(veths), Instant::now())
     }
 
     /// Every miss arrives by the cache device. If it cannot be repaired, misses must bypass this
@@ -251,20 +277,10 @@ impl Reconciler {
     }
 
     /// Brings one interface up to date. Returns how soon it needs another visit, if it does.
-    fn visit(&mut self, link: &Link, treatment: Treatment) -> Option<Duration> {
+    fn visit(&mut self, link: &Link, treatment: Treatment, role: PodRole) -> Option<Duration> {
         let now = Instant::now();
-        let mut tracked = self
-            .tracked
-            .remove(&link.index)
-            .unwrap_or_else(|| Tracked::new(now + self.hook_delay));
+        let mut tracked = self.tracked.remove(&link.index)?;
         let is_new = tracked.applied != Some(treatment);
-        let next_poll = tracked.observe(&mut self.netlink, link, treatment, now);
-        let role = if treatment == Treatment::Pod {
-            self.rules.role(&tracked.status.addresses)
-        } else {
-            PodRole::Served
-        };
-
         let must_wait =
             matches!(treatment, Treatment::Pod | Treatment::Shared) && now < tracked.not_before;
         if (is_new || role != tracked.status.role) && !must_wait {
@@ -273,7 +289,7 @@ impl Reconciler {
         let waiting = (tracked.applied != Some(treatment))
             .then(|| tracked.not_before.saturating_duration_since(now));
         self.tracked.insert(link.index, tracked);
-        waiting.into_iter().chain(next_poll).min()
+        waiting
     }
 
     fn apply(&mut self, link: &Link, treatment: Treatment, role: PodRole, tracked: &mut Tracked) {

@@ -15,6 +15,7 @@ use super::debug_log::DebugLog;
 use super::netlink::Monitor;
 use super::pins::Pins;
 use super::reconcile::Reconciler;
+use super::roles::RosterRules;
 use super::settings::PodRules;
 use super::tracked::InterfaceStatus;
 
@@ -26,7 +27,7 @@ const OWNER_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 #[derive(Default)]
 struct Requests {
     take_over: Option<mpsc::SyncSender<Result<()>>>,
-    rules: Option<PodRules>,
+    rules: Option<(PodRules, Option<RosterRules>)>,
     refresh_front: bool,
     stop: bool,
 }
@@ -85,8 +86,8 @@ impl Watcher {
         done.recv().context("the dataplane was closed")?
     }
 
-    pub fn set_pod_rules(&self, rules: PodRules) {
-        self.request(|requests| requests.rules = Some(rules));
+    pub fn set_pod_rules(&self, rules: PodRules, roster_rules: Option<RosterRules>) {
+        self.request(|requests| requests.rules = Some((rules, roster_rules)));
     }
 
     pub fn refresh_front(&self) {
@@ -131,8 +132,8 @@ impl Worker {
             for change in self.monitor.changes() {
                 changed |= self.reconciler.note(change);
             }
-            if let Some(rules) = requests.rules {
-                self.reconciler.set_rules(rules);
+            if let Some((rules, roster_rules)) = requests.rules {
+                self.reconciler.set_rules(rules, roster_rules);
             }
             if requests.refresh_front {
                 self.reconciler.refresh_front();

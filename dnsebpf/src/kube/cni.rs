@@ -26,7 +26,7 @@ pub fn detect() -> Option<Cni> {
     names.find_map(maker_of)
 }
 
-fn maker_of(interface: &str) -> Option<Cni> {
+pub(crate) fn maker_of(interface: &str) -> Option<Cni> {
     let is_hash = |text: &str| text.len() == 11 && text.bytes().all(|b| b.is_ascii_hexdigit());
     if interface.starts_with("cilium_") {
         Some(Cni::Cilium)

@@ -46,11 +46,14 @@ mod zone;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use tokio::sync::Notify;
 use tokio::sync::watch::{Receiver, Sender};
 use tracing::warn;
 
 use crate::config::{ApiFacts, Cluster, Settings, SourceStatus};
+use crate::dataplane::Roster;
 use crate::essential;
 pub use args::{Args, NetworkPolicy};
 pub use feed::feed;
@@ -81,6 +84,10 @@ pub struct Kube {
     /// Read this after `cluster`, which is marked as changed whenever this has changed.
     pub(crate) api_facts: Receiver<ApiFacts>,
     pub verdicts: Receiver<Verdicts>,
+    /// The same verdicts, and what else it takes to serve a pod before its Pod has an address.
+    pub(crate) roster: Receiver<Roster>,
+    /// Has this node's Pods listed again at once.
+    pub(crate) pod_list_wanted: Arc<Notify>,
     statuses: Sender<Vec<SourceStatus>>,
     state_dir: PathBuf,
 }
@@ -116,7 +123,12 @@ impl Kube {
             args: args.clone(),
             cluster: Sender::new(cluster),
             api_facts: Sender::default(),
+            roster: Sender::new(Roster {
+                pods: verdicts.pods.iter().map(PodVerdict::for_roster).collect(),
+                ..Roster::default()
+            }),
             verdicts: Sender::new(verdicts),
+            pod_list_wanted: Arc::default(),
             options,
             memory_limit,
             had_access,
@@ -128,6 +140,8 @@ impl Kube {
             cluster: node.cluster.subscribe(),
             api_facts: node.api_facts.subscribe(),
             verdicts: node.verdicts.subscribe(),
+            roster: node.roster.subscribe(),
+            pod_list_wanted: node.pod_list_wanted.clone(),
             statuses: Sender::default(),
             state_dir: node.options.state_dir.clone(),
         };

@@ -6,19 +6,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ::kube::Client;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tracing::{info, warn};
 
 use super::args::{Args, NetworkPolicy};
 use super::dns_service::{DnsService, DnsServiceWatch};
 use super::pods::PodsWatch;
-use super::routing::NeedsZone;
 use super::sources::SourcesWatch;
 use super::table::{WatchState, Watches};
 use super::verdicts::{Policy, Verdicts};
 use super::zone::ZoneWatch;
 use super::{Options, cni, events};
 use crate::config::{ApiFacts, Cluster, SourceStatus};
+use crate::dataplane::Roster;
 use crate::essential;
 
 /// How often to look for a CNI when no object changes.
@@ -39,6 +39,8 @@ pub struct Node {
     pub cluster: watch::Sender<Option<Cluster>>,
     pub api_facts: watch::Sender<ApiFacts>,
     pub verdicts: watch::Sender<Verdicts>,
+    pub roster: watch::Sender<Roster>,
+    pub pod_list_wanted: Arc<Notify>,
     /// Whether an earlier run could read the API.
     pub had_access: bool,
     pub zone: Option<ZoneWatch>,
@@ -57,12 +59,9 @@ impl Node {
         let dns_watch = DnsServiceWatch::start(&watches, &self.args.dns_service);
         let mut pods = None;
         if self.options.steers {
-            pods = Some(PodsWatch::start(
-                &watches,
-                &self.args,
-                &name,
-                self.memory_limit,
-            ));
+            let watch = PodsWatch::start(&watches, &self.args, &name, self.memory_limit);
+            watch.list_whenever(self.pod_list_wanted.clone());
+            pods = Some(watch);
         }
         let mut sources = None;
         if !self.options.as_node_cache {
@@ -98,7 +97,7 @@ impl Node {
             {
                 self.publish_cluster(&dns, endpoints, sources);
             }
-            if let Some(pods) = &pods
+            if let Some(pods) = &mut pods
                 && is_settled(pods.state())
             {
                 self.publish_verdicts(&dns, pods, dns_watch.state());
@@ -137,9 +136,8 @@ impl Node {
         node: &str,
     ) -> Option<Vec<SocketAddr>> {
         let zone = self.zone.as_ref().map(ZoneWatch::zone).unwrap_or_default();
-        match dns.upstreams(node, &zone) {
-            Ok(endpoints) => return Some(endpoints),
-            Err(NeedsZone) => {}
+        if let Ok(endpoints) = dns.upstreams(node, &zone) {
+            return Some(endpoints);
         }
         let watch = (self.zone).get_or_insert_with(|| ZoneWatch::start(watches, node));
         let cause = match watch.state() {
@@ -182,12 +180,14 @@ impl Node {
         }
     }
 
-    fn publish_verdicts(&mut self, dns: &DnsService, pods: &PodsWatch, dns_state: WatchState) {
-        let verdicts = Verdicts {
+    fn publish_verdicts(&mut self, dns: &DnsService, pods: &mut PodsWatch, dns_state: WatchState) {
+        let mut verdicts = Verdicts {
             policy: pods.policy(),
             cni: self.cni(),
             pods: pods.verdicts(dns, &self.options.local_ips),
         };
+        let roster = pods.roster(&verdicts.pods, dns, &self.options.local_ips);
+        verdicts.pods.retain(|pod| !pod.ips.is_empty());
         if verdicts.policy == Policy::Bypassed {
             self.warn_of_bypass("these credentials may not list Pods and NetworkPolicies");
         }
@@ -196,6 +196,7 @@ impl Node {
         } else if pods.has_cluster_dns_on_host_network(dns) {
             self.warn_of_loop("they use the host's network");
         }
+        publish(&self.roster, roster);
         publish(&self.verdicts, verdicts);
     }
 

@@ -252,10 +252,14 @@ impl Object {
         listed.filter_map(|ip| ip.parse().ok()).collect()
     }
 
+    pub fn is_finished_pod(&self) -> bool {
+        matches!(self.status.phase, PodPhase::Succeeded | PodPhase::Failed)
+    }
+
     /// Empty for a finished Pod, whose status still lists addresses that other pods may have by
     /// now.
     pub fn pod_ips(&self) -> Vec<IpAddr> {
-        if matches!(self.status.phase, PodPhase::Succeeded | PodPhase::Failed) {
+        if self.is_finished_pod() {
             return Vec::new();
         }
         let listed = self.status.pod_ips.iter();

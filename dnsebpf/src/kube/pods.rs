@@ -2,17 +2,26 @@
 //! served.
 
 use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Notify;
 
 use super::args::{Args, NetworkPolicy};
 use super::dns_service::DnsService;
 use super::footprint::{Footprint, Packed, allocation};
 use super::limits::Allowance;
 use super::object::{Endpoint, Kind, Object};
-use super::policy::{EgressPolicy, allows_dns};
+use super::policy::{DnsTarget, EgressPolicy, allows_any_pod, allows_dns};
 use super::query::Query;
 use super::selector::Labels;
 use super::table::{Table, WatchState, Watches};
 use super::verdicts::{PodVerdict, Policy, Verdict};
+use crate::dataplane::Roster;
+use crate::essential;
+
+/// Pods that start together share a list.
+const MIN_LIST_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(PartialEq)]
 struct Pod {
@@ -34,9 +43,30 @@ pub struct PodsWatch {
 struct PolicyTables {
     policies: Table<Packed<EgressPolicy>>,
     dns_namespace: Table<Object>,
+    /// The last result of [`Self::allow_any_pod`], after its inputs. It reads every policy of the
+    /// cluster, which is too much for each change to a Pod.
+    last_review: Option<((u64, DnsTarget), bool)>,
 }
 
 impl PolicyTables {
+    /// Whether a pod may ask DNS whatever its namespace and labels are.
+    fn allow_any_pod(&mut self, target: DnsTarget) -> bool {
+        let policies = self.policies.rows();
+        if !policies.is_following() || !policies.is_wholly_complete() {
+            return false;
+        }
+        let inputs = (policies.changes(), target);
+        if let Some((last_inputs, allows)) = &self.last_review
+            && *last_inputs == inputs
+        {
+            return *allows;
+        }
+        let allows = (policies.namespaces())
+            .all(|namespace| allows_any_pod(policies.within(namespace), namespace, &inputs.1));
+        self.last_review = Some((inputs, allows));
+        allows
+    }
+
     fn dns_namespace_labels(&self) -> Labels {
         let rows = self.dns_namespace.rows();
         let namespace = rows.all().next().filter(|_| rows.is_complete(""));
@@ -48,14 +78,16 @@ impl PolicyTables {
 
 impl Pod {
     fn of(object: Object) -> Option<Self> {
-        let pod = Self {
+        if object.is_finished_pod() {
+            return None;
+        }
+        Some(Self {
             namespace: object.namespace().to_owned(),
             name: object.name().to_owned(),
             ips: object.pod_ips(),
             host_network: object.spec.host_network,
             labels: object.metadata.labels.unwrap_or_default(),
-        };
-        if pod.ips.is_empty() { None } else { Some(pod) }
+        })
     }
 }
 
@@ -85,6 +117,7 @@ impl PodsWatch {
                     ),
                     Some,
                 ),
+                last_review: None,
             }),
             NetworkPolicy::Ignore => None,
         };
@@ -97,6 +130,36 @@ impl PodsWatch {
                 Pod::of,
             ),
             policy,
+        }
+    }
+
+    pub fn list_whenever(&self, wanted: Arc<Notify>) {
+        let pods = self.pods.clone();
+        essential::spawn("Pod lists", async move {
+            loop {
+                wanted.notified().await;
+                pods.rows().list_now();
+                tokio::time::sleep(MIN_LIST_INTERVAL).await;
+            }
+        });
+    }
+
+    pub fn roster(
+        &mut self,
+        verdicts: &[PodVerdict],
+        dns: &DnsService,
+        local_ips: &[IpAddr],
+    ) -> Roster {
+        let allows_any_pod = self.policy.as_mut().is_some_and(|tables| {
+            let target = dns.policy_target(local_ips, tables.dns_namespace_labels());
+            tables.allow_any_pod(target)
+        });
+        let rows = self.pods.rows();
+        Roster {
+            pods: verdicts.iter().map(PodVerdict::for_roster).collect(),
+            listed_at: rows.listed_at(),
+            is_incomplete: !rows.is_wholly_complete(),
+            allows_any_pod,
         }
     }
 
@@ -116,8 +179,8 @@ impl PodsWatch {
         }
     }
 
-    /// A verdict for each pod of this node that has its own network namespace. Unless policies are
-    /// respected, cluster DNS's endpoints whose Pods are unknown get one too.
+    /// A verdict for each pod of this node that has its own network namespace, or will have. Unless
+    /// policies are respected, cluster DNS's endpoints whose Pods are unknown get one too.
     pub fn verdicts(&self, dns: &DnsService, local_ips: &[IpAddr]) -> Vec<PodVerdict> {
         match &self.policy {
             Some(tables) if self.policy() == Policy::Respected => {

@@ -69,7 +69,7 @@ pub enum PortRef {
 }
 
 /// Everything by which a policy can refer to cluster DNS or to this cache.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct DnsTarget {
     /// The local IPs and the Service's ClusterIPs.
     pub service_ips: Vec<IpAddr>,
@@ -118,6 +118,25 @@ pub fn allows_dns<'a>(
         }
     }
     is_allowed.iter().map(|pod| pod.unwrap_or(true)).collect()
+}
+
+/// Whether a namespace's `policies` let a pod ask DNS whatever its labels. They do if each of them
+/// allows it, or if one that selects every pod does.
+pub fn allows_any_pod<'a>(
+    policies: impl Iterator<Item = &'a Packed<EgressPolicy>>,
+    namespace: &str,
+    dns: &DnsTarget,
+) -> bool {
+    let mut each_allows = true;
+    for policy in policies {
+        let policy = policy.unpack().unwrap_or_default();
+        let allows = policy.rules.iter().any(|rule| rule.reaches(namespace, dns));
+        if allows && policy.pods == Selector::default() {
+            return true;
+        }
+        each_allows &= allows;
+    }
+    each_allows
 }
 
 impl EgressRule {
@@ -222,6 +241,27 @@ mod tests {
         assert!(allowed("shop", &[deny_others]));
         assert!(!allowed("shop", std::slice::from_ref(&deny)));
         assert!(allowed("shop", &[deny, egress(json!([{}]))]));
+    }
+
+    #[test]
+    fn any_pod_is_allowed_only_if_no_labels_could_get_it_denied() {
+        let allows_any = |specs: &[&Value]| {
+            let objects = specs.iter().map(|spec| json!({ "spec": spec }));
+            let objects = objects.map(|object| serde_json::from_value(object).unwrap());
+            let policies: Vec<_> = objects.filter_map(EgressPolicy::pack).collect();
+            allows_any_pod(policies.iter(), "shop", &DnsTarget::default())
+        };
+        let (deny, allow) = (egress(json!([])), egress(json!([{}])));
+        let [deny_some, allow_some] = [&deny, &allow].map(|policy| {
+            let mut policy = policy.clone();
+            policy["podSelector"] = json!({ "matchLabels": { "app": "db" } });
+            policy
+        });
+        assert!(allows_any(&[]));
+        assert!(allows_any(&[&allow_some]));
+        assert!(allows_any(&[&deny, &deny_some, &allow]));
+        assert!(!allows_any(&[&deny_some]));
+        assert!(!allows_any(&[&deny, &allow_some]));
     }
 
     #[test]

@@ -59,6 +59,11 @@ impl Relists {
         self.has_ended(self.round)
     }
 
+    /// Has each watch list at once. That starts no round, since nothing waits for its end.
+    pub fn request_now(&self) {
+        self.requests.send_replace(Duration::ZERO);
+    }
+
     /// Starts a round, after a random wait that suits a list of this many objects.
     pub fn request(&mut self, objects: usize) -> Round {
         self.requests.send_replace(random_wait(objects, MIN_SPREAD));

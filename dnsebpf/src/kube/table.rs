@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
+use std::time::Instant;
 
 use ::kube::Client;
 use parking_lot::{Mutex, MutexGuard};
@@ -31,6 +32,9 @@ pub struct Rows<T> {
     rows: BTreeMap<Box<str>, T>,
     ledger: Ledger,
     state: WatchState,
+    listed_at: Option<Instant>,
+    is_following: bool,
+    changes: u64,
 }
 
 /// How far a watch has got. The variants are ordered, so that `min` gives the state of a group.
@@ -102,6 +106,12 @@ impl Watches {
     }
 }
 
+impl<T> Clone for Table<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
 impl<T> Table<T> {
     pub fn rows(&self) -> MutexGuard<'_, Rows<T>> {
         self.0.lock()
@@ -118,6 +128,9 @@ impl<T> Rows<T> {
             rows: BTreeMap::new(),
             ledger,
             state: WatchState::Unknown,
+            listed_at: None,
+            is_following: false,
+            changes: 0,
         }
     }
 
@@ -134,6 +147,35 @@ impl<T> Rows<T> {
             .map(|(_, row)| row)
     }
 
+    pub fn namespaces(&self) -> impl Iterator<Item = &str> {
+        let mut last = None;
+        let namespaces = self.rows.keys().map(|key| id_of(key).namespace);
+        namespaces.filter(move |&namespace| last.replace(namespace) != Some(namespace))
+    }
+
+    /// When the last whole list was asked for.
+    pub fn listed_at(&self) -> Option<Instant> {
+        self.listed_at
+    }
+
+    pub fn list_now(&self) {
+        self.ledger.list_now();
+    }
+
+    /// Whether the watch works, as far as we can tell.
+    pub fn is_following(&self) -> bool {
+        self.is_following
+    }
+
+    /// A number that grows whenever a row changes.
+    pub fn changes(&self) -> u64 {
+        self.changes
+    }
+
+    pub fn is_wholly_complete(&self) -> bool {
+        self.ledger.is_wholly_complete()
+    }
+
     /// If not, some of the namespace's rows are missing or outdated.
     pub fn is_complete(&self, namespace: &str) -> bool {
         self.ledger.is_complete(namespace)
@@ -141,6 +183,7 @@ impl<T> Rows<T> {
 
     fn drop_what_is_not_held(&mut self) {
         self.rows.retain(|key, _| self.ledger.holds(id_of(key)));
+        self.changes += 1;
     }
 }
 
@@ -149,7 +192,10 @@ impl<T: Footprint + PartialEq> Rows<T> {
     fn apply(&mut self, change: Change, convert: &impl Fn(Object) -> Option<T>) -> bool {
         self.state = self.state.after(&change);
         match change {
-            Change::ListStarted => self.ledger.start_list(0),
+            Change::ListStarted => {
+                self.ledger.start_list(0);
+                return false;
+            }
             Change::Put(object) => return self.set(key_of(&object), convert(*object)),
             Change::Remove(object) => return self.set(key_of(&object), None),
             Change::TooLarge(object) => {
@@ -160,8 +206,11 @@ impl<T: Footprint + PartialEq> Rows<T> {
                 self.ledger.end_list(0);
                 self.drop_what_is_not_held();
             }
-            Change::Following(_) => return false,
-            Change::Failed(_) => {}
+            Change::Following(listed_at) => {
+                let was_following = std::mem::replace(&mut self.is_following, true);
+                return self.listed_at.replace(listed_at) != Some(listed_at) || !was_following;
+            }
+            Change::Failed(_) => self.is_following = false,
         }
         true
     }
@@ -173,6 +222,7 @@ impl<T: Footprint + PartialEq> Rows<T> {
         self.evict();
         let row = row.filter(|_| self.ledger.holds(id_of(&key)));
         let is_changed = self.rows.get(&key) != row.as_ref();
+        self.changes += u64::from(is_changed);
         match row {
             Some(row) => self.rows.insert(key, row),
             None => self.rows.remove(&key),

@@ -7,6 +7,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::cni::Cni;
+use crate::dataplane::{PodRole, RosterPod};
 use crate::state;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +48,26 @@ pub enum Verdict {
     UnknownPod,
     OtherPolicies(Cni),
     DeniedByPolicy,
+}
+
+impl Verdict {
+    pub(crate) fn role(self) -> PodRole {
+        match self {
+            Self::Served => PodRole::Served,
+            Self::ClusterDns => PodRole::ClusterDns,
+            Self::UnknownPod | Self::OtherPolicies(_) | Self::DeniedByPolicy => PodRole::LeftToCni,
+        }
+    }
+}
+
+impl PodVerdict {
+    pub(super) fn for_roster(&self) -> RosterPod {
+        RosterPod {
+            name: self.name.as_str().into(),
+            addresses: self.ips.clone(),
+            role: self.verdict.role(),
+        }
+    }
 }
 
 impl fmt::Display for Verdict {

@@ -8,6 +8,7 @@ mod host;
 mod host_readers;
 mod host_resolved;
 mod limits;
+mod new_pods;
 mod policy;
 mod restore;
 mod routing;

@@ -23,11 +23,12 @@ fn a_pod_is_served_only_if_its_policies_let_it_ask_dns() {
     let daemon = cluster.daemon(&[]);
     cluster.await_path(&free, Path::Daemon);
     cluster.await_path(&locked, Path::Daemon);
-    assert_eq!(cluster.path(&unknown, CLUSTER_IP), Some(Path::Cni));
+    cluster.await_path(&unknown, Path::Daemon);
 
     let tier = || json!({ "tier": "locked" });
     api.apply(&egress_policy("default/deny", tier(), json!([])));
     cluster.await_path(&locked, Path::Cni);
+    cluster.await_path(&unknown, Path::Cni);
 
     // The operator's tools know each pod by name, and say why one is not served.
     let status = node.dnsebpf(&["status"]).output().unwrap();

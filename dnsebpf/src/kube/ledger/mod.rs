@@ -137,6 +137,10 @@ impl Ledger {
         self.relists.subscribe()
     }
 
+    pub fn list_now(&self) {
+        self.relists.request_now();
+    }
+
     /// Records the size of an object, or with `None`, that there is nothing of it to keep.
     pub fn record(&mut self, id: Id, bytes: Option<usize>) {
         let entry = bytes.map(|bytes| Entry {
@@ -220,6 +224,11 @@ impl Ledger {
             namespace.is_none_or(|namespace| namespace.is_complete(&self.relists))
         };
         !self.has_overflowed() && is_complete("") && is_complete(namespace)
+    }
+
+    pub fn is_wholly_complete(&self) -> bool {
+        let mut namespaces = self.namespaces.values();
+        !self.has_overflowed() && namespaces.all(|namespace| namespace.is_complete(&self.relists))
     }
 
     /// The incomplete namespaces, if they may have changed since the last call.
