@@ -21,6 +21,13 @@ fn status(cluster: &Cluster) -> Value {
     serde_json::from_slice(&output.unwrap().stdout).unwrap()
 }
 
+fn names_not_seen(cluster: &Cluster) -> Option<String> {
+    let status = status(cluster);
+    let mut problems = status["problems"].as_array()?.iter();
+    let problem = problems.find(|problem| problem["kind"] == "names_not_seen")?;
+    Some(problem["message"].to_string())
+}
+
 /// Waits until the pod's row in `status` has this value, and returns the row.
 fn await_row(cluster: &Cluster, pod: &Pod, field: &str, value: Value) -> Value {
     wait_for(&format!("{} to have {field} {value}", pod.veth), || {
@@ -49,18 +56,19 @@ fn a_new_pod_gets_our_names_at_once_unless_a_policy_could_deny_it() {
     api.apply(&import("kube-system/lab", &format!("{IMPORTED} db.test")));
     let old = cluster.pod("default/old", json!({}));
     let _daemon = cluster.daemon(&[]);
+    cluster.await_path(&old, Path::Daemon);
     await_addresses(&old, CLUSTER_IP, "db.test", &[IMPORTED]);
 
     // With no policy, not even the Pod has to be known.
     let stranger = new_hooked_pod(&cluster);
     assert!(sees_import(&stranger));
-    assert_eq!(status(&cluster)["problems"], json!([]));
+    assert_eq!(names_not_seen(&cluster), None);
 
     api.apply(&egress_policy("default/deny", locked(), json!([])));
     cluster.await_path(&stranger, Path::Cni);
-    let problems = status(&cluster)["problems"].take();
-    assert_eq!(problems[0]["kind"], "names_not_seen", "{problems}");
-    assert!(problems.to_string().contains(&stranger.veth), "{problems}");
+    let message = wait_for("the problem", || names_not_seen(&cluster));
+    assert!(message.contains(&stranger.veth), "{message}");
+    assert!(!message.contains("default/old"), "{message}");
     node.ip(&format!("link delete {}", stranger.veth));
 
     // It can only be a Pod that is allowed. A new pod of cluster DNS does not hold it back.

@@ -88,8 +88,10 @@ fn hints_and_the_internal_traffic_policy_choose_the_upstreams() {
 
     // The pod that stands in for a silent Service is chosen in the same way.
     node.nft("delete table inet kube-proxy");
-    api.apply(&hinted_slice(&ENDPOINTS, false));
-    await_routes(&["here"]);
+    let mut moved = ENDPOINTS;
+    (moved[0].1, moved[1].1) = ("near", NODE_NAME);
+    api.apply(&hinted_slice(&moved, false));
+    await_routes(&["near"]);
     let line = daemon.wait_for_log("the fallback is its pod");
-    assert!(line.contains(ENDPOINTS[0].0), "{line}");
+    assert!(line.contains(moved[1].0), "{line}");
 }
