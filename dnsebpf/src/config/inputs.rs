@@ -2,7 +2,7 @@
 //! change to one can be noticed.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, OpenOptions};
 use std::io::{self, Read};
 use std::net::SocketAddr;
@@ -34,6 +34,8 @@ pub(super) type KnownAddresses = BTreeMap<String, Vec<SocketAddr>>;
 pub(super) struct Inputs {
     pub reach: Reach,
     files: RefCell<BTreeMap<PathBuf, Stamp>>,
+    /// Files that exist, but that the system would not let us read, as for want of a descriptor.
+    unread: RefCell<BTreeSet<PathBuf>>,
     globs: RefCell<BTreeMap<String, Vec<PathBuf>>>,
     earlier_addresses: KnownAddresses,
     addresses: RefCell<KnownAddresses>,
@@ -67,13 +69,11 @@ impl Inputs {
         if self.reach == Reach::Nothing {
             return Err(io::ErrorKind::NotFound.into());
         }
-        // Without O_NONBLOCK, a named pipe would hang the load.
-        read_text(
-            OpenOptions::new()
-                .read(true)
-                .custom_flags(libc::O_NONBLOCK)
-                .open(path)?,
-        )
+        let text = read_file(path);
+        if text.as_ref().is_err_and(is_system_failure) {
+            self.unread.borrow_mut().insert(path.into());
+        }
+        text
     }
 
     pub fn glob(&self, pattern: &str) -> Result<Vec<PathBuf>, glob::PatternError> {
@@ -114,7 +114,7 @@ impl Inputs {
         self.addresses.borrow().clone()
     }
 
-    /// Whether any file or glob has changed since it was read. This costs one `stat` for each file
+    /// Whether any file or glob has changed since it was read, or can be read at last. This costs one `stat` for each file
     /// and one directory listing for each glob.
     pub fn changed(&self) -> bool {
         let file_changed = |(path, then): (&PathBuf, &Stamp)| {
@@ -124,8 +124,27 @@ impl Inputs {
         let glob_changed = |(pattern, then): (&String, &Vec<PathBuf>)| {
             matching_files(pattern).is_ok_and(|now| now != *then)
         };
-        self.files.borrow().iter().any(file_changed) || self.globs.borrow().iter().any(glob_changed)
+        let is_readable = |path: &PathBuf| !read_file(path).as_ref().is_err_and(is_system_failure);
+        self.files.borrow().iter().any(file_changed)
+            || self.globs.borrow().iter().any(glob_changed)
+            || self.unread.borrow().iter().any(is_readable)
     }
+}
+
+fn read_file(path: &Path) -> io::Result<String> {
+    // Without O_NONBLOCK, a named pipe would hang the load.
+    let mut options = OpenOptions::new();
+    read_text(
+        options
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(path)?,
+    )
+}
+
+/// Whether the error can end with no change to the file.
+fn is_system_failure(error: &io::Error) -> bool {
+    error.raw_os_error().is_some() && error.kind() != io::ErrorKind::NotFound
 }
 
 /// Identifies one version of a file. Symbolic links are followed, so that a new inode shows when

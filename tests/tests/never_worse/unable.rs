@@ -113,6 +113,23 @@ fn a_daemon_with_no_descriptor_left() {
 }
 
 #[test]
+fn an_edit_that_found_no_descriptor_applies_once_there_is_one() {
+    let rig = Rig::new();
+    let pod = rig.pod();
+    let daemon = rig.start(&[]);
+    let limit = |files: u32| rig.sh(&format!("prlimit --pid {} --nofile={files}:", daemon.pid()));
+    limit(3);
+    rig.configure(&format!(
+        "hosts {{\n{GATEWAY} new.test\nfallthrough\n}}\nforward . {UPSTREAM}"
+    ));
+    daemon.wait_for_log("Corefile: Too many open files");
+    limit(1024);
+    wait_until("the edit to apply", || {
+        addresses(&pod.ask(CLUSTER_IP, "new.test")) == [GATEWAY]
+    });
+}
+
+#[test]
 fn with_cluster_dns_down_for_everyone_outside_names_resolve_and_others_fail_at_once() {
     for action in ["drop", "reject"] {
         let node = Comparison::new();
