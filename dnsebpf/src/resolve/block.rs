@@ -43,7 +43,7 @@ impl Block {
             settings: config.cache.clone(),
             has_local_data: !directives.local.is_empty(),
             admission: admission.clone(),
-            outage: OutageDetector::new(context.shared.cluster_domain.clone()),
+            outage: OutageDetector::new(&context.shared),
         });
 
         let probed = [&directives.local[..], &directives.remote, &directives.last].concat();

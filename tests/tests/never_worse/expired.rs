@@ -75,3 +75,20 @@ fn with_cluster_dns_down_for_everyone_a_pod_gets_expired_answers_before_musl_ask
         }
     }
 }
+
+#[test]
+fn a_recent_outage_does_not_bring_expired_answers_to_a_node_that_is_cut_off() {
+    let node = with_expired_answers();
+    let cluster_dns = &node.rig.cluster_dns;
+    cluster_dns.respond(|request| request.empty(ResponseCode::ServFail));
+    assert_eq!(
+        addresses(&node.pod.ask(CLUSTER_IP, &service(0))),
+        [ip(OLD_ADDRESS)]
+    );
+    cluster_dns.reset();
+    wait_until("the outage to end", || node.is_ready());
+
+    block_cluster_dns(&node.rig, &NODE_IP.to_string(), "drop");
+    let reply = node.pod.ask(CLUSTER_IP, &service(1));
+    assert_eq!(addresses(&reply), [mock_address(&service(1))]);
+}

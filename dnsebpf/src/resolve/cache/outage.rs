@@ -15,9 +15,10 @@ use super::miss::STALE_WAIT;
 use super::{Caching, meter, respond_from};
 use crate::cache::{Kind, Question};
 use crate::config::{self, Zone};
+use crate::dataplane::Fallback;
 use crate::resolve::admission::Weight;
 use crate::resolve::probe::Probe;
-use crate::resolve::{Next, Request, Response};
+use crate::resolve::{Next, Request, Response, SharedState};
 use crate::wire::ResponseCode;
 
 /// Ample for a healthy cluster DNS. In an outage, each name of a search list costs two of these.
@@ -32,6 +33,7 @@ const MAX_FAILURES: usize = 32;
 /// One block's probes of the zone. One runs at a time.
 pub(in crate::resolve) struct OutageDetector {
     zone: Zone,
+    fallback: Option<Arc<Fallback>>,
     probing: Arc<Mutex<Probing>>,
     /// The questions that last got SERVFAIL, oldest first.
     failures: Mutex<VecDeque<(Question, Instant)>>,
@@ -48,9 +50,10 @@ struct Probing {
 }
 
 impl OutageDetector {
-    pub fn new(zone: Zone) -> Self {
+    pub fn new(shared: &SharedState) -> Self {
         Self {
-            zone,
+            zone: shared.cluster_domain.clone(),
+            fallback: shared.fallback.clone(),
             probing: Arc::default(),
             failures: Mutex::default(),
         }
@@ -64,6 +67,23 @@ impl OutageDetector {
     fn was_down(&self) -> bool {
         let failed_at = self.probing.lock().failed_at;
         failed_at.is_some_and(|at| at.elapsed() < OUTAGE_MEMORY)
+    }
+
+    /// Whether the last outage goes on, judged without waiting for a probe.
+    fn seems_still_down(&self, request: &Request) -> bool {
+        let question = Probe::question(&self.zone);
+        let route = request.view.route(&question);
+        let reach = route.and_then(|route| route.block.reach(question.name()));
+        if !self.was_down() || reach.is_some_and(|reach| reach.silent_for < SHORT_WAIT) {
+            return false;
+        }
+        // This time only the node may be cut off, so the fallback has to be tried first.
+        if let Some(fallback) = &self.fallback
+            && reach.is_some_and(|reach| reach.is_cluster_dns)
+        {
+            fallback.note_silent_cluster_dns();
+        }
+        true
     }
 
     /// Joins the running probe, or starts one.
@@ -214,14 +234,14 @@ impl Caching {
         if self.outage.is_known_up() {
             return false;
         }
-        let (was_down, probe) = (self.outage.was_down(), self.outage.probe(request));
+        let probe = self.outage.probe(request);
         let Some(_permit) = self.admission.admit(request, Weight::Follower) else {
-            return was_down;
+            return self.outage.seems_still_down(request);
         };
-        if was_down {
-            *timeout(SHORT_WAIT, probe.wait()).await.unwrap_or(&true)
-        } else {
-            *probe.wait().await
+        if timeout(SHORT_WAIT, probe.wait()).await.is_err() && self.outage.seems_still_down(request)
+        {
+            return true;
         }
+        *probe.wait().await
     }
 }

@@ -24,6 +24,19 @@ impl Forwarder {
     /// Asks the upstreams all at once, whatever their health, for the first NOERROR or NXDOMAIN.
     pub(super) async fn probe(&self, query: &Query, probe: &Probe) -> Response {
         let (query, started) = (&Outgoing::probe(query.clone()), Instant::now());
+        let mut response = self.probe_once(query, probe).await;
+        // It may have been lost just as an outage ended.
+        if probe.detects_outage
+            && !response.is_definite()
+            && self.last_reply() > Some(started + RESEND_DELAY)
+        {
+            response = self.probe_once(query, probe).await;
+        }
+        response
+    }
+
+    async fn probe_once(&self, query: &Arc<Outgoing>, probe: &Probe) -> Response {
+        let started = Instant::now();
         let primaries = self.options.to.iter().zip(&self.primaries);
         let backups = self.options.fallback.iter().zip(&self.backups);
         let mut attempts: FuturesUnordered<_> = primaries

@@ -54,7 +54,7 @@ impl Forwarder {
     }
 
     /// When a primary upstream last replied, to anything.
-    fn last_reply(&self) -> Option<Instant> {
+    pub(super) fn last_reply(&self) -> Option<Instant> {
         let primaries = self.primaries.iter();
         let replies = primaries.filter_map(|to| to.upstream.liveness.last_reply());
         replies.max()

@@ -178,3 +178,19 @@ fn many_queries_share_one_probe() {
         10.0.0.1 was asked cluster.local 5 times    # `forward` asks three times whether it is alive.
     ");
 }
+
+#[test]
+fn a_probe_that_was_lost_as_the_outage_ended_serves_nothing_expired() {
+    run("
+        upstream 10.0.0.1 => silence
+        ask web1.cluster.local => A 192.0.2.1 after 1100ms
+        ask web1.cluster.local => A 192.0.2.1 after 200ms
+        wait 500ms
+        upstream 10.0.0.1 => A 192.0.2.9
+        upstream 10.0.0.1 web2.cluster.local => A 192.0.2.9 after 600ms
+        send web2.cluster.local
+        wait 150ms
+        ask web3.cluster.local => A 192.0.2.9
+        expect web2.cluster.local => A 192.0.2.9 after 600ms
+    ");
+}
