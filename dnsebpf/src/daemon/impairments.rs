@@ -14,7 +14,7 @@ use crate::runtime::{Instance, Phase};
 use crate::wire::{Name, Query, RecordType};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
-/// The least time between two probes of the cluster zone.
+/// The least time between two probes of the cluster zone with the same configuration.
 const PROBE_PAUSE: Duration = Duration::from_millis(500);
 /// The time between probes when cluster DNS is not in use, or replies but queries are handed back.
 const PROBE_INTERVAL: Duration = Duration::from_secs(5);
@@ -34,12 +34,24 @@ pub(super) async fn watch_cluster_dns(instance: &Instance, dataplane: &impl Take
     let fallback = dataplane.fallback();
     let domain = &instance.settings.cluster_domain;
     let mut last_probe = Instant::now();
+    let mut has_just_probed = false;
     loop {
-        let is_suspected = timeout(PROBE_PAUSE, fallback.suspicion.notified()).await;
+        let pause = async {
+            if std::mem::take(&mut has_just_probed) {
+                sleep(PROBE_PAUSE).await;
+            }
+            timeout(PROBE_PAUSE, fallback.suspicion.notified()).await
+        };
+        let is_suspected = tokio::select! {
+            biased;
+            suspicion = pause => suspicion.is_ok(),
+            // New upstreams may answer, as when the API first supplies them.
+            () = instance.routing_changed.notified(), if fallback.has(Impairment::ClusterDns) => false,
+        };
         let routing = instance.routing();
         let is_due = reaches(&routing, domain.wire()).any(|reach| {
             let is_probe_old = last_probe.elapsed() >= PROBE_INTERVAL;
-            if is_suspected.is_ok() {
+            if is_suspected {
                 is_probe_old || reach.silent_for >= PROBE_PAUSE || reach.primaries_fail
             } else {
                 is_probe_old && reach.silent_for >= PROBE_INTERVAL || reach.primaries_fail
@@ -63,7 +75,7 @@ pub(super) async fn watch_cluster_dns(instance: &Instance, dataplane: &impl Take
         if has_changed && phase == Phase::Serving {
             dataplane.serve(Audience::Everyone);
         }
-        sleep(PROBE_PAUSE).await;
+        has_just_probed = true;
     }
 }
 

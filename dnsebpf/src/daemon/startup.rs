@@ -361,6 +361,20 @@ mod tests {
     }
 
     #[test]
+    fn new_upstreams_are_probed_at_once() {
+        run(async {
+            let mut daemon = Starting::new(COREFILE, "REFUSED", false).await;
+            let calls = [Call::Serve(Audience::LocalAddresses), Call::TakeOver];
+            let script = "upstream 10.0.0.2 => NODATA\nwait 100ms";
+            daemon.after(script, Phase::LocalOnly, &calls).await;
+            let moved = COREFILE.replace("10.0.0.1", "10.0.0.2");
+            daemon.scenario.node.load(&moved);
+            let calls = [Call::Serve(Audience::Everyone)];
+            daemon.after("wait 10ms", Phase::Serving, &calls).await;
+        });
+    }
+
+    #[test]
     fn a_running_instance_keeps_the_hooks_until_the_new_one_can_answer() {
         run(async {
             let mut daemon = Starting::with_silent_cluster_dns(true).await;

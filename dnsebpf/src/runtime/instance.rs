@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio::task::spawn_blocking;
 
 use super::config_metrics;
@@ -68,6 +68,8 @@ pub struct Instance {
     /// Whether this instance owns the admin socket, the saved state and resolv.conf. Of two that
     /// overlap, only one does.
     pub holds_lock: watch::Sender<bool>,
+    /// Wakes one task when the routing has been replaced.
+    pub(crate) routing_changed: Notify,
     has_been_ready: AtomicBool,
     kernel_hits: Mutex<HitTotals>,
 }
@@ -93,6 +95,7 @@ impl Instance {
             verdicts,
             phase: watch::Sender::new(Phase::Starting),
             holds_lock: watch::Sender::new(false),
+            routing_changed: Notify::new(),
             has_been_ready: AtomicBool::new(false),
             kernel_hits: Mutex::default(),
         });
@@ -118,6 +121,7 @@ impl Instance {
             routes.map(|route| (view.server(), &*route.block.config))
         }));
         self.sites.store(Arc::new(RoutingCell::new(routing)));
+        self.routing_changed.notify_one();
     }
 
     /// What `/ready` is waiting for.
