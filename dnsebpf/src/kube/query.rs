@@ -18,7 +18,7 @@ pub struct Query {
     pub namespace: Option<String>,
     pub labels: Option<String>,
     pub fields: Option<String>,
-    /// Whether we probably lack the right to this watch, so that a refusal is not reported.
+    /// Whether we may well lack the right to this watch, so that a refusal is not reported.
     pub expects_refusal: bool,
 }
 

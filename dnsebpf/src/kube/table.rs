@@ -90,7 +90,7 @@ impl Watches {
                 changed.notify_one();
             }
         };
-        query.expects_refusal = self.expect_refusals;
+        query.expects_refusal |= self.expect_refusals;
         let watch = follow(self.client.clone(), query, relists, Box::new(report));
         essential::spawn("API watch", watch);
     }

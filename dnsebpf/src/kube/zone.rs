@@ -13,8 +13,14 @@ pub struct ZoneWatch(Table<Option<String>>);
 
 impl ZoneWatch {
     pub fn start(watches: &Watches, node: &str) -> Self {
+        // A role from an earlier release lacks this right. That is no fault, since kube-proxy then
+        // does the routing.
+        let query = Query {
+            expects_refusal: true,
+            ..Query::all(Kind::Node).named(node)
+        };
         Self(watches.table(
-            Query::all(Kind::Node).named(node),
+            query,
             Allowance::for_small_watch("Cluster DNS is asked at its ClusterIP."),
             |node: Object| Some(node.labels().get(ZONE_LABEL).cloned()),
         ))

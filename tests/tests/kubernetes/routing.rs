@@ -63,6 +63,8 @@ fn hints_and_the_internal_traffic_policy_choose_the_upstreams() {
     let daemon = cluster.daemon(&[]);
     daemon.wait_for_log("may not list Nodes");
     await_routes(&["kube-proxy"]);
+    let failing = daemon.metrics().count("dnsebpf_kube_watches_failing", &[]);
+    assert_eq!(failing, 0);
     for object in grant("zones", "dnsebpf", json!([reading("", &["nodes"])])) {
         api.apply(&object);
     }
