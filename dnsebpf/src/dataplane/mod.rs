@@ -291,7 +291,7 @@ impl Dataplane {
         self.watcher.set_pod_rules(rules, None);
     }
 
-    /// `rules` then apply only if a veth shows another CNI.
+    /// `rules` then apply only if an interface shows another CNI.
     pub(crate) fn set_roster_rules(&self, rules: PodRules, roster_rules: RosterRules) {
         self.watcher.set_pod_rules(rules, Some(roster_rules));
     }

@@ -79,6 +79,9 @@ impl Reconciler {
             Change::LinkGone(index) => {
                 self.front.is_stale |= index == front;
                 self.topology.links.remove(&index);
+                if let Some(tracked) = self.tracked.get_mut(&index) {
+                    tracked.is_gone = true;
+                }
             }
             Change::DefaultRoute => self.topology_is_stale = true,
             Change::RouteOrAddressGone(index) if index == front => self.front.is_stale = true,
@@ -167,14 +170,13 @@ impl Reconciler {
             tracing::warn!("cannot list the node's interfaces: {error:#}");
             return Some(RETRY_DELAY);
         }
-        let gone: Vec<u32> = self
-            .tracked
-            .keys()
-            .copied()
-            .filter(|index| !self.topology.links.contains_key(index))
+        let gone: Vec<u32> = (self.tracked.iter())
+            .filter(|(index, tracked)| tracked.is_gone || !self.topology.links.contains_key(index))
+            .map(|(&index, _)| index)
             .collect();
         for index in gone {
             self.tracked.remove(&index);
+            self.roles.forget_veth(index);
             self.table.forget(index);
             self.hooks.detach(index);
         }
@@ -219,11 +221,11 @@ impl Reconciler {
         let statuses = self.tracked.values().map(|tracked| &tracked.status);
         let veths = statuses.filter(|status| status.is_pod).map(|status| Veth {
             index: status.index,
-            name: &status.name,
             peer_namespace: (self.topology.links.get(&status.index)).and_then(|l| l.peer_namespace),
             addresses: &status.addresses,
         });
-        self.roles.assign(&Vec::from_iter(veths), Instant::now())
+        let names = Vec::from_iter(self.topology.links.values().map(|link| link.name.as_str()));
+        (self.roles).assign(&Vec::from_iter(veths), &names, Instant::now())
     }
 
     /// Every miss arrives by the cache device. If it cannot be repaired, misses must bypass this

@@ -36,6 +36,8 @@ pub struct Tracked {
     pub applied: Option<Treatment>,
     /// The interface is not hooked before this time.
     pub not_before: Instant,
+    /// It was deleted. Another interface may have its index already.
+    pub is_gone: bool,
     poll_addresses_until: Instant,
     poll_addresses_once: bool,
 }
@@ -50,6 +52,7 @@ impl Tracked {
             status,
             applied: None,
             not_before,
+            is_gone: false,
             poll_addresses_until: not_before,
             poll_addresses_once: false,
         }

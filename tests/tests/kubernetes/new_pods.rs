@@ -55,7 +55,7 @@ fn a_new_pod_gets_our_names_at_once_unless_a_policy_could_deny_it() {
     let locked = || json!({ "tier": "locked" });
     api.apply(&import("kube-system/lab", &format!("{IMPORTED} db.test")));
     let old = cluster.pod("default/old", json!({}));
-    let _daemon = cluster.daemon(&[]);
+    let daemon = cluster.daemon(&[]);
     cluster.await_path(&old, Path::Daemon);
     await_addresses(&old, CLUSTER_IP, "db.test", &[IMPORTED]);
 
@@ -89,6 +89,20 @@ fn a_new_pod_gets_our_names_at_once_unless_a_policy_could_deny_it() {
     api.apply(&denied_pod);
     let denied = new_hooked_pod(&cluster);
     assert!(!sees_import(&denied));
+
+    // A veth does not inherit the role of one whose index it takes, however soon.
+    let (name, namespace) = (&old.veth, old.netns_path());
+    let index = node.sh(&format!("ip -o link show {name} | cut -d: -f1"));
+    daemon.freeze();
+    node.ip(&format!(
+        "link delete {name}
+         link add {name} index {} type veth peer name eth0 netns {namespace}
+         link set {name} up",
+        index.trim()
+    ));
+    old.ip(&format!("address add {}/32 dev eth0", old.ip));
+    daemon.thaw();
+    await_row(&cluster, &old, "served", false.into());
 
     // Nor does a pod gain by getting the address of one that was allowed.
     node.ip(&format!("link delete {}", old.veth));

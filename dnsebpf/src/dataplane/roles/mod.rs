@@ -45,14 +45,13 @@ pub(crate) struct RosterRules {
     pub roster: Roster,
     /// Asks for the Pods to be listed again.
     pub list_wanted: Arc<Notify>,
-    /// Whether an interface's name shows a CNI with policies of its own. Its first pod's veth may be
-    /// the first sign of it.
+    /// Whether an interface's name shows a CNI with policies of its own. Such a CNI can start its
+    /// first pod before the verdicts show that it is here.
     pub shows_other_cni: fn(&str) -> bool,
 }
 
 pub struct Veth<'a> {
     pub index: u32,
-    pub name: &'a str,
     pub peer_namespace: Option<i32>,
     pub addresses: &'a [IpAddr],
 }
@@ -103,11 +102,17 @@ impl Roles {
         self.has_seen_veths = false;
     }
 
-    /// `veths` are all of the pods' veths, hooked or not.
-    pub fn assign(&mut self, veths: &[Veth], now: Instant) -> Assignment {
+    /// Another veth may take its index before the next assignment.
+    pub fn forget_veth(&mut self, index: u32) {
+        self.identified.remove(&index);
+        self.newcomers.remove(&index);
+    }
+
+    /// `veths` are all of the pods' veths, hooked or not. `names` are those of all interfaces.
+    pub fn assign(&mut self, veths: &[Veth], names: &[&str], now: Instant) -> Assignment {
         let roster_rules = self.roster_rules.take();
         let applicable = (roster_rules.as_ref())
-            .filter(|rules| !veths.iter().any(|veth| (rules.shows_other_cni)(veth.name)));
+            .filter(|rules| !names.iter().any(|name| (rules.shows_other_cni)(name)));
         let assignment = match applicable {
             Some(rules) => {
                 let pods = Pods::of(&rules.roster);

@@ -8,8 +8,9 @@ struct Node {
     roles: Roles,
     roster: Roster,
     list_wanted: Arc<Notify>,
-    /// The name, the peer's namespace and the addresses. A veth's index is its position.
-    veths: Vec<(&'static str, i32, Vec<IpAddr>)>,
+    /// The peer's namespace and the addresses. A veth's index is its position.
+    veths: Vec<(i32, Vec<IpAddr>)>,
+    names: Vec<&'static str>,
     now: Instant,
     due: Option<Duration>,
 }
@@ -25,7 +26,8 @@ impl Node {
             roles: Roles::default(),
             roster: Roster::default(),
             list_wanted: Arc::default(),
-            veths: vec![("veth", 0, addresses(Some(100)))],
+            veths: vec![(0, addresses(Some(100)))],
+            names: vec!["eth0"],
             now: Instant::now(),
             due: None,
         };
@@ -42,17 +44,16 @@ impl Node {
         let roster_rules = RosterRules {
             roster: self.roster.clone(),
             list_wanted: self.list_wanted.clone(),
-            shows_other_cni: |name| name == "cali",
+            shows_other_cni: |name| name == "cilium_host",
         };
         self.roles.set_rules(rules, Some(roster_rules), self.now);
         let veths = self.veths.iter().zip(0..);
-        let veths = veths.map(|((name, namespace, addresses), index)| Veth {
+        let veths = veths.map(|((namespace, addresses), index)| Veth {
             index,
-            name,
             peer_namespace: Some(*namespace),
             addresses,
         });
-        let assignment = self.roles.assign(&Vec::from_iter(veths), self.now);
+        let assignment = (self.roles).assign(&Vec::from_iter(veths), &self.names, self.now);
         self.due = assignment.due;
         assignment.roles
     }
@@ -69,7 +70,7 @@ impl Node {
 
     fn veth(&mut self, address: Option<u8>) -> u32 {
         let index = self.veths.len();
-        self.veths.push(("veth", index as i32, addresses(address)));
+        self.veths.push((index as i32, addresses(address)));
         self.step();
         index as u32
     }
@@ -106,8 +107,9 @@ fn where_no_policy_denies_any_pod_a_new_one_is_served_at_once() {
 fn the_first_veth_of_another_cni_is_left_to_it() {
     let mut node = Node::new();
     node.roster.allows_any_pod = true;
-    node.veths.push(("cali", 1, Vec::new()));
-    assert_eq!(node.role(1), LeftToCni);
+    node.names.push("cilium_host");
+    let veth = node.veth(None);
+    assert_eq!(node.role(veth), LeftToCni);
 }
 
 #[test]
@@ -140,8 +142,7 @@ fn a_denied_pod_holds_newcomers_back_until_its_own_veth_is_known() {
     node.pod("locked", Some(2), LeftToCni);
     assert_eq!((node.role(web), node.role(locked)), (Served, LeftToCni));
 
-    node.veths
-        .push(("second", locked as i32, addresses(Some(3))));
+    node.veths.push((locked as i32, addresses(Some(3))));
     node.step();
     node.list();
     assert_eq!(node.role(locked + 1), LeftToCni);
