@@ -11,6 +11,9 @@ use super::client::WATCH_TIMEOUT;
 const SPREAD_PER_OBJECT: Duration = Duration::from_millis(5);
 const MIN_SPREAD: Duration = Duration::from_secs(1);
 const MAX_SPREAD: Duration = Duration::from_secs(600);
+/// The list after an outage is only a precaution, and goes to a server that has just recovered.
+const SPREAD_PER_OBJECT_AFTER_OUTAGE: Duration = Duration::from_millis(100);
+const MAX_SPREAD_AFTER_OUTAGE: Duration = Duration::from_secs(3600);
 
 /// Counts the rounds in which every watch of the group lists once. The first lists are round 1.
 pub type Round = u32;
@@ -66,7 +69,8 @@ impl Relists {
 
     /// Starts a round, after a random wait that suits a list of this many objects.
     pub fn request(&mut self, objects: usize) -> Round {
-        self.requests.send_replace(random_wait(objects, MIN_SPREAD));
+        let wait = random_wait(objects, SPREAD_PER_OBJECT, MIN_SPREAD, MAX_SPREAD);
+        self.requests.send_replace(wait);
         self.round += 1;
         self.round
     }
@@ -75,10 +79,26 @@ impl Relists {
 /// Every watch of every node has had the same outage. With this wait, their lists are no more
 /// frequent than their renewals.
 pub fn wait_after_outage(objects: usize) -> Duration {
-    random_wait(objects, WATCH_TIMEOUT)
+    let per_object = SPREAD_PER_OBJECT_AFTER_OUTAGE;
+    random_wait(objects, per_object, WATCH_TIMEOUT, MAX_SPREAD_AFTER_OUTAGE)
 }
 
-fn random_wait(objects: usize, min_spread: Duration) -> Duration {
-    let spread = SPREAD_PER_OBJECT.saturating_mul(objects.try_into().unwrap_or(u32::MAX));
-    spread.clamp(min_spread, MAX_SPREAD).mul_f64(rand::random())
+fn random_wait(objects: usize, per_object: Duration, min: Duration, max: Duration) -> Duration {
+    let spread = per_object.saturating_mul(objects.try_into().unwrap_or(u32::MAX));
+    spread.clamp(min, max).mul_f64(rand::random())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn after_an_outage_a_large_cluster_reads_at_a_rate_that_does_not_grow_with_the_list() {
+        for objects in [1000, 20_000] {
+            let waits = (0..5000).map(|_| wait_after_outage(objects));
+            let in_first_minute = waits.filter(|wait| wait.as_secs() < 60).count();
+            let objects_per_second = in_first_minute * objects / 60;
+            assert!((25_000..80_000).contains(&objects_per_second), "{objects}");
+        }
+    }
 }
