@@ -292,7 +292,8 @@ fn lifetimes_follow_the_kind_of_answer_and_the_limits() {
         (
             no_error,
             [1, 1, 0],
-            [alias, soa.clone()].concat(),
+            // The alias leads to the root, so the SOA must be the root's.
+            [&alias[..], &[0], &soa[2..]].concat(),
             (Kind::Denial, 30, 30),
         ),
         (no_name, [0, 1, 0], soa, (Kind::Denial, 30, 30)),

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::name::NameBytes;
+use super::name::{NameBytes, suffixes};
 use super::reader::{POINTER, Reader};
 use super::{Answer, HEADER_LEN, Query, RecordSpan, RecordType, ResponseCode, Section};
 
@@ -20,7 +20,8 @@ pub(crate) enum Conclusion {
 }
 
 impl Answer {
-    /// `None` for a failure, a referral, and whatever else has neither the asked records nor an SOA.
+    /// `None` for a failure, a referral, and whatever else has neither the asked records nor an SOA
+    /// that denies them.
     pub(crate) fn conclusion(&self, query: &Query) -> Option<Conclusion> {
         match self.rcode {
             ResponseCode::NoError if self.has_data(query) => Some(Conclusion::Data),
@@ -28,6 +29,9 @@ impl Answer {
                 let soa = self.records().find(|record| {
                     (record.section, record.rtype) == (Section::Authority, RecordType::SOA)
                 })?;
+                if self.rcode == ResponseCode::NoError && self.leaves_zone_of(&soa, query) {
+                    return None;
+                }
                 let minimum = u32::from_be_bytes(*self.body[soa.data].last_chunk()?);
                 Some(Conclusion::Denial { minimum })
             }
@@ -35,35 +39,53 @@ impl Answer {
         }
     }
 
-    /// A DNAME needs no care, since it comes with the CNAME that it stands for (RFC 6672, section 3.1).
+    fn answers(&self) -> impl Iterator<Item = RecordSpan> {
+        self.records().take(self.counts[0].into())
+    }
+
     fn has_data(&self, query: &Query) -> bool {
-        let answers = || self.records().take(self.counts[0].into());
         let is_asked =
             |record: &RecordSpan| record.rtype == query.qtype || query.qtype == RecordType::ANY;
-        match answers().find(is_asked) {
+        match self.answers().find(is_asked) {
             None => return false,
             Some(first) if self.body[first.owner.clone()] == QUESTION_NAME => return true,
             Some(_) => {}
         }
-
         let names = Names::of(self, query);
-        let mut owners = SmallVec::<[NameBytes; 2]>::new();
-        let mut aliases = SmallVec::<[(NameBytes, NameBytes); 4]>::new();
-        for record in answers() {
-            if is_asked(&record) {
-                owners.push(names.at(record.owner.start));
-                owners.dedup();
-            } else if record.rtype == RecordType::CNAME {
-                aliases.push((names.at(record.owner.start), names.at(record.data.start)));
-            }
+        let chain = self.chain(query, &names);
+        let mut asked = self.answers().filter(is_asked);
+        asked.any(|record| chain.contains(&names.at(record.owner.start)))
+    }
+
+    /// Whether the CNAMEs end outside the SOA's zone. The server then stopped following them, and
+    /// its SOA says nothing of the last name (RFC 2308, section 2.2).
+    fn leaves_zone_of(&self, soa: &RecordSpan, query: &Query) -> bool {
+        if self.counts[0] == 0 {
+            return false;
         }
-        let target = |name: &&[u8]| {
-            let (_, target) = aliases.iter().find(|(owner, _)| owner[..] == **name)?;
-            Some(&target[..])
+        let names = Names::of(self, query);
+        let zone = names.at(soa.owner.start);
+        match &self.chain(query, &names)[..] {
+            [_, .., last] => !suffixes(last).any(|suffix| *suffix == zone[..]),
+            _ => false,
+        }
+    }
+
+    /// The question's name, and then each name that the CNAMEs lead to.
+    ///
+    /// A DNAME needs no care, since it comes with the CNAME that it stands for (RFC 6672, section 3.1).
+    fn chain(&self, query: &Query, names: &Names) -> SmallVec<[NameBytes; 4]> {
+        let aliases: SmallVec<[(NameBytes, usize); 4]> = (self.answers())
+            .filter(|record| record.rtype == RecordType::CNAME)
+            .map(|record| (names.at(record.owner.start), record.data.start))
+            .collect();
+        let target = |name: &NameBytes| {
+            let (_, target) = aliases.iter().find(|(owner, _)| owner == name)?;
+            Some(names.at(*target))
         };
-        std::iter::successors(Some(query.name().as_wire()), target)
+        std::iter::successors(Some(query.name().as_wire().into()), target)
             .take(1 + MAX_ALIASES)
-            .any(|name| owners.iter().any(|owner| owner[..] == *name))
+            .collect()
     }
 }
 

@@ -74,3 +74,26 @@ fn nxdomain_needs_an_soa_in_the_authority_section_and_a_failure_settles_nothing(
         assert_eq!(answer.conclusion(&query), expected, "{sections:?}");
     }
 }
+
+#[test]
+fn an_soa_denies_the_end_of_a_chain_only_within_its_zone() {
+    for (rcode, answers, soa, expected) in [
+        (NoError, "a.test CNAME b.other", "test SOA", None),
+        (NoError, "a.test CNAME b.latest", "test SOA", None),
+        (
+            NoError,
+            "a.test CNAME b.test, b.test CNAME other",
+            "test SOA",
+            None,
+        ),
+        (NoError, "a.test CNAME b.Other", "OTHER SOA", DENIAL),
+        (NoError, "a.test CNAME b.other", "b.other SOA", DENIAL),
+        (NoError, "a.test CNAME b.other", ". SOA", DENIAL),
+        (NXDomain, "a.test CNAME b.other", "test SOA", DENIAL),
+        // As after CoreDNS's `rewrite name`.
+        (NoError, "", "cluster.local SOA", DENIAL),
+    ] {
+        let (query, answer) = answer_of(A, rcode, [answers, soa, ""]);
+        assert_eq!(answer.conclusion(&query), expected, "{answers}; {soa}");
+    }
+}

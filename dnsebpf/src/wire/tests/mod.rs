@@ -79,7 +79,10 @@ fn records(message: &Message) -> Vec<(&Record, u32)> {
 /// The answer to `a.test` with these records, each written as `OWNER TYPE [DATA]`. The data is a name,
 /// an address's last byte, or the type that a signature covers.
 fn answer_of(qtype: RecordType, rcode: ResponseCode, sections: [&str; 3]) -> (Query, Answer) {
-    let host = |text: &str| hickory_proto::rr::Name::from_ascii(format!("{text}.")).unwrap();
+    let host = |text: &str| {
+        let text = text.trim_end_matches('.');
+        hickory_proto::rr::Name::from_ascii(format!("{text}.")).unwrap()
+    };
     let record = |text: &str| {
         let words: Vec<_> = text.split_whitespace().collect();
         let opaque = |code: u16, data: Vec<u8>| RData::Unknown {
