@@ -2,7 +2,7 @@
 
 use dnsebpf_tests::*;
 
-use crate::corefile;
+use crate::{a, corefile};
 
 /// The tests of RFC 8906, section 8, and what each reply must show. Our replies must also equal
 /// CoreDNS's in all that `outline` keeps.
@@ -66,11 +66,6 @@ const DIFFERENCES: &[(&str, &str, &str)] = &[
         "NOERROR qr aa tc, 1 answers",
         "NOERROR qr aa, 1 answers",
     ),
-    (
-        "-y hmac-sha256:key:c2VjcmV0 soa",
-        "NOERROR qr aa, 1 answers, EDNS 0",
-        "REFUSED qr, 0 answers, EDNS 0",
-    ),
 ];
 
 /// Its NS records do not fit in 512 bytes, and its transfer takes several messages.
@@ -108,11 +103,14 @@ fn unusual_exchanges_are_relayed_whole_or_refused_at_once() {
     let file = node.outside().write("/run/zone.test", zone());
     // With no answer for the cluster's zone, the daemon would leave TCP to the fallback.
     let _coredns = node.outside().coredns(&format!(
-        "zone.test {{\nbind {UPSTREAM}\nfile {file}\ntransfer {{\nto *\n}}\n}}\n\
-         cluster.local {{\nbind {UPSTREAM}\nwhoami\n}}\n"
+        "zone.test {{\nbind {UPSTREAM} {CLUSTER_DNS}\nfile {file}\ntransfer {{\nto *\n}}\n}}\n\
+         cluster.local {{\nbind {UPSTREAM} {CLUSTER_DNS}\nwhoami\n}}\n"
     ));
     let pod = node.pod();
-    let daemon = node.daemon_with_corefile(&corefile("cache 30"), &[]);
+    let daemon = node.daemon_with_corefile(
+        &corefile("cache 30\nhosts {\n192.0.2.3 ours.test\nfallthrough\n}"),
+        &[&format!("--cluster-dns={CLUSTER_IP}")],
+    );
     let dig = |server, arguments: &str| {
         let usual = "+nocookie +noad +norec +noednsneg +comments +tries=1";
         pod.sh(&format!("dig {usual} @{server} zone.test {arguments} 2>&1"))
@@ -134,7 +132,7 @@ fn unusual_exchanges_are_relayed_whole_or_refused_at_once() {
     assert!(daemon.kernel_hits() > 0);
 
     assert!(dig(UPSTREAM, "axfr").contains("host1999"));
-    for transfer in ["axfr", "ixfr=0", "+notcp ixfr=0"] {
+    for transfer in ["axfr", "ixfr=0"] {
         let printed = dig(LOCAL_IP, transfer);
         assert!(printed.contains("status: REFUSED"), "{printed}");
         assert!(
@@ -143,12 +141,46 @@ fn unusual_exchanges_are_relayed_whole_or_refused_at_once() {
         );
     }
 
+    // A datagram that we cannot relay takes the fallback, and so gets CoreDNS's own reply.
+    let signed = "-y hmac-sha256:key:c2VjcmV0";
+    let transfer = "+notcp +ignore ixfr=1".to_owned();
+    for query in [format!("{signed} soa"), transfer] {
+        let theirs = outline(&dig(UPSTREAM, &query));
+        for server in [CLUSTER_IP, LOCAL_IP] {
+            assert_eq!(outline(&dig(server, &query)), theirs, "{query}");
+        }
+    }
+    let with_long_option = |name, len| with_option(with_edns(a(name), 1232), 65001, &vec![0; len]);
+    let code =
+        |transport, server, query: &Message| pod.exchange(transport, server, query).response_code;
+    let too_long = with_long_option("zone.test", 1000);
+    assert_eq!(
+        code(Transport::Udp, CLUSTER_IP, &too_long),
+        code(Transport::Udp, UPSTREAM, &too_long)
+    );
+    assert_eq!(
+        code(Transport::Tcp, CLUSTER_IP, &too_long),
+        ResponseCode::ServFail
+    );
+    let listed = with_long_option("ours.test", 1000);
+    assert_eq!(
+        code(Transport::Udp, CLUSTER_IP, &listed),
+        ResponseCode::NoError
+    );
+
     let mut notify = query("zone.test", RecordType::SOA);
     notify.metadata.op_code = hickory_proto::op::OpCode::Notify;
     notify.add_answer(soa(30));
-    let reply = pod.exchange(Transport::Udp, LOCAL_IP, &notify);
+    // A connection cannot take the fallback, nor can a name that only we know.
     assert_eq!(
-        (reply.op_code, reply.response_code),
-        (notify.op_code, ResponseCode::Refused)
+        code(Transport::Tcp, CLUSTER_IP, &notify),
+        ResponseCode::Refused
     );
+    assert!(dig(CLUSTER_IP, &format!("{signed} +tcp soa")).contains("status: REFUSED"));
+    let printed = pod.sh(&format!("dig @{CLUSTER_IP} {signed} ours.test"));
+    assert!(printed.contains("status: REFUSED"), "{printed}");
+    let handed_back = |reason| {
+        (daemon.metrics()).count("dnsebpf_handed_back_queries_total", &[("reason", reason)])
+    };
+    assert_eq!((handed_back("unsupported"), handed_back("failed")), (4, 1));
 }

@@ -150,6 +150,20 @@ fn an_answer_for_one_clients_subnet_is_given_to_no_other() {
     assert_eq!(addresses(&client.receive().unwrap()), [tailored]);
 }
 
+#[test]
+fn an_option_of_nearly_a_whole_packet_reaches_the_upstream() {
+    let (rig, code) = (Rig::new(CACHED), EdnsCode::Unknown(65001));
+    let tailored = ip("203.0.113.66");
+    rig.first
+        .respond(move |request| match has_option(&request.message, code) {
+            true => request.address(30, tailored),
+            false => request.default_reply(),
+        });
+    let query = with_option("a.test", code, &[0; 946]);
+    let reply = rig.node.exchange(Transport::Udp, NODE_IP, &query);
+    assert_eq!(addresses(&reply), [tailored]);
+}
+
 fn many_addresses(request: &Request, count: u8) -> Message {
     request.answer(30, (0..count).map(|n| address_data([10, 0, 0, n].into())))
 }

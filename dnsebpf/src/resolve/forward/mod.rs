@@ -135,6 +135,9 @@ impl Forwarder {
             return Response::error(ResponseCode::Refused, "concurrent queries exceeded maximum");
         }
         let outgoing = Outgoing::for_client(query, client, self.udp_size_cap);
+        if outgoing.has_oversized_options() {
+            return Response::failure("the query's EDNS options are too long to send upstream");
+        }
         if outgoing.has_options() {
             request.mark_client_dependent();
         }

@@ -35,10 +35,12 @@ pub enum Reason {
     Silence,
     /// The client has used up its share of the daemon.
     Overload,
+    /// The daemon cannot relay such an exchange whole.
+    Unsupported,
 }
 
 impl Reason {
-    pub const NAMES: [&str; 3] = ["failed", "silence", "overload"];
+    pub const NAMES: [&str; 4] = ["failed", "silence", "overload", "unsupported"];
 }
 
 /// What the decisions about one query depend on.

@@ -43,7 +43,7 @@ static HANDED_BACK: LazyLock<Labelled<1, Counter>> = LazyLock::new(|| {
 pub(super) struct HandBack {
     dataplane: Arc<Dataplane>,
     held_replies: Semaphore,
-    counts: [Counter; 3],
+    counts: [Counter; Reason::NAMES.len()],
 }
 
 impl HandBack {
@@ -176,8 +176,11 @@ impl HandBack {
             return None;
         }
         let request = job.request();
-        self.facts(request.query(), path, &request.view)?
-            .reason_to_hold(response)
+        let facts = self.facts(request.query(), path, &request.view)?;
+        if request.query().obstacle_to_relaying().is_some() {
+            return (!facts.is_configured).then_some(Reason::Unsupported);
+        }
+        facts.reason_to_hold(response)
     }
 
     fn facts_of_datagram(&self, packet: &[u8], path: Path, view: &View) -> Option<Facts> {

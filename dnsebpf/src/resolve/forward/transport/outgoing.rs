@@ -6,13 +6,14 @@ use std::sync::Arc;
 use super::Failure;
 use crate::client::{Client, ClientId, Transport};
 use crate::wire::framing::append_frame;
-use crate::wire::{Answer, Edns, EdnsOptions, Flags, HEADER_LEN, MIN_UDP_SIZE, Query, WireError};
+use crate::wire::{Answer, Edns, EdnsOptions, Flags, MIN_UDP_SIZE, Query, WireError};
 
 /// Fits one packet on any path (DNS Flag Day 2020).
 const SAFE_UDP_SIZE: u16 = 1232;
 const MAX_UDP_SIZE: u16 = 4096;
-/// Far more than a subnet and a few local options need.
-const MAX_OPTIONS_LEN: usize = 512;
+/// With any name, the query then has at most `SAFE_UDP_SIZE` bytes. Clients share sockets, and a
+/// datagram that is too large for the path would fail the others' queries too.
+const MAX_OPTIONS_LEN: usize = 950;
 /// Where a header has its count of questions.
 const QUESTION_COUNT: Range<usize> = 4..6;
 
@@ -65,9 +66,6 @@ impl Outgoing {
             .min(udp_size_cap);
         edns.options
             .retain(|code| !EdnsOptions::is_hop_by_hop(code));
-        if edns.options.wire_len() > MAX_OPTIONS_LEN {
-            edns.options = EdnsOptions::default();
-        }
         query
     }
 
@@ -84,6 +82,11 @@ impl Outgoing {
     pub fn has_options(&self) -> bool {
         let edns = self.query.edns.as_ref();
         edns.is_some_and(|edns| !edns.options.is_empty())
+    }
+
+    pub fn has_oversized_options(&self) -> bool {
+        let edns = self.query.edns.as_ref();
+        edns.is_some_and(|edns| edns.options.wire_len() > MAX_OPTIONS_LEN)
     }
 
     pub fn asks_the_same_as(&self, other: &Self) -> bool {
@@ -132,12 +135,7 @@ impl Outgoing {
         let answer = match Answer::parse(message, &self.query) {
             Ok(answer) => answer,
             Err(WireError::NotAReply | WireError::WrongQuestion) => return None,
-            Err(error) => {
-                let name = self.query.name().as_wire();
-                let question = message.get(HEADER_LEN..self.query.question_end())?;
-                let matches = question[..name.len()].eq_ignore_ascii_case(name);
-                return matches.then_some(Err(Failure::Unreadable(error)));
-            }
+            Err(error) => return Some(Err(Failure::Unreadable(error))),
         };
         if message.get(QUESTION_COUNT) == Some(&[0, 0]) {
             return Some(Err(Failure::Rejected(answer.rcode)));
