@@ -10,7 +10,10 @@ pub struct Comparison<'a> {
     pub query: &'a Message,
     /// What each of the case's questions got without us.
     pub before: &'a [Outcome],
+    /// What the questions ahead of this one got with us.
+    pub earlier: &'a [Outcome],
     pub actual: &'a Outcome,
+    pub is_stub_domain: bool,
 }
 
 pub struct Difference {
@@ -25,14 +28,14 @@ pub const DIFFERENCES: &[Difference] = &[
         apply: |comparison, expected| allow_answer_in("not-for-pods.test", comparison, expected),
     },
     Difference {
-        subject: "A repeated failure",
-        apply: |Comparison { before, actual, .. }, expected| {
-            let has_failed = |outcome: &Outcome| {
-                let rcode = outcome.reply.as_ref().map(|reply| reply.response_code);
-                rcode == Some(ResponseCode::ServFail)
-            };
-            if has_failed(&before[0]) && has_failed(actual) && !has_failed(expected) {
-                expected.clone_from(&before[0]);
+        subject: "A repeated SERVFAIL",
+        apply: |comparison, expected| allow_cached_failure(2, comparison, expected),
+    },
+    Difference {
+        subject: "A stub domain's SERVFAIL",
+        apply: |comparison, expected| {
+            if comparison.is_stub_domain {
+                allow_cached_failure(1, comparison, expected);
             }
         },
     },
@@ -95,6 +98,19 @@ pub const DIFFERENCES: &[Difference] = &[
         },
     },
 ];
+
+/// Lets a SERVFAIL that has just come `times` in a row come again.
+fn allow_cached_failure(times: usize, comparison: &Comparison, expected: &mut Outcome) {
+    let has_failed = |outcome: &Outcome| {
+        let rcode = outcome.reply.as_ref().map(|reply| reply.response_code);
+        rcode == Some(ResponseCode::ServFail)
+    };
+    let latest = comparison.earlier.iter().rev();
+    let failures = latest.take_while(|it| has_failed(it)).count();
+    if failures >= times && has_failed(comparison.actual) && !has_failed(expected) {
+        expected.clone_from(&comparison.before[0]);
+    }
+}
 
 /// Lets a name in `zone` have the address that CoreDNS's upstream gives it.
 fn allow_answer_in(zone: &str, comparison: &Comparison, expected: &mut Outcome) {

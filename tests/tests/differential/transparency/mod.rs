@@ -102,7 +102,9 @@ fn first_fault(
         let comparison = Comparison {
             query: &question.query,
             before,
+            earlier: &after[..turn],
             actual: &after[turn],
+            is_stub_domain: case.stub_server.is_some(),
         };
         for difference in DIFFERENCES {
             let unchanged = describe(&expected);

@@ -135,18 +135,24 @@ fn in_each_form(text: &str) -> Vec<Question> {
 fn odd_cases() -> Vec<Case> {
     let mut cases = Vec::new();
     for oddity in ODDITIES {
-        let takes_edns = ["slow", "late", "lossy", "fails-once"].contains(&oddity.label);
+        let fails = oddity.label.starts_with("fails");
+        let takes_edns = fails || ["slow", "late", "lossy"].contains(&oddity.label);
+        let askings = match oddity.label {
+            // Without us, a second asking would take as long again.
+            "late" | "cuts" => 1,
+            "fails-twice" => 3,
+            _ => 2,
+        };
         let direct = (oddity.stub_domain(), Some(oddity.address()));
         for (zone, stub_server) in [(oddity.zone(), None), direct] {
             for question in in_each_form(&format!("a.*.{zone} A")) {
                 if question.form == Form::Plain || question.form == Form::Edns && takes_edns {
-                    let mut case = Case::new(&[question], None);
-                    // Without us, a second asking would take as long again.
-                    if ["late", "cuts"].contains(&oddity.label) {
-                        case.questions.pop();
-                    }
-                    (case.is_slow, case.stub_server) = (true, stub_server);
-                    cases.push(case);
+                    cases.push(Case {
+                        questions: vec![question; askings],
+                        rcode: fails.then_some(ServFail),
+                        is_slow: true,
+                        stub_server,
+                    });
                 }
             }
         }

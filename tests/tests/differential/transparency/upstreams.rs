@@ -1,7 +1,7 @@
 //! Upstreams that are slow, lossy or odd. Each has a port of its own, since what one needs is
 //! remembered.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -17,8 +17,8 @@ const OPT: [u8; 11] = [0, 0, 41, 4, 208, 0, 0, 0, 0, 0, 0];
 
 pub struct Oddity {
     pub label: &'static str,
-    /// Is also told whether this is the first query for the name.
-    script: fn(&Request, bool) -> Action,
+    /// Is also told how many queries for the name came before.
+    script: fn(&Request, usize) -> Action,
 }
 
 pub const ODDITIES: &[Oddity] = &[
@@ -28,20 +28,27 @@ pub const ODDITIES: &[Oddity] = &[
     },
     Oddity {
         label: "late",
-        script: |request, _| Action::after(Duration::from_millis(4200), request.default_reply()),
+        script: |request, _| Action::after(Duration::from_millis(3700), request.default_reply()),
     },
     Oddity {
         label: "lossy",
-        script: |request, is_first| match request.transport {
-            Transport::Udp if is_first => Action::Silence,
+        script: |request, earlier| match request.transport {
+            Transport::Udp if earlier == 0 => Action::Silence,
             _ => request.default_reply().into(),
         },
     },
     Oddity {
         label: "fails-once",
-        script: |request, is_first| match is_first {
-            true => request.empty(ResponseCode::ServFail).into(),
-            false => request.default_reply().into(),
+        script: |request, earlier| match earlier {
+            0 => request.empty(ResponseCode::ServFail).into(),
+            _ => request.default_reply().into(),
+        },
+    },
+    Oddity {
+        label: "fails-twice",
+        script: |request, earlier| match earlier {
+            0 | 1 => request.empty(ResponseCode::ServFail).into(),
+            _ => request.default_reply().into(),
         },
     },
     Oddity {
@@ -124,11 +131,16 @@ impl Oddity {
 
     pub fn start(&self, namespace: &Namespace) -> MockDns {
         let (mock, script) = (MockDns::start(namespace, self.address()), self.script);
-        let seen = Mutex::new(HashSet::new());
+        let counts = Mutex::new(HashMap::new());
         mock.respond(move |request| match request.record_type {
             // Health checks find nothing odd.
             RecordType::NS | RecordType::SOA => request.default_reply().into(),
-            _ => script(request, seen.lock().unwrap().insert(request.name.clone())),
+            _ => {
+                let mut counts = counts.lock().unwrap();
+                let count = counts.entry(request.name.clone()).or_insert(0);
+                *count += 1;
+                script(request, *count - 1)
+            }
         });
         mock
     }
