@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -18,6 +18,17 @@ use super::pattern_budget::{PatternBudget, Usage};
 use super::report::{self, Parsed, Problem, Report, Span};
 use super::saved::Saved;
 use super::{ApiFacts, Cluster, Config, Pattern, Settings, resolv_conf};
+
+/// Where a source's author expects it to run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum WrittenFor {
+    /// A Corefile, or a mounted key.
+    ThisNode,
+    /// A labelled import.
+    EveryNode,
+    /// A key of cluster DNS's own ConfigMaps, from the API.
+    ClusterDns,
+}
 
 /// The inputs that all sources of one load share.
 pub(super) struct Facts<'a> {
@@ -124,8 +135,7 @@ pub(super) struct Context<'a> {
     pub facts: &'a Facts<'a>,
     /// A restricted source may not read the node's files or environment, or open listeners.
     pub restricted: bool,
-    /// Whether it is a fragment from the API, and so was not written for this node in particular.
-    pub is_cluster_wide: bool,
+    pub written_for: WrittenFor,
     /// Whether this is the source's last good version, read because its current text is broken.
     pub is_last_good: bool,
     /// Collects the settings that concern the whole process, such as listeners, from every block.
@@ -146,7 +156,7 @@ impl<'a> Context<'a> {
         Self {
             facts,
             restricted: false,
-            is_cluster_wide: false,
+            written_for: WrittenFor::ThisNode,
             is_last_good: false,
             process: RefCell::default(),
             snapshot: RefCell::default(),
@@ -276,14 +286,21 @@ impl<'a> Context<'a> {
         Ok(())
     }
 
-    /// Loopback is the author's own pod, such as CoreDNS's. Linux takes the unspecified address for
-    /// loopback too.
+    /// Refuses an upstream by which the author meant cluster DNS's own pod. Linux takes the
+    /// unspecified address for loopback too.
     pub fn require_reachable(&self, span: &Span, upstream: SocketAddr) -> Parsed {
         let ip = upstream.ip().to_canonical();
-        if self.is_cluster_wide && (ip.is_loopback() || ip.is_unspecified()) {
+        let is_localhost = ip == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST;
+        let means_cluster_dns = match self.written_for {
+            WrittenFor::ThisNode => false,
+            // CoreDNS's idiom for itself. Any other address or port is a server on the node.
+            WrittenFor::EveryNode => upstream.port() == 53 && (is_localhost || ip.is_unspecified()),
+            WrittenFor::ClusterDns => ip.is_loopback() || ip.is_unspecified(),
+        };
+        if means_cluster_dns {
             return Err(span.problem(format!(
-                "an imported fragment cannot forward to loopback: on a node, {upstream} is another \
-                 server than in cluster DNS's pod"
+                "an imported fragment cannot forward to loopback at {upstream}: that stands for \
+                 cluster DNS's own pod, which a node cannot reach there"
             )));
         }
         Ok(())

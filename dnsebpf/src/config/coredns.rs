@@ -169,6 +169,14 @@ impl<'a> Reader<'a> {
     }
 }
 
+/// Whether CoreDNS would refuse an edit of its Corefile, and go on with the `earlier` text. A lost
+/// quote or brace would hide from us the imports that are still in force there.
+pub(super) fn refuses_edit(earlier: &str, edited: &str, facts: &Facts) -> bool {
+    let is_balanced =
+        |text| syntax::is_balanced(&Source::new("", text, ""), &Context::restricted(facts));
+    edited != earlier && !earlier.is_empty() && !is_balanced(edited) && is_balanced(earlier)
+}
+
 /// The keys of `coredns-custom` that an imported path names. Only the Deployment says where that
 /// ConfigMap is mounted, so its directory is told by its name, or by the keys' own suffixes.
 fn pattern_of_keys(path: &str) -> Option<glob::Pattern> {

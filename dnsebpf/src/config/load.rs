@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::context::{Context, Facts, Snapshot};
+use super::context::{Context, Facts, Snapshot, WrittenFor};
 use super::coredns::CoreDns;
 use super::inputs::Inputs;
 use super::kube_dns::MountedKey;
@@ -32,7 +32,7 @@ struct FragmentInput<'a> {
     fragment: &'a Fragment,
     /// Why its current text is not available, if it is not.
     error: Option<&'a str>,
-    is_from_api: bool,
+    written_for: WrittenFor,
 }
 
 /// Runs one load, and collects what it yields besides the [`Config`].
@@ -332,7 +332,7 @@ impl<'a> Load<'a> {
                 Context::restricted(facts)
             };
             cx.is_last_good = is_last_good;
-            cx.is_cluster_wide = cx.restricted && input.is_from_api;
+            cx.written_for = input.written_for;
             let source = Source::new(name, text, "/");
             cx.charge(&source.span(0..0), memory::of_fragment(name, text));
             let outcome = self.attempt(&cx, |cx| read(&source, cx));
@@ -376,15 +376,20 @@ fn in_merge_order<'a>(mounted: &'a [MountedKey], cluster: &'a Cluster) -> Vec<Fr
         inputs.push(FragmentInput {
             fragment,
             error,
-            is_from_api: false,
+            written_for: WrittenFor::ThisNode,
         });
     }
     for fragment in &cluster.fragments {
         let error = fragment.why_dropped();
+        let written_for = match fragment.kind {
+            FragmentKind::Corefile => WrittenFor::ThisNode,
+            FragmentKind::Import | FragmentKind::ExcessImport => WrittenFor::EveryNode,
+            _ => WrittenFor::ClusterDns,
+        };
         inputs.push(FragmentInput {
             fragment,
             error,
-            is_from_api: true,
+            written_for,
         });
     }
     inputs

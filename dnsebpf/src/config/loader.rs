@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::context::Facts;
 use super::inputs::{Inputs, KnownAddresses, Reach};
 use super::load::Load;
 use super::proposal::Proposal;
@@ -13,7 +14,7 @@ use super::report::{Report, Source};
 use super::saved::{self, Saved};
 use super::version::{Objections, Version, Versions};
 use super::{
-    ApiFacts, Cluster, Config, CorefileSource, Fragment, FragmentKind, Settings, rendered,
+    ApiFacts, Cluster, Config, CorefileSource, Fragment, FragmentKind, Settings, coredns, rendered,
 };
 
 /// How often to ask [`Loader::changed`].
@@ -79,7 +80,7 @@ impl Loader {
         };
         if self.has_cluster {
             saved.cluster = self.state.cluster.clone();
-            saved.api = self.state.api.clone();
+            saved.api = self.without_refused_edit(self.state.api.clone(), &saved);
         }
         self.state = saved;
         self.propose(Objections::new())
@@ -110,9 +111,20 @@ impl Loader {
 
     /// Goes with [`Self::set_cluster`].
     pub(crate) fn set_api_facts(&mut self, api: ApiFacts) {
+        let api = self.without_refused_edit(api, &self.state);
         self.cluster_changed |= api != self.state.api;
         self.unsaved |= self.cluster_changed;
         self.state.api = api;
+    }
+
+    /// Keeps the Corefile that cluster DNS had `earlier`, if it would refuse the one in `api`.
+    fn without_refused_edit(&self, mut api: ApiFacts, earlier: &Saved) -> ApiFacts {
+        let facts = Facts::new(&self.settings, &self.inputs, earlier);
+        let running = &earlier.api.coredns_corefile;
+        if coredns::refuses_edit(running, &api.coredns_corefile, &facts) {
+            api.coredns_corefile.clone_from(running);
+        }
+        api
     }
 
     /// Whether anything that the last load read, or looked for, has changed since.

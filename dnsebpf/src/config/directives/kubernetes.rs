@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::args::{Args, Table, set};
+use crate::config::context::WrittenFor;
 use crate::config::report::Parsed;
 use crate::config::values::{choice, duration, seconds, text};
 use crate::config::{Block, Tls, Zone, Zones};
@@ -159,7 +160,7 @@ pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
         args.cx
             .warn(args.name.problem("`tls` has no effect without `endpoint`"));
     }
-    if args.cx.is_cluster_wide {
+    if args.cx.written_for != WrittenFor::ThisNode {
         require_rights(&kubernetes, args)?;
     }
     set(&mut block.kubernetes, Some(kubernetes))

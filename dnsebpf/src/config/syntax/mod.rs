@@ -10,6 +10,7 @@ mod variables;
 
 use std::sync::Arc;
 
+use self::lexer::{Lexer, Token};
 use super::context::Context;
 use super::report::{Problem, Source, Span};
 
@@ -80,6 +81,16 @@ pub(super) fn server_blocks(source: &Arc<Source>, cx: &Context) -> Vec<Node> {
 /// Reads a text that is `depth` braces deep, and expands nothing in it.
 pub(super) fn as_written(source: &Arc<Source>, depth: usize, cx: &Context) -> Vec<Node> {
     tree::parse(source, depth, &mut 0, cx).unwrap_or_default()
+}
+
+/// Whether a text splits into words without an error, and its braces pair up.
+pub(super) fn is_balanced(source: &Arc<Source>, cx: &Context) -> bool {
+    let depth = Lexer::new(source, cx).try_fold(0_usize, |depth, token| match token {
+        Token::Open(_) => Some(depth + 1),
+        Token::Close(_) => depth.checked_sub(1),
+        Token::Word(_) | Token::LineEnd => Some(depth),
+    });
+    depth == Some(0) && !cx.has_errors()
 }
 
 /// Reads the inside of a server block.

@@ -138,6 +138,48 @@ fn a_key_is_left_to_cluster_dns_if_an_import_there_names_it() {
 }
 
 #[test]
+fn cluster_dnss_corefile_is_read_however_it_was_typed() {
+    let quoted = K3S.replace("import ", "import \"");
+    for corefile in [
+        K3S.replace('\n', "\r\n"),
+        K3S.replace(' ', "\t"),
+        K3S.replace('\n', " # a \"comment {\n\n"),
+        K3S.replace(".:53 {", ".:53\n{"),
+        quoted.replace("ride", "ride\"") + "\"",
+        "\u{feff}import custom/*.server\n. {\n import custom/*.override\n}".into(),
+    ] {
+        // An earlier text must not be kept in its place.
+        let files = Files::new();
+        let mut loader = files.loader();
+        give(&mut loader, ". {\n}", &[STUB, SHOP]);
+        give(&mut loader, &corefile, &[STUB, SHOP]);
+        let loaded = loader.start().unwrap();
+        assert_eq!(left(&loaded), [STUB.0, SHOP.0], "{corefile}");
+    }
+}
+
+#[test]
+fn an_edit_that_cluster_dns_cannot_read_changes_nothing() {
+    let files = Files::new();
+    let mut loader = files.loader();
+    give(&mut loader, K3S, &[STUB, SHOP]);
+    loader.start().unwrap();
+    loader.save().unwrap();
+    for broken in [
+        K3S.replace("hosts ", "hosts \""),
+        K3S.replace("\n}", ""),
+        K3S.replace("NodeHosts {", "NodeHosts"),
+        format!("\"{K3S}"),
+    ] {
+        give(&mut loader, &broken, &[STUB, SHOP]);
+        assert!(!loader.changed(), "{broken}");
+        let mut restarted = files.loader();
+        give(&mut restarted, &broken, &[STUB, SHOP]);
+        assert_eq!(left(&restarted.start().unwrap()), [STUB.0, SHOP.0]);
+    }
+}
+
+#[test]
 fn a_key_that_is_left_need_not_load_here() {
     let keys = [
         ("a.server", "a.test:8053 {\n acl {\n block\n }\n}"),
@@ -318,7 +360,7 @@ fn a_fragment_that_cannot_work_on_a_node_is_set_aside() {
                 ("upstreamNameservers", &format!(r#"["{address}"]"#)),
                 ("a.server", &format!("a.test {{\n{forward}\n}}")),
                 ("b.override", &forward),
-                ("c", &format!("c.test {{\nforward . tls://{address}\n}}")),
+                ("c.override", &format!("forward . tls://{address}")),
             ],
         );
         let errors = errors(&loaded);
@@ -333,6 +375,22 @@ fn a_fragment_that_cannot_work_on_a_node_is_set_aside() {
     let loaded = load("", &keys);
     let cause = "map/a.server:2: `kubernetes` needs to list and watch endpointslices";
     assert!(matches!(errors(&loaded)[..], [error] if error.starts_with(cause)));
+}
+
+#[test]
+fn a_labelled_import_may_forward_to_a_server_on_the_node() {
+    let load = |address| {
+        let import = format!("a.test {{\n forward . {address}\n}}");
+        load("", &[("labelled", &import)])
+    };
+    for address in ["127.0.0.1:8600", "127.0.0.53:53", "[::1]:54", "0.0.0.0:54"] {
+        assert_sent(&load(address), "a.test", "a.test", address);
+    }
+    for itself in ["127.0.0.1", "::1", "[::ffff:127.0.0.1]:53", "0.0.0.0", "::"] {
+        let loaded = load(itself);
+        assert!(matches!(errors(&loaded)[..], [error] if error.contains("loopback")));
+        assert_sent(&loaded, "a.test", "a.test", CLUSTER_DNS);
+    }
 }
 
 #[test]
