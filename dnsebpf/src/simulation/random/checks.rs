@@ -242,7 +242,8 @@ fn check_age(
                 ReplyKind::Forwarded
             });
         }
-        if reply.at < expiry {
+        // A query may join a flight whose answer is already being held.
+        if reply.at < expiry || may_be_first_use && block.cache.is_some() {
             return Ok(match block.cache {
                 Some(_) if reply.from_kernel => ReplyKind::KernelHit,
                 Some(_) => ReplyKind::UserspaceHit,
