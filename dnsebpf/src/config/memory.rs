@@ -25,7 +25,7 @@ pub(super) const PATTERN: usize = 3456;
 /// A DNS or HTTP listener's tasks and buffers.
 pub(super) const LISTENER: usize = 320 << 10;
 /// A running block, with its handlers, its partition of the cache and its share in hosts fragments.
-const BLOCK: usize = 1536;
+const BLOCK: usize = 1472;
 /// A typical `log`, `rewrite`, `template` or `hosts` line.
 const RULE: usize = 512;
 /// One zone at one address.
@@ -115,7 +115,7 @@ impl MemoryBudget {
 /// A fragment's text is kept as it is now, as it last loaded, and on its way from the API. Its
 /// name is also in its status and its metric.
 pub(super) fn of_fragment(name: &str, text: &str) -> usize {
-    3 * text.len() + 6 * (name.len() + ALLOCATION)
+    3 * text.len() + 8 * (name.len() + ALLOCATION)
 }
 
 /// Where a block runs.
