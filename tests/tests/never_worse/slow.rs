@@ -18,6 +18,7 @@ fn a_freeze_holds_back_at_most_thirty_queries() {
     });
     control.assert_all_answered();
     let lost = at_cluster_ip.lost.len() + at_local_ip.lost.len();
+    println!("{lost} queries were lost");
     assert!((1..=30).contains(&lost), "{at_cluster_ip}; {at_local_ip}");
     assert!(at_cluster_ip.failed.is_empty() && at_local_ip.failed.is_empty());
 }
