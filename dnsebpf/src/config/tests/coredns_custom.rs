@@ -164,6 +164,7 @@ fn an_edit_that_cluster_dns_cannot_read_changes_nothing() {
     let mut loader = files.loader();
     give(&mut loader, K3S, &[STUB, SHOP]);
     loader.start().unwrap();
+    settled(&mut loader);
     loader.save().unwrap();
     for broken in [
         K3S.replace("hosts ", "hosts \""),
