@@ -127,17 +127,26 @@ struct Unanswered {
     /// The first since the latest pause. One lost packet says little about a later query.
     first_recent: Instant,
     last: Instant,
+    /// Who sent the recent ones, if one client did. Its names may be ones that nobody answers.
+    only_client: Option<IpAddr>,
 }
 
 impl State {
-    fn note_sent(&mut self, now: Instant) {
+    fn note_sent(&mut self, client: Option<IpAddr>, now: Instant) {
         let unanswered = self.unanswered.get_or_insert(Unanswered {
             first: now,
             first_recent: now,
             last: now,
+            only_client: client,
         });
         if now - unanswered.last > EVIDENCE_LIFETIME {
-            unanswered.first_recent = now;
+            (unanswered.first_recent, unanswered.only_client) = (now, client);
+        } else if client.is_some()
+            && unanswered
+                .only_client
+                .is_some_and(|only| Some(only) != client)
+        {
+            (unanswered.first_recent, unanswered.only_client) = (now, None);
         }
         unanswered.last = now;
     }
@@ -190,7 +199,7 @@ impl Fallback {
         let state = &mut *self.state.lock();
         let connections = shared.connections_bypassed.load(Relaxed);
         if std::mem::replace(&mut state.connections, connections) != connections {
-            state.note_sent(now);
+            state.note_sent(None, now);
         }
         let answers = shared.fallback_answers.load(Relaxed);
         if std::mem::replace(&mut state.answers, answers) != answers {
@@ -209,10 +218,10 @@ impl Fallback {
         result
     }
 
-    pub fn note_hand_back(&self) -> HandedBack {
+    pub fn note_hand_back(&self, client: IpAddr) -> HandedBack {
         self.with_state(|state| {
             let (replies, at) = (state.replies, Instant::now());
-            state.note_sent(at);
+            state.note_sent(Some(client), at);
             let is_in_silence = !state.is_awaited();
             HandedBack {
                 replies,
@@ -317,6 +326,8 @@ mod tests {
 
     use super::*;
 
+    const POD: IpAddr = IpAddr::V4(std::net::Ipv4Addr::new(10, 244, 0, 2));
+
     fn fallback() -> Fallback {
         Fallback::new(Box::<SharedSteering>::default())
     }
@@ -335,10 +346,10 @@ mod tests {
     async fn only_the_first_queries_wait_to_learn_that_it_is_silent() {
         let (fallback, started) = (fallback(), Instant::now());
         for _ in 0..3 {
-            assert!(!fallback.answers_after(fallback.note_hand_back()).await);
+            assert!(!fallback.answers_after(fallback.note_hand_back(POD)).await);
             assert_eq!(started.elapsed().as_millis(), 660);
         }
-        let query = fallback.note_hand_back();
+        let query = fallback.note_hand_back(POD);
         count_answer(&fallback);
         assert!(fallback.answers_after(query).await);
         assert!(fallback.has_answered_lately());
@@ -348,7 +359,7 @@ mod tests {
     async fn the_end_of_an_impairment_releases_no_held_reply() {
         let (fallback, started) = (fallback(), Instant::now());
         fallback.set_impairment(Impairment::Sockets, Some(String::new()));
-        let query = fallback.note_hand_back();
+        let query = fallback.note_hand_back(POD);
         fallback.set_impairment(Impairment::Sockets, None);
         fallback.answers_after(query).await;
         assert!(started.elapsed() >= SILENCE);
@@ -358,14 +369,14 @@ mod tests {
     async fn neither_a_failing_name_nor_an_old_loss_releases_the_next_reply() {
         let fallback = fallback();
         fallback.set_impairment(Impairment::ClusterDns, Some(String::new()));
-        fallback.note_hand_back();
+        fallback.note_hand_back(POD);
         add(&fallback.shared().fallback_replies, 1);
         sleep(SILENCE).await;
         assert!(!fallback.is_silent() && !fallback.has_answered_lately());
 
-        fallback.note_hand_back();
+        fallback.note_hand_back(POD);
         sleep(2 * EVIDENCE_LIFETIME).await;
-        fallback.note_hand_back();
+        fallback.note_hand_back(POD);
         assert!(!fallback.is_silent_now());
     }
 
@@ -381,9 +392,23 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn one_pods_unanswered_names_release_no_reply_of_anothers() {
+        let fallback = fallback();
+        fallback.note_hand_back(POD);
+        sleep(SILENCE).await;
+        fallback.note_hand_back(POD);
+        assert!(fallback.is_silent_now());
+        fallback.note_hand_back([10, 244, 0, 3].into());
+        assert!(!fallback.is_silent_now());
+        sleep(SILENCE).await;
+        fallback.note_hand_back([10, 244, 0, 4].into());
+        assert!(fallback.is_silent_now());
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn one_lost_query_is_forgotten() {
         let fallback = fallback();
-        fallback.note_hand_back();
+        fallback.note_hand_back(POD);
         sleep(SILENCE_LIFETIME).await;
         assert!(fallback.is_silent());
         sleep(POLL_INTERVAL).await;

@@ -228,7 +228,7 @@ impl HandBack {
             self.fallback().suspicion.notify_one();
         }
         // The count is read first, since the answer may be there before the send returns.
-        let handed_back = self.fallback().note_hand_back();
+        let handed_back = self.fallback().note_hand_back(path.peer.ip());
         listener.queue(path, |out| out.extend_from_slice(query));
         handed_back
     }
