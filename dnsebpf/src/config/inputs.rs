@@ -114,8 +114,8 @@ impl Inputs {
         self.addresses.borrow().clone()
     }
 
-    /// Whether any file or glob has changed since it was read, or can be read at last. This costs one `stat` for each file
-    /// and one directory listing for each glob.
+    /// Whether any file or glob has changed since it was read, or can be read at last. This costs
+    /// one `stat` for each file, one directory listing for each glob, and one read for each unread file.
     pub fn changed(&self) -> bool {
         let file_changed = |(path, then): (&PathBuf, &Stamp)| {
             let now = Stamp::of(path);

@@ -157,6 +157,15 @@ fn respond_from(cached: &mut EntryMut, request: &Request, now: u64) -> Response 
     }
 }
 
+/// Gives an entry in place of a failure. An answer that is built on it must not be stored as fresh.
+fn respond_stale(cached: &mut EntryMut, request: &Request, now: u64) -> Response {
+    if let Some(meter) = meter(request) {
+        meter.count_stale(cached.entry.kind);
+    }
+    request.mark_client_dependent();
+    respond_from(cached, request, now)
+}
+
 /// A datagram that hits here has missed in the kernel, perhaps because the kernel evicted its copy.
 /// If so, the kernel is given a new one.
 fn republish(cached: &mut EntryMut, request: &Request, now: u64) {

@@ -12,7 +12,7 @@ use tokio::sync::SetOnce;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::miss::STALE_WAIT;
-use super::{Caching, meter, respond_from};
+use super::{Caching, respond_stale};
 use crate::cache::{Kind, Question};
 use crate::config::{self, Zone};
 use crate::dataplane::Fallback;
@@ -223,11 +223,7 @@ impl Caching {
         let (question, now) = (Question::of(request.query()), self.now());
         let mut state = self.cache.lock();
         let mut cached = state.store.get(self.partition, &question, now)?;
-        if let Some(meter) = meter(request) {
-            meter.count_stale(cached.entry.kind);
-        }
-        request.mark_client_dependent();
-        Some(respond_from(&mut cached, request, now))
+        Some(respond_stale(&mut cached, request, now))
     }
 
     pub(super) async fn is_down(&self, request: &Request) -> bool {

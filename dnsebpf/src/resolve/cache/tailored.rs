@@ -3,7 +3,7 @@
 //! What was fetched without the option does not answer them (RFC 7871, section 7.3.2), and what is
 //! fetched for them suits nobody else. So they take no hit, join no flight and store nothing.
 
-use super::{Caching, meter, respond_from};
+use super::{Caching, meter, respond_stale};
 use crate::cache::Question;
 use crate::config;
 use crate::resolve::{Next, Request, Response};
@@ -32,10 +32,6 @@ impl Caching {
         let Some(mut cached) = cached.filter(|cached| cached.entry.may_go_stale()) else {
             return response;
         };
-        if let Some(meter) = meter(request) {
-            meter.count_stale(cached.entry.kind);
-        }
-        request.mark_client_dependent();
-        respond_from(&mut cached, request, now)
+        respond_stale(&mut cached, request, now)
     }
 }
