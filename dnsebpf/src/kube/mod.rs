@@ -86,6 +86,9 @@ pub struct Kube {
     pub verdicts: Receiver<Verdicts>,
     /// The same verdicts, and what else it takes to serve a pod before its Pod has an address.
     pub(crate) roster: Receiver<Roster>,
+    /// Whether the queries of host processes and hostNetwork pods to the ClusterIP may be steered.
+    #[allow(dead_code, reason = "nothing steers them yet")]
+    pub(crate) serves_host: Receiver<bool>,
     /// Has this node's Pods listed again at once.
     pub(crate) pod_list_wanted: Arc<Notify>,
     statuses: Sender<Vec<SourceStatus>>,
@@ -128,6 +131,7 @@ impl Kube {
                 ..Roster::default()
             }),
             verdicts: Sender::new(verdicts),
+            serves_host: Sender::new(false),
             pod_list_wanted: Arc::default(),
             options,
             memory_limit,
@@ -136,11 +140,15 @@ impl Kube {
             warned: Default::default(),
         };
         node.refresh_cni();
+        if client.is_none() {
+            node.publish_host(false);
+        }
         let kube = Self {
             cluster: node.cluster.subscribe(),
             api_facts: node.api_facts.subscribe(),
             verdicts: node.verdicts.subscribe(),
             roster: node.roster.subscribe(),
+            serves_host: node.serves_host.subscribe(),
             pod_list_wanted: node.pod_list_wanted.clone(),
             statuses: Sender::default(),
             state_dir: node.options.state_dir.clone(),

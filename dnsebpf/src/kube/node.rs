@@ -40,6 +40,7 @@ pub struct Node {
     pub api_facts: watch::Sender<ApiFacts>,
     pub verdicts: watch::Sender<Verdicts>,
     pub roster: watch::Sender<Roster>,
+    pub serves_host: watch::Sender<bool>,
     pub pod_list_wanted: Arc<Notify>,
     /// Whether an earlier run could read the API.
     pub had_access: bool,
@@ -114,6 +115,7 @@ impl Node {
         loop {
             tokio::time::sleep(CNI_POLL_INTERVAL).await;
             self.refresh_cni();
+            self.publish_host(false);
         }
     }
 
@@ -198,6 +200,12 @@ impl Node {
         }
         publish(&self.roster, roster);
         publish(&self.verdicts, verdicts);
+        self.publish_host(pods.has_cluster_dns_on_host_network(dns));
+    }
+
+    pub fn publish_host(&self, has_cluster_dns: bool) {
+        let has_other_policies = self.verdicts.borrow().cni.is_some();
+        publish(&self.serves_host, !has_cluster_dns && !has_other_policies);
     }
 
     pub fn refresh_cni(&mut self) {
