@@ -1,8 +1,8 @@
 //! Looking at, and adding to, the programs on an interface.
 
 use aya::Ebpf;
-use aya::programs::tc::qdisc_add_clsact;
-use aya::programs::{SchedClassifier, TcAttachType};
+use aya::programs::tc::{NlOptions, TcAttachOptions, TcHandle, qdisc_add_clsact};
+use aya::programs::{LinkOrder, SchedClassifier, TcAttachType};
 
 use crate::namespace::Namespace;
 
@@ -50,16 +50,32 @@ impl Namespace {
             .expect("the object has `reflect`");
         let program: &mut SchedClassifier = program.try_into().expect("a classifier");
         program.load().expect("load `reflect`");
-        self.run(|| {
-            if !has_tcx() {
-                qdisc_add_clsact(interface).expect("add a qdisc");
-            }
-            let id = program
-                .attach(interface, TcAttachType::Ingress)
-                .expect("attach `reflect`");
-            // If another thread dropped a legacy link, it would delete a filter in its own
-            // namespace.
-            std::mem::forget(program.take_link(id));
-        });
+        self.run(|| append(program, interface, TcAttachType::Ingress));
     }
+
+    pub fn ifindex(&self, interface: &str) -> u32 {
+        self.run(|| nix::net::if_::if_nametoindex(interface))
+            .unwrap_or_else(|error| panic!("{interface}: {error}"))
+    }
+}
+
+/// Attaches a program as CNIs do: last in the tcx chain, or else as filter 1 of priority 1. It stays
+/// for as long as the thread's namespace lasts.
+pub(crate) fn append(program: &mut SchedClassifier, interface: &str, hook: TcAttachType) {
+    let options = if has_tcx() {
+        TcAttachOptions::TcxOrder(LinkOrder::last())
+    } else {
+        // It may be there already. If it cannot be added, attaching fails.
+        let _ = qdisc_add_clsact(interface);
+        TcAttachOptions::Netlink(NlOptions {
+            priority: 1,
+            handle: TcHandle::new(0, 1),
+            classid: None,
+        })
+    };
+    let id = program
+        .attach_with_options(interface, hook, options)
+        .expect("attach the program");
+    // If another thread dropped a legacy link, it would delete a filter in its own namespace.
+    std::mem::forget(program.take_link(id));
 }

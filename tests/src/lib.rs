@@ -21,6 +21,7 @@
 
 pub mod chart;
 pub mod cluster;
+pub mod cni;
 pub mod oci;
 pub mod soak;
 

@@ -17,7 +17,8 @@ use crate::setup::ebpf::Toolchain;
 use crate::shell::Run;
 
 /// Each binary of `dnsebpf-ebpf`, and the file in which it is committed.
-const OBJECTS: [(&str, &str); 2] = [
+const OBJECTS: [(&str, &str); 3] = [
+    ("cilium", "tests/bpf/cilium.o"),
     ("dnsebpf-ebpf", "dnsebpf/bpf/dnsebpf.o"),
     ("reflect", "tests/bpf/reflect.o"),
 ];

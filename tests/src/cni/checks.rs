@@ -1,0 +1,81 @@
+//! Steps and checks that are the same under every CNI.
+
+use std::time::Duration;
+
+use hickory_proto::rr::RecordType;
+use serde_json::json;
+
+use crate::addresses::*;
+use crate::client::Transport;
+use crate::daemon::Daemon;
+use crate::message::{addresses, query};
+use crate::mock::mock_address;
+use crate::namespace::Namespace;
+use crate::pod::Pod;
+use crate::rig::{Rig, STEERED_IPS};
+use crate::wait::slowdown;
+
+impl Rig {
+    /// Starts a daemon that serves `served`, and leaves every other pod to the CNI. It finds no API
+    /// server, and so keeps to the verdicts that are saved here.
+    #[track_caller]
+    pub fn start_serving_only(&self, served: &[&Pod]) -> Daemon {
+        let verdict = |pod: &&Pod| {
+            let name = format!("default/{}", pod.veth);
+            json!({ "name": name, "ips": [pod.ip, pod.ip_v6], "verdict": "served" })
+        };
+        let pods: Vec<_> = served.iter().map(verdict).collect();
+        let state = json!({
+            "boot": self.read("/proc/sys/kernel/random/boot_id").trim(),
+            "verdicts": { "policy": "respected", "cni": null, "pods": pods },
+        });
+        let saved = json!({ "version": 1, "state": state });
+        self.write("/var/lib/dnsebpf/pods.json", saved.to_string());
+        let kubeconfig = json!({
+            "clusters": [{ "name": "down", "cluster": { "server": "http://127.0.0.1:6443" } }],
+            "contexts": [{ "name": "down", "context": { "cluster": "down" } }],
+            "current-context": "down",
+        });
+        let kubeconfig = self.write("/run/kubeconfig", kubeconfig.to_string());
+        self.start(&["--kubeconfig", kubeconfig])
+    }
+
+    /// Checks that the pod's second query for a name is a kernel hit, at every steered address.
+    /// Returns a name that the kernel now holds.
+    #[track_caller]
+    pub fn assert_kernel_hits(&self, daemon: &Daemon, pod: &Namespace) -> String {
+        let name = self.new_name();
+        pod.ask(CLUSTER_IP, &name);
+        let hits = daemon.kernel_hits();
+        for server in STEERED_IPS {
+            assert_eq!(addresses(&pod.ask(server, &name)), [mock_address(&name)]);
+        }
+        assert_eq!(daemon.kernel_hits(), hits + STEERED_IPS.len() as u64);
+        name
+    }
+
+    /// Checks that the pod gets no reply for `name` at any steered address.
+    #[track_caller]
+    pub fn assert_unanswered(&self, pod: &Namespace, name: &str) {
+        let clients = STEERED_IPS.map(|server| {
+            let client = pod.connect(Transport::Udp, server).expect("a socket");
+            // A device that drops the packet may report that to the sender.
+            let _ = client.send(&query(name, RecordType::A));
+            (server, client)
+        });
+        std::thread::sleep(Duration::from_millis(100) * slowdown());
+        for (server, client) in clients {
+            let reply = client.timeout(Duration::from_millis(1)).receive();
+            assert!(reply.is_err(), "{server} answered");
+        }
+    }
+
+    /// Drops the daemon's queries to its upstream, so that it hands UDP queries back.
+    pub fn cut_off_upstream(&self) {
+        self.nft(&format!(
+            "table ip broken {{
+                chain output {{ type filter hook output priority 0; ip daddr {UPSTREAM} drop; }}
+            }}"
+        ));
+    }
+}

@@ -1,0 +1,8 @@
+//! Stand-ins for the CNIs that cannot be had, at the points where they touch dnsebpf.
+
+mod calico;
+mod checks;
+mod cilium;
+
+pub use calico::Calico;
+pub use cilium::Cilium;

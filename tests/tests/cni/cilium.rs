@@ -1,0 +1,68 @@
+//! A program behind ours that drops by policy, and delivers to pods past their egress hooks.
+
+use dnsebpf_tests::cni::Cilium;
+use dnsebpf_tests::*;
+
+/// Cilium replaces kube-proxy, and lets nothing open a flow to the pods.
+fn node_with_pods<const N: usize>() -> (Rig, Cilium, [Pod; N]) {
+    let rig = Rig::on(Node::builder().without_kube_proxy());
+    let mut cilium = Cilium::install(&rig);
+    cilium.balance_services();
+    let pods = [(); N].map(|()| rig.pod());
+    for pod in &pods {
+        cilium.manage(pod);
+        cilium.guard(pod);
+        cilium.restrict_ingress(pod, &[]);
+    }
+    (rig, cilium, pods)
+}
+
+#[test]
+fn a_served_pod_is_answered_ahead_of_it_and_a_left_pod_meets_its_policy() {
+    let (rig, mut cilium, [served, allowed, denied]) = node_with_pods();
+    cilium.restrict_egress(&served, &[CLUSTER_DNS, CLUSTER_DNS_V6]);
+    cilium.restrict_egress(&denied, &[]);
+    let daemon = rig.start_serving_only(&[&served]);
+
+    rig.assert_answerer(&served, &STEERED_IPS, Answerer::Daemon);
+    let cached = rig.assert_kernel_hits(&daemon, &served);
+    assert_eq!((cilium.flows_from_pods(), cilium.drops()), (0, 0));
+
+    rig.assert_answerer(&allowed, &CLUSTER_IPS, Answerer::Fallback);
+    rig.assert_unanswered(&denied, &cached);
+    assert_eq!(cilium.drops(), STEERED_IPS.len() as u64);
+
+    // Whatever else a served pod sends is still judged.
+    let other = served.connect(Transport::Udp, UPSTREAM).unwrap();
+    other.send(&query("other.test", RecordType::A)).unwrap();
+    wait_until("the drop", || cilium.drops() > STEERED_IPS.len() as u64);
+    assert_eq!(rig.upstream.count("other.test"), 0);
+
+    daemon.kill();
+    rig.assert_unanswered(&denied, &cached);
+}
+
+#[test]
+fn the_cluster_ip_works_behind_it_when_the_daemon_hands_back_or_dies() {
+    let (rig, mut cilium, [pod, dns_pod]) = node_with_pods();
+    // For IPv6, cluster DNS is on this node, so its replies come from another pod's hook.
+    let local_dns = MockDns::start(&dns_pod, dns_pod.ip_v6);
+    cilium.balance(CLUSTER_IP_V6, dns_pod.ip_v6);
+    cilium.restrict_ingress(&dns_pod, &[pod.ip_v6]);
+    let daemon = rig.start(&[]);
+    let assert_cluster_dns_answers = |transport| {
+        let answerer = rig.who_answers(&pod, transport, CLUSTER_IP);
+        assert_eq!(answerer, Answerer::Fallback);
+        let name = rig.new_name();
+        let reply = pod.exchange(transport, CLUSTER_IP_V6, &query(&name, RecordType::A));
+        assert_eq!(addresses(&reply), [mock_address(&name)]);
+        assert_eq!(local_dns.count(&name), 1);
+    };
+
+    rig.cut_off_upstream();
+    assert_cluster_dns_answers(Transport::Udp);
+    assert_eq!(daemon.packets("handed_back"), 2);
+    daemon.kill();
+    TRANSPORTS.into_iter().for_each(assert_cluster_dns_answers);
+    assert_eq!(cilium.drops(), 0);
+}

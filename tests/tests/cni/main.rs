@@ -1,0 +1,3 @@
+//! Living with CNIs, by the stand-ins in `dnsebpf_tests::cni`. These tests need no API server.
+
+mod cilium;
