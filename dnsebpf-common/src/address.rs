@@ -123,6 +123,38 @@ impl Tag {
     /// 0.0.0.0.
     const NONZERO: u8 = 0x80;
 
+    /// The index of an endpoint takes the bits that `address` and `slot` leave: five and four.
+    const ENDPOINT_IN_ADDRESS: u32 = crate::MAX_ADDRESSES.trailing_zeros();
+    const ENDPOINT_IN_SLOT: u32 = crate::MAX_SLOTS.trailing_zeros();
+
+    /// With this index, one tag would be 0.0.0.0.
+    #[doc(hidden)]
+    pub const UNUSABLE_ENDPOINT: u16 = 256;
+
+    /// Adds the index of the endpoint from which the reply must come. Zero adds nothing.
+    #[doc(hidden)]
+    #[inline(always)]
+    #[must_use]
+    pub const fn with_endpoint(self, endpoint: u16) -> Self {
+        Self {
+            address: self.address | ((endpoint >> 4) as u8) << Self::ENDPOINT_IN_ADDRESS,
+            slot: self.slot | (endpoint & 0xf) << Self::ENDPOINT_IN_SLOT,
+        }
+    }
+
+    /// Undoes [`Self::with_endpoint`].
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn split_endpoint(self) -> (Self, u16) {
+        let high = (self.address >> Self::ENDPOINT_IN_ADDRESS) as u16;
+        let low = (self.slot >> Self::ENDPOINT_IN_SLOT) & 0xf;
+        let tag = Self {
+            address: self.address & (crate::MAX_ADDRESSES as u8 - 1),
+            slot: self.slot & !(0xf << Self::ENDPOINT_IN_SLOT),
+        };
+        (tag, high << 4 | low)
+    }
+
     /// Whether the reply must leave by the front device.
     #[doc(hidden)]
     #[inline(always)]
@@ -163,5 +195,25 @@ impl Tag {
             slot: u16::from_be_bytes([high, low]),
         };
         (tag.encode(encoded.is_ipv6()) == encoded).then_some(tag)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::MAX_SLOTS;
+
+    #[test]
+    fn a_tag_holds_every_endpoint_and_is_never_the_unspecified_address() {
+        let last = MAX_SLOTS as u16 - 1;
+        for endpoint in (0..512).filter(|&index| index != Tag::UNUSABLE_ENDPOINT) {
+            for (address, slot) in [(0, 0), (7, last), (3, last | Tag::BY_FRONT)] {
+                let tag = Tag { address, slot };
+                let encoded = tag.with_endpoint(endpoint).encode(false);
+                assert_ne!(encoded, Address::v4([0; 4]));
+                let decoded = Tag::decode(encoded).map(Tag::split_endpoint);
+                assert_eq!(decoded, Some((tag, endpoint)));
+            }
+        }
     }
 }

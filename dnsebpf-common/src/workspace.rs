@@ -61,6 +61,12 @@ pub struct Workspace {
     pub(crate) way: u32,
     /// If this is not zero, the entry asks for its hits to be reported.
     pub log: u32,
+    /// The index of the endpoint that the query was sent to, or zero, and that endpoint's port.
+    #[doc(hidden)]
+    pub endpoint: u16,
+    #[doc(hidden)]
+    pub endpoint_port: u16,
+    padding: u32,
     /// The unfolded sum of the reply's transport header and payload.
     pub(crate) sum: u64,
     /// The frame. The array is large enough for any masked offset into it.

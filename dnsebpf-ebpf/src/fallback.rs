@@ -7,7 +7,7 @@ use dnsebpf_common::shared::{self, ClientIndex};
 use dnsebpf_common::{Address, Packet, Piece, Transaction, Translation, TranslationKey, Workspace};
 
 use crate::skb::{self, End};
-use crate::{flows, maps};
+use crate::{endpoints, flows, maps};
 
 /// Readdresses a query to `fallback`. Its reply will be sent to `reply_to`, out of `ifindex`.
 #[inline(always)]
@@ -28,7 +28,28 @@ pub fn translate(
         };
         flows::record_translation(client, &key, &translation)?;
     }
-    skb::readdress(context, packet, End::Destination, fallback)
+    skb::readdress(context, packet, End::Destination, fallback)?;
+    let asked = packet.destination_port;
+    let port = endpoints::port_of(&fallback, asked.into());
+    skb::change_port(context, packet, End::Destination, asked, port)
+}
+
+/// Makes the fallback's reply come from the address that was asked, and from the steered `port`.
+#[inline(always)]
+pub fn restore_source(
+    context: &TcContext,
+    packet: &Packet,
+    translation: &Translation,
+    port: u32,
+) -> Option<()> {
+    skb::readdress(context, packet, End::Source, translation.asked)?;
+    skb::change_port(
+        context,
+        packet,
+        End::Source,
+        packet.source_port,
+        port as u16,
+    )
 }
 
 /// Call this for a packet that is not translated. If it starts a flow, this removes any translation
@@ -56,7 +77,7 @@ pub fn find(packet: &Packet, ifindex: u32, port: u32) -> Option<Translation> {
     if packet.is(Piece::Later) {
         return lookup(&fragments);
     }
-    if u32::from(packet.source_port) == port {
+    if u32::from(packet.source_port) == port || endpoints::is_source_of(packet) {
         let key = TranslationKey::new(packet, ifindex, packet.destination, packet.destination_port);
         if let Some(translation) = lookup(&key) {
             // The later fragments have no ports, so they need an entry of their own.

@@ -28,6 +28,7 @@ pub fn find_address<'a>(
     workspace: &mut Workspace,
 ) -> Option<&'a SharedSteered> {
     workspace.exchange.address = control.find(workspace.exchange.packet.destination)? as u16;
+    workspace.endpoint = 0;
     reload(workspace);
     Some(control.steered(workspace.exchange.address.into()))
 }

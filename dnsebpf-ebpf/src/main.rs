@@ -17,6 +17,7 @@
     reason = "helpers and map values are reached through raw pointers"
 )]
 
+mod endpoints;
 mod fallback;
 mod flows;
 mod hit;

@@ -14,11 +14,12 @@ use aya_ebpf::maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, RingBuf};
 use bytemuck::must_cast;
 use dnsebpf_common::names::{KEY_LEN, MAX_NAMES, NameEntry};
 use dnsebpf_common::shared::{
-    SharedBucket, SharedControl, SharedHitTotals, SharedInterface, SharedPage, SharedSteering,
+    ENDPOINT_TABLE_LEN, SharedBucket, SharedControl, SharedEndpoint, SharedHitTotals,
+    SharedInterface, SharedPage, SharedSteering,
 };
 use dnsebpf_common::{
-    Connection, ConnectionKey, HitKey, HitTotals, MAX_SLOTS, MIN_PAGES, NeighbourKey, Outcome,
-    Translation, TranslationKey,
+    Address, Connection, ConnectionKey, HitKey, HitTotals, MAX_SLOTS, MIN_PAGES, NeighbourKey,
+    Outcome, Translation, TranslationKey,
 };
 
 #[map]
@@ -37,6 +38,13 @@ pub static PAGES: Array<SharedPage> = Array::with_max_entries(MIN_PAGES as u32, 
 static SLOTS: HashMap<u32, u32> = HashMap::with_max_entries(2 * MAX_SLOTS, BPF_F_NO_PREALLOC);
 #[map]
 static INTERFACES: Array<SharedInterface> = Array::with_max_entries(MAX_SLOTS, BPF_F_MMAPABLE);
+/// Maps the address of each of cluster DNS's pods to its index in `ENDPOINTS`.
+#[map]
+static ENDPOINT_INDEXES: HashMap<Address, u32> =
+    HashMap::with_max_entries(ENDPOINT_TABLE_LEN, BPF_F_NO_PREALLOC);
+#[map]
+static ENDPOINTS: Array<SharedEndpoint> =
+    Array::with_max_entries(ENDPOINT_TABLE_LEN, BPF_F_MMAPABLE);
 /// Holds the MACs for a reply to each client behind a shared interface.
 #[map]
 pub static NEIGHBOURS: LruHashMap<NeighbourKey, [u32; 3]> = LruHashMap::with_max_entries(1024, 0);
@@ -96,6 +104,18 @@ pub fn slot_of(ifindex: u32) -> Option<u32> {
     // SAFETY: the pointer is from a look-up.
     let slot: &AtomicU32 = unsafe { as_atomics(SLOTS.get_ptr_mut(ifindex)?) };
     Some(slot.load(Relaxed))
+}
+
+#[inline(always)]
+pub fn endpoint(index: u32) -> Option<&'static SharedEndpoint> {
+    ENDPOINTS.get(index)
+}
+
+#[inline(always)]
+pub fn endpoint_index(address: &Address) -> Option<u32> {
+    // SAFETY: the pointer is from a look-up.
+    let index: &AtomicU32 = unsafe { as_atomics(ENDPOINT_INDEXES.get_ptr_mut(address)?) };
+    Some(index.load(Relaxed))
 }
 
 #[inline(always)]

@@ -70,9 +70,14 @@ pub fn take_hand_back_mark(context: &TcContext) -> bool {
 }
 
 /// Makes a query that the daemon sent to its client into the client's own query to `asked`, and
-/// marks it. The packet's source must already be `asked`. Swapping changes no checksum.
+/// marks it. The packet's source must already be `asked` and `port`. Swapping changes no checksum.
 #[inline(always)]
-pub fn turn_into_query(context: &TcContext, packet: &Packet, asked: Address) -> Option<()> {
+pub fn turn_into_query(
+    context: &TcContext,
+    packet: &Packet,
+    asked: Address,
+    port: u16,
+) -> Option<()> {
     let client = packet.destination.copied();
     if packet.is_ipv6() {
         context.store(22, &[client, asked], 0).ok()?;
@@ -80,7 +85,7 @@ pub fn turn_into_query(context: &TcContext, packet: &Packet, asked: Address) -> 
         let addresses = [client.last_octets(), asked.last_octets()];
         context.store(26, &addresses, 0).ok()?;
     }
-    let ports = [packet.destination_port, packet.source_port].map(u16::to_be);
+    let ports = [packet.destination_port, port].map(u16::to_be);
     context
         .store(packet.transport_offset.into(), &ports, 0)
         .ok()?;
@@ -88,14 +93,14 @@ pub fn turn_into_query(context: &TcContext, packet: &Packet, asked: Address) -> 
     Some(())
 }
 
-/// Returns false if the headers alone show that the port at `end` is not DNS's. Nearly all traffic
+/// Returns false if the headers alone show that the port at `end` is neither of `ports`. Nearly all traffic
 /// stops here, before anything is copied.
 #[inline(always)]
-pub fn may_be_dns(context: &TcContext, end: End, port: u32) -> bool {
+pub fn may_be_dns(context: &TcContext, end: End, ports: [u32; 2]) -> bool {
     let port_at = if end == End::Source { 0 } else { 2 };
     let is_dns = |protocol: u8, port_bytes: [u8; 2]| {
-        u32::from(u16::from_be_bytes(port_bytes)) == port
-            && matches!(protocol, protocol::UDP | protocol::TCP)
+        let port = u32::from(u16::from_be_bytes(port_bytes));
+        (port == ports[0] || port == ports[1]) && matches!(protocol, protocol::UDP | protocol::TCP)
     };
     match ether_type(context) {
         ETH_P_IP => {
@@ -244,6 +249,36 @@ pub fn readdress(context: &TcContext, packet: &Packet, end: End, new: Address) -
             .ok()?;
         context.store(ipv4_at, &new.last_octets(), 0).ok()
     }
+}
+
+/// Changes one of the ports of a TCP or UDP packet, and its checksum with it.
+#[inline(always)]
+pub fn change_port(
+    context: &TcContext,
+    packet: &Packet,
+    end: End,
+    old: u16,
+    new: u16,
+) -> Option<()> {
+    let Some(checksum_at) = packet.checksum_offset().filter(|_| old != new) else {
+        return Some(());
+    };
+    let keep_zero = if packet.is_tcp() {
+        0
+    } else {
+        BPF_F_MARK_MANGLED_0
+    };
+    let (old, new) = (old.to_be(), new.to_be());
+    context
+        .l4_csum_replace(
+            checksum_at as usize,
+            old.into(),
+            new.into(),
+            (keep_zero | 2).into(),
+        )
+        .ok()?;
+    let at = usize::from(packet.transport_offset) + if end == End::Source { 0 } else { 2 };
+    context.store(at, &new, 0).ok()
 }
 
 /// Sends the packet out of an interface.

@@ -6,7 +6,7 @@ use aya_ebpf::programs::TcContext;
 use dnsebpf_common::shared::{self, ClientIndex, SharedBacklog, SharedControl};
 use dnsebpf_common::{
     Address, Audience, CACHE_MAC, Connection, ConnectionKey, Packet, Piece, Tag, Transaction,
-    protocol,
+    Workspace, protocol,
 };
 
 use crate::hit::now_ns;
@@ -76,11 +76,12 @@ fn backlog(control: &SharedControl, packet: &Packet) -> Option<&'static SharedBa
 #[inline(always)]
 pub fn choose_owner(
     control: &SharedControl,
-    transaction: &Transaction,
+    workspace: &Workspace,
     client: ClientIndex,
     availability: Availability,
     fallback: Address,
 ) -> Connection {
+    let transaction = &workspace.exchange;
     let packet = &transaction.packet;
     count(control, packet, client, availability);
     let fallback = Connection {
@@ -93,7 +94,9 @@ pub fn choose_owner(
             slot: transaction.slot,
         };
         Connection {
-            destination: tag.encode(packet.is_ipv6()),
+            destination: tag
+                .with_endpoint(workspace.endpoint)
+                .encode(packet.is_ipv6()),
             cache_ifindex: control.cache_ifindex.load(Relaxed).into(),
         }
     } else {
@@ -127,9 +130,18 @@ fn count(
     }
 }
 
-/// Gives the packet the IP and MAC destinations that its owner's private namespace accepts.
+/// Gives the packet the address, port and MAC that its owner's private namespace accepts.
 #[inline(always)]
-pub fn address_to_daemon(context: &TcContext, packet: &Packet, owner: &Connection) -> Option<()> {
+pub fn address_to_daemon(
+    context: &TcContext,
+    workspace: &Workspace,
+    owner: &Connection,
+) -> Option<()> {
+    let packet = &workspace.exchange.packet;
     skb::readdress(context, packet, End::Destination, owner.destination)?;
+    if workspace.endpoint != 0 {
+        let (asked, steered) = (workspace.endpoint_port, packet.destination_port);
+        skb::change_port(context, packet, End::Destination, asked, steered)?;
+    }
     context.store(0, &CACHE_MAC, 0).ok()
 }

@@ -10,6 +10,7 @@
 mod backlog;
 mod control;
 mod counters;
+mod endpoints;
 mod steering;
 mod table;
 mod tally;
@@ -17,6 +18,7 @@ mod tally;
 pub use backlog::SharedBacklog;
 pub use control::{SharedAddress, SharedControl, SharedInterface, SharedSteered};
 pub use counters::{SharedHitTotals, add};
+pub use endpoints::{Balanced, ENDPOINT_TABLE_LEN, SharedEndpoint};
 pub use steering::{HANDED_BACK, SharedSteering};
 pub use table::{SharedBucket, SharedPage, SharedTableWriter, entries};
 pub use tally::{ClientIndex, SharedTally};

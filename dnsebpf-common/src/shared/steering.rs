@@ -17,6 +17,10 @@ pub struct SharedSteering {
     pub bypass_connections: AtomicU32,
     /// How many entries may be added to a flow table in one period. The daemon sets it.
     pub flows_per_period: AtomicU32,
+    /// The port of cluster DNS's pods. The daemon sets it.
+    pub endpoint_port: AtomicU32,
+    /// A [`super::Balanced`]. The daemon sets it.
+    pub balanced: AtomicU32,
     /// How many connections have taken the fallback because of `bypass_connections`.
     pub connections_bypassed: AtomicU64,
     /// How many replies and accepted connections clients have had from the fallback.

@@ -39,18 +39,25 @@ fn handle(context: &TcContext) -> Option<Verdict> {
     if is_icmp_error(packet) {
         return None;
     }
-    let tag = Tag::decode(packet.source)?;
-    let index = masked::<{ MAX_ADDRESSES - 1 }>(tag.address.into());
-    let asked = control.addresses[index].ip.load();
+    let (tag, endpoint) = Tag::decode(packet.source)?.split_endpoint();
+    let (asked, port) = if endpoint == 0 {
+        let index = masked::<{ MAX_ADDRESSES - 1 }>(tag.address.into());
+        (control.addresses[index].ip.load(), packet.source_port)
+    } else {
+        let endpoint = maps::endpoint(endpoint.into())?;
+        (endpoint.ip.load(), endpoint.port())
+    };
     if asked == Address::NONE || asked.is_ipv6() != packet.is_ipv6() {
         return None;
     }
-    if skb::readdress(context, packet, End::Source, asked).is_none() {
+    if skb::readdress(context, packet, End::Source, asked).is_none()
+        || skb::change_port(context, packet, End::Source, packet.source_port, port).is_none()
+    {
         return Some(Verdict::ERROR);
     }
     let is_handed_back =
         u32::from(packet.source_port) == control.port.load(Relaxed) && workspace.is_query();
-    if is_handed_back && skb::turn_into_query(context, packet, asked).is_none() {
+    if is_handed_back && skb::turn_into_query(context, packet, asked, port).is_none() {
         return Some(Verdict::ERROR);
     }
     if tag.is_by_front() {

@@ -85,7 +85,7 @@ fn send_on(
     let transaction = &workspace.exchange;
     let packet = &transaction.packet;
     let verdict = if owner.cache_ifindex != 0 {
-        steer::address_to_daemon(context, packet, &owner)
+        steer::address_to_daemon(context, workspace, &owner)
             .map(|()| skb::transmit(owner.cache_ifindex as u32, miss))
     } else if owner.destination != Address::NONE {
         send_from_transit(context, control, transaction, owner.destination)
@@ -146,7 +146,7 @@ fn new_owner(
         availability = Availability::Ready;
     }
     let client = client_index(context, transaction);
-    let owner = steer::choose_owner(control, transaction, client, availability, fallback);
+    let owner = steer::choose_owner(control, workspace, client, availability, fallback);
     Some(owner)
 }
 
@@ -191,9 +191,10 @@ fn return_from_transit(
 ) -> Option<Verdict> {
     let packet = &workspace.exchange.packet;
     let front_ifindex = control.front_ifindex.load(Relaxed);
-    let translation = fallback::find(packet, front_ifindex, control.port.load(Relaxed))?;
+    let port = control.port.load(Relaxed);
+    let translation = fallback::find(packet, front_ifindex, port)?;
     fallback::note_reply(workspace);
-    if skb::readdress(context, packet, End::Source, translation.asked).is_none()
+    if fallback::restore_source(context, packet, &translation, port).is_none()
         || skb::readdress(context, packet, End::Destination, translation.client).is_none()
     {
         return Some(Verdict::ERROR);

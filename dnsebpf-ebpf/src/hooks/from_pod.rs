@@ -4,7 +4,9 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use aya_ebpf::macros::classifier;
 use aya_ebpf::programs::TcContext;
-use dnsebpf_common::shared::{self, ClientIndex, SharedControl, SharedInterface, SharedSteered};
+use dnsebpf_common::shared::{
+    self, Balanced, ClientIndex, SharedControl, SharedInterface, SharedSteered,
+};
 use dnsebpf_common::{
     Address, Audience, Connection, NeighbourKey, Outcome, Packet, Transaction, Workspace,
 };
@@ -14,7 +16,7 @@ use crate::names::{self, Name};
 use crate::skb::{self, End};
 use crate::steer::Availability;
 use crate::verdict::Verdict;
-use crate::{fallback, hit, steer};
+use crate::{endpoints, fallback, hit, steer};
 
 #[classifier]
 pub fn dnsebpf_from_pod(context: TcContext) -> i32 {
@@ -26,8 +28,7 @@ pub fn dnsebpf_from_pod(context: TcContext) -> i32 {
 #[inline(always)]
 fn handle(context: &TcContext) -> Option<Verdict> {
     let control = maps::control()?;
-    let port = control.port.load(Relaxed);
-    if !skb::may_be_dns(context, End::Destination, port) {
+    if !skb::may_be_dns(context, End::Destination, endpoints::dns_ports(control)) {
         return None;
     }
     let is_handed_back = skb::take_hand_back_mark(context);
@@ -36,13 +37,10 @@ fn handle(context: &TcContext) -> Option<Verdict> {
     if !skb::load(context, workspace) {
         return None;
     }
-    if !workspace.exchange.packet.is_dns_to(port) {
-        return None;
-    }
     workspace.exchange.ifindex = skb::ifindex(context);
-    let Some(steered) = hit::find_address(control, workspace) else {
+    let Some(steered) = find_address(control, workspace) else {
         fallback::forget(&workspace.exchange);
-        note_unsteered(&workspace.exchange);
+        note_unsteered(control, &workspace.exchange);
         return None;
     };
     let Some(interface) = hit::admit(workspace, steered) else {
@@ -65,6 +63,26 @@ fn handle(context: &TcContext) -> Option<Verdict> {
         return Some(verdict);
     }
     Some(skb::to_client(context, interface, outcome))
+}
+
+/// Returns the steered address that the pod asked, directly or through a socket load balancer.
+#[inline(always)]
+fn find_address<'a>(
+    control: &'a SharedControl,
+    workspace: &mut Workspace,
+) -> Option<&'a SharedSteered> {
+    if workspace
+        .exchange
+        .packet
+        .is_dns_to(control.port.load(Relaxed))
+        && let Some(steered) = hit::find_address(control, workspace)
+    {
+        return Some(steered);
+    }
+    if !endpoints::is_balanced(Balanced::pods(workspace.exchange.packet.is_tcp())) {
+        return None;
+    }
+    endpoints::find_address(control, workspace)
 }
 
 /// Sends the packet to a daemon or to the fallback, or else says which reply it gets here.
@@ -91,7 +109,7 @@ fn send_on(
     let verdict = if owner.cache_ifindex != 0 {
         fallback::forget(transaction);
         remember_macs(workspace, interface);
-        steer::address_to_daemon(context, packet, &owner)
+        steer::address_to_daemon(context, workspace, &owner)
             .map(|()| skb::enter_peer(context, owner.cache_ifindex as u32, miss))
     } else if owner.destination != Address::NONE {
         fallback::translate(
@@ -132,7 +150,12 @@ fn new_owner(
     };
     let client = ClientIndex::of_slot(workspace.exchange.slot);
     let packet = &workspace.exchange.packet;
-    let mut fallback = fallback_address(control, steered, interface, packet);
+    // A query to an endpoint is on its way to cluster DNS already.
+    let is_to_endpoint = workspace.endpoint != 0;
+    let mut fallback = Address::NONE;
+    if !is_to_endpoint {
+        fallback = fallback_address(control, steered, interface, packet);
+    }
     let mut availability = if miss == Outcome::HandedBack {
         Availability::Absent
     } else {
@@ -142,7 +165,8 @@ fn new_owner(
         availability = Availability::Ready;
     }
     if availability != Availability::Ready {
-        if skb::has_listener_on_host(context, packet, control.port.load(Relaxed)) {
+        if !is_to_endpoint && skb::has_listener_on_host(context, packet, control.port.load(Relaxed))
+        {
             // Another cache has taken the address over, and gets the packet as it is.
             fallback = packet.destination.copied();
         } else {
@@ -154,8 +178,7 @@ fn new_owner(
             }
         }
     }
-    let transaction = &workspace.exchange;
-    let owner = steer::choose_owner(control, transaction, client, availability, fallback);
+    let owner = steer::choose_owner(control, workspace, client, availability, fallback);
     Some(owner)
 }
 
@@ -176,11 +199,12 @@ fn fallback_address(
     }
 }
 
-/// Counts a DNS flow to an address that is not steered. The count shows the operator when a socket
-/// load balancer changes destinations before this hook sees them.
+/// Counts a DNS flow to an address that is not steered. The count shows the operator when
+/// something that we do not know of changes destinations before this hook sees them.
 #[inline(always)]
-fn note_unsteered(transaction: &Transaction) {
+fn note_unsteered(control: &SharedControl, transaction: &Transaction) {
     if transaction.packet.starts_flow()
+        && transaction.packet.is_dns_to(control.port.load(Relaxed))
         && let Some(interface) = maps::slot_of(transaction.ifindex).and_then(maps::interface)
     {
         shared::add(&interface.unsteered, 1);

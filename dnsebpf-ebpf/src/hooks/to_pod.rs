@@ -4,13 +4,13 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use aya_ebpf::macros::classifier;
 use aya_ebpf::programs::TcContext;
-use dnsebpf_common::shared::SharedControl;
+use dnsebpf_common::shared::{Balanced, SharedControl};
 use dnsebpf_common::{Audience, Outcome, Packet, PodRole, protocol};
 
 use crate::hit::now_ns;
 use crate::skb::{self, End};
 use crate::verdict::Verdict;
-use crate::{fallback, maps};
+use crate::{endpoints, fallback, maps};
 
 #[classifier]
 pub fn dnsebpf_to_pod(context: TcContext) -> i32 {
@@ -23,7 +23,9 @@ pub fn dnsebpf_to_pod(context: TcContext) -> i32 {
 fn handle(context: &TcContext) -> Option<Verdict> {
     let control = maps::control()?;
     let port = control.port.load(Relaxed);
-    if !skb::may_be_dns(context, End::Source, port) && !skb::is_icmp(context) {
+    if !skb::may_be_dns(context, End::Source, endpoints::dns_ports(control))
+        && !skb::is_icmp(context)
+    {
         return None;
     }
     // SAFETY: this is the program's only call.
@@ -32,7 +34,9 @@ fn handle(context: &TcContext) -> Option<Verdict> {
         return None;
     }
     if let Some((address, quoted_port)) = workspace.unreachable_destination() {
-        let is_ours = u32::from(quoted_port) == port && control.find(address).is_some();
+        let is_ours = (u32::from(quoted_port) == port && control.find(address).is_some())
+            || (endpoints::is_balanced(Balanced::PODS_UDP)
+                && endpoints::at(&address, quoted_port).is_some());
         return (is_ours && daemon_will_reply(context, control))
             .then_some(Verdict::drop(Outcome::DroppedUnreachable));
     }
@@ -47,7 +51,7 @@ fn handle(context: &TcContext) -> Option<Verdict> {
         return None;
     };
     fallback::note_reply(workspace);
-    if skb::readdress(context, packet, End::Source, translation.asked).is_none() {
+    if fallback::restore_source(context, packet, &translation, port).is_none() {
         return Some(Verdict::ERROR);
     }
     Some(Verdict::pass(Outcome::FallbackReply))
@@ -56,13 +60,15 @@ fn handle(context: &TcContext) -> Option<Verdict> {
 /// On a shared interface, the daemon's replies and the hits pass this hook too. They do not count.
 #[inline(always)]
 fn is_from_cluster_ip(context: &TcContext, control: &SharedControl, packet: &Packet) -> bool {
-    let Some(index) = control.find(packet.source) else {
-        return false;
+    let is_cluster_dns = match control.find(packet.source) {
+        Some(index) => !control.steered(index).is_local(),
+        None => {
+            endpoints::is_balanced(Balanced::pods(packet.is_tcp()))
+                && endpoints::is_source_of(packet)
+        }
     };
     let from = skb::ingress_ifindex(context);
-    !control.steered(index).is_local()
-        && from != control.cache_ifindex.load(Relaxed)
-        && from != skb::ifindex(context)
+    is_cluster_dns && from != control.cache_ifindex.load(Relaxed) && from != skb::ifindex(context)
 }
 
 /// A service proxy rejects a query when cluster DNS has no pods. That would make the client give up

@@ -10,6 +10,7 @@ use clap::ArgAction;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::config::{self, CorefileSource, Endpoint, LogFormat, Settings, UpstreamChoice, Zone};
+use crate::daemon::{SocketBalancer, SteeringOptions};
 use crate::{host, kube};
 
 const MIN_MEMORY: usize = 16 << 20;
@@ -82,6 +83,9 @@ struct DataplaneArgs {
     /// Wait this long before hooking a new interface, so that its CNI can finish with it
     #[arg(long, value_name = "DURATION", default_value = "0", value_parser = config::parse_duration)]
     hook_delay: Duration,
+    /// Whether the CNI sends pods' sockets straight to cluster DNS's pods
+    #[arg(long, value_name = "MODE", value_enum, default_value_t)]
+    socket_balancer: SocketBalancer,
     /// Where programs and maps are pinned, on a bpffs
     #[arg(long, value_name = "DIR", env = "DNSEBPF_PIN_DIR", default_value = Settings::PIN_DIR)]
     pin_dir: PathBuf,
@@ -171,7 +175,10 @@ impl Args {
     /// Runs the daemon until it is told to stop.
     pub(super) fn serve(self, settings: Settings) -> anyhow::Result<ExitCode> {
         self.check(&settings)?;
-        crate::daemon::serve(settings, &self.kube, self.host, self.kubelet)?;
+        let steering = SteeringOptions {
+            socket_balancer: self.dataplane.socket_balancer,
+        };
+        crate::daemon::serve(settings, steering, &self.kube, self.host, self.kubelet)?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -1,5 +1,5 @@
 //! Finds out which of cluster DNS's addresses the fallback can use. A Service's address works only
-//! where a service proxy translates it.
+//! where a service proxy translates packets. A socket load balancer does not.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
@@ -12,8 +12,8 @@ use tracing::{info, warn};
 
 use super::kernel;
 use crate::config::{Addresses, Zone};
-use crate::dataplane::Dataplane;
 use crate::dataplane::leftovers::Rules;
+use crate::dataplane::{Balanced, Dataplane};
 use crate::runtime::Instance;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
@@ -34,18 +34,18 @@ pub(super) async fn keep_testing(
     let domain = &instance.settings.cluster_domain;
     // Each node starts at another pod, so that they do not all pick the same one.
     let first_endpoint = rand::random::<u16>().into();
-    let mut tested = Addresses::default();
+    let mut tested = Candidates::default();
     let mut retest_at = Instant::now();
     loop {
         sleep(CHECK_INTERVAL).await;
-        let addresses = instance.routing().config.addresses.clone();
-        if addresses == tested && Instant::now() < retest_at {
+        let candidates = Candidates::of(&instance.routing().config.addresses, &dataplane);
+        if candidates == tested && Instant::now() < retest_at {
             continue;
         }
         let mut endpoints = Vec::new();
         let mut pause = SERVICE_RETEST;
         for ipv6 in [false, true] {
-            match test(&addresses, ipv6, first_endpoint, domain).await {
+            match test(&candidates, ipv6, first_endpoint, domain).await {
                 Finding::UseService => continue,
                 Finding::UseEndpoint(endpoint) => endpoints.push(endpoint),
                 // The daemon may be cut off, and then pods need the stand-in most.
@@ -56,16 +56,54 @@ pub(super) async fn keep_testing(
             }
             pause = ENDPOINT_RETEST;
         }
-        (tested, retest_at) = (addresses, Instant::now() + pause);
+        (tested, retest_at) = (candidates, Instant::now() + pause);
         if endpoints == dataplane.fallback().endpoints() {
             continue;
         }
         for endpoint in &endpoints {
-            info!("cluster DNS's Service is silent, so the fallback is its pod {endpoint}");
+            info!(
+                "packets to cluster DNS's Service get no reply, so the fallback is its pod {endpoint}"
+            );
         }
         dataplane.fallback().set_endpoints(endpoints);
         if let Err(error) = kernel::steer(&instance, &instance.routing(), &leftovers.borrow()) {
             warn!("cannot change the fallback: {error:#}");
+        }
+    }
+}
+
+/// The endpoints that this node would choose. In a family that has none at port 53, all count.
+pub(super) fn known_endpoints(addresses: &Addresses, dataplane: &Dataplane) -> Vec<SocketAddr> {
+    let mut known = dataplane.endpoints().addresses();
+    known.retain(|other| !(addresses.endpoints.iter()).any(|ip| ip.is_ipv6() == other.is_ipv6()));
+    known.extend(
+        addresses
+            .endpoints
+            .iter()
+            .map(|&ip| SocketAddr::new(ip, 53)),
+    );
+    known.sort();
+    known
+}
+
+#[derive(Default, PartialEq)]
+struct Candidates {
+    local: Vec<IpAddr>,
+    /// This is empty under a socket load balancer, which would make a test of them succeed.
+    services: Vec<IpAddr>,
+    endpoints: Vec<SocketAddr>,
+}
+
+impl Candidates {
+    fn of(addresses: &Addresses, dataplane: &Dataplane) -> Self {
+        let mut services = addresses.fallback.clone();
+        if (dataplane.endpoints().balanced()).includes(Balanced::PODS_UDP) {
+            services.clear();
+        }
+        Self {
+            local: addresses.local.clone(),
+            services,
+            endpoints: known_endpoints(addresses, dataplane),
         }
     }
 }
@@ -76,20 +114,16 @@ enum Finding {
     NothingReplies,
 }
 
-async fn test(addresses: &Addresses, ipv6: bool, first: usize, domain: &Zone) -> Finding {
+async fn test(candidates: &Candidates, ipv6: bool, first: usize, domain: &Zone) -> Finding {
     let in_family = |ip: &IpAddr| ip.is_ipv6() == ipv6;
-    let mut endpoints: Vec<_> = addresses
-        .endpoints
-        .iter()
-        .copied()
-        .filter(in_family)
-        .collect();
-    if endpoints.is_empty() || !addresses.local.iter().any(in_family) {
+    let mut endpoints = candidates.endpoints.clone();
+    endpoints.retain(|endpoint| in_family(&endpoint.ip()));
+    if endpoints.is_empty() || !candidates.local.iter().any(in_family) {
         return Finding::UseService;
     }
-    let service = addresses.fallback.iter().copied().find(in_family);
+    let service = candidates.services.iter().copied().find(in_family);
     if let Some(service) = service
-        && replies(service, domain).await
+        && replies(SocketAddr::new(service, 53), domain).await
     {
         return Finding::UseService;
     }
@@ -97,25 +131,25 @@ async fn test(addresses: &Addresses, ipv6: bool, first: usize, domain: &Zone) ->
     endpoints.rotate_left(first);
     for endpoint in endpoints.into_iter().take(MAX_ENDPOINTS) {
         if replies(endpoint, domain).await {
-            return Finding::UseEndpoint(endpoint);
+            return Finding::UseEndpoint(endpoint.ip());
         }
     }
     Finding::NothingReplies
 }
 
 /// This uses a socket of its own, since the address is no upstream and must not be counted as one.
-async fn replies(server: IpAddr, domain: &Zone) -> bool {
+async fn replies(server: SocketAddr, domain: &Zone) -> bool {
     const HEADER_AFTER_ID: [u8; 10] = [1, 0, 0, 1, 0, 0, 0, 0, 0, 0];
     const SOA_IN: [u8; 4] = [0, 6, 0, 1];
     let id: [u8; 2] = rand::random();
     let query = [&id, &HEADER_AFTER_ID[..], domain.wire(), &SOA_IN].concat();
     let any: IpAddr = match server {
-        IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-        IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+        SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+        SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
     };
     let exchange = async || {
         let socket = UdpSocket::bind((any, 0)).await?;
-        socket.connect(SocketAddr::new(server, 53)).await?;
+        socket.connect(server).await?;
         socket.send(&query).await?;
         socket.recv(&mut [0; 512]).await
     };

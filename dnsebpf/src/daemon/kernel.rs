@@ -56,11 +56,10 @@ pub(super) fn steer(instance: &Instance, routing: &Routing, leftovers: &Rules) -
         return Ok(());
     };
     dataplane.names().outdated.notify_one();
-    dataplane.steer(&steering(
-        routing,
-        dataplane.fallback().endpoints(),
-        leftovers,
-    ))
+    let mut stand_ins = dataplane.fallback().endpoints();
+    let known = fallback_address::known_endpoints(&routing.config.addresses, dataplane);
+    stand_ins.retain(|&ip| known.iter().any(|endpoint| endpoint.ip() == ip));
+    dataplane.steer(&steering(routing, &stand_ins, leftovers))
 }
 
 /// Starts the tasks that keep the fallback usable. Call it once there is a configuration.
@@ -100,9 +99,8 @@ fn list_names(instance: &Instance, dataplane: &Dataplane) {
     }
 }
 
-fn steering(routing: &Routing, mut endpoints: Vec<IpAddr>, leftovers: &Rules) -> Steering {
+fn steering(routing: &Routing, endpoints: &[IpAddr], leftovers: &Rules) -> Steering {
     let addresses = &routing.config.addresses;
-    endpoints.retain(|endpoint| addresses.endpoints.contains(endpoint));
     let steered = routing.steered.iter().filter_map(|(ip, view)| {
         let (kind, fallback) = if addresses.local.contains(ip) {
             let mut fallbacks = endpoints.iter().chain(&addresses.fallback).copied();

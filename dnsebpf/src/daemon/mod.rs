@@ -9,6 +9,7 @@
 mod budget;
 mod cluster;
 mod config_thread;
+mod endpoints;
 mod fallback_address;
 mod impairments;
 mod kernel;
@@ -35,6 +36,7 @@ use tracing::info;
 
 use self::budget::Budget;
 use self::config_thread::{ConfigThread, Prepared};
+pub(crate) use self::endpoints::SocketBalancer;
 use self::lock::RunLock;
 use self::signals::{Action, Signals};
 use crate::admin::{self, HttpListeners};
@@ -53,8 +55,15 @@ use crate::serve::{Listeners, Server};
 #[doc(hidden)]
 pub use crate::released::daemon::*;
 
+/// The flags that say which queries are steered besides those to a steered address.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SteeringOptions {
+    pub socket_balancer: SocketBalancer,
+}
+
 pub(crate) fn serve(
     settings: Settings,
+    steering: SteeringOptions,
     kube: &kube::Args,
     host: host::Args,
     kubelet: host::KubeletArgs,
@@ -71,7 +80,7 @@ pub(crate) fn serve(
         .build()?;
     let daemon = async {
         let mut signals = Signals::install().context("cannot handle signals")?;
-        Daemon::start(settings, kube, host, kubelet)
+        Daemon::start(settings, steering, kube, host, kubelet)
             .await?
             .run(&mut signals)
             .await
@@ -102,6 +111,7 @@ impl Daemon {
     /// Opens the listeners. Nothing is steered to them yet.
     async fn start(
         settings: Settings,
+        steering: SteeringOptions,
         kube_args: &kube::Args,
         host: host::Args,
         kubelet: host::KubeletArgs,
@@ -162,13 +172,13 @@ impl Daemon {
         daemon
             .apply(prepared)
             .await
-            .and_then(|_| daemon.open())
+            .and_then(|_| daemon.open(&steering))
             .and_then(|()| follower.spawn(first))
             .inspect_err(|_| daemon.close())?;
         Ok(daemon)
     }
 
-    fn open(&self) -> Result<()> {
+    fn open(&self, steering: &SteeringOptions) -> Result<()> {
         essential::spawn("responsiveness", observe::watch_responsiveness());
         self.follow_cluster();
         if let Some(path) = self.instance.settings.probe_socket.clone() {
@@ -181,6 +191,8 @@ impl Daemon {
             self.listeners
                 .open_steered(dataplane, self.instance.settings.port)
                 .context("cannot listen at the steered addresses")?;
+            let dns_endpoints = self.kube.dns_endpoints.clone();
+            endpoints::follow(dataplane.clone(), dns_endpoints, steering.socket_balancer);
             kernel::maintain_fallback(&self.instance, dataplane, &self.leftovers);
             if let Some(events) = dataplane.take_events() {
                 let following = runtime::follow_hit_events(self.instance.clone(), events);

@@ -235,7 +235,6 @@ fn announce(instance: &Instance, phase: Phase) {
 mod tests {
     use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-    use dnsebpf_common::shared::SharedSteering;
     use parking_lot::Mutex;
 
     use super::*;
@@ -315,7 +314,7 @@ mod tests {
             let dataplane = Arc::new(FakeDataplane {
                 has_live_predecessor: has_live_predecessor.into(),
                 predecessor_answers: Some(true).into(),
-                fallback: Fallback::new(Box::<SharedSteering>::default()),
+                fallback: Fallback::without_programs(),
                 calls: Mutex::default(),
             });
             let (trials, progress) = watch::channel(TRIED);

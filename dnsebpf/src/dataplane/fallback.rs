@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -97,7 +98,7 @@ pub(crate) struct HandedBack {
 }
 
 pub(crate) struct Fallback {
-    shared: Box<dyn AsRef<SharedSteering> + Send + Sync>,
+    shared: Arc<dyn AsRef<SharedSteering> + Send + Sync>,
     state: Mutex<State>,
     /// Wakes whoever checks for impairments.
     pub suspicion: Notify,
@@ -177,12 +178,17 @@ impl State {
 }
 
 impl Fallback {
-    pub fn new(shared: impl AsRef<SharedSteering> + Send + Sync + 'static) -> Self {
+    pub fn new(shared: Arc<impl AsRef<SharedSteering> + Send + Sync + 'static>) -> Self {
         Self {
-            shared: Box::new(shared),
+            shared,
             state: Mutex::default(),
             suspicion: Notify::new(),
         }
+    }
+
+    #[cfg(test)]
+    pub fn without_programs() -> Self {
+        Self::new(Arc::new(Box::<SharedSteering>::default()))
     }
 
     fn shared(&self) -> &SharedSteering {
@@ -329,7 +335,7 @@ mod tests {
     const POD: IpAddr = IpAddr::V4(std::net::Ipv4Addr::new(10, 244, 0, 2));
 
     fn fallback() -> Fallback {
-        Fallback::new(Box::<SharedSteering>::default())
+        Fallback::without_programs()
     }
 
     fn count_answer(fallback: &Fallback) {

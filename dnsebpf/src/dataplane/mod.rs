@@ -7,6 +7,8 @@
 //! - `control`, `slots` and `kernel_cache` write the maps, through `shared_memory`. `statistics`
 //!   and `events` read what the programs report. `liveness` lets the programs see that the daemon
 //!   died. `fallback` and `names` decide with them what bypasses a daemon that is alive.
+//! - `endpoints` lists cluster DNS's pods, and `balancer` finds out whether sockets are sent
+//!   straight to them.
 //! - `namespace` holds the sockets that receive misses. `front` keeps the device by which host
 //!   processes reach the local addresses.
 //! - `watcher` is the thread that follows the node's interfaces. On each change it runs
@@ -16,8 +18,10 @@
 //!   [`leftovers`] and `uninstall` check and clean up the node.
 
 pub(crate) mod allocator;
+mod balancer;
 mod control;
 mod debug_log;
+mod endpoints;
 mod events;
 mod fallback;
 pub mod firewall;
@@ -44,6 +48,7 @@ mod statistics;
 mod topology;
 mod tracked;
 mod uninstall;
+mod unshare;
 mod watcher;
 
 use std::collections::HashSet;
@@ -54,12 +59,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+pub(crate) use dnsebpf_common::shared::Balanced;
 use dnsebpf_common::shared::SharedSteering;
 pub use dnsebpf_common::{AddressKind, Audience, Outcome, PodRole};
 use dnsebpf_common::{CLUSTER_DNS_SCOPE, FORWARDED_SLOT, HOST_SLOT, MAX_REPLY_LEN, Tag};
 use parking_lot::Mutex;
 
+pub(crate) use self::balancer::BalancerProbe;
 use self::control::ControlBlock;
+pub(crate) use self::endpoints::{DnsEndpoint, EndpointTable};
 pub use self::events::{HitEvent, HitEvents};
 pub(crate) use self::fallback::{ClusterDns, Fallback, HandedBack, Impairment};
 use self::hooks::Hooks;
@@ -103,6 +111,7 @@ pub struct Dataplane {
     interfaces: Arc<InterfaceTable>,
     cache: Arc<KernelCache>,
     fallback: Arc<Fallback>,
+    endpoints: EndpointTable,
     names: NameTable,
     statistics: Statistics,
     events: Mutex<Option<HitEvents>>,
@@ -129,9 +138,12 @@ impl Dataplane {
             namespace.link().index,
             predecessor.as_deref(),
         )?;
-        let steering = SharedMemory::<SharedSteering>::map(object.take_array("STEERING")?)?;
+        let steering = Arc::new(SharedMemory::<SharedSteering>::map(
+            object.take_array("STEERING")?,
+        )?);
         // The kernel's order of eviction is approximate, so a quarter is left spare.
         (steering[0].flows_per_period).store(object.flows / 2, Relaxed);
+        let endpoints = EndpointTable::new(&mut object, steering.clone(), predecessor.as_deref())?;
         let names = NameTable::new(&mut object)?;
         liveness::register(Arc::clone(&control))?;
         let interfaces = Arc::new(InterfaceTable::new(&mut object)?);
@@ -157,6 +169,7 @@ impl Dataplane {
             interfaces,
             cache,
             fallback: Arc::new(Fallback::new(steering)),
+            endpoints,
             names,
             statistics,
             events,
@@ -180,7 +193,7 @@ impl Dataplane {
     /// Decodes the tag that a packet was sent to. Returns `None` if the address that was asked is
     /// no longer steered, or if the interface is gone.
     pub fn arrival(&self, local: IpAddr) -> Option<Arrival> {
-        let tag = Tag::decode(local.into())?;
+        let tag = decode_tag(local)?;
         let (address, scope) = self.control.steered(tag.address.into())?;
         if tag.slot <= FORWARDED_SLOT {
             return Some(Arrival {
@@ -210,7 +223,7 @@ impl Dataplane {
 
     /// Whether a query that arrived at the tag `local` would reach a resolver if it were handed back.
     pub(crate) fn has_fallback(&self, local: IpAddr, is_cluster_name: bool) -> bool {
-        let (Some(tag), Some(arrival)) = (Tag::decode(local.into()), self.arrival(local)) else {
+        let (Some(tag), Some(arrival)) = (decode_tag(local), self.arrival(local)) else {
             return false;
         };
         if arrival.cluster_dns {
@@ -226,6 +239,10 @@ impl Dataplane {
 
     pub(crate) fn fallback(&self) -> &Arc<Fallback> {
         &self.fallback
+    }
+
+    pub(crate) fn endpoints(&self) -> &EndpointTable {
+        &self.endpoints
     }
 
     pub(crate) fn names(&self) -> &NameTable {
@@ -350,6 +367,11 @@ impl Dataplane {
             tracing::warn!("cannot remove {}: {error}", self.namespace.link().name);
         }
     }
+}
+
+/// Only the programs need the endpoint that a tag names.
+fn decode_tag(local: IpAddr) -> Option<Tag> {
+    Some(Tag::decode(local.into())?.split_endpoint().0)
 }
 
 /// Returns the largest reply for a path that either takes any size, or has an MTU.

@@ -10,22 +10,25 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use dnsebpf_common::{CACHE_MAC, Tag};
 use nix::errno::Errno;
-use nix::sched::{CloneFlags, clone};
+use nix::sched::CloneFlags;
 use nix::sys::socket::{setsockopt, sockopt};
 use parking_lot::Mutex;
-use socket2::{Domain, Protocol, Socket, Type};
+use socket2::{Domain, Socket, Type};
 
 use super::netlink::{Link, Netlink, Route, VethEnd};
+use super::unshare::{
+    LOOPBACK_INDEX, in_new_namespace, netlink_socket, socket_of_each_family,
+    with_or_without_user_namespace,
+};
 
 /// The name of the host's end of an instance's veth is this prefix and the instance's ID.
 pub const LINK_PREFIX: &str = "dnsebpf-";
 const INNER_NAME: &str = "cache";
 const NO_VETH: &str = "cannot create a veth; load the module veth";
 const IPV6_MIN_MTU: u32 = 1280;
-const LOOPBACK_INDEX: u32 = 1;
 /// How many ports an instance can listen on besides DNS, in all its life.
 const SPARE_LISTENERS: usize = 12;
 const BACKLOG: i32 = 1024;
@@ -156,30 +159,17 @@ struct Sockets {
 
 impl Sockets {
     fn in_private_namespace(port: u16) -> Result<Self> {
-        // Owning a new user namespace gives us every capability over a network namespace in it.
-        Self::open(CloneFlags::empty(), port).or_else(|plain| {
-            Self::open(CloneFlags::CLONE_NEWUSER, port).map_err(|nested| {
-                anyhow!(
-                    "cannot make a private network namespace ({plain}), nor one in a user namespace ({nested}): \
-                     add CAP_SYS_ADMIN and CAP_NET_BIND_SERVICE, or allow user namespaces"
-                )
-            })
-        })
+        with_or_without_user_namespace(|flags| Self::open(flags, port))
     }
 
     fn open(flags: CloneFlags, port: u16) -> io::Result<Self> {
         let (netlink, udp, tcp, spare) = in_new_namespace(flags, || {
             let open = |domain, kind: Type| Socket::new(domain, kind.nonblocking(), None);
-            let both = |kind| [Domain::IPV4, Domain::IPV6].map(|domain| open(domain, kind));
             let spare: [_; SPARE_LISTENERS] = std::array::from_fn(|_| {
                 open(Domain::IPV6, Type::STREAM).or_else(|_| open(Domain::IPV4, Type::STREAM))
             });
-            let netlink = Socket::new(
-                libc::AF_NETLINK.into(),
-                Type::DGRAM,
-                Some(Protocol::from(libc::NETLINK_ROUTE)),
-            );
-            (netlink, both(Type::DGRAM), both(Type::STREAM), spare)
+            let [udp, tcp] = [Type::DGRAM, Type::STREAM].map(socket_of_each_family);
+            (netlink_socket(), udp, tcp, spare)
         })?;
         let with_ipv6_if_any = |[ipv4, ipv6]: [io::Result<Socket>; 2]| {
             io::Result::Ok([ipv4?].into_iter().chain(ipv6).collect())
@@ -229,30 +219,6 @@ fn allow_fragmentation_on_the_way(socket: &Socket) -> io::Result<()> {
     // SAFETY: the option takes an integer, which outlives the call.
     Errno::result(unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, pointer, len) })?;
     Ok(())
-}
-
-/// Runs `work` in a child that has a new network namespace, and our memory and descriptors.
-/// `work` must only make system calls.
-fn in_new_namespace<T>(flags: CloneFlags, work: impl Fn() -> T) -> io::Result<T> {
-    let shared = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK | CloneFlags::CLONE_FILES;
-    let mut stack = vec![0; 256 << 10];
-    let mut result = None;
-    let child = Box::new(|| {
-        result = Some(work());
-        0
-    });
-    // SAFETY: this thread is suspended until the child exits, so the child has our thread-local
-    // state and `result` to itself. It takes no lock, and its stack is ample.
-    let pid = unsafe {
-        clone(
-            child,
-            &mut stack,
-            flags | shared | CloneFlags::CLONE_NEWNET,
-            Some(libc::SIGCHLD),
-        )
-    }?;
-    let _ = nix::sys::wait::waitpid(pid, None);
-    result.ok_or_else(|| io::Error::other("the child that makes it was killed"))
 }
 
 fn namespace_of(socket: &Socket) -> io::Result<OwnedFd> {

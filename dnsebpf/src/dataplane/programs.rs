@@ -23,6 +23,7 @@ pub const XDP: &str = "dnsebpf_xdp";
 
 pub const BUCKETS: &str = "BUCKETS";
 pub const CONTROL: &str = "CONTROL";
+pub const ENDPOINTS: &str = "ENDPOINTS";
 pub const PAGES: &str = "PAGES";
 /// An instance shares these maps with its predecessor, so that flows survive the handover.
 const FLOW_TABLES: [&str; 4] = [
@@ -102,7 +103,10 @@ impl LoadedObject {
             loaded.load(XDP)?;
         }
         if let Some(pins) = pins {
-            for name in [BUCKETS, PAGES, CONTROL].into_iter().chain(FLOW_TABLES) {
+            for name in [BUCKETS, PAGES, CONTROL, ENDPOINTS]
+                .into_iter()
+                .chain(FLOW_TABLES)
+            {
                 let map = loaded
                     .ebpf
                     .map(name)

@@ -9,7 +9,7 @@ use std::ptr::NonNull;
 use anyhow::{Context, Result, ensure};
 use aya::maps::MapData;
 use dnsebpf_common::shared::{
-    SharedBucket, SharedControl, SharedInterface, SharedPage, SharedSteering,
+    SharedBucket, SharedControl, SharedEndpoint, SharedInterface, SharedPage, SharedSteering,
 };
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
@@ -25,6 +25,8 @@ pub unsafe trait AllAtomic: Sync {}
 unsafe impl AllAtomic for SharedBucket {}
 // SAFETY: as above.
 unsafe impl AllAtomic for SharedControl {}
+// SAFETY: as above.
+unsafe impl AllAtomic for SharedEndpoint {}
 // SAFETY: as above.
 unsafe impl AllAtomic for SharedInterface {}
 // SAFETY: as above.

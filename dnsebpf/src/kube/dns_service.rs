@@ -1,5 +1,6 @@
 //! Cluster DNS, as its Service and EndpointSlices describe it.
 
+use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::{IpAddr, SocketAddr};
 
@@ -11,6 +12,7 @@ use super::query::Query;
 use super::routing::{self, NeedsZone, NodeZone};
 use super::selector::Labels;
 use super::table::{Table, WatchState, Watches};
+use crate::dataplane::DnsEndpoint;
 
 /// The most endpoints that one node forwards to. More would only add connections, and the load
 /// still spreads because each node picks different ones.
@@ -75,7 +77,7 @@ impl DnsService {
             return Ok(Vec::new());
         };
         let primary_is_v4 = self.cluster_ips().first().is_none_or(IpAddr::is_ipv4);
-        let (primary, secondary): (Vec<_>, Vec<_>) = (self.addresses().into_iter())
+        let (primary, secondary): (Vec<_>, Vec<_>) = (self.addresses(Protocol::Udp).into_iter())
             .partition(|(_, address)| address.is_ipv4() == primary_is_v4);
         let policy = service.spec.internal_traffic_policy;
         let mut upstreams = routing::choose(&primary, policy, node, zone)?;
@@ -95,9 +97,30 @@ impl DnsService {
         Ok(upstreams)
     }
 
-    /// Each endpoint with its first address, at the port that takes DNS over UDP.
-    fn addresses(&self) -> Vec<(&Endpoint, SocketAddr)> {
-        let Some(service_port) = self.port() else {
+    /// Every endpoint to which a load balancer may have sent a socket, the likeliest first.
+    pub fn all_endpoints(&self, node: &str) -> Vec<DnsEndpoint> {
+        let cluster_ips = self.cluster_ips();
+        let over_tcp = self.addresses("TCP".to_owned().into()).into_iter();
+        let over_tcp: HashSet<_> = over_tcp.map(|(_, address)| address).collect();
+        let mut addresses = self.addresses(Protocol::Udp);
+        addresses.sort_by_key(|&(endpoint, address)| {
+            let is_here = endpoint.node_name.as_deref() == Some(node);
+            (!endpoint.is_ready(), !is_here, address)
+        });
+        let endpoints = addresses.into_iter().filter_map(|(_, address)| {
+            let in_family = |ip: &&IpAddr| ip.is_ipv6() == address.is_ipv6();
+            Some(DnsEndpoint {
+                address,
+                service: *cluster_ips.iter().find(in_family)?,
+                has_tcp: over_tcp.contains(&address),
+            })
+        });
+        endpoints.collect()
+    }
+
+    /// Each endpoint with its first address, at the port that takes DNS over `protocol`.
+    fn addresses(&self, protocol: Protocol) -> Vec<(&Endpoint, SocketAddr)> {
+        let Some(service_port) = self.port_for(protocol) else {
             return Vec::new();
         };
         let mut addresses = Vec::new();
@@ -156,8 +179,12 @@ impl DnsService {
 
     /// The Service's port 53 for UDP.
     fn port(&self) -> Option<&Port> {
+        self.port_for(Protocol::Udp)
+    }
+
+    fn port_for(&self, protocol: Protocol) -> Option<&Port> {
         let mut ports = self.service.as_ref()?.spec.ports.iter();
-        ports.find(|port| port.number() == Some(DNS_PORT) && port.protocol == Protocol::Udp)
+        ports.find(|port| port.number() == Some(DNS_PORT) && port.protocol == protocol)
     }
 }
 

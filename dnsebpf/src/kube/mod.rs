@@ -53,7 +53,7 @@ use tokio::sync::watch::{Receiver, Sender};
 use tracing::warn;
 
 use crate::config::{ApiFacts, Cluster, Settings, SourceStatus};
-use crate::dataplane::Roster;
+use crate::dataplane::{DnsEndpoint, Roster};
 use crate::essential;
 pub use args::{Args, NetworkPolicy};
 pub use feed::feed;
@@ -86,6 +86,8 @@ pub struct Kube {
     pub verdicts: Receiver<Verdicts>,
     /// The same verdicts, and what else it takes to serve a pod before its Pod has an address.
     pub(crate) roster: Receiver<Roster>,
+    /// All of cluster DNS's pods, this node's first. `None` until the API has been read.
+    pub(crate) dns_endpoints: Receiver<Option<Vec<DnsEndpoint>>>,
     /// Whether the queries of host processes and hostNetwork pods to the ClusterIP may be steered.
     #[allow(dead_code, reason = "nothing steers them yet")]
     pub(crate) serves_host: Receiver<bool>,
@@ -131,6 +133,7 @@ impl Kube {
                 ..Roster::default()
             }),
             verdicts: Sender::new(verdicts),
+            dns_endpoints: Sender::default(),
             serves_host: Sender::new(false),
             pod_list_wanted: Arc::default(),
             options,
@@ -148,6 +151,7 @@ impl Kube {
             api_facts: node.api_facts.subscribe(),
             verdicts: node.verdicts.subscribe(),
             roster: node.roster.subscribe(),
+            dns_endpoints: node.dns_endpoints.subscribe(),
             serves_host: node.serves_host.subscribe(),
             pod_list_wanted: node.pod_list_wanted.clone(),
             statuses: Sender::default(),

@@ -18,7 +18,7 @@ use super::verdicts::{Policy, Verdicts};
 use super::zone::ZoneWatch;
 use super::{Options, cni, events};
 use crate::config::{ApiFacts, Cluster, SourceStatus};
-use crate::dataplane::Roster;
+use crate::dataplane::{DnsEndpoint, Roster};
 use crate::essential;
 
 /// How often to look for a CNI when no object changes.
@@ -40,6 +40,7 @@ pub struct Node {
     pub api_facts: watch::Sender<ApiFacts>,
     pub verdicts: watch::Sender<Verdicts>,
     pub roster: watch::Sender<Roster>,
+    pub dns_endpoints: watch::Sender<Option<Vec<DnsEndpoint>>>,
     pub serves_host: watch::Sender<bool>,
     pub pod_list_wanted: Arc<Notify>,
     /// Whether an earlier run could read the API.
@@ -92,6 +93,9 @@ impl Node {
                 WatchState::Listed => true,
             };
             let dns = dns_watch.snapshot();
+            if is_settled(WatchState::Listed) {
+                publish(&self.dns_endpoints, Some(dns.all_endpoints(&name)));
+            }
             if let Some(sources) = &sources
                 && is_settled(sources.state())
                 && let Some(endpoints) = self.endpoints(&watches, &dns, &name)

@@ -18,7 +18,8 @@ pub mod daemon {
     use crate::{host, kube};
 
     pub fn run(settings: Settings, kube: &kube::Args, host: host::Args) -> anyhow::Result<()> {
-        crate::daemon::serve(settings, kube, host, host::KubeletArgs::default())
+        let steering = crate::daemon::SteeringOptions::default();
+        crate::daemon::serve(settings, steering, kube, host, host::KubeletArgs::default())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use dnsebpf_common::shared::{ClientIndex, SharedSteering, add};
+use dnsebpf_common::shared::{ClientIndex, add};
 
 use super::*;
 
@@ -19,7 +19,7 @@ struct Fate {
 
 /// Pods send at their `rates` for `seconds`. The daemon reads a query in 20 µs while it `runs`.
 fn simulate(rates: &[u32], seconds: u64, runs: impl Fn(Duration) -> bool) -> Vec<Fate> {
-    let fallback = Fallback::new(Box::<SharedSteering>::default());
+    let fallback = Fallback::without_programs();
     let shared = fallback.backlog(false);
     let mut backlog = Backlog::new(&fallback, false, BUFFER_BYTES);
     let mut socket = VecDeque::new();
@@ -113,7 +113,7 @@ fn floods_are_bypassed_and_their_quiet_neighbour_is_not() {
 
 #[test]
 fn packets_that_never_arrive_do_not_send_a_neighbour_to_the_fallback() {
-    let fallback = Fallback::new(Box::<SharedSteering>::default());
+    let fallback = Fallback::without_programs();
     let shared = fallback.backlog(false);
     let mut backlog = Backlog::new(&fallback, false, BUFFER_BYTES);
     let [careless, neighbour] = [2, 3].map(ClientIndex::of_slot);
