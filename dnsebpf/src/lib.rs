@@ -17,6 +17,7 @@ pub mod host;
 pub mod kube;
 pub mod metrics;
 pub mod observe;
+mod policy;
 mod released;
 pub mod resolve;
 mod runtime;

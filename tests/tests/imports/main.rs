@@ -28,6 +28,7 @@ const LAYERS: &[&str] = &[
     "observe",
     "resolve",
     "host",
+    "policy",
     "kube",
     "runtime",
     "serve",

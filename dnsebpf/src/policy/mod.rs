@@ -1,0 +1,28 @@
+//! The one model of "may this pod ask DNS". It does no I/O.
+//!
+//! [`KINDS`] says what to watch. [`read`] turns each object into a [`Policy`], in a form that all
+//! vendors share. [`decide`] then weighs a [`Store`] of those against the [`Facts`].
+//!
+//! What is not known or not understood allows nothing and may deny. That is safe, because the pod
+//! is then left to the CNI, which enforces the policy itself.
+
+// Until the watches use this module.
+#![allow(dead_code, unused_imports)]
+
+mod condition;
+mod decision;
+mod endpoint;
+mod evaluate;
+mod facts;
+mod form;
+mod json;
+mod kinds;
+mod tally;
+mod truth;
+mod vendors;
+
+pub use decision::{Decision, Reason};
+pub use evaluate::{Store, allows_any_pod, decide, decide_for_host};
+pub use facts::{Aws, Backend, Cilium, ClusterDns, Cnis, Facts, Labels, Pod};
+pub use form::{Policy, Scope};
+pub use kinds::{KINDS, Kind, Vendor, is_mirror, looks_like_policy, read};
