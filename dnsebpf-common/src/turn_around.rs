@@ -96,6 +96,9 @@ impl Workspace {
     pub fn turn_around(&mut self) -> Departure {
         let packet = &mut self.exchange.packet;
         let header = &mut self.bytes[TRANSPORT_AT..];
+        if self.endpoint != 0 {
+            packet.destination_port = self.endpoint_port;
+        }
         put_be16(header, 0, packet.destination_port);
         put_be16(header, 2, packet.source_port);
         if packet.is_tcp() {
