@@ -13,8 +13,8 @@ use std::{format, fs, vec};
 use bytemuck::Zeroable;
 
 use crate::shared::{
-    SharedAddress, SharedBucket, SharedControl, SharedHitTotals, SharedInterface, SharedPage,
-    SharedSteered,
+    SharedAddress, SharedBucket, SharedControl, SharedEndpoint, SharedHitTotals, SharedInterface,
+    SharedPage, SharedSteered,
 };
 use crate::table::{EntryPointer, Header, PAGE_SPAN};
 use crate::*;
@@ -159,13 +159,13 @@ fn structs() -> Vec<String> {
                 responses
             }
         ),
-        describe!(Workspace {
-            exchange,
-            pointer,
-            way,
-            log,
-            sum,
-            bytes
+        describe!(SharedEndpoint {
+            ip,
+            service,
+            port,
+            has_tcp,
+            is_current,
+            padding
         }),
         describe!(Transaction {
             packet,

@@ -27,6 +27,7 @@ pub mod soak;
 
 mod addresses;
 mod apiserver;
+mod cgroup;
 mod client;
 mod coredns;
 mod daemon;
@@ -56,6 +57,7 @@ pub use nix::sys::signal::Signal;
 
 pub use addresses::*;
 pub use apiserver::ApiServer;
+pub use cgroup::Cgroup;
 pub use client::{Client, HttpResponse, Transport};
 pub use daemon::{Daemon, Memory};
 pub use framing::{framed, read_frame, write_frame};

@@ -8,10 +8,11 @@ use dnsebpf_common::LAYOUT_VERSION;
 use dnsebpf_tests::{OBJECT, workspace_dir};
 
 /// No other instance ever sees the other maps.
-const PINNED_MAPS: [&str; 7] = [
+const PINNED_MAPS: [&str; 8] = [
     "BUCKETS",
     "CONNECTIONS",
     "CONTROL",
+    "ENDPOINTS",
     "EXCESS_CONNECTIONS",
     "EXCESS_TRANSLATIONS",
     "PAGES",

@@ -17,7 +17,8 @@ use crate::setup::ebpf::Toolchain;
 use crate::shell::Run;
 
 /// Each binary of `dnsebpf-ebpf`, and the file in which it is committed.
-const OBJECTS: [(&str, &str); 3] = [
+const OBJECTS: [(&str, &str); 4] = [
+    ("balancer", "tests/bpf/balancer.o"),
     ("cilium", "tests/bpf/cilium.o"),
     ("dnsebpf-ebpf", "dnsebpf/bpf/dnsebpf.o"),
     ("reflect", "tests/bpf/reflect.o"),

@@ -25,8 +25,7 @@ pub struct SharedEndpoint {
     pub has_tcp: AtomicU32,
     /// If this is not zero, it is in the `ENDPOINT_INDEXES` map. The next instance reads this.
     pub is_current: AtomicU32,
-    /// The programs note here the device by which the host last asked it.
-    pub host_ifindex: AtomicU32,
+    pub(crate) padding: AtomicU32,
 }
 
 impl SharedEndpoint {

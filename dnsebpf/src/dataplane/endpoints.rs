@@ -17,7 +17,7 @@ use super::programs::{ENDPOINTS, LoadedObject};
 use super::shared_memory::SharedMemory;
 
 /// The spare elements let a removed endpoint's replies go out before its element is used again.
-pub(crate) const MAX_ENDPOINTS: usize = 480;
+const MAX_ENDPOINTS: usize = 480;
 
 /// One of cluster DNS's pods, at the port to which its Service sends UDP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,6 +40,7 @@ struct Table {
     indexes: HashMap<DnsEndpoint, u32>,
     /// Elements are taken in turn, so that a freed one is not reused soon.
     last_taken: u32,
+    left_out: usize,
 }
 
 impl EndpointTable {
@@ -56,6 +57,7 @@ impl EndpointTable {
                 kernel_indexes: object.take_map("ENDPOINT_INDEXES")?.try_into()?,
                 indexes: HashMap::new(),
                 last_taken: 0,
+                left_out: 0,
             }),
         };
         table.replace(&predecessor.and_then(endpoints_in).unwrap_or_default())?;
@@ -71,6 +73,8 @@ impl EndpointTable {
             }
         }
         let mut table = self.table.lock();
+        let is_left_out = |it: &&DnsEndpoint| !wanted.contains_key(&it.address.ip());
+        table.left_out = endpoints.iter().filter(is_left_out).count();
         let is_stale = |held: &&DnsEndpoint| wanted.get(&held.address.ip()) != Some(held);
         for endpoint in Vec::from_iter(table.indexes.keys().filter(is_stale).copied()) {
             table.remove(&endpoint);
@@ -86,6 +90,11 @@ impl EndpointTable {
     pub fn addresses(&self) -> Vec<SocketAddr> {
         let table = self.table.lock();
         table.indexes.keys().map(|it| it.address).collect()
+    }
+
+    /// Returns how many endpoints did not fit.
+    pub fn left_out(&self) -> usize {
+        self.table.lock().left_out
     }
 
     /// Returns the ClusterIP, the IPv4 one if there are two.
@@ -118,7 +127,6 @@ impl Table {
         element.service.store(endpoint.service.into());
         element.port.store(endpoint.address.port().into(), Relaxed);
         element.has_tcp.store(endpoint.has_tcp.into(), Relaxed);
-        element.host_ifindex.store(0, Relaxed);
         self.kernel_indexes.insert(ip.0, index, 0)?;
         element.is_current.store(1, Relaxed);
         self.indexes.insert(*endpoint, index);

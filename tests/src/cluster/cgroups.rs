@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{process, thread};
 
+use crate::cgroup::{remove_abandoned, remove_tree, unified_mount_point};
 use crate::wait::wait_until;
 
 const ROOT: &str = "/sys/fs/cgroup";
@@ -38,8 +39,7 @@ impl Cgroups {
             };
             let (mount_point, parent) = if controllers.is_empty() {
                 // Version 2 gives no controller to the children of a cgroup that has processes.
-                let hybrid = Path::new(ROOT).join("unified");
-                (if hybrid.exists() { hybrid } else { ROOT.into() }, "")
+                (unified_mount_point(), "")
             } else {
                 (
                     Path::new(ROOT).join(controllers.trim_start_matches("name=")),
@@ -47,7 +47,7 @@ impl Cgroups {
                 )
             };
             let parent = mount_point.join(parent.trim_start_matches('/'));
-            remove_abandoned(&parent);
+            remove_abandoned(&parent, PREFIX);
             let ours = parent.join(&name);
             fs::create_dir(&ours).unwrap_or_else(|error| panic!("{}: {error}", ours.display()));
             let controllers = controllers.to_owned();
@@ -134,27 +134,4 @@ impl Drop for Cgroups {
             "cgroups were left behind"
         );
     }
-}
-
-/// Clears up after a test process that was killed.
-fn remove_abandoned(parent: &Path) {
-    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        let maker = name
-            .strip_prefix(PREFIX)
-            .and_then(|rest| rest.split_once('-'));
-        if maker.is_some_and(|(pid, _)| !Path::new("/proc").join(pid).exists()) {
-            remove_tree(&entry.path());
-        }
-    }
-}
-
-/// Fails while a process is inside.
-fn remove_tree(cgroup: &Path) -> bool {
-    for entry in fs::read_dir(cgroup).into_iter().flatten().flatten() {
-        if entry.path().is_dir() {
-            remove_tree(&entry.path());
-        }
-    }
-    fs::remove_dir(cgroup).is_ok() || !cgroup.exists()
 }

@@ -12,7 +12,7 @@ const EVERY_OPTION: &str = "podMonitor.enabled=true,podMonitor.labels.release=mo
     localIPs={169.254.20.11,fd30::1},dnsService=dns/coredns,importNamespaces={tenant},\
     upstream=host,networkPolicy=ignore,metricsPort=9999,log.format=json,corefile=. {\n whoami\n},\
     extraArgs={--memory-limit=64Mi},securityContext.seLinuxOptions.type=spc_t,maxSurge=2,\
-    nodeSelector.dns=cached";
+    nodeSelector.dns=cached,socketBalancer=off";
 const AFFINITY: &str = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.\
     nodeSelectorTerms[0].matchExpressions[0]";
 
@@ -146,6 +146,7 @@ fn every_option_takes_effect() {
     let mut args: Vec<_> = args.map(|arg| arg.as_str().unwrap()).collect();
     assert!(args.contains(&"--local-ip=169.254.20.11,fd30::1"));
     assert!(args.contains(&"--kubelet-resolv-conf=/etc/resolv.kubelet.conf"));
+    assert!(args.contains(&"--socket-balancer=off"));
     args.push("--manage-resolv-conf=/etc/resolv.conf");
     let node = Node::new();
     let daemon = node.daemon(&args);

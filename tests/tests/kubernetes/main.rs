@@ -12,5 +12,6 @@ mod new_pods;
 mod policy;
 mod restore;
 mod routing;
+mod socket_balancer;
 mod sources;
 mod zone;

@@ -90,10 +90,7 @@ fn status_says_when_a_socket_load_balancer_bypasses_the_cache() {
     );
     let text = console.text("status");
     assert_row(&text, &["bypassed", "1 pod sends", "socket load balancer"]);
-    assert_row(
-        &text,
-        &["Remedy:", "169.254.20.10", "socketLB.hostNamespaceOnly"],
-    );
+    assert_row(&text, &["Remedy:", "169.254.20.10", "--socket-balancer on"]);
 
     balanced.ask(LOCAL_IP, "a.test");
     assert_eq!(console.json("status")["state"], "serving");

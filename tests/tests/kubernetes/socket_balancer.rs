@@ -1,0 +1,238 @@
+//! Under a socket load balancer, the veth carries a DNS pod's address and port.
+
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+
+use dnsebpf_tests::cni::SocketBalancer;
+use dnsebpf_tests::objects::*;
+use dnsebpf_tests::*;
+use serde_json::{Value, json};
+
+use crate::cluster::*;
+
+const PORT: u16 = 5353;
+const CONFIGURED: &str = "only-on-the-node.test";
+
+/// A cluster with no kube-proxy, whose cluster DNS has 100 IPv4 endpoints and 2 IPv6 ones.
+struct Balanced {
+    cluster: Cluster,
+    backends: Vec<IpAddr>,
+    cluster_dns: MockDns,
+    pod: Pod,
+    cgroup: Cgroup,
+}
+
+impl Balanced {
+    fn new() -> Self {
+        let cgroup = Cgroup::enter();
+        let cluster = Cluster::on(Node::builder().without_kube_proxy().build());
+        let ipv4 = (1..=100).map(|n| ip(&format!("10.244.2.{n}")));
+        let ipv6 = (1..=2).map(|n| ip(&format!("fd00:10:244:2::{n}")));
+        let backends = Vec::from_iter(ipv4.chain(ipv6));
+        cluster.node.outside().add_loopback_addresses(&backends);
+        let addresses = Vec::from_iter(backends.iter().map(|&ip| (ip, PORT)));
+        let hosts = json!({ "hosts": format!("192.0.2.77 {CONFIGURED}") });
+        let import = config_map("kube-system/names", hosts);
+        (cluster.api).apply(&labelled(import, json!({ "dnsebpf/import": "" })));
+        let balanced = Self {
+            cluster_dns: MockDns::start_on_all(cluster.node.outside(), &addresses),
+            pod: cluster.pod("default/client", json!({})),
+            cluster,
+            backends,
+            cgroup,
+        };
+        balanced.publish(&balanced.backends);
+        balanced
+    }
+
+    fn publish(&self, backends: &[IpAddr]) {
+        for ipv6 in [false, true] {
+            let in_family = backends.iter().filter(|ip| ip.is_ipv6() == ipv6);
+            let endpoints = Vec::from_iter(in_family.map(endpoint));
+            self.cluster.api.apply(&dns_slice(PORT, &endpoints));
+        }
+    }
+
+    fn balancer(&self, configure: impl FnOnce(SocketBalancer) -> SocketBalancer) -> SocketBalancer {
+        let mut balancer = configure(SocketBalancer::attach(&self.cgroup));
+        balancer.set_backends(&self.backends, PORT);
+        balancer
+    }
+
+    fn daemon(&self, flags: &[&str]) -> Daemon {
+        let local = format!("--local-ip={LOCAL_IP},{LOCAL_IP_V6}");
+        self.cluster.daemon(&[&[&*local], flags].concat())
+    }
+
+    /// Only the node knows the configured name's address. A connection ends if its path changes.
+    fn is_served(&self, transport: Transport, server: impl Endpoint) -> bool {
+        let reply = (self.connect(transport, server)).exchange(&query(CONFIGURED, RecordType::A));
+        reply.is_ok_and(|reply| addresses(&reply) == [ip("192.0.2.77")])
+    }
+
+    /// Asks for a new name, and tells whether the pod's own packet reached cluster DNS.
+    #[track_caller]
+    fn reaches_cluster_dns(&self, client: &Client) -> bool {
+        let name = new_name();
+        let reply = client.exchange(&query(&name, RecordType::A));
+        assert_eq!(addresses(&reply.unwrap()), [mock_address(&name)]);
+        let requests = self.cluster_dns.requests_for(&name);
+        (requests.iter())
+            .any(|request| [self.pod.ip, self.pod.ip_v6].contains(&request.source.ip()))
+    }
+
+    fn connect(&self, transport: Transport, server: impl Endpoint) -> Client {
+        self.pod.connect(transport, server).unwrap()
+    }
+
+    /// Asks from one unconnected socket, as musl does, which drops a reply from another address.
+    #[track_caller]
+    fn ask_unconnected(&self, server: IpAddr, names: &[String]) {
+        let own = if server.is_ipv6() {
+            "[::]:0"
+        } else {
+            "0.0.0.0:0"
+        };
+        let socket = self.pod.run(|| UdpSocket::bind(own)).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        for name in names {
+            let question = encode(&query(name, RecordType::A));
+            socket.send_to(&question, (server, 53)).unwrap();
+            let mut reply = [0; 512];
+            let (len, source) = socket.recv_from(&mut reply).unwrap();
+            assert_eq!(source, SocketAddr::new(server, 53));
+            let reply = Message::from_vec(&reply[..len]).unwrap();
+            assert_eq!(addresses(&reply), [mock_address(name)]);
+        }
+    }
+}
+
+#[test]
+fn every_endpoint_is_cached_and_fails_open_with_no_kube_proxy() {
+    let node = Balanced::new();
+    let pod = &node.pod;
+    // A wrong checksum would pass a veth that offloads it.
+    pod.sh("ethtool -K eth0 tx off");
+    let mut balancer = node.balancer(|it| it);
+    let long_lived = CLUSTER_IPS.map(|server| node.connect(Transport::Udp, server));
+    let older_than_us = node.connect(Transport::Tcp, CLUSTER_IP);
+    let daemon = node.daemon(&[]);
+    wait_within(APPLIES, "the pod to be served", || {
+        node.is_served(Transport::Tcp, CLUSTER_IP)
+    });
+
+    assert!(node.reaches_cluster_dns(&older_than_us));
+    for &backend in &node.backends {
+        for transport in TRANSPORTS {
+            assert!(!node.reaches_cluster_dns(&node.connect(transport, (backend, PORT))));
+        }
+    }
+    for server in CLUSTER_IPS {
+        let names = Vec::from_iter((0..50).map(|_| new_name()));
+        node.ask_unconnected(server, &names);
+        let (hits, asked) = (daemon.kernel_hits(), node.cluster_dns.count(&names[0]));
+        node.ask_unconnected(server, &names);
+        pod.ask(server, &names[0]);
+        assert_eq!(daemon.kernel_hits(), hits + 51);
+        assert_eq!(node.cluster_dns.count(&names[0]), asked);
+    }
+    assert!(
+        pod.sh(&format!("getent hosts {CONFIGURED}."))
+            .contains("192.0.2.77")
+    );
+
+    // Endpoints come and go. The address of one that has gone may be another server's.
+    let (gone, kept) = node.backends.split_at(60);
+    balancer.set_backends(kept, PORT);
+    node.publish(kept);
+    wait_within(APPLIES, "a removed endpoint to be left alone", || {
+        !node.is_served(Transport::Udp, (gone[0], PORT))
+    });
+    assert!(node.is_served(Transport::Udp, CLUSTER_IP));
+    node.publish(&node.backends);
+    wait_within(APPLIES, "a new endpoint to be steered", || {
+        node.is_served(Transport::Udp, (gone[0], PORT))
+    });
+
+    // The next instance steers them before it has read the API.
+    node.cluster.cut_off_api();
+    let (old, daemon) = (daemon, node.daemon(&[]));
+    old.stop();
+    for client in &long_lived {
+        assert!(!node.reaches_cluster_dns(client));
+    }
+    wait_until("a fallback in each family", || {
+        daemon.log().matches("the fallback is its pod").count() >= 2
+    });
+
+    node.cluster.node.nft(&format!(
+        "table inet broken {{
+            chain output {{ type filter hook output priority 0; meta l4proto {{ tcp, udp }} th dport {PORT} drop; }}
+        }}"
+    ));
+    for server in STEERED_IPS {
+        assert!(node.reaches_cluster_dns(&node.connect(Transport::Udp, server)));
+    }
+    assert!(daemon.packets("handed_back") > 0);
+
+    daemon.kill();
+    for client in &long_lived {
+        assert!(node.reaches_cluster_dns(client));
+    }
+    for server in STEERED_IPS {
+        node.ask_unconnected(server, &[new_name(), new_name()]);
+        for transport in TRANSPORTS {
+            assert!(node.reaches_cluster_dns(&node.connect(transport, server)));
+        }
+    }
+}
+
+#[test]
+fn a_query_to_a_dns_pod_reaches_it_unless_a_balancer_may_have_sent_it() {
+    let node = Balanced::new();
+    let backend = (node.backends[0], PORT);
+    let steered = || TRANSPORTS.map(|transport| node.is_served(transport, backend));
+    let await_steered = |expected: [bool; 2]| {
+        wait_within(APPLIES, &format!("{expected:?}"), || steered() == expected);
+    };
+    let daemon = node.daemon(&[]);
+    wait_within(APPLIES, "the pod to be served", || {
+        node.is_served(Transport::Udp, CLUSTER_IP)
+    });
+    assert_eq!(steered(), [false, false]);
+
+    let balancer = node.balancer(SocketBalancer::only_tcp);
+    await_steered([false, true]);
+    drop(balancer);
+    let balancer = node.balancer(|it| it.only_in(&node.cluster.node));
+    daemon.wait_for_log("for the host only");
+    assert_eq!(steered(), [false, false]);
+    drop(balancer);
+    let balancer = node.balancer(|it| it);
+    await_steered([true, true]);
+    let shown =
+        json!({ "sockets": "pods and the host", "endpoints": 102, "endpoints_left_out": 0 });
+    let status = node.cluster.node.dnsebpf(&["status", "--json"]).output();
+    let status: Value = serde_json::from_slice(&status.unwrap().stdout).unwrap();
+    assert_eq!(status["socket_balancer"], shown);
+
+    // A pod that may not ask cluster DNS is not served at its endpoints either.
+    let denying = json!({ "spec": { "podSelector": {}, "policyTypes": ["Egress"] } });
+    let policy = object(
+        "networking.k8s.io/v1",
+        "NetworkPolicy",
+        "default/deny",
+        denying,
+    );
+    node.cluster.api.apply(&policy);
+    await_steered([false, false]);
+    node.cluster.api.delete(&policy);
+    await_steered([true, true]);
+
+    daemon.stop();
+    let daemon = node.daemon(&["--socket-balancer=off"]);
+    assert_eq!(steered(), [false, false]);
+    daemon.stop();
+    drop(balancer);
+    let _daemon = node.daemon(&["--socket-balancer=on"]);
+    await_steered([true, true]);
+}
