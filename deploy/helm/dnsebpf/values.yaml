@@ -19,6 +19,8 @@ corefile: ""
 importNamespaces: []
 # `respect` leaves a pod to the CNI unless its egress policy allows DNS. `ignore` serves every pod.
 networkPolicy: respect
+# Whether a socket load balancer sends queries straight to cluster DNS's pods: `auto`, "on" or "off".
+socketBalancer: auto
 # Where /metrics is served on each node. A Corefile names its own port: keep the two the same.
 metricsPort: 9253
 log:

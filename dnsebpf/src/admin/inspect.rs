@@ -5,9 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use dnsebpf_common::names::MAX_NAMES;
 
 use super::directory::pod_with;
-use super::status::{CacheUse, FullStatus, Interface, Problem, Queries, Source, State, Status};
+use super::status::{
+    CacheUse, FullStatus, Interface, Problem, Queries, SocketBalancer, Source, State, Status,
+};
 use crate::config::{Addresses, Config};
-use crate::dataplane::{Dataplane, Impairment, InterfaceStatus, Outcome, PodRole};
+use crate::dataplane::{
+    Dataplane, Impairment, InterfaceStatus, Outcome, PodRole, describe_balanced,
+};
 use crate::host;
 use crate::kube::{self, Policy, Verdict, Verdicts};
 use crate::observe::tap;
@@ -20,7 +24,17 @@ pub fn full_status(instance: &Instance) -> FullStatus {
     FullStatus {
         base: status(instance),
         left_to_cluster_dns: instance.left_to_cluster_dns.lock().clone(),
+        socket_balancer: instance.dataplane.as_deref().and_then(socket_balancer),
     }
+}
+
+fn socket_balancer(dataplane: &Dataplane) -> Option<SocketBalancer> {
+    let table = dataplane.endpoints();
+    Some(SocketBalancer {
+        sockets: describe_balanced(table.balanced())?.to_owned(),
+        endpoints: table.addresses().len(),
+        endpoints_left_out: table.left_out(),
+    })
 }
 
 fn status(instance: &Instance) -> Status {

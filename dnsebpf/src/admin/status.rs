@@ -33,6 +33,18 @@ pub(crate) struct FullStatus {
     pub base: Status,
     #[serde(default)]
     pub left_to_cluster_dns: Vec<LeftToClusterDns>,
+    /// Absent where none is in use.
+    #[serde(default)]
+    pub socket_balancer: Option<SocketBalancer>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct SocketBalancer {
+    /// Whose sockets it translates, in words.
+    pub sockets: String,
+    /// How many addresses of cluster DNS's pods count as its ClusterIP, and how many did not fit.
+    pub endpoints: usize,
+    pub endpoints_left_out: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -148,13 +160,13 @@ impl Status {
         Some(Problem::new(
             "bypassed",
             format!(
-                "The cache is bypassed: {subject} DNS straight to {}. A socket load balancer does \
-                 this by translating the ClusterIP inside the pod; so does a pod's own dnsConfig.",
+                "The cache is bypassed: {subject} DNS straight to {}. A pod's own dnsConfig does \
+                 this; so does a socket load balancer that was not detected.",
                 servers.join(", ")
             ),
             format!(
-                "Set kubelet's clusterDNS to {local_ip}, or keep the load balancer out of pods \
-                 (Cilium: socketLB.hostNamespaceOnly=true; Calico: bpfConnectTimeLoadBalancing=TCP)."
+                "If those are cluster DNS's pods, run with --socket-balancer on and with access to \
+                 the API. Or point the pods, or kubelet's clusterDNS, at {local_ip}."
             ),
         ))
     }

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use crate::dataplane::{Balanced, BalancerProbe, Dataplane, DnsEndpoint};
+use crate::dataplane::{Balanced, BalancerProbe, Dataplane, DnsEndpoint, describe_balanced};
 use crate::essential;
 
 /// A CNI may start after us, or be reconfigured.
@@ -79,20 +79,8 @@ fn look_for_balancer(dataplane: &Dataplane, probe: &mut BalancerProbe) {
         return;
     }
     table.set_balanced(balanced);
-    match describe(balanced) {
+    match describe_balanced(balanced) {
         Some(sockets) => info!("a socket load balancer translates the ClusterIP for {sockets}"),
         None => info!("no socket load balancer translates the ClusterIP any more"),
-    }
-}
-
-fn describe(balanced: Balanced) -> Option<&'static str> {
-    if balanced.includes(Balanced::PODS_UDP) {
-        Some("pods and the host")
-    } else if balanced.includes(Balanced::PODS_TCP) {
-        Some("pods and the host, over TCP only")
-    } else if balanced.includes(Balanced::HOST_UDP) {
-        Some("the host only")
-    } else {
-        None
     }
 }

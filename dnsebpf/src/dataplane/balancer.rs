@@ -59,7 +59,7 @@ impl BalancerProbe {
         if leads_elsewhere(&self.tcp[family], service)? {
             balanced = balanced.with(Balanced::PODS_TCP).with(Balanced::HOST_TCP);
         }
-        // None takes only UDP. With no route to the ClusterIP, the host has none.
+        // No balancer takes UDP alone. If the host has no route to the peer, it has no balancer.
         let peer = real_peer_on_host(service);
         if balanced.includes(Balanced::PODS_UDP) || peer.is_ok_and(|peer| peer != service.ip()) {
             balanced = balanced.with(Balanced::HOST_UDP).with(Balanced::HOST_TCP);
@@ -124,4 +124,17 @@ fn real_peer_on_host(service: SocketAddr) -> io::Result<IpAddr> {
         ipv4.or(address.as_sockaddr_in6().map(|peer| peer.ip().into()))
     });
     peer.ok_or_else(|| io::Error::other("the error names no destination"))
+}
+
+/// Says for people whose sockets a balancer translates. `None` if there is no balancer.
+pub(crate) fn describe_balanced(balanced: Balanced) -> Option<&'static str> {
+    if balanced.includes(Balanced::PODS_UDP) {
+        Some("pods and the host")
+    } else if balanced.includes(Balanced::PODS_TCP) {
+        Some("pods and the host, over TCP only")
+    } else if balanced.includes(Balanced::HOST_UDP) {
+        Some("the host only")
+    } else {
+        None
+    }
 }

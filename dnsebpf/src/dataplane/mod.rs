@@ -65,7 +65,7 @@ pub use dnsebpf_common::{AddressKind, Audience, Outcome, PodRole};
 use dnsebpf_common::{CLUSTER_DNS_SCOPE, FORWARDED_SLOT, HOST_SLOT, MAX_REPLY_LEN, Tag};
 use parking_lot::Mutex;
 
-pub(crate) use self::balancer::BalancerProbe;
+pub(crate) use self::balancer::{BalancerProbe, describe_balanced};
 use self::control::ControlBlock;
 pub(crate) use self::endpoints::{DnsEndpoint, EndpointTable};
 pub use self::events::{HitEvent, HitEvents};

@@ -39,6 +39,11 @@ spec:
             - --cluster-domain={{ .Values.clusterDomain }}
             - --upstream={{ .Values.upstream }}
             - --network-policy={{ .Values.networkPolicy }}
+            {{- with .Values.socketBalancer }}
+            {{- if ne . "auto" }}
+            - --socket-balancer={{ . }}
+            {{- end }}
+            {{- end }}
             - --metrics-address=:{{ .Values.metricsPort }}
             - --log-format={{ .Values.log.format }}
             - --log-level={{ .Values.log.level }}

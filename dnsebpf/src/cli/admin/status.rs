@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{Connection, entries, joined, percent, variant_name};
 use crate::admin::protocol::{Reply, Request, StatusReply};
-use crate::admin::status::{FullStatus, Interface, Source, Status};
+use crate::admin::status::{FullStatus, Interface, SocketBalancer, Source};
 use crate::cli::output::table;
 use crate::config::LeftToClusterDns;
 use crate::resolve::forward::UpstreamState;
@@ -32,7 +32,7 @@ pub fn run(Args { connection }: Args) -> Result<()> {
 
 fn render(full: &FullStatus) -> String {
     let status = &full.base;
-    let mut parts = vec![summary(status)];
+    let mut parts = vec![summary(full)];
     if !status.interfaces.is_empty() {
         let headings = [
             "INTERFACE",
@@ -72,7 +72,8 @@ fn render(full: &FullStatus) -> String {
     parts.join("\n")
 }
 
-fn summary(status: &Status) -> String {
+fn summary(full: &FullStatus) -> String {
+    let status = &full.base;
     let (queries, cache, seconds) = (&status.queries, &status.cache, status.uptime_seconds);
     let total = queries.kernel_hits + queries.userspace_hits + queries.misses;
     let mut text = format!(
@@ -85,6 +86,9 @@ fn summary(status: &Status) -> String {
     );
     if !status.addresses.is_empty() {
         let _ = writeln!(text, "Steering: {}", joined(&status.addresses));
+    }
+    if let Some(balancer) = &full.socket_balancer {
+        let _ = writeln!(text, "Balancer: {}", describe_balancer(balancer));
     }
     if let Some(policy) = status.network_policy {
         let _ = writeln!(text, "Policy:   NetworkPolicy is {}", variant_name(policy));
@@ -100,6 +104,17 @@ fn summary(status: &Status) -> String {
         cache.bytes.div_ceil(1024),
         cache.budget_bytes / 1024,
     );
+    text
+}
+
+fn describe_balancer(balancer: &SocketBalancer) -> String {
+    let mut text = format!(
+        "a socket load balancer serves {}; endpoints steered: {}",
+        balancer.sockets, balancer.endpoints
+    );
+    if balancer.endpoints_left_out > 0 {
+        let _ = write!(text, " ({} more do not fit)", balancer.endpoints_left_out);
+    }
     text
 }
 
