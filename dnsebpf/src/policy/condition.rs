@@ -3,12 +3,13 @@
 //! The constructors fold constants, so a rule that cannot concern DNS over UDP comes out as
 //! [`Condition::Never`] and is not kept.
 
+use std::cell::Cell;
 use std::ops::Not;
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use serde::{Deserialize, Serialize};
 
-use super::truth::Doubt;
+use super::truth::{Doubt, Truth};
 
 pub const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
@@ -29,6 +30,36 @@ pub enum Condition {
     /// The first and the last of a range of UDP ports.
     Ports(u16, u16),
     PortName(String),
+    /// The endpoint's namespace has this label, with the value that cluster DNS's namespace has.
+    SharesNamespaceLabel(String),
+    /// The endpoint is in the group with this namespace and name.
+    Group(String, String),
+    /// The endpoint's address belongs to a pod or a set of addresses that meets the condition.
+    #[serde(rename = "S")]
+    Selects(Box<Self>),
+    /// A set of domain names meets the condition.
+    #[serde(rename = "D")]
+    SelectsDomains(Box<Self>),
+}
+
+/// Counts down the steps that may still be spent. With none left, every condition is in doubt.
+#[derive(Default)]
+pub struct Meter(Cell<usize>);
+
+impl Meter {
+    pub fn new(steps: usize) -> Self {
+        Self(Cell::new(steps))
+    }
+
+    pub fn left(&self) -> usize {
+        self.0.get()
+    }
+
+    /// Returns whether any are left.
+    pub fn spend(&self, steps: usize) -> bool {
+        self.0.set(self.left().saturating_sub(steps));
+        self.left() > 0
+    }
 }
 
 /// A text that an endpoint may have. The short names keep stored policies small.
@@ -45,6 +76,11 @@ pub enum Field {
     Namespace,
     #[serde(rename = "SA")]
     Account,
+    /// The name of the Service that the endpoint is a backend of.
+    Service,
+    ServiceLabel(String),
+    /// A setting of the CNI, which is the same for every endpoint.
+    Setting(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -130,13 +166,76 @@ impl Condition {
         *self == Self::Always
     }
 
-    pub fn tests(&self, is_wanted: fn(&Field) -> bool) -> bool {
-        match self {
-            Self::All(parts) | Self::Any(parts) => parts.iter().any(|part| part.tests(is_wanted)),
-            Self::Not(part) => part.tests(is_wanted),
-            Self::Label(field, _) => is_wanted(field),
-            _ => false,
+    pub fn or(self, other: Self) -> Self {
+        Self::any([self, other])
+    }
+
+    pub fn every_ipv4() -> Self {
+        Self::Net(Ipv4Net::default().into())
+    }
+
+    pub fn every_ipv6() -> Self {
+        Self::Net(Ipv6Net::default().into())
+    }
+
+    /// A list of addresses that we do not have.
+    pub fn unknown_addresses() -> Self {
+        Self::Unknown(Doubt::Reference).and(Self::every_ipv4().or(Self::every_ipv6()))
+    }
+
+    /// Works out the logic, and asks `test` about all else.
+    pub fn holds(&self, meter: &Meter, test: &dyn Fn(&Self) -> Truth) -> Truth {
+        if !meter.spend(self.own_size()) {
+            return Truth::Maybe(Doubt::Complexity);
         }
+        let each = |part: &Self| part.holds(meter, test);
+        match self {
+            Self::Always => Truth::Yes,
+            Self::Never => Truth::No,
+            Self::Unknown(doubt) => Truth::Maybe(*doubt),
+            Self::All(parts) => Truth::all(parts.iter().map(each)),
+            Self::Any(parts) => Truth::any(parts.iter().map(each)),
+            Self::Not(part) => !each(part),
+            leaf => test(leaf),
+        }
+    }
+
+    fn parts(&self) -> &[Self] {
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts,
+            Self::Not(part) | Self::Selects(part) | Self::SelectsDomains(part) => {
+                std::slice::from_ref(part)
+            }
+            _ => &[],
+        }
+    }
+
+    /// Whether this or any part of it is wanted.
+    pub fn has(&self, is_wanted: &dyn Fn(&Self) -> bool) -> bool {
+        is_wanted(self) || self.parts().iter().any(|part| part.has(is_wanted))
+    }
+
+    /// The most steps that one evaluation takes, apart from what it refers to.
+    pub fn size(&self) -> usize {
+        self.own_size() + self.parts().iter().map(Self::size).sum::<usize>()
+    }
+
+    fn own_size(&self) -> usize {
+        match self {
+            Self::Label(_, Comparison::In(values)) => 1 + values.len() / 2,
+            _ => 1,
+        }
+    }
+
+    /// Applies `change` to the parts of the logic and then to the whole, and folds constants again.
+    pub fn rewritten(self, change: &dyn Fn(Self) -> Self) -> Self {
+        let each = |part: Self| part.rewritten(change);
+        change(match self {
+            Self::All(parts) => Self::all(parts.into_iter().map(each)),
+            Self::Any(parts) => Self::any(parts.into_iter().map(each)),
+            Self::Not(part) => !each(*part),
+            leaf => leaf,
+        })
     }
 }
 

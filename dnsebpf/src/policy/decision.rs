@@ -1,5 +1,7 @@
 //! What becomes of a pod, and why.
 
+use super::truth::Truth;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Decision {
     /// Why the pod is left to the CNI. `None` if it is served.
@@ -28,6 +30,24 @@ impl Decision {
             left: Some(Reason::Unsure(why.into())),
             object: None,
         }
+    }
+
+    /// A denial, or the doubt about one, that a setting brings.
+    pub(super) fn denied_if(denies: Truth, setting: &str) -> Self {
+        let left = match denies {
+            Truth::No => return Self::default(),
+            Truth::Maybe(doubt) => Reason::Unsure(doubt.clause().into()),
+            Truth::Yes => Reason::Denied,
+        };
+        Self {
+            left: Some(left),
+            object: Some(setting.to_owned()),
+        }
+    }
+
+    pub(super) fn about(mut self, object: &str) -> Self {
+        self.object = Some(object.to_owned());
+        self
     }
 
     /// Of two decisions that both apply, the one that holds and says most.

@@ -4,13 +4,23 @@ use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
-use super::condition::{Comparison, Field};
+use super::condition::{Comparison, Condition, Field, Meter};
 use super::facts::{Backend, ClusterDns, Labels, Pod};
 use super::truth::{Doubt, Truth};
 
 static NO_LABELS: Labels = Labels::new();
 
+pub const DNS_PORT: u16 = 53;
+
+/// What a condition is tested in, besides the endpoint.
 #[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub dns: &'a ClusterDns,
+    pub family: Family,
+    pub meter: &'a Meter,
+}
+
+#[derive(Clone, Copy, PartialEq)]
 pub struct Endpoint<'a> {
     pub is_pod: Truth,
     pub is_node: Truth,
@@ -24,16 +34,18 @@ pub struct Endpoint<'a> {
     pub ips: &'a [IpAddr],
     pub port: Option<u16>,
     pub port_names: Option<&'a [String]>,
+    /// Whether it is known to be a backend of cluster DNS's Service.
+    pub is_backend: bool,
 }
 
 /// Labels of which only some may be known.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct KnownLabels<'a> {
     labels: &'a Labels,
     is_complete: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Family {
     V4,
     V6,
@@ -52,7 +64,7 @@ impl Family {
     }
 
     /// Whether `net` holds those of `ips` that are of this family. With none, it could be any.
-    pub fn is_within(self, ips: &[IpAddr], net: &IpNet) -> Truth {
+    fn is_within(self, ips: &[IpAddr], net: &IpNet) -> Truth {
         let ips = ips.iter().filter(|ip| Self::of(ip) == self);
         let each = ips.map(|ip| Truth::from(net.contains(ip)));
         let known = each.reduce(|a, b| a.or_else_doubt(b, Doubt::Address));
@@ -72,7 +84,14 @@ impl<'a> KnownLabels<'a> {
         }
     }
 
-    pub fn compare(self, key: &str, comparison: &Comparison, doubt: Doubt) -> Truth {
+    pub fn some(labels: &'a Labels) -> Self {
+        Self {
+            labels,
+            is_complete: false,
+        }
+    }
+
+    fn compare(self, key: &str, comparison: &Comparison, doubt: Doubt) -> Truth {
         match self.labels.get(key) {
             None if !self.is_complete => Truth::Maybe(doubt),
             value => comparison.holds_for(value.map(String::as_str)).into(),
@@ -96,6 +115,7 @@ impl<'a> Endpoint<'a> {
             ips: &[],
             port: None,
             port_names: None,
+            is_backend: false,
         }
     }
 
@@ -111,15 +131,25 @@ impl<'a> Endpoint<'a> {
     }
 
     /// Something that is in no namespace: a node, or a set of addresses.
-    pub fn other(labels: Option<&'a Labels>, is_node: bool) -> Self {
+    pub fn other(is_node: bool) -> Self {
         let none = KnownLabels::all(Some(&NO_LABELS));
         Self {
             is_pod: Truth::No,
             is_node: is_node.into(),
-            labels: labels.map_or(none, |labels| KnownLabels::all(Some(labels))),
+            labels: none,
             namespace_labels: none,
             account_labels: none,
             ..Self::any_pod(None)
+        }
+    }
+
+    /// Where a query goes before the Service's address is translated.
+    pub fn cluster_ip(dns: &'a ClusterDns) -> Self {
+        Self {
+            ips: &dns.cluster_ips,
+            port: Some(DNS_PORT),
+            port_names: Some(&[]),
+            ..Self::other(false)
         }
     }
 
@@ -128,8 +158,8 @@ impl<'a> Endpoint<'a> {
         let is_of_family = |ip: &IpAddr| Family::of(ip) == family;
         let backends = dns.backends.iter().filter(|b| is_of_family(&b.ip));
         let mut servers: Vec<_> = backends.map(|b| Self::backend(dns, b)).collect();
-        let may_get_one = dns.cluster_ips.is_empty() || dns.cluster_ips.iter().any(is_of_family);
-        if dns.backends.is_empty() && may_get_one {
+        let is_any_family = dns.cluster_ips.is_empty() && dns.backends.is_empty();
+        if servers.is_empty() && (is_any_family || dns.cluster_ips.iter().any(is_of_family)) {
             servers.push(Self::selected_by(dns));
         }
         servers
@@ -138,10 +168,8 @@ impl<'a> Endpoint<'a> {
     /// What the Service alone tells of its backends.
     fn selected_by(dns: &'a ClusterDns) -> Self {
         let mut server = Self {
-            labels: KnownLabels {
-                labels: &dns.selector,
-                is_complete: false,
-            },
+            labels: KnownLabels::some(&dns.selector),
+            is_backend: true,
             namespace_labels: KnownLabels::all(dns.namespace_labels.as_ref()),
             port: dns.target_port,
             ..Self::any_pod(Some(&dns.namespace))
@@ -159,6 +187,7 @@ impl<'a> Endpoint<'a> {
             namespace_labels: KnownLabels::all(dns.namespace_labels.as_ref()),
             ips: std::slice::from_ref(&backend.ip),
             port: Some(backend.port),
+            is_backend: true,
             port_names: backend.port_names.as_deref(),
             ..pod.map_or_else(|| Self::selected_by(dns), Self::pod)
         };
@@ -170,7 +199,43 @@ impl<'a> Endpoint<'a> {
         server
     }
 
-    pub fn compare(&self, field: &Field, comparison: &Comparison) -> Truth {
+    /// Tests a condition in the way that Kubernetes means it.
+    pub fn holds(&self, condition: &Condition, context: Context) -> Truth {
+        condition.holds(context.meter, &|leaf| self.test(leaf, context))
+    }
+
+    /// Tests a part of a condition that is not logic.
+    pub fn test(&self, leaf: &Condition, context: Context) -> Truth {
+        match leaf {
+            Condition::IsPod => self.is_pod,
+            Condition::IsNode => self.is_node,
+            Condition::Label(field, comparison) => self.compare(field, comparison, context.dns),
+            Condition::Net(net) => context.family.is_within(self.ips, net),
+            Condition::Ports(first, last) => {
+                let is_within = self.port.map(|port| (*first..=*last).contains(&port));
+                Truth::known(is_within, Doubt::DnsService)
+            }
+            Condition::PortName(name) => {
+                let has_name = self.port_names.map(|names| names.contains(name));
+                Truth::known(has_name, Doubt::Pod)
+            }
+            Condition::SharesNamespaceLabel(key) => self.shares_namespace_label(key, context.dns),
+            // Only the CNI that has such things can look them up.
+            _ => Truth::Maybe(Doubt::Reference),
+        }
+    }
+
+    fn shares_namespace_label(&self, key: &str, dns: &ClusterDns) -> Truth {
+        let field = Field::namespace_label(key);
+        let value = match (&field, &dns.namespace_labels) {
+            (Field::Namespace, _) => Some(&dns.namespace),
+            (_, Some(labels)) => labels.get(key),
+            (_, None) => return Truth::Maybe(Doubt::NamespaceLabels),
+        };
+        self.compare(&field, &Comparison::In(Vec::from_iter(value.cloned())), dns)
+    }
+
+    fn compare(&self, field: &Field, comparison: &Comparison, dns: &ClusterDns) -> Truth {
         let name = |name: Option<&str>, doubt| match name {
             None if self.is_pod.is_possible() && *comparison != Comparison::Exists => {
                 Truth::Maybe(doubt)
@@ -181,6 +246,16 @@ impl<'a> Endpoint<'a> {
         let (labels, key, doubt) = match field {
             Field::Namespace => return name(self.namespace, Doubt::Pod),
             Field::Account => return name(self.account, Doubt::ServiceAccount),
+            Field::Setting(_) => return Truth::Maybe(Doubt::Implementation),
+            Field::Service | Field::ServiceLabel(_) if !self.is_backend || dns.name.is_empty() => {
+                return Truth::Maybe(Doubt::DnsService);
+            }
+            Field::Service => return comparison.holds_for(Some(&dns.name)).into(),
+            Field::ServiceLabel(key) => (
+                KnownLabels::all(dns.labels.as_ref()),
+                key,
+                Doubt::DnsService,
+            ),
             Field::PodLabel(key) => (self.labels, key, Doubt::Pod),
             Field::NamespaceLabel(key) => (self.namespace_labels, key, Doubt::NamespaceLabels),
             Field::AccountLabel(key) => (self.account_labels, key, Doubt::ServiceAccount),

@@ -1,134 +1,184 @@
-//! Weighs the stored policies against the facts.
+//! The questions that the model answers, and which CNIs it reads the policies for.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::condition::Condition;
 use super::decision::Decision;
 use super::endpoint::{Endpoint, Family, KnownLabels};
+use super::enforcer::Enforcer;
 use super::facts::{Facts, Pod};
-use super::form::{Direction, Policy, Section};
-use super::kinds::{KINDS, Kind};
-use super::tally::{Origin, Place, Tally};
-use super::truth::{Doubt, Truth};
+use super::kinds::{KINDS, Kind, Vendor};
+use super::ledger::{Ledger, Presence, Reading};
+use super::servers::Servers;
+use super::store::Store;
+use super::vendors::cilium::Redirect;
+use super::vendors::{Standalone, antrea, aws, calico, cilium, kubernetes};
 
-/// The objects that the watches hold. Cluster-wide ones are in the namespace "". A kind that the
-/// cluster does not have has no objects and no gap.
-pub trait Store {
-    /// The namespaces in which a kind has objects, each once.
-    fn namespaces(&self, kind: &Kind) -> Vec<String>;
-
-    /// Calls `visit` with the name and policy of each of a namespace's objects.
-    fn each(&self, kind: &Kind, namespace: &str, visit: &mut dyn FnMut(&str, Policy));
-
-    /// Why some of a kind's objects in a namespace, or with `None` in any, may be missing or
-    /// outdated. It is a clause, such as "we may not list tiers.crd.antrea.io".
-    fn gap(&self, kind: &Kind, namespace: Option<&str>) -> Option<String>;
-}
+/// The most work for one pod, in parts of conditions that are tested. It is each pod's own, so a
+/// namespace's policies can cost only its own pods their place.
+const STEPS_PER_POD: usize = 300_000;
+/// The most work for [`allows_any_pod`], shared among the namespaces.
+const STEPS_FOR_ANY_POD: usize = 10_000_000;
+/// Bounds the memory that [`allows_any_pod`] needs.
+const NAMESPACES_PER_PASS: usize = 1024;
 
 /// Whether each of this node's pods may ask cluster DNS, at every backend.
 pub fn decide(store: &dyn Store, facts: &Facts, pods: &[Pod]) -> Vec<Decision> {
-    let clients: Vec<_> = pods.iter().map(Endpoint::pod).collect();
-    weigh(store, facts, &clients)
+    let clients = Vec::from_iter(pods.iter().map(Endpoint::pod));
+    match Cluster::new(store, facts, false) {
+        Ok(cluster) => cluster.decide(&clients, STEPS_PER_POD),
+        Err(decision) => vec![decision; pods.len()],
+    }
 }
 
 /// Whether a pod may ask whatever its namespace, labels and addresses are. This reads every policy.
 pub fn allows_any_pod(store: &dyn Store, facts: &Facts) -> bool {
-    let namespaces: BTreeSet<_> = KINDS
+    let is_complete = KINDS.iter().all(|kind| store.gap(kind, None).is_none());
+    let (true, Ok(cluster)) = (is_complete, Cluster::new(store, facts, false)) else {
+        return false;
+    };
+    let kinds = KINDS
         .iter()
-        .flat_map(|kind| store.namespaces(kind))
-        .collect();
+        .filter(|it| it.is_namespaced && !it.is_supporting);
+    let namespaces = BTreeSet::from_iter(kinds.flat_map(|kind| store.namespaces(kind)));
+    // `None` stands for all the namespaces that have no policies.
     let known = namespaces.iter().map(|name| Some(name.as_str()));
-    let clients: Vec<_> = known.chain([None]).map(Endpoint::any_pod).collect();
-    KINDS.iter().all(|kind| store.gap(kind, None).is_none())
-        && weigh(store, facts, &clients)
+    let namespaces = Vec::from_iter([None].into_iter().chain(known));
+    let steps = STEPS_PER_POD.min(STEPS_FOR_ANY_POD / namespaces.len());
+    namespaces.chunks(NAMESPACES_PER_PASS).all(|namespaces| {
+        let clients = Vec::from_iter(namespaces.iter().copied().map(Endpoint::any_pod));
+        cluster
+            .decide(&clients, steps)
             .iter()
             .all(Decision::is_served)
+    })
 }
 
 /// Whether the host's own processes may be served at the ClusterIP.
 pub fn decide_for_host(store: &dyn Store, facts: &Facts) -> Decision {
-    let mut host = Endpoint::other(None, true);
-    host.node_labels = KnownLabels::all(facts.node_labels.as_ref());
-    weigh(store, facts, &[host])
-        .into_iter()
-        .fold(Decision::default(), Decision::and)
-}
-
-fn holds(condition: &Condition, at: &Endpoint, family: Family) -> Truth {
-    let each = |part| holds(part, at, family);
-    match condition {
-        Condition::Always => Truth::Yes,
-        Condition::Never => Truth::No,
-        Condition::Unknown(doubt) => Truth::Maybe(*doubt),
-        Condition::All(parts) => Truth::all(parts.iter().map(each)),
-        Condition::Any(parts) => Truth::any(parts.iter().map(each)),
-        Condition::Not(part) => !each(part),
-        Condition::IsPod => at.is_pod,
-        Condition::IsNode => at.is_node,
-        Condition::Label(field, comparison) => at.compare(field, comparison),
-        Condition::Net(net) => family.is_within(at.ips, net),
-        Condition::Ports(first, last) => Truth::known(
-            at.port.map(|port| (*first..=*last).contains(&port)),
-            Doubt::DnsService,
-        ),
-        Condition::PortName(name) => {
-            Truth::known(at.port_names.map(|names| names.contains(name)), Doubt::Pod)
-        }
+    let host = Endpoint {
+        node_labels: KnownLabels::all(facts.node_labels.as_ref()),
+        ..Endpoint::other(true)
+    };
+    match Cluster::new(store, facts, true) {
+        Ok(cluster) => cluster.decide(&[host], STEPS_PER_POD).remove(0),
+        Err(decision) => decision,
     }
 }
 
-fn weigh(store: &dyn Store, facts: &Facts, clients: &[Endpoint]) -> Vec<Decision> {
-    let dns = facts.dns.namespace.as_str();
-    let decide = |client: &Endpoint| {
-        let mut decision = Decision::default();
-        for family in [Family::V4, Family::V6] {
-            for server in Endpoint::servers(&facts.dns, family) {
-                let mut tally = Tally::default();
-                let sides = [
-                    (Direction::Egress, client.namespace),
-                    (Direction::Ingress, Some(dns)),
-                ];
-                for (kind, (direction, namespace)) in
-                    KINDS.iter().flat_map(|kind| sides.map(|side| (kind, side)))
-                {
-                    let Some(namespace) = namespace else { continue };
-                    if let Some(why) = store.gap(kind, Some(namespace)) {
-                        return Decision::unsure(why);
-                    }
-                    store.each(kind, namespace, &mut |name, policy| {
-                        let place = Place {
-                            may_isolate: true,
-                            ..Place::default()
-                        };
-                        let origin = Rc::new(Origin {
-                            place,
-                            object: Some(kind.describe(namespace, name)),
-                        });
-                        for section in policy
-                            .sections
-                            .iter()
-                            .filter(|s: &&Section| s.direction == direction)
-                        {
-                            let applies =
-                                holds(&section.subject, direction.pick(client, &server), family);
-                            let matches = section.rules.iter().map(|rule| {
-                                holds(&rule.client, client, family).and(holds(
-                                    &rule.server,
-                                    &server,
-                                    family,
-                                ))
-                            });
-                            if applies.is_possible() {
-                                tally.add(&origin, section, applies, matches);
-                            }
-                        }
-                    });
-                }
-                decision = decision.and(tally.decision());
+/// What is the same for every client.
+struct Cluster<'a> {
+    store: &'a dyn Store,
+    facts: &'a Facts,
+    readings: Vec<Reading<'a>>,
+    redirects: Vec<Redirect>,
+}
+
+impl<'a> Cluster<'a> {
+    /// The error is the decision for every client.
+    fn new(store: &'a dyn Store, facts: &'a Facts, is_for_host: bool) -> Result<Self, Decision> {
+        let mut supporting = KINDS.iter().filter(|kind| kind.is_supporting);
+        if let Some(why) = supporting.find_map(|kind| store.gap(kind, None)) {
+            return Err(Decision::unsure(why));
+        }
+        Ok(Self {
+            store,
+            facts,
+            readings: readings(store, facts, is_for_host)?,
+            redirects: cilium::redirects(store, &facts.dns)?,
+        })
+    }
+
+    fn decide(&self, clients: &[Endpoint], steps: usize) -> Vec<Decision> {
+        let dns = &self.facts.dns;
+        let weigh = |servers: &[Servers], clients: &[Endpoint]| {
+            Ledger::new(dns, &self.readings, servers, clients, steps).weigh(self.store)
+        };
+        let together = [Family::V4, Family::V6].into_iter().filter_map(|family| {
+            let mut servers = Endpoint::servers(dns, family);
+            let is_in_use = !servers.is_empty();
+            servers.extend(self.redirects.iter().map(|it| it.server(dns)));
+            is_in_use.then(|| Servers::new(family, servers))
+        });
+        let together = Vec::from_iter(together);
+        let mut outcomes = weigh(&together, clients);
+
+        // One rule may allow some of the servers, and another the rest.
+        let rough = outcomes.iter_mut().zip(clients);
+        let (rough, clients): (Vec<_>, Vec<Endpoint>) = rough
+            .filter(|(it, _)| it.is_rough && !it.decision.is_served())
+            .unzip();
+        if !rough.is_empty() {
+            let singly = Vec::from_iter(together.iter().flat_map(Servers::singly));
+            for (rough, exact) in rough.into_iter().zip(weigh(&singly, &clients)) {
+                *rough = exact;
             }
         }
-        decision
+        outcomes.into_iter().map(|it| it.decision).collect()
+    }
+}
+
+fn readings<'a>(
+    store: &dyn Store,
+    facts: &'a Facts,
+    is_for_host: bool,
+) -> Result<Vec<Reading<'a>>, Decision> {
+    let cnis = &facts.cnis;
+    let presence = |vendor, is_detected| match is_detected {
+        true => Presence::Certain,
+        false => Presence::ByObjects(vendor),
     };
-    clients.iter().map(decide).collect()
+    let calico = Rc::new(calico::Calico::new(store)?);
+    let aws = aws::Aws::new(store, facts);
+    let aws_presence = match (cnis.aws.is_some(), aws.may_be_strict()) {
+        (false, true) => Presence::Possible,
+        (is_detected, _) => presence(Vendor::Aws, is_detected),
+    };
+    let mut enforcers: Vec<(Rc<dyn Enforcer>, _)> = vec![
+        (
+            Rc::new(cilium::Cilium::new(cnis.cilium.as_ref())?),
+            presence(Vendor::Cilium, cnis.cilium.is_some()),
+        ),
+        (calico.clone(), presence(Vendor::Calico, cnis.calico)),
+        (
+            Rc::new(antrea::Antrea::new(store)),
+            presence(Vendor::Antrea, cnis.antrea),
+        ),
+        (Rc::new(aws), aws_presence),
+        (Rc::new(Standalone), Presence::Certain),
+    ];
+    for interface in calico::interfaces(&calico, store, &facts.dns, is_for_host)? {
+        enforcers.push((Rc::new(interface), Presence::Certain));
+    }
+
+    let is_in_use =
+        |kind: &&Kind| kind.vendor == Vendor::Admin && !store.namespaces(kind).is_empty();
+    let admin_kinds = Vec::from_iter(KINDS.iter().filter(is_in_use));
+    let mut readings = Vec::new();
+    for (enforcer, presence) in enforcers {
+        let is_in_doubt = admin_kinds
+            .iter()
+            .any(|kind| enforcer.enforces(kind).doubt().is_some());
+        let reading = Reading {
+            enforcer,
+            presence,
+            counts_doubtful_kinds: true,
+        };
+        let without = is_in_doubt.then(|| Reading {
+            counts_doubtful_kinds: false,
+            ..reading.clone()
+        });
+        readings.extend([reading].into_iter().chain(without));
+    }
+    if !readings
+        .iter()
+        .any(|it| it.presence == Presence::Certain && it.has_network_policy())
+    {
+        readings.push(Reading {
+            enforcer: Rc::new(kubernetes::Standard),
+            presence: Presence::Fallback,
+            counts_doubtful_kinds: true,
+        });
+    }
+    Ok(readings)
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use super::vendors::cilium;
+
 pub type Labels = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -75,19 +77,6 @@ pub struct Aws {
 impl Cilium {
     /// Whether a key of cilium-config bears on policy.
     pub fn is_setting(key: &str) -> bool {
-        [
-            "cluster-name",
-            "enable-cilium-clusterwide-network-policy",
-            "enable-cilium-network-policy",
-            "enable-k8s-networkpolicy",
-            "enable-non-default-deny-policies",
-            "enable-policy",
-            "label-prefix-file",
-            "labels",
-            "policy-audit-mode",
-            "policy-cidr-match-mode",
-            "static-cnp-path",
-        ]
-        .contains(&key)
+        cilium::is_setting(key)
     }
 }

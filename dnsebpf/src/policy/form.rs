@@ -1,6 +1,5 @@
 //! The form that every vendor's objects are compiled into. The short names keep it small as JSON.
 
-use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::condition::{Condition, Field};
@@ -41,9 +40,14 @@ pub struct Section {
     /// Whether its subjects are denied what no rule of the tier decides.
     #[serde(rename = "i", skip_serializing_if = "is_default")]
     pub isolates: bool,
+    /// Whether it asks not to isolate after all, which the CNI may be set to ignore.
+    #[serde(rename = "w", skip_serializing_if = "is_default")]
+    pub waives_isolation: bool,
+    #[serde(rename = "g", skip_serializing_if = "is_default")]
+    pub stage: Stage,
     #[serde(rename = "r", skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<Rule>,
-    /// What was not understood. Its subjects are then left to the CNI, whatever other objects say.
+    /// What could not be read. Its subjects are then left to the CNI, whatever other objects say.
     #[serde(rename = "u", skip_serializing_if = "Option::is_none")]
     pub unread: Option<String>,
 }
@@ -53,6 +57,20 @@ pub enum Direction {
     #[default]
     Egress,
     Ingress,
+}
+
+/// Which of a host's traffic a section governs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Stage {
+    /// What its own processes send and receive.
+    #[default]
+    Local,
+    /// What it forwards for pods too.
+    Forward,
+    /// All of it, before Services' addresses are translated.
+    PreDnat,
+    /// All of it, before connections are tracked.
+    Untracked,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -96,13 +114,22 @@ pub enum Definition {
     Group(Condition),
     NetworkSet {
         labels: Labels,
-        nets: Vec<IpNet>,
+        addresses: Condition,
         has_domains: bool,
     },
     HostEndpoint {
         labels: Labels,
+        is_local: bool,
         allows_by_default: bool,
     },
+    /// Queries to a Service or an address go to a pod of the object's namespace instead.
+    Redirect {
+        from: Condition,
+        labels: Labels,
+        port: Option<u16>,
+    },
+    /// A class of nodes whose pods are denied what no policy allows.
+    StrictNodes,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -112,25 +139,12 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 impl Policy {
     /// Stands for an object that could not be read. Every pod that it could govern is left.
     pub fn unread(why: &str) -> Self {
-        let section = |direction| Section {
-            direction,
-            unread: Some(why.to_owned()),
-            ..Section::default()
-        };
-        Self::of([Direction::Egress, Direction::Ingress].map(section))
+        Self::of(Section::leaving(&Condition::Always, why))
     }
 
     pub(super) fn of(sections: impl IntoIterator<Item = Section>) -> Self {
-        let mut sections: Vec<_> = sections.into_iter().collect();
-        sections.retain_mut(|section| {
-            let never = Condition::Never;
-            (section.rules).retain(|rule| rule.client != never && rule.server != never);
-            let has_effect =
-                section.isolates || !section.rules.is_empty() || section.unread.is_some();
-            has_effect && section.subject != never
-        });
         Self {
-            sections,
+            sections: sections.into_iter().collect(),
             defines: None,
         }
     }
@@ -153,15 +167,39 @@ impl Policy {
     }
 
     fn tests(&self, is_wanted: fn(&Field) -> bool) -> bool {
-        self.sections.iter().any(|section| {
-            let mut rules = section.rules.iter();
-            section.subject.tests(is_wanted)
-                || rules.any(|rule| rule.client.tests(is_wanted) || rule.server.tests(is_wanted))
+        let tests =
+            |part: &Condition| matches!(part, Condition::Label(field, _) if is_wanted(field));
+        self.conditions().any(|condition| condition.has(&tests))
+    }
+
+    pub(super) fn conditions(&self) -> impl Iterator<Item = &Condition> {
+        let of_sections = self.sections.iter().flat_map(|section| {
+            let of_rules = section
+                .rules
+                .iter()
+                .flat_map(|rule| [&rule.client, &rule.server]);
+            of_rules.chain([&section.subject])
+        });
+        of_sections.chain(match &self.defines {
+            Some(Definition::Group(members)) => Some(members),
+            Some(Definition::NetworkSet { addresses, .. }) => Some(addresses),
+            _ => None,
         })
     }
 }
 
 impl Section {
+    /// Leaves the subjects to the CNI, as clients and as servers.
+    pub fn leaving(subject: &Condition, why: &str) -> Vec<Self> {
+        let section = |direction| Self {
+            direction,
+            subject: subject.clone(),
+            unread: Some(why.to_owned()),
+            ..Self::default()
+        };
+        Direction::BOTH.map(section).into()
+    }
+
     /// Sets the rules, or records why they could not be read.
     pub fn with_rules(mut self, rules: Result<Vec<Rule>, String>) -> Self {
         match rules {
@@ -169,6 +207,18 @@ impl Section {
             Err(why) => self.unread = Some(why),
         }
         self
+    }
+}
+
+impl Direction {
+    pub const BOTH: [Self; 2] = [Self::Egress, Self::Ingress];
+
+    /// Chooses between two things, such as the two names that a field has.
+    pub fn pick<T>(self, egress: T, ingress: T) -> T {
+        match self {
+            Self::Egress => egress,
+            Self::Ingress => ingress,
+        }
     }
 }
 

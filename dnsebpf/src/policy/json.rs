@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::condition::{Comparison, Condition, Field};
 use super::facts::Labels;
 use super::form::{Direction, Scope};
+use super::truth::Doubt;
 
 /// The error is a clause, such as "the field `x` is not known".
 pub type Read<T> = Result<T, String>;
@@ -20,19 +21,38 @@ const MAX_QUOTED_CHARS: usize = 60;
 pub struct Object<'a> {
     pub root: Json<'a>,
     pub spec: Json<'a>,
+    pub version: &'a str,
     /// `None` for a cluster-wide kind.
     pub namespace: Option<&'a str>,
     pub scope: &'a Scope,
 }
 
-impl Object<'_> {
+impl<'a> Object<'a> {
     /// Ingress matters only where the object can govern cluster DNS's pods.
     pub fn directions(&self) -> impl Iterator<Item = Direction> + use<> {
-        let governs_dns = self
-            .namespace
-            .is_none_or(|own| own == self.scope.dns_namespace);
-        let ingress = governs_dns.then_some(Direction::Ingress);
+        let ingress = self.can_govern_dns().then_some(Direction::Ingress);
         [Direction::Egress].into_iter().chain(ingress)
+    }
+
+    pub fn can_govern_dns(&self) -> bool {
+        (self.namespace).is_none_or(|own| own == self.scope.dns_namespace)
+    }
+
+    /// A server that is a backend of a Service that meets `service`, in `namespace` or else in any.
+    /// Other Services of cluster DNS's namespace may have the same backends.
+    pub fn backend_of(&self, namespace: &str, service: Condition) -> Condition {
+        let is_near = namespace.is_empty() || namespace == self.scope.dns_namespace;
+        Condition::from(is_near).and(service.or(Condition::Unknown(Doubt::Reference)))
+    }
+
+    /// Reads `namespace`, which is the object's own by default, and `name`.
+    pub fn namespaced_name(&self, json: Json<'a>) -> Read<(&'a str, &'a str)> {
+        let namespace = match (json.get("namespace").text()?, self.namespace) {
+            ("", Some(own)) => own,
+            ("", None) => return json.unexpected(),
+            (namespace, _) => namespace,
+        };
+        Ok((namespace, json.get("name").text()?))
     }
 
     /// Pods of the object's own namespace, or of any if it has none.
@@ -76,6 +96,12 @@ impl<'a> Json<'a> {
         }
     }
 
+    /// Whether this is a list in which some item has the field filled.
+    pub fn any_has(self, field: &str) -> bool {
+        let mut items = self.value.as_array().into_iter().flatten();
+        items.any(|item| Json::new(&item[field]).is_filled())
+    }
+
     pub fn if_set<T>(self, read: impl FnOnce(Self) -> Read<T>) -> Read<Option<T>> {
         self.is_set().then(|| read(self)).transpose()
     }
@@ -108,14 +134,25 @@ impl<'a> Json<'a> {
         }
     }
 
-    pub fn each<T>(self, mut read: impl FnMut(Self) -> Read<T>) -> Read<Vec<T>> {
-        match self.value {
-            Value::Null => Ok(Vec::new()),
-            Value::Array(items) => (items.iter())
-                .map(|value| read(Self { value, ..self }))
-                .collect(),
+    /// Checks that this is a map with just one of these fields, and returns that.
+    pub fn one_of(self, known: &str) -> Read<(&'a str, Self)> {
+        let mut set = self.only(known)?.entries()?.filter(|(_, it)| it.is_set());
+        match (set.next(), set.next()) {
+            (Some(field), None) => Ok(field),
             _ => self.unexpected(),
         }
+    }
+
+    pub fn list(self) -> Read<Vec<Self>> {
+        match self.value {
+            Value::Null => Ok(Vec::new()),
+            Value::Array(items) => Ok(items.iter().map(|value| Self { value, ..self }).collect()),
+            _ => self.unexpected(),
+        }
+    }
+
+    pub fn each<T>(self, read: impl FnMut(Self) -> Read<T>) -> Read<Vec<T>> {
+        self.list()?.into_iter().map(read).collect()
     }
 
     /// Empty if it is not set.
@@ -125,6 +162,10 @@ impl<'a> Json<'a> {
             Value::String(text) => Ok(text),
             _ => self.unexpected(),
         }
+    }
+
+    pub fn texts(self) -> Read<Vec<String>> {
+        self.each(|item| Ok(item.text()?.to_owned()))
     }
 
     pub fn flag(self) -> Read<Option<bool>> {
@@ -185,7 +226,7 @@ impl<'a> Json<'a> {
         self.only("matchLabels matchExpressions")?;
         let mut parts = self.get("matchExpressions").each(|requirement| {
             let key = requirement.only("key operator values")?.get("key").text()?;
-            let values = (requirement.get("values")).each(|value| Ok(value.text()?.to_owned()))?;
+            let values = requirement.get("values").texts()?;
             let operator = requirement.get("operator");
             match (operator.text()?, values.is_empty()) {
                 ("In", false) => compare(key, Comparison::In(values)),
@@ -206,15 +247,5 @@ pub fn shortened(text: &str) -> String {
     match text.char_indices().nth(MAX_QUOTED_CHARS) {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text.to_owned(),
-    }
-}
-
-impl Direction {
-    /// Chooses between the two names that a field has.
-    pub fn pick<T>(self, egress: T, ingress: T) -> T {
-        match self {
-            Self::Egress => egress,
-            Self::Ingress => ingress,
-        }
     }
 }

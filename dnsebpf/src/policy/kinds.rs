@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use super::form::{Policy, Scope};
 use super::json::{Json, Object, Read, shortened};
-use super::vendors::kubernetes;
+use super::trim::trimmed;
+use super::vendors::{admin, antrea, aws, calico, cilium, gke, kubernetes, ovn};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Vendor {
@@ -35,16 +36,124 @@ pub struct Kind {
 
 type Reader = fn(Object) -> Read<Policy>;
 
-pub static KINDS: &[Kind] = &[Kind {
-    vendor: Vendor::Kubernetes,
-    group: "networking.k8s.io",
-    name: "NetworkPolicy",
-    plural: "networkpolicies",
-    versions: &["v1"],
-    is_namespaced: true,
-    is_supporting: false,
-    reader: kubernetes::network_policy,
-}];
+/// Which objects a kind has.
+#[derive(Clone, Copy)]
+enum Holds {
+    Policies,
+    ClusterPolicies,
+    References,
+    ClusterReferences,
+}
+
+/// An API group of a vendor, and the versions of it that we can read.
+#[derive(Clone, Copy)]
+struct Api(Vendor, &'static str, &'static [&'static str]);
+
+const KUBERNETES: Api = Api(Vendor::Kubernetes, "networking.k8s.io", &["v1"]);
+const ADMIN: Api = Api(Vendor::Admin, "policy.networking.k8s.io", &["v1alpha1"]);
+const CLUSTER: Api = Api(Vendor::Admin, "policy.networking.k8s.io", &["v1alpha2"]);
+const CILIUM: Api = Api(Vendor::Cilium, "cilium.io", &["v2"]);
+const CALICO_V1: Api = Api(Vendor::Calico, "crd.projectcalico.org", &["v1"]);
+const CALICO_V3: Api = Api(Vendor::Calico, "projectcalico.org", &["v3"]);
+const ANTREA: Api = Api(Vendor::Antrea, "crd.antrea.io", &["v1beta1"]);
+const OVN: Api = Api(Vendor::Ovn, "k8s.ovn.org", &["v1"]);
+const GKE: Api = Api(Vendor::Gke, "networking.gke.io", &["v1alpha1", "v1alpha3"]);
+const AWS: Api = Api(Vendor::Aws, "networking.k8s.aws", &["v1alpha1"]);
+const AWS_VPC: Api = Api(Vendor::Aws, "vpcresources.k8s.aws", &["v1beta1"]);
+const EKS: Api = Api(Vendor::Aws, "eks.amazonaws.com", &["v1"]);
+
+#[rustfmt::skip]
+pub static KINDS: &[Kind] = {
+    use Holds::{ClusterPolicies, ClusterReferences, Policies, References};
+    &[
+        KUBERNETES.kind("NetworkPolicy", "networkpolicies", Policies, kubernetes::network_policy),
+        ADMIN.kind("AdminNetworkPolicy", "adminnetworkpolicies", ClusterPolicies, admin::admin_policy),
+        ADMIN.kind("BaselineAdminNetworkPolicy", "baselineadminnetworkpolicies", ClusterPolicies, admin::baseline_policy),
+        CLUSTER.kind("ClusterNetworkPolicy", "clusternetworkpolicies", ClusterPolicies, admin::cluster_policy),
+        CILIUM.kind("CiliumNetworkPolicy", "ciliumnetworkpolicies", Policies, cilium::policy),
+        CILIUM.kind("CiliumClusterwideNetworkPolicy", "ciliumclusterwidenetworkpolicies", ClusterPolicies, cilium::policy),
+        CILIUM.kind("CiliumLocalRedirectPolicy", "ciliumlocalredirectpolicies", References, cilium::redirect),
+        CALICO_V1.kind("NetworkPolicy", "networkpolicies", Policies, calico::policy),
+        CALICO_V1.kind("GlobalNetworkPolicy", "globalnetworkpolicies", ClusterPolicies, calico::policy),
+        CALICO_V1.kind("Tier", "tiers", ClusterReferences, calico::tier),
+        CALICO_V1.kind("NetworkSet", "networksets", References, calico::network_set),
+        CALICO_V1.kind("GlobalNetworkSet", "globalnetworksets", ClusterReferences, calico::network_set),
+        CALICO_V1.kind("HostEndpoint", "hostendpoints", ClusterReferences, calico::host_endpoint),
+        CALICO_V3.kind("NetworkPolicy", "networkpolicies", Policies, calico::policy),
+        CALICO_V3.kind("GlobalNetworkPolicy", "globalnetworkpolicies", ClusterPolicies, calico::policy),
+        CALICO_V3.kind("Tier", "tiers", ClusterReferences, calico::tier),
+        CALICO_V3.kind("NetworkSet", "networksets", References, calico::network_set),
+        CALICO_V3.kind("GlobalNetworkSet", "globalnetworksets", ClusterReferences, calico::network_set),
+        CALICO_V3.kind("HostEndpoint", "hostendpoints", ClusterReferences, calico::host_endpoint),
+        ANTREA.kind("NetworkPolicy", "networkpolicies", Policies, antrea::policy),
+        ANTREA.kind("ClusterNetworkPolicy", "clusternetworkpolicies", ClusterPolicies, antrea::policy),
+        ANTREA.kind("Tier", "tiers", ClusterReferences, antrea::tier),
+        ANTREA.kind("Group", "groups", References, antrea::group),
+        ANTREA.kind("ClusterGroup", "clustergroups", ClusterReferences, antrea::group),
+        OVN.kind("EgressFirewall", "egressfirewalls", Policies, ovn::egress_firewall),
+        GKE.kind("FQDNNetworkPolicy", "fqdnnetworkpolicies", Policies, gke::fqdn_policy),
+        AWS.kind("ApplicationNetworkPolicy", "applicationnetworkpolicies", Policies, aws::application_policy),
+        AWS.kind("ClusterNetworkPolicy", "clusternetworkpolicies", ClusterPolicies, aws::cluster_policy),
+        AWS_VPC.kind("SecurityGroupPolicy", "securitygrouppolicies", Policies, aws::security_group_policy),
+        EKS.kind("NodeClass", "nodeclasses", ClusterReferences, aws::node_class),
+    ]
+};
+
+/// In these groups and those below them, a kind that we do not know may filter under any name.
+const CNI_GROUPS: [&str; 9] = [
+    "antrea.io",
+    "cilium.io",
+    "isovalent.com",
+    "networking.k8s.aws",
+    "kubeovn.io",
+    "nsx.vmware.com",
+    "ovn.org",
+    "policy.networking.k8s.io",
+    "projectcalico.org",
+];
+
+/// These groups show or suggest policies, or manage those of a cloud.
+const HARMLESS_GROUPS: [&str; 5] = [
+    "cnrm.cloud.google.com",
+    "controlplane.antrea.io",
+    "crossplane.io",
+    "kubescape.io",
+    "upbound.io",
+];
+
+/// Kinds with one of these in their names enforce nothing, or nothing on a pod's way to cluster DNS.
+const HARMLESS_WORDS: [&str; 9] = [
+    "announcement",
+    "bgp",
+    "egressgateway",
+    "encryption",
+    "multi-network",
+    "sandbox",
+    "srv6",
+    "staged",
+    "tracing",
+];
+
+impl Api {
+    const fn kind(
+        self,
+        name: &'static str,
+        plural: &'static str,
+        holds: Holds,
+        reader: Reader,
+    ) -> Kind {
+        Kind {
+            vendor: self.0,
+            group: self.1,
+            name,
+            plural,
+            versions: self.2,
+            is_namespaced: matches!(holds, Holds::Policies | Holds::References),
+            is_supporting: matches!(holds, Holds::References | Holds::ClusterReferences),
+            reader,
+        }
+    }
+}
 
 impl Kind {
     pub fn find(group: &str, plural: &str) -> Option<&'static Self> {
@@ -73,21 +182,38 @@ pub fn read(kind: &Kind, version: &str, object: &Value, scope: &Scope) -> Option
     let object = Object {
         root,
         spec: root.get("spec"),
+        version,
         namespace: kind.is_namespaced.then(|| namespace.unwrap_or_default()),
         scope,
     };
+    let fields = match kind.vendor {
+        Vendor::Cilium => "apiVersion kind metadata spec specs status",
+        _ => "apiVersion kind metadata spec status",
+    };
     let policy = match kind.versions.contains(&version) {
-        true => (kind.reader)(object),
+        true => root.only(fields).and_then(|_| (kind.reader)(object)),
         false => Err(format!("the version {} is not known", shortened(version))),
     };
-    let policy = policy.unwrap_or_else(|why| Policy::unread(&why));
+    let policy = trimmed(policy.unwrap_or_else(|why| Policy::unread(&why)), object);
     (policy != Policy::default()).then_some(policy)
 }
 
 /// Whether a kind that is not in [`KINDS`] may be a network policy. If it has objects, the pods that
 /// they could govern must be left to the CNI.
 pub fn looks_like_policy(group: &str, plural: &str) -> bool {
-    Kind::find(group, plural).is_none() && plural.ends_with("networkpolicies")
+    let is_under = |domain: &&str| {
+        let front = group.strip_suffix(domain);
+        front.is_some_and(|front| front.is_empty() || front.ends_with('.'))
+    };
+    let ends_with = |endings: &[&str]| endings.iter().any(|ending| plural.ends_with(ending));
+    let filters = match CNI_GROUPS.iter().any(is_under) {
+        true => ends_with(&["policies", "firewalls", "security-groups"]),
+        false => ends_with(&["networkpolicies", "egressfirewalls", "fqdnpolicies"]),
+    };
+    filters
+        && Kind::find(group, plural).is_none()
+        && !HARMLESS_GROUPS.iter().any(is_under)
+        && !HARMLESS_WORDS.iter().any(|word| plural.contains(word))
 }
 
 /// Whether a group only shows another's objects, and so must not be watched. `is_served` says

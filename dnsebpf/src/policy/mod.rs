@@ -12,17 +12,23 @@
 mod condition;
 mod decision;
 mod endpoint;
+mod enforcer;
 mod evaluate;
 mod facts;
 mod form;
 mod json;
 mod kinds;
+mod ledger;
+mod servers;
+mod store;
 mod tally;
+mod trim;
 mod truth;
 mod vendors;
 
 pub use decision::{Decision, Reason};
-pub use evaluate::{Store, allows_any_pod, decide, decide_for_host};
+pub use evaluate::{allows_any_pod, decide, decide_for_host};
 pub use facts::{Aws, Backend, Cilium, ClusterDns, Cnis, Facts, Labels, Pod};
 pub use form::{Policy, Scope};
 pub use kinds::{KINDS, Kind, Vendor, is_mirror, looks_like_policy, read};
+pub use store::Store;

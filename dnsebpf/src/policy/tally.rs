@@ -1,57 +1,79 @@
-//! Adds up what the sections say about one client's queries to one server.
+//! Adds up what the sections of one direction say about one client's queries.
 //!
 //! Sections come in any order, and none is kept. It is enough to know, for each tier, the first
 //! section that may deny, the first that may pass, and the first that surely decides.
 
+use std::cmp::Ordering;
 use std::rc::Rc;
 
 use super::decision::{Decision, Reason};
-use super::form::{Action, Direction, Section};
+use super::form::{Action, Section};
 use super::truth::{Doubt, Truth};
 
-/// Where a CNI puts a section. Sections of equal rank apply in an order that is not defined.
+/// Where a CNI puts a section.
 #[derive(Clone, Default)]
 pub struct Place {
     pub tier: Rank,
     pub rank: Rank,
-    /// Whether the tier lets its sections isolate their subjects.
-    pub may_isolate: bool,
+    /// Whether the section's subjects are denied what no rule of the tier decides.
+    pub isolates: bool,
 }
 
-/// Compared by the numbers first, and then by the name.
+/// Sections apply by their numbers, and within one series by their names. Beyond that they tie, and
+/// either may come first.
 #[derive(Clone, Default, PartialEq, PartialOrd)]
-pub struct Rank(pub [f64; 2], pub String);
+pub struct Rank {
+    pub numbers: [f64; 2],
+    pub series: u8,
+    pub name: String,
+}
 
 /// A section's place, and the object that it is from.
 pub struct Origin {
     pub place: Place,
-    pub object: Option<String>,
+    pub object: String,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Copy, PartialEq)]
+enum Effect {
+    May(Action),
+    SurelyDecides,
+    Isolates,
+}
+
 struct Mark {
+    effect: Effect,
     origin: Rc<Origin>,
     doubt: Option<Doubt>,
 }
 
-/// The first section to do each thing in one tier.
-#[derive(Clone)]
-struct TierTally {
-    direction: Direction,
-    /// Any section of the tier.
-    member: Rc<Origin>,
-    allows: Option<Mark>,
-    denies: Option<Mark>,
-    passes: Option<Mark>,
-    surely_decides: Option<Mark>,
-    isolates: Option<Mark>,
-}
+/// The first section of each series to have each effect in one tier. It is never empty.
+struct TierTally(Vec<Mark>);
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Tally {
     tiers: Vec<TierTally>,
     /// What holds whatever the order.
     regardless: Decision,
+}
+
+impl Rank {
+    /// `None` is last.
+    pub fn at(order: Option<f64>) -> Self {
+        Self {
+            numbers: [order.unwrap_or(f64::INFINITY), 0.0],
+            ..Self::default()
+        }
+    }
+
+    fn surely_precedes(&self, other: &Self) -> bool {
+        // Calico's versions disagree on whether "a" or "a-b" comes first.
+        let rest = other.name.strip_prefix(&self.name);
+        self.numbers < other.numbers
+            || ((self.numbers, self.series) == (other.numbers, other.series)
+                && self.name < other.name
+                && !rest.is_some_and(|rest| rest.starts_with(['-', '.'])))
+    }
 }
 
 impl Mark {
@@ -59,146 +81,155 @@ impl Mark {
         &self.origin.place.rank
     }
 
-    fn keep_if_first(self, first: &mut Option<Self>) {
-        let key = |mark: &Self| mark.doubt.is_some();
-        if (first.as_ref())
-            .is_none_or(|first| (self.rank(), key(&self)) < (first.rank(), key(first)))
-        {
-            *first = Some(self);
-        }
+    /// The lowest is kept. Isolation has no order, so there a sure one says most.
+    fn key(&self) -> (bool, &Rank, bool) {
+        let is_doubtful = self.doubt.is_some();
+        (
+            is_doubtful && self.effect == Effect::Isolates,
+            self.rank(),
+            is_doubtful,
+        )
     }
+}
 
-    fn decision(&self, reason: Reason) -> Decision {
-        let unsure = self
-            .doubt
-            .map(|doubt| Reason::Unsure(doubt.clause().into()));
-        Decision {
-            left: Some(unsure.unwrap_or(reason)),
-            object: self.origin.object.clone(),
-        }
+fn leave(origin: &Origin, doubt: Option<Doubt>, otherwise: Reason) -> Decision {
+    let unsure = doubt.map(|doubt| Reason::Unsure(doubt.clause().into()));
+    Decision {
+        left: Some(unsure.unwrap_or(otherwise)),
+        object: Some(origin.object.clone()),
     }
 }
 
 impl Tally {
-    /// Counts a section that `applies`, given whether each of its rules matches.
+    /// Counts a section that `applies`, given whether each of its rules matches. Returns whether the
+    /// section surely allows the query, if it gets that far.
     pub fn add(
         &mut self,
         origin: &Rc<Origin>,
         section: &Section,
         applies: Truth,
         matches: impl Iterator<Item = Truth>,
-    ) {
-        let mark = |truth: Truth| Mark {
+    ) -> bool {
+        if let Some(why) = &section.unread {
+            self.note_unsure(why, &origin.object);
+        }
+        let mark = |effect, truth: Truth| Mark {
+            effect,
             origin: origin.clone(),
             doubt: applies.and(truth).doubt(),
         };
-        if let Some(why) = &section.unread {
-            self.note(Decision {
-                object: origin.object.clone(),
-                ..Decision::unsure(why)
-            });
-        }
         // Given that the section applies, whether a query gets as far as the next rule.
         let mut is_undecided = Truth::Yes;
+        let mut only_allows = true;
         for (rule, matches) in section.rules.iter().zip(matches) {
             let decides = is_undecided.and(matches);
-            let first = match rule.action {
-                Action::See if matches.is_possible() => {
-                    self.note(mark(matches).decision(Reason::MustSeeDns));
-                    continue;
-                }
-                Action::See => continue,
-                _ if !decides.is_possible() => continue,
-                Action::Allow => &mut self.tier(origin, section).allows,
-                Action::Deny => &mut self.tier(origin, section).denies,
-                Action::Pass => &mut self.tier(origin, section).passes,
-            };
-            mark(decides).keep_if_first(first);
-            is_undecided = is_undecided.and(!matches);
-        }
-        if is_undecided.is_possible() {
-            if section.isolates && origin.place.may_isolate {
-                let first = &mut self.tier(origin, section).isolates;
-                if first.as_ref().is_none_or(|first| first.doubt.is_some()) {
-                    *first = Some(mark(Truth::Yes));
-                }
+            if rule.action == Action::See {
+                self.note_sight(origin, applies.and(matches));
+            } else if decides.is_possible() {
+                self.keep_if_first(mark(Effect::May(rule.action), decides));
+                is_undecided = is_undecided.and(!matches);
+                only_allows &= rule.action == Action::Allow;
             }
-        } else if applies == Truth::Yes {
-            mark(Truth::Yes).keep_if_first(&mut self.tier(origin, section).surely_decides);
+        }
+        let surely_decides = applies == Truth::Yes && is_undecided == Truth::No;
+        if surely_decides {
+            self.keep_if_first(mark(Effect::SurelyDecides, Truth::Yes));
+        } else if is_undecided.is_possible() && origin.place.isolates {
+            self.keep_if_first(mark(Effect::Isolates, Truth::Yes));
+        }
+        surely_decides && only_allows
+    }
+
+    pub fn note_unsure(&mut self, why: &str, object: &str) {
+        if self.regardless.is_served() {
+            self.regardless = Decision::unsure(why).about(object);
         }
     }
 
-    fn note(&mut self, decision: Decision) {
-        self.regardless = std::mem::take(&mut self.regardless).and(decision);
+    fn note_sight(&mut self, origin: &Origin, sees: Truth) {
+        let is_news = match sees {
+            Truth::No => false,
+            Truth::Maybe(_) => self.regardless.is_served(),
+            Truth::Yes => self.regardless.left != Some(Reason::MustSeeDns),
+        };
+        if is_news {
+            self.regardless = leave(origin, sees.doubt(), Reason::MustSeeDns);
+        }
     }
 
-    fn tier(&mut self, origin: &Rc<Origin>, section: &Section) -> &mut TierTally {
-        let rank = &origin.place.tier;
-        let is_it =
-            |tier: &TierTally| tier.direction == section.direction && tier.position() == rank;
-        let index = self.tiers.iter().position(is_it).unwrap_or_else(|| {
-            let index = self.tiers.partition_point(|tier| tier.position() < rank);
-            let tier = TierTally {
-                direction: section.direction,
-                member: origin.clone(),
-                allows: None,
-                denies: None,
-                passes: None,
-                surely_decides: None,
-                isolates: None,
-            };
-            self.tiers.insert(index, tier);
-            index
-        });
-        &mut self.tiers[index]
+    fn keep_if_first(&mut self, mark: Mark) {
+        let tier = &mark.origin.place.tier;
+        let compare = |it: &TierTally| it.position().partial_cmp(tier).unwrap_or(Ordering::Equal);
+        let marks = match self.tiers.binary_search_by(compare) {
+            Ok(index) => &mut self.tiers[index].0,
+            Err(index) => return self.tiers.insert(index, TierTally(vec![mark])),
+        };
+        let is_rival =
+            |it: &&mut Mark| it.effect == mark.effect && it.rank().series == mark.rank().series;
+        match marks.iter_mut().find(is_rival) {
+            Some(first) if mark.key() < first.key() => *first = mark,
+            Some(_) => {}
+            None => marks.push(mark),
+        }
     }
 
-    pub fn decision(&self) -> Decision {
-        let [egress, ingress] = [Direction::Egress, Direction::Ingress].map(|d| self.walk(d));
-        self.regardless.clone().and(egress).and(ingress)
+    pub fn decision(&self, by_default: Decision) -> Decision {
+        self.regardless.clone().and(self.walk(by_default))
     }
 
     /// Follows every path that a query could take through the tiers, until one ends in a denial.
-    fn walk(&self, direction: Direction) -> Decision {
+    fn walk(&self, by_default: Decision) -> Decision {
+        let served_by = |mark: &Mark| Decision::default().about(&mark.origin.object);
         // A section that may have let the query through already.
         let mut allowed: Option<&Mark> = None;
-        for tier in self.tiers.iter().filter(|tier| tier.direction == direction) {
-            let (allows, passes) = (tier.reached(&tier.allows), tier.reached(&tier.passes));
-            let denies = tier.reached(&tier.denies);
+        for tier in &self.tiers {
+            let [allows, denies, passes] = [Action::Allow, Action::Deny, Action::Pass]
+                .map(|action| tier.first_reached(Effect::May(action)));
+            let decider = tier.first_reached(Effect::SurelyDecides);
             let isolates = tier
-                .isolates
-                .as_ref()
-                .filter(|_| tier.surely_decides.is_none());
+                .first_reached(Effect::Isolates)
+                .filter(|_| decider.is_none());
             if let Some(denial) = denies.or(isolates) {
-                let precedes = |mark: &&Mark| denies.is_none() || mark.rank() <= denial.rank();
+                let may_precede =
+                    |mark: &&Mark| denies.is_none() || !denial.rank().surely_precedes(mark.rank());
                 let escape = allowed
-                    .or(allows.filter(precedes))
-                    .or(passes.filter(precedes));
+                    .or(allows.filter(may_precede))
+                    .or(passes.filter(may_precede));
                 return match escape.filter(|_| denial.doubt.is_none()) {
-                    Some(escape) => escape.decision(Reason::Unsure(Doubt::Order.clause().into())),
-                    None => denial.decision(Reason::Denied),
+                    Some(escape) => leave(
+                        &escape.origin,
+                        escape.doubt.or(Some(Doubt::Order)),
+                        Reason::Denied,
+                    ),
+                    None => leave(&denial.origin, denial.doubt, Reason::Denied),
                 };
             }
-            allowed = allows.or(allowed);
-            if tier.surely_decides.is_some() && passes.is_none() {
-                allowed = tier.surely_decides.as_ref();
-                break;
+            if let (Some(decider), None) = (decider, passes) {
+                return served_by(decider);
             }
+            allowed = allows.or(allowed);
         }
-        Decision {
-            left: None,
-            object: allowed.and_then(|mark| mark.origin.object.clone()),
+        match allowed {
+            Some(mark) if !by_default.is_served() => leave(
+                &mark.origin,
+                mark.doubt.or(Some(Doubt::Order)),
+                Reason::Denied,
+            ),
+            _ => by_default,
         }
     }
 }
 
 impl TierTally {
     fn position(&self) -> &Rank {
-        &self.member.place.tier
+        &self.0[0].origin.place.tier
     }
 
-    fn reached<'a>(&self, mark: &'a Option<Mark>) -> Option<&'a Mark> {
-        let last = self.surely_decides.as_ref();
-        (mark.as_ref()).filter(|mark| last.is_none_or(|last| mark.rank() <= last.rank()))
+    fn first_reached(&self, effect: Effect) -> Option<&Mark> {
+        let with = |effect| self.0.iter().filter(move |mark| mark.effect == effect);
+        let is_reached = |mark: &&Mark| {
+            !with(Effect::SurelyDecides).any(|it| it.rank().surely_precedes(mark.rank()))
+        };
+        (with(effect).filter(is_reached)).reduce(|a, b| if b.key() < a.key() { b } else { a })
     }
 }

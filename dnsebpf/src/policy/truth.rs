@@ -24,6 +24,8 @@ pub enum Doubt {
     IdentityLabel,
     Order,
     Implementation,
+    Backend,
+    Complexity,
 }
 
 impl Doubt {
@@ -40,6 +42,8 @@ impl Doubt {
             Self::IdentityLabel => "it tests a label that Cilium may leave out of identities",
             Self::Order => "it ties with a policy that says otherwise",
             Self::Implementation => "it depends on the CNI's version or settings",
+            Self::Backend => "it differs between cluster DNS's pods",
+            Self::Complexity => "its policies are too many or too complex",
         }
     }
 }
@@ -51,6 +55,10 @@ impl Truth {
 
     pub fn and(self, other: Self) -> Self {
         self.min(other)
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        self.max(other)
     }
 
     pub fn all(truths: impl IntoIterator<Item = Self>) -> Self {

@@ -1,10 +1,29 @@
 //! NetworkPolicy, and the parts of it that other vendors' kinds borrow.
 
 use crate::policy::condition::Condition;
+use crate::policy::enforcer::Enforcer;
 use crate::policy::form::{Action, Direction, Policy, Rule, Section};
 use crate::policy::json::{Json, Object, Read};
+use crate::policy::kinds::{Kind, Vendor};
+use crate::policy::truth::Truth;
+
+/// The order and the meaning that Kubernetes specifies, for a CNI that we do not know.
+pub struct Standard;
+
+impl Enforcer for Standard {
+    fn enforces(&self, kind: &Kind) -> Truth {
+        matches!(kind.vendor, Vendor::Kubernetes | Vendor::Admin).into()
+    }
+}
 
 pub fn network_policy(object: Object) -> Read<Policy> {
+    policy(object, |direction, json| {
+        Ok(vec![rule(object, direction, json, "")?])
+    })
+}
+
+/// Reads the spec of a NetworkPolicy, given how to read each of its rules.
+pub fn policy(object: Object, read: impl Fn(Direction, Json) -> Read<Vec<Rule>>) -> Read<Policy> {
     let spec = object.spec;
     let subject = spec.get("podSelector").pod_selector()?;
     let types = policy_types(spec.get("policyTypes"))?;
@@ -23,7 +42,11 @@ pub fn network_policy(object: Object) -> Read<Policy> {
             ..Section::default()
         };
         match isolates {
-            true => section.with_rules(rules.each(|json| rule(object, direction, json))),
+            true => section.with_rules(
+                rules
+                    .each(|json| read(direction, json))
+                    .map(|it| it.concat()),
+            ),
             false => section,
         }
     });
@@ -38,9 +61,13 @@ pub fn policy_types(types: Json) -> Read<Vec<Direction>> {
     })
 }
 
-fn rule(object: Object, direction: Direction, rule: Json) -> Read<Rule> {
+/// A peer may instead have the field `outside`, for something that is not in the cluster.
+pub fn rule(object: Object, direction: Direction, rule: Json, outside: &str) -> Read<Rule> {
     rule.only(direction.pick("to ports", "from ports"))?;
     let peers = rule.get(direction.pick("to", "from")).each(|json| {
+        if !outside.is_empty() && json.one_of(outside).is_ok() {
+            return Ok(Condition::Never);
+        }
         json.only("podSelector namespaceSelector ipBlock")?;
         peer(object, json)
     })?;
