@@ -14,6 +14,7 @@ use std::thread::{self, JoinHandle};
 use anyhow::anyhow;
 use futures_util::FutureExt;
 use tokio::sync::watch;
+use tokio::task::AbortHandle;
 
 /// The names of the threads and tasks that have panicked, oldest first.
 static PANICKED: LazyLock<watch::Sender<Vec<&str>>> = LazyLock::new(watch::Sender::default);
@@ -33,6 +34,20 @@ pub fn spawn_thread(
 /// Starts a task on the current runtime.
 pub fn spawn(name: &'static str, work: impl Future + Send + 'static) {
     tokio::spawn(task(name, work));
+}
+
+/// A task that ends when this is dropped.
+#[must_use]
+pub struct OwnedTask(AbortHandle);
+
+pub fn spawn_owned(name: &'static str, work: impl Future + Send + 'static) -> OwnedTask {
+    OwnedTask(tokio::spawn(task(name, work)).abort_handle())
+}
+
+impl Drop for OwnedTask {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
 }
 
 /// Makes `work` essential, for a caller that spawns it in its own way. It may still return, or be

@@ -17,7 +17,7 @@ struct KnownClient {
 
 pub struct Directory(Vec<KnownClient>);
 
-pub fn pod_with<'a>(verdicts: &'a Verdicts, addresses: &[IpAddr]) -> Option<&'a PodVerdict> {
+fn pod_with<'a>(verdicts: &'a Verdicts, addresses: &[IpAddr]) -> Option<&'a PodVerdict> {
     addresses
         .iter()
         .find_map(|&address| verdicts.pod_at(address))

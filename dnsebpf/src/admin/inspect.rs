@@ -4,16 +4,17 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use dnsebpf_common::names::MAX_NAMES;
 
-use super::directory::pod_with;
+use super::pods;
 use super::status::{
-    CacheUse, FullStatus, Interface, Problem, Queries, SocketBalancer, Source, State, Status,
+    CacheUse, DetectedCni, FullStatus, Interface, Problem, Queries, SocketBalancer, Source, State,
+    Status,
 };
 use crate::config::{Addresses, Config};
 use crate::dataplane::{
     Dataplane, Impairment, InterfaceStatus, Outcome, PodRole, describe_balanced,
 };
 use crate::host;
-use crate::kube::{self, Policy, Verdict, Verdicts};
+use crate::kube::{self, Findings};
 use crate::observe::tap;
 use crate::resolve::forward;
 use crate::runtime::{Instance, Phase};
@@ -21,10 +22,23 @@ use crate::runtime::{Instance, Phase};
 const MAX_PODS_IN_MESSAGE: usize = 5;
 
 pub fn full_status(instance: &Instance) -> FullStatus {
+    let (dataplane, findings) = (instance.dataplane.as_deref(), instance.findings.load_full());
+    let interfaces = dataplane.map(Dataplane::interfaces).unwrap_or_default();
+    let pods = pods::pod_statuses(&interfaces, &findings);
+    let mut base = status(instance, interfaces, &findings);
+    base.problems.extend(pods::doubt(&pods, &findings));
+    let cnis = findings.cnis.iter().map(|(plugin, shown_by)| DetectedCni {
+        name: plugin.to_string(),
+        shown_by: shown_by.clone(),
+    });
     FullStatus {
-        base: status(instance),
+        base,
         left_to_cluster_dns: instance.left_to_cluster_dns.lock().clone(),
-        socket_balancer: instance.dataplane.as_deref().and_then(socket_balancer),
+        pods,
+        host_verdict: dataplane.map(|_| findings.host.clone().into()),
+        cnis: cnis.collect(),
+        missing_rights: findings.missing_rights.clone(),
+        socket_balancer: dataplane.and_then(socket_balancer),
     }
 }
 
@@ -37,8 +51,8 @@ fn socket_balancer(dataplane: &Dataplane) -> Option<SocketBalancer> {
     })
 }
 
-fn status(instance: &Instance) -> Status {
-    let (routing, verdicts) = (instance.routing(), instance.verdicts.borrow().clone());
+fn status(instance: &Instance, tracked: Vec<InterfaceStatus>, findings: &Findings) -> Status {
+    let routing = instance.routing();
     let (addresses, dataplane) = (&routing.config.addresses, instance.dataplane.as_deref());
     let state = match *instance.phase.borrow() {
         Phase::Starting => State::Starting,
@@ -57,15 +71,15 @@ fn status(instance: &Instance) -> Status {
     };
     let sources = instance.sources.lock().clone().into_iter();
     let (mut interfaces, mut unserved) = (Vec::new(), Vec::new());
-    for status in dataplane.into_iter().flat_map(Dataplane::interfaces) {
+    for status in tracked {
         let is_pod = status.is_pod;
-        let interface = describe(status, &verdicts, addresses);
+        let interface = describe(status, findings, addresses);
         if is_pod && !interface.served && (interface.hooked || !interface.addresses.is_empty()) {
             unserved.push(interface.pod.as_ref().unwrap_or(&interface.name).clone());
         }
         interfaces.push(interface);
     }
-    let mut problems = problems(state, dataplane, &verdicts);
+    let mut problems = problems(state, dataplane);
     if dataplane.is_some_and(|dataplane| has_own_names(dataplane, &routing.config)) {
         problems.extend(unseen_names(&unserved, addresses));
     }
@@ -92,7 +106,7 @@ fn status(instance: &Instance) -> Status {
                 error: source.error,
             })
             .collect(),
-        network_policy: dataplane.map(|_| verdicts.policy),
+        network_policy: dataplane.map(|_| findings.policy),
         problems,
     };
     status.diagnosed(addresses.local.first().copied())
@@ -104,23 +118,11 @@ fn kernel_hits(dataplane: &Dataplane) -> u64 {
     hits.map(|(_, count)| count).sum()
 }
 
-fn describe(interface: InterfaceStatus, verdicts: &Verdicts, steered: &Addresses) -> Interface {
-    let addresses = interface.addresses.iter().copied();
-    let listed = addresses.filter(|&address| verdicts.pod_at(address).is_some());
-    let verdict = listed.map(|address| verdicts.for_address(address)).max();
-    let verdict = verdict.unwrap_or(verdicts.for_unknown_pod());
+fn describe(interface: InterfaceStatus, findings: &Findings, steered: &Addresses) -> Interface {
     let hooked = interface.not_hooked.is_none();
-    let pod = pod_with(verdicts, &interface.addresses);
+    let pod = findings.pod_with(&interface.addresses);
     let is_special = interface.is_pod && interface.role != PodRole::Served;
-    let special = is_special.then(|| match verdict {
-        Verdict::Served | Verdict::ClusterDns if interface.role == PodRole::LeftToCni => {
-            "left to the CNI: its address may have passed to another Pod".to_owned()
-        }
-        Verdict::UnknownPod if pod.is_some_and(|pod| pod.verdict == verdict) => {
-            "left to the CNI: its namespace's objects are over a limit".to_owned()
-        }
-        _ => verdict.to_string(),
-    });
+    let special = is_special.then(|| pods::ruling_on(&interface, findings).to_string());
     // A pod with `dnsPolicy: Default` asks the host's resolvers, as it is meant to.
     let bypassing_to = interface.unsteered_to.filter(|server| {
         interface.is_pod
@@ -168,7 +170,7 @@ fn unseen_names(unserved: &[String], steered: &Addresses) -> Option<Problem> {
     ))
 }
 
-fn problems(state: State, dataplane: Option<&Dataplane>, verdicts: &Verdicts) -> Vec<Problem> {
+fn problems(state: State, dataplane: Option<&Dataplane>) -> Vec<Problem> {
     let mut problems = Vec::new();
     let impairments = dataplane.map(|dataplane| dataplane.fallback().impairments());
     for (impairment, cause) in impairments.unwrap_or_default() {
@@ -198,15 +200,6 @@ fn problems(state: State, dataplane: Option<&Dataplane>, verdicts: &Verdicts) ->
             "cluster_dns_unreachable",
             "Cluster DNS has not answered us, so queries to its ClusterIP are not cached yet.",
             "Check that the node can reach the cluster zone's upstream.",
-        ));
-    }
-    if let Some(cni) = verdicts.cni
-        && verdicts.policy != Policy::Ignored
-    {
-        problems.push(Problem::new(
-            "left_to_cni",
-            format!("The cache is bypassed: pods are left to {cni}, whose policies are not read."),
-            "If no policy restricts DNS or matches on names, run with --network-policy ignore.",
         ));
     }
     problems.extend(kube::failing_watches().into_iter().map(|failing| {

@@ -8,6 +8,7 @@ mod directory;
 mod entries;
 pub(crate) mod http;
 mod inspect;
+mod pods;
 pub(crate) mod probe;
 pub mod protocol;
 mod replies;
@@ -18,5 +19,6 @@ mod top;
 mod trace;
 
 pub(crate) use http::HttpListeners;
+pub(crate) use pods::register_gauge as register_pod_gauge;
 pub(crate) use probe::answer_probes;
 pub(crate) use socket::{serve, socket_path};

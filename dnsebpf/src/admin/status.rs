@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::config::LeftToClusterDns;
-use crate::kube::Policy;
+use crate::kube::{Policy, Ruling};
 use crate::resolve::forward::{UpstreamState, UpstreamStatus};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -36,6 +36,45 @@ pub(crate) struct FullStatus {
     /// Absent where none is in use.
     #[serde(default)]
     pub socket_balancer: Option<SocketBalancer>,
+    #[serde(default)]
+    pub pods: Vec<PodStatus>,
+    /// Whether policy lets us serve the host at the ClusterIP. Absent with the dataplane off.
+    #[serde(default)]
+    pub host_verdict: Option<VerdictStatus>,
+    #[serde(default)]
+    pub cnis: Vec<DetectedCni>,
+    #[serde(default)]
+    pub missing_rights: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct PodStatus {
+    pub interface: String,
+    pub pod: Option<String>,
+    #[serde(flatten)]
+    pub verdict: VerdictStatus,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct VerdictStatus {
+    pub served: bool,
+    #[serde(flatten)]
+    pub ruling: Ruling,
+}
+
+impl From<Ruling> for VerdictStatus {
+    fn from(ruling: Ruling) -> Self {
+        Self {
+            served: ruling.reason.is_served(),
+            ruling,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct DetectedCni {
+    pub name: String,
+    pub shown_by: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -168,10 +168,10 @@ fn network_plugin() -> Finding {
              address to cache for their pods"
         ));
     }
-    match cni::detect() {
+    match cni::on_interfaces().into_keys().next() {
         Some(cni) => warn(format!(
-            "{cni} has policies that dnsebpf does not read, so pods are left to it; \
-             --network-policy ignore serves them ahead of its policies"
+            "{cni} has policies of its own, so pods are served only if the daemon may read them; \
+             `dnsebpf status` gives each pod's verdict, and names any missing right"
         )),
         None => ok(format!("pod interfaces that can be hooked: {pods}")),
     }

@@ -6,9 +6,9 @@ use anyhow::Result;
 
 use super::Daemon;
 use crate::config::{CorefileSource, Settings, UpstreamChoice};
-use crate::dataplane::{PodRules, RosterRules};
-use crate::kube::{self, Kube, Policy, Verdicts};
-use crate::{essential, host};
+use crate::dataplane::RosterRules;
+use crate::kube::{self, Findings, Kube};
+use crate::{admin, essential, host};
 
 pub(super) fn watch(settings: &Settings, kube: &kube::Args, host: &host::Args) -> Result<Kube> {
     let options = kube::Options {
@@ -28,39 +28,24 @@ impl Daemon {
         let Some(dataplane) = self.instance.dataplane.as_ref().map(Arc::clone) else {
             return;
         };
-        let (mut verdicts, mut roster) = (self.kube.verdicts.clone(), self.kube.roster.clone());
-        let (current, current_roster) = (verdicts.clone(), roster.clone());
+        admin::register_pod_gauge(&self.instance);
+        let (instance, mut findings) = (self.instance.clone(), self.kube.findings.clone());
         let list_wanted = self.kube.pod_list_wanted.clone();
-        let set_rules = move || {
-            let verdicts = current.borrow().clone();
-            if verdicts.policy != Policy::Respected || verdicts.cni.is_some() {
-                return dataplane.set_pod_rules(pod_rules(&verdicts));
-            }
-            let roster_rules = RosterRules {
-                roster: current_roster.borrow().clone(),
+        let review_wanted = self.kube.review_wanted.clone();
+        let set_rules = move |findings: &Arc<Findings>| {
+            instance.findings.store(findings.clone());
+            dataplane.set_roster_rules(RosterRules {
+                roster: findings.roster(),
                 list_wanted: list_wanted.clone(),
-                shows_other_cni: |interface| kube::cni::maker_of(interface).is_some(),
-            };
-            dataplane.set_roster_rules(pod_rules(&verdicts), roster_rules);
+                shows_overlooked_cni: Box::new(findings.overlooked_cni()),
+                review_wanted: review_wanted.clone(),
+            });
         };
-        set_rules();
+        set_rules(&findings.borrow_and_update());
         essential::spawn("pod rules", async move {
-            loop {
-                tokio::select! {
-                    Ok(()) = verdicts.changed() => set_rules(),
-                    Ok(()) = roster.changed() => set_rules(),
-                    else => break,
-                }
+            while findings.changed().await.is_ok() {
+                set_rules(&findings.borrow_and_update());
             }
         });
-    }
-}
-
-fn pod_rules(verdicts: &Verdicts) -> PodRules {
-    let addresses = verdicts.pods.iter().flat_map(|pod| &pod.ips);
-    let roles = addresses.map(|&ip| (ip, verdicts.for_address(ip).role()));
-    PodRules {
-        unknown: verdicts.for_unknown_pod().role(),
-        by_address: roles.collect(),
     }
 }

@@ -308,9 +308,8 @@ impl Dataplane {
         self.watcher.set_pod_rules(rules, None);
     }
 
-    /// `rules` then apply only if an interface shows another CNI.
-    pub(crate) fn set_roster_rules(&self, rules: PodRules, roster_rules: RosterRules) {
-        self.watcher.set_pod_rules(rules, Some(roster_rules));
+    pub(crate) fn set_roster_rules(&self, rules: RosterRules) {
+        self.watcher.set_pod_rules(PodRules::default(), Some(rules));
     }
 
     pub fn interfaces(&self) -> Vec<InterfaceStatus> {

@@ -30,17 +30,17 @@ pub struct Args {
     /// Import ConfigMaps from these namespaces as well as from kube-system
     #[arg(long, value_name = "NAMESPACE", value_delimiter = ',', value_parser = label)]
     pub import_namespace: Vec<String>,
-    /// What to do about egress NetworkPolicies
+    /// What to do about NetworkPolicies and the CNI's own policies
     #[arg(long, value_name = "MODE", value_enum, default_value_t)]
     pub network_policy: NetworkPolicy,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum NetworkPolicy {
-    /// Serve a pod ahead of the CNI only if its policies let it ask DNS
+    /// Serve a pod ahead of the CNI only if the CNI would let it ask DNS, and need not see its queries
     #[default]
     Respect,
-    /// Serve every pod, under Cilium and Calico too
+    /// Serve every pod, whatever any policy says
     Ignore,
 }
 

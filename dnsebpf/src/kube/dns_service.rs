@@ -6,14 +6,15 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::args::ServiceName;
 use super::limits::Allowance;
-use super::object::{Endpoint, Kind, Object, Port, Protocol};
-use super::policy::{DNS_PORT, DnsTarget, PortRef};
+use super::object::{Endpoint, Object, Port, PortRef, Protocol};
 use super::query::Query;
+use super::resource::Kind;
 use super::routing::{self, NeedsZone, NodeZone};
-use super::selector::Labels;
 use super::table::{Table, WatchState, Watches};
 use crate::dataplane::DnsEndpoint;
+use crate::policy::Labels;
 
+const DNS_PORT: u16 = 53;
 /// The most endpoints that one node forwards to. More would only add connections, and the load
 /// still spreads because each node picks different ones.
 const MAX_UPSTREAMS: usize = 8;
@@ -28,6 +29,7 @@ pub struct DnsServiceWatch {
 #[derive(Default)]
 pub struct DnsService {
     namespace: String,
+    name: String,
     service: Option<Object>,
     slices: Vec<Object>,
 }
@@ -59,6 +61,7 @@ impl DnsServiceWatch {
     pub fn snapshot(&self) -> DnsService {
         DnsService {
             namespace: self.name.namespace.clone(),
+            name: self.name.name.clone(),
             service: self.service.rows().all().next().cloned(),
             slices: self.slices.rows().all().cloned().collect(),
         }
@@ -156,24 +159,35 @@ impl DnsService {
             && required.all(|(key, value)| labels.get(key) == Some(value))
     }
 
-    pub fn policy_target(&self, local_ips: &[IpAddr], mut namespace_labels: Labels) -> DnsTarget {
-        namespace_labels.insert("kubernetes.io/metadata.name".into(), self.namespace.clone());
-        let port = self.port();
-        let published = self.slices.iter().flat_map(|slice| &slice.ports);
-        let published = published.filter(|p| port.is_some_and(|port| port.name == p.name));
-        let numbers = published.filter_map(Port::number).map(PortRef::Number);
-        let target_port = port.and_then(|port| port.target_port.clone());
-        // We cannot see the DNS pods' containers, but by convention their port has the same name as
-        // the Service's.
-        let name = port.map(|port| PortRef::Name(port.name.clone()));
-        let service = self.service.as_ref();
-        DnsTarget {
-            service_ips: [local_ips, &self.cluster_ips()].concat(),
-            pod_ips: self.endpoints().flat_map(Endpoint::ips).collect(),
-            pod_ports: numbers.chain(target_port).chain(name).collect(),
-            pod_labels: service.map(|s| s.spec.selector.clone()).unwrap_or_default(),
-            namespace: self.namespace.clone(),
-            namespace_labels,
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn labels(&self) -> Option<Labels> {
+        self.service.as_ref().map(|it| it.labels().clone())
+    }
+
+    pub fn selector(&self) -> Labels {
+        let selector = self.service.as_ref().map(|it| it.spec.selector.clone());
+        selector.unwrap_or_default()
+    }
+
+    /// Where any node may send a query over UDP.
+    pub fn udp_addresses(&self) -> impl Iterator<Item = SocketAddr> {
+        let addresses = self.addresses(Protocol::Udp).into_iter();
+        addresses.map(|(_, address)| address)
+    }
+
+    /// Where the Service sends UDP port 53, if it gives a number.
+    pub fn target_port(&self) -> Option<u16> {
+        match self.port()?.target_port {
+            Some(PortRef::Number(number)) => Some(number),
+            Some(PortRef::Name(_)) => None,
+            None => Some(DNS_PORT),
         }
     }
 

@@ -57,13 +57,18 @@ pub struct Health {
 
 impl Health {
     pub fn of(query: &Query) -> Self {
+        let (watch, resource) = (query.to_string(), query.resource.to_string());
+        Self::new(&watch, &resource, query.expects_refusal)
+    }
+
+    pub fn new(watch: &str, resource: &str, expects_refusal: bool) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let labels = [("resource", query.kind.plural().to_owned())];
+        let labels = [("resource", resource.to_owned())];
         Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            watch: query.to_string(),
+            watch: watch.to_owned(),
             count: FAILING_COUNT.get_or_create_owned(&labels),
-            expects_refusal: query.expects_refusal,
+            expects_refusal,
         }
     }
 

@@ -52,6 +52,11 @@ impl Allowance {
         Self::new(memory_limit / 3, "Pods there are left to the CNI.")
     }
 
+    /// For each kind of thing that policies refer to. 8 MiB under the default `--memory-limit`.
+    pub fn for_references(memory_limit: usize, consequence: &'static str) -> Self {
+        Self::new(memory_limit / 6, consequence)
+    }
+
     /// 24 MiB under the default `--memory-limit`, for all `kubernetes` directives together.
     pub fn for_directives(memory_limit: usize) -> Self {
         Self::new(memory_limit / 2, "Names there get SERVFAIL.")
@@ -88,19 +93,19 @@ pub fn over_limit() -> Vec<String> {
 /// Publishes one watch's use of its limit, for as long as this lives.
 pub struct LimitReport {
     id: u64,
-    resource: &'static str,
+    resource: String,
     bytes: usize,
     held: Gauge,
     over_limit: Gauge,
 }
 
 impl LimitReport {
-    pub fn new(resource: &'static str) -> Self {
+    pub fn new(resource: &str) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let labels = [("resource", resource.to_owned())];
         Self {
             id: NEXT_ID.fetch_add(1, Relaxed),
-            resource,
+            resource: resource.to_owned(),
             bytes: 0,
             held: HELD_BYTES.get_or_create_owned(&labels),
             over_limit: OVER_LIMIT_COUNT.get_or_create_owned(&labels),

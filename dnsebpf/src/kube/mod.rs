@@ -8,10 +8,11 @@
 //!   node's `zone` if need be.
 //! - `sources` has the ConfigMaps that hold configuration, the labelled ones in `imports`. `rights`
 //!   asks whether we may read what they need.
-//! - `pods` has this node's Pods and the NetworkPolicies, which `policy` evaluates.
+//! - `judge` has this node's `pods`, the policies of each kind that `discovery` finds, and the signs
+//!   of a `cni`. It gives them to the model in [`crate::policy`].
 //!
 //! Whenever a table changes, `node` computes a [`Cluster`] for the configuration loader and the
-//! [`Verdicts`] for the dataplane. The daemon receives both through [`Kube`]. Separately,
+//! `findings` for the dataplane. The daemon receives both through [`Kube`]. Separately,
 //! [`feed()`] runs the watches that fill the store of a `kubernetes` directive.
 //!
 //! The daemon never waits for the API to start: it uses saved state until the watches have synced.
@@ -19,24 +20,26 @@
 mod args;
 mod client;
 pub mod cni;
+mod discovery;
 mod dns_service;
 mod events;
 mod feed;
+mod findings;
 mod footprint;
 mod health;
 mod imports;
+mod judge;
 mod ledger;
 mod limits;
 mod node;
 mod object;
 mod pods;
-mod policy;
 mod query;
 mod relist;
+mod resource;
 mod rights;
 mod rollout;
 mod routing;
-mod selector;
 mod sources;
 mod split;
 mod table;
@@ -53,14 +56,15 @@ use tokio::sync::watch::{Receiver, Sender};
 use tracing::warn;
 
 use crate::config::{ApiFacts, Cluster, Settings, SourceStatus};
-use crate::dataplane::{DnsEndpoint, Roster};
+use crate::dataplane::DnsEndpoint;
 use crate::essential;
 pub use args::{Args, NetworkPolicy};
 pub use feed::feed;
 pub(crate) use feed::feed_within;
+pub(crate) use findings::{Findings, Reason, Ruling};
 pub use health::{FailingWatch, failing_watches, is_unreachable};
 pub(crate) use limits::over_limit;
-use node::Node;
+use node::{Node, warn_of_leaving};
 pub use rollout::wait_for_daemonset;
 pub(crate) use rollout::{BestEffort, wait_for_daemonsets};
 pub use verdicts::{PodVerdict, Policy, Verdict, Verdicts};
@@ -84,8 +88,8 @@ pub struct Kube {
     /// Read this after `cluster`, which is marked as changed whenever this has changed.
     pub(crate) api_facts: Receiver<ApiFacts>,
     pub verdicts: Receiver<Verdicts>,
-    /// The same verdicts, and what else it takes to serve a pod before its Pod has an address.
-    pub(crate) roster: Receiver<Roster>,
+    /// What `verdicts` and `serves_host` follow from.
+    pub(crate) findings: Receiver<Arc<Findings>>,
     /// All of cluster DNS's pods, this node's first. `None` until the API has been read.
     pub(crate) dns_endpoints: Receiver<Option<Vec<DnsEndpoint>>>,
     /// Whether the queries of host processes and hostNetwork pods to the ClusterIP may be steered.
@@ -93,6 +97,8 @@ pub struct Kube {
     pub(crate) serves_host: Receiver<bool>,
     /// Has this node's Pods listed again at once.
     pub(crate) pod_list_wanted: Arc<Notify>,
+    /// Has the findings made again at once.
+    pub(crate) review_wanted: Arc<Notify>,
     statuses: Sender<Vec<SourceStatus>>,
     state_dir: PathBuf,
 }
@@ -110,13 +116,15 @@ impl Kube {
         memory_limit: usize,
     ) -> anyhow::Result<Self> {
         let client = client::from_flag_or_pod(args.kubeconfig.as_deref())?;
-        let saved = Verdicts::load(&options.state_dir).unwrap_or_else(|error| {
+        let saved = Findings::load(&options.state_dir).unwrap_or_else(|error| {
             warn!("ignoring the saved verdicts on pods: {error:#}");
             None
         });
         let had_access = saved.as_ref().is_some_and(|s| s.policy != Policy::Bypassed);
-        let verdicts = first_verdicts(args.network_policy, client.is_some(), saved);
-        let is_bypassed = verdicts.policy == Policy::Bypassed;
+        let mut findings = first_findings(args.network_policy, client.is_some(), saved);
+        if options.steers {
+            findings.note_interfaces(cni::on_interfaces());
+        }
         let takes_configuration = client.is_some() && !options.as_node_cache;
         // `None` makes the loader use its saved cluster, which is right only if the API will be read.
         let cluster = if takes_configuration {
@@ -128,13 +136,11 @@ impl Kube {
             args: args.clone(),
             cluster: Sender::new(cluster),
             api_facts: Sender::default(),
-            roster: Sender::new(Roster {
-                pods: verdicts.pods.iter().map(PodVerdict::for_roster).collect(),
-                ..Roster::default()
-            }),
-            verdicts: Sender::new(verdicts),
+            verdicts: Sender::new(findings.verdicts()),
+            serves_host: Sender::new(findings.host.reason.is_served()),
+            findings: Sender::new(Arc::new(findings)),
             dns_endpoints: Sender::default(),
-            serves_host: Sender::new(false),
+            changed: Arc::default(),
             pod_list_wanted: Arc::default(),
             options,
             memory_limit,
@@ -142,15 +148,12 @@ impl Kube {
             zone: None,
             warned: Default::default(),
         };
-        node.refresh_cni();
-        if client.is_none() {
-            node.publish_host(false);
-        }
         let kube = Self {
             cluster: node.cluster.subscribe(),
             api_facts: node.api_facts.subscribe(),
             verdicts: node.verdicts.subscribe(),
-            roster: node.roster.subscribe(),
+            findings: node.findings.subscribe(),
+            review_wanted: node.changed.clone(),
             dns_endpoints: node.dns_endpoints.subscribe(),
             serves_host: node.serves_host.subscribe(),
             pod_list_wanted: node.pod_list_wanted.clone(),
@@ -162,9 +165,8 @@ impl Kube {
             client::runtime()?.spawn(essential::task("cluster state", following));
         } else if node.options.steers {
             let cause = "there are no Kubernetes credentials";
-            if is_bypassed {
-                node.warn_of_bypass(cause);
-            }
+            node.warn_of_bypass(cause);
+            warn_of_leaving(&node.findings.borrow());
             node.warn_of_loop(cause);
             client::runtime()?.spawn(essential::task("CNI detection", node.run_without_api()));
         }
@@ -179,11 +181,14 @@ impl Kube {
     /// Returns a future that saves the verdicts whenever they change. Of two overlapping instances,
     /// only the one that owns the state directory may run it.
     pub fn keep_saved(&self) -> impl Future<Output = ()> + use<> {
-        let (mut verdicts, state_dir) = (self.verdicts.clone(), self.state_dir.clone());
+        let (mut findings, state_dir) = (self.findings.clone(), self.state_dir.clone());
         async move {
-            let mut has_failed = false;
-            while verdicts.changed().await.is_ok() {
-                let (now, dir) = (verdicts.borrow_and_update().clone(), state_dir.clone());
+            let (mut has_failed, mut last) = (false, None);
+            while findings.changed().await.is_ok() {
+                let (now, dir) = (findings.borrow_and_update().lasting(), state_dir.clone());
+                if last.replace(now.clone()).as_ref() == Some(&now) && !has_failed {
+                    continue;
+                }
                 let saved = tokio::task::spawn_blocking(move || now.save(&dir)).await;
                 let failure = saved.ok().and_then(Result::err);
                 if let Some(error) = &failure
@@ -197,25 +202,23 @@ impl Kube {
     }
 }
 
-/// The verdicts that apply until the API has been read.
-fn first_verdicts(mode: NetworkPolicy, has_credentials: bool, saved: Option<Verdicts>) -> Verdicts {
+/// The findings that apply until the API has been read.
+fn first_findings(mode: NetworkPolicy, has_credentials: bool, saved: Option<Findings>) -> Findings {
     let policy = match mode {
         NetworkPolicy::Ignore => Policy::Ignored,
         NetworkPolicy::Respect if has_credentials => Policy::Respected,
         NetworkPolicy::Respect => Policy::Bypassed,
     };
-    let mut pods = Vec::new();
+    let mut findings = Findings::new(policy);
     // Without credentials, nothing would ever correct a saved verdict.
-    if has_credentials && let Some(saved) = saved {
-        pods = saved.pods;
-        if saved.policy != policy {
+    match saved.filter(|_| has_credentials) {
+        Some(saved) if saved.policy == policy => findings = saved,
+        Some(saved) => {
             // Only being cluster DNS does not depend on how policies are treated.
-            pods.retain(|pod| pod.verdict == Verdict::ClusterDns);
+            findings.pods = saved.pods;
+            (findings.pods).retain(|pod| pod.ruling.reason == Reason::ClusterDns);
         }
+        None => {}
     }
-    Verdicts {
-        policy,
-        cni: None,
-        pods,
-    }
+    findings
 }

@@ -9,20 +9,21 @@ use ::kube::Client;
 use tokio::sync::{Notify, watch};
 use tracing::{info, warn};
 
-use super::args::{Args, NetworkPolicy};
+use super::args::Args;
 use super::dns_service::{DnsService, DnsServiceWatch};
-use super::pods::PodsWatch;
+use super::findings::{Findings, Reason};
+use super::judge::{self, Judge};
 use super::sources::SourcesWatch;
 use super::table::{WatchState, Watches};
 use super::verdicts::{Policy, Verdicts};
 use super::zone::ZoneWatch;
 use super::{Options, cni, events};
 use crate::config::{ApiFacts, Cluster, SourceStatus};
-use crate::dataplane::{DnsEndpoint, Roster};
+use crate::dataplane::DnsEndpoint;
 use crate::essential;
 
-/// How often to look for a CNI when no object changes.
-const CNI_POLL_INTERVAL: Duration = Duration::from_secs(5);
+/// How often pods are judged when no object changes, since interfaces and time count too.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(5);
 /// The minimum time between updates, so that a burst of changes is handled as one.
 const MIN_UPDATE_INTERVAL: Duration = Duration::from_millis(50);
 /// A slow update is followed by a pause this many times as long, which bounds the share of a CPU
@@ -31,6 +32,8 @@ const REST_PER_UPDATE: u32 = 4;
 /// An API server that is starting refuses everyone for a moment. If we had access before, a refusal
 /// is believed only after this long, so that it does not wipe out the saved state.
 const REFUSAL_GRACE: Duration = Duration::from_secs(30);
+/// Once Pods and NetworkPolicies are listed, the saved verdicts wait this long for the other lists.
+const FIRST_LISTS_GRACE: Duration = Duration::from_secs(10);
 
 pub struct Node {
     pub args: Args,
@@ -39,9 +42,10 @@ pub struct Node {
     pub cluster: watch::Sender<Option<Cluster>>,
     pub api_facts: watch::Sender<ApiFacts>,
     pub verdicts: watch::Sender<Verdicts>,
-    pub roster: watch::Sender<Roster>,
+    pub findings: watch::Sender<Arc<Findings>>,
     pub dns_endpoints: watch::Sender<Option<Vec<DnsEndpoint>>>,
     pub serves_host: watch::Sender<bool>,
+    pub changed: Arc<Notify>,
     pub pod_list_wanted: Arc<Notify>,
     /// Whether an earlier run could read the API.
     pub had_access: bool,
@@ -55,15 +59,21 @@ impl Node {
         let name = self.name();
         let watches = Watches {
             client,
-            changed: Arc::default(),
+            changed: self.changed.clone(),
             expect_refusals: self.options.as_node_cache,
         };
         let dns_watch = DnsServiceWatch::start(&watches, &self.args.dns_service);
-        let mut pods = None;
-        if self.options.steers {
-            let watch = PodsWatch::start(&watches, &self.args, &name, self.memory_limit);
-            watch.list_whenever(self.pod_list_wanted.clone());
-            pods = Some(watch);
+        let mut judge = (self.options.steers).then(|| {
+            Judge::start(
+                &watches,
+                &self.args,
+                &self.options,
+                &name,
+                self.memory_limit,
+            )
+        });
+        if let Some(judge) = &judge {
+            judge.list_pods_whenever(self.pod_list_wanted.clone());
         }
         let mut sources = None;
         if !self.options.as_node_cache {
@@ -73,14 +83,11 @@ impl Node {
             essential::spawn("Events", reporting);
             sources = Some(watch);
         }
-        let mut first_refusal = None;
+        let (mut first_refusal, mut first_listed, mut has_judged) = (None, None, false);
         loop {
-            let change = tokio::time::timeout(CNI_POLL_INTERVAL, watches.changed.notified()).await;
-            // Only the grace after a refusal can change the outcome while no object changes.
-            if change.is_err() && first_refusal.is_none() {
-                self.refresh_cni();
-                continue;
-            }
+            let change = tokio::time::timeout(REVIEW_INTERVAL, self.changed.notified()).await;
+            // Only the grace after a refusal can change the configuration while no object changes.
+            let may_have_changed = change.is_ok() || first_refusal.is_some();
             let started = Instant::now();
             let had_access = self.had_access;
             // Whether a watch, and that of cluster DNS, know enough to replace the saved state.
@@ -97,30 +104,45 @@ impl Node {
                 publish(&self.dns_endpoints, Some(dns.all_endpoints(&name)));
             }
             if let Some(sources) = &sources
+                && may_have_changed
                 && is_settled(sources.state())
                 && let Some(endpoints) = self.endpoints(&watches, &dns, &name)
             {
                 self.publish_cluster(&dns, endpoints, sources);
             }
-            if let Some(pods) = &mut pods
-                && is_settled(pods.state())
-            {
-                self.publish_verdicts(&dns, pods, dns_watch.state());
-            } else {
-                self.refresh_cni();
+            if let Some(judge) = &mut judge {
+                let findings = judge.findings(&dns);
+                if is_settled(judge.state()) {
+                    let waited = first_listed.get_or_insert_with(Instant::now).elapsed();
+                    has_judged |= !judge.is_pending() || waited > FIRST_LISTS_GRACE;
+                }
+                if has_judged {
+                    self.publish_findings(findings);
+                    self.warn_of_judging(judge, &dns, dns_watch.state());
+                } else {
+                    let mut saved = Findings::clone(&self.findings.borrow());
+                    saved.note_interfaces(cni::on_interfaces());
+                    self.publish_findings(saved);
+                }
             }
-            tokio::time::sleep(MIN_UPDATE_INTERVAL.max(started.elapsed() * REST_PER_UPDATE)).await;
+            let rest = MIN_UPDATE_INTERVAL.max(started.elapsed() * REST_PER_UPDATE);
+            if judge.as_mut().is_some_and(Judge::catch_up) {
+                self.changed.notify_one();
+            }
+            tokio::time::sleep(rest).await;
         }
     }
 
     /// Runs in place of [`Self::follow`] when there are no credentials. A CNI can still be
     /// detected.
-    pub async fn run_without_api(mut self) {
-        loop {
-            tokio::time::sleep(CNI_POLL_INTERVAL).await;
-            self.refresh_cni();
-            self.publish_host(false);
+    pub async fn run_without_api(self) {
+        while self.findings.borrow().policy == Policy::Bypassed {
+            let _ = tokio::time::timeout(REVIEW_INTERVAL, self.changed.notified()).await;
+            self.publish_findings(judge::without_credentials());
+            tokio::time::sleep(MIN_UPDATE_INTERVAL).await;
         }
+        // The receivers take a closed channel for the end.
+        std::future::pending().await
     }
 
     fn name(&self) -> String {
@@ -186,55 +208,29 @@ impl Node {
         }
     }
 
-    fn publish_verdicts(&mut self, dns: &DnsService, pods: &mut PodsWatch, dns_state: WatchState) {
-        let mut verdicts = Verdicts {
-            policy: pods.policy(),
-            cni: self.cni(),
-            pods: pods.verdicts(dns, &self.options.local_ips),
-        };
-        let roster = pods.roster(&verdicts.pods, dns, &self.options.local_ips);
-        verdicts.pods.retain(|pod| !pod.ips.is_empty());
-        if verdicts.policy == Policy::Bypassed {
-            self.warn_of_bypass("these credentials may not list Pods and NetworkPolicies");
+    fn publish_findings(&self, findings: Findings) {
+        if findings.cause_to_leave_all() != self.findings.borrow().cause_to_leave_all() {
+            warn_of_leaving(&findings);
         }
+        publish(&self.verdicts, findings.verdicts());
+        publish(&self.serves_host, findings.host.reason.is_served());
+        publish(&self.findings, Arc::new(findings));
+    }
+
+    fn warn_of_judging(&mut self, judge: &Judge, dns: &DnsService, dns_state: WatchState) {
+        self.warn_of_bypass("these credentials may not list Pods and NetworkPolicies");
         if dns_state == WatchState::Refused || dns.cluster_ips().is_empty() {
             self.warn_of_loop("their Service cannot be read");
-        } else if pods.has_cluster_dns_on_host_network(dns) {
+        } else if judge.has_cluster_dns_on_host_network(dns) {
             self.warn_of_loop("they use the host's network");
         }
-        publish(&self.roster, roster);
-        publish(&self.verdicts, verdicts);
-        self.publish_host(pods.has_cluster_dns_on_host_network(dns));
-    }
-
-    pub fn publish_host(&self, has_cluster_dns: bool) {
-        let has_other_policies = self.verdicts.borrow().cni.is_some();
-        publish(&self.serves_host, !has_cluster_dns && !has_other_policies);
-    }
-
-    pub fn refresh_cni(&mut self) {
-        let cni = self.cni();
-        self.verdicts.send_if_modified(|verdicts| {
-            let is_changed = verdicts.cni != cni;
-            verdicts.cni = cni;
-            is_changed
-        });
-    }
-
-    fn cni(&mut self) -> Option<cni::Cni> {
-        if !self.options.steers || self.args.network_policy == NetworkPolicy::Ignore {
-            return None;
-        }
-        let cni = cni::detect()?;
-        self.warn_once(format!(
-            "{cni} runs here and has policies of its own, so pods are left to it; \
-             `--network-policy ignore` serves them ahead of it"
-        ));
-        Some(cni)
     }
 
     pub fn warn_of_bypass(&mut self, cause: &str) {
-        self.warn_once(format!("NetworkPolicy is bypassed for DNS: {cause}"));
+        let findings = self.findings.borrow().clone();
+        if findings.policy == Policy::Bypassed && findings.others.reason.is_served() {
+            self.warn_once(format!("NetworkPolicy is bypassed for DNS: {cause}"));
+        }
     }
 
     pub fn warn_of_loop(&mut self, cause: &str) {
@@ -251,6 +247,14 @@ impl Node {
             warn!("{message}");
             self.warned.insert(message);
         }
+    }
+}
+
+/// A list that is under way is not worth a warning, and one that fails has its own.
+pub fn warn_of_leaving(findings: &Findings) {
+    let cause = findings.cause_to_leave_all();
+    if let Some(ruling) = cause.filter(|ruling| ruling.reason != Reason::NotRead) {
+        warn!("every pod is {ruling}; `--network-policy ignore` serves them ahead of it");
     }
 }
 

@@ -1,59 +1,16 @@
 //! The fields of API objects that we read. One type stands for every kind, so that the client's
 //! generic code is compiled once, and the bulk of each object is skipped while parsing.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use ::kube::api::{ObjectMeta, Resource};
-use ::kube::core::DynamicResourceScope;
+use ::kube::api::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
 use super::footprint::{Footprint, allocation};
-use super::policy::{EgressRule, PortRef};
-use super::selector::{Labels, Selector};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    ConfigMap,
-    EndpointSlice,
-    Namespace,
-    NetworkPolicy,
-    Node,
-    Pod,
-    Service,
-}
-
-impl Kind {
-    fn name(self) -> &'static str {
-        match self {
-            Self::ConfigMap => "ConfigMap",
-            Self::EndpointSlice => "EndpointSlice",
-            Self::Namespace => "Namespace",
-            Self::NetworkPolicy => "NetworkPolicy",
-            Self::Node => "Node",
-            Self::Pod => "Pod",
-            Self::Service => "Service",
-        }
-    }
-
-    pub fn is_namespaced(self) -> bool {
-        !matches!(self, Self::Namespace | Self::Node)
-    }
-
-    pub fn plural(self) -> &'static str {
-        match self {
-            Self::ConfigMap => "configmaps",
-            Self::EndpointSlice => "endpointslices",
-            Self::Namespace => "namespaces",
-            Self::NetworkPolicy => "networkpolicies",
-            Self::Node => "nodes",
-            Self::Pod => "pods",
-            Self::Service => "services",
-        }
-    }
-}
+use crate::policy::Labels;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -69,6 +26,9 @@ pub struct Object {
     pub endpoints: Vec<Endpoint>,
     #[serde(deserialize_with = "null_as_empty")]
     pub ports: Vec<Port>,
+    /// All of an object that was read by [`Self::whole`]. Only `metadata` is then set beside it.
+    #[serde(skip)]
+    pub json: Value,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -85,10 +45,6 @@ pub struct Spec {
     pub(super) internal_traffic_policy: TrafficPolicy,
     // Pod
     pub host_network: bool,
-    // NetworkPolicy
-    pub pod_selector: Selector,
-    pub(super) policy_types: Vec<PolicyType>,
-    pub egress: Vec<EgressRule>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -107,13 +63,6 @@ pub(super) enum TrafficPolicy {
     Cluster,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-pub(super) enum PolicyType {
-    Egress,
-    #[serde(other)]
-    Other,
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 enum PodPhase {
     Succeeded,
@@ -123,8 +72,8 @@ enum PodPhase {
     Other,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "String")]
 pub(super) enum Protocol {
     Udp,
     /// TCP, SCTP or one that the API gains later. Its name is needed for SRV records.
@@ -147,15 +96,6 @@ impl From<String> for Protocol {
             Self::Udp
         } else {
             Self::Other(name)
-        }
-    }
-}
-
-impl From<Protocol> for String {
-    fn from(protocol: Protocol) -> Self {
-        match protocol {
-            Protocol::Udp => "UDP".into(),
-            Protocol::Other(name) => name,
         }
     }
 }
@@ -188,6 +128,13 @@ pub struct Port {
     /// Wider than `u16`, because the API does not check the range of an EndpointSlice's port.
     port: Option<i64>,
     pub target_port: Option<PortRef>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(untagged)]
+pub enum PortRef {
+    Number(u16),
+    Name(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -232,6 +179,15 @@ pub struct TargetRef {
 impl Object {
     /// The label that ties an EndpointSlice to its Service.
     pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
+
+    /// For a kind whose fields have other types than ours, or that another module reads.
+    pub fn whole(json: Value) -> serde_json::Result<Self> {
+        Ok(Self {
+            metadata: used_metadata(&json["metadata"])?,
+            json,
+            ..Self::default()
+        })
+    }
 
     pub fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
@@ -349,39 +305,6 @@ impl Footprint for Hint {
     }
 }
 
-impl Resource for Object {
-    type DynamicType = Kind;
-    type Scope = DynamicResourceScope;
-
-    fn kind(kind: &Kind) -> Cow<'_, str> {
-        kind.name().into()
-    }
-
-    fn group(kind: &Kind) -> Cow<'_, str> {
-        match kind {
-            Kind::EndpointSlice => "discovery.k8s.io".into(),
-            Kind::NetworkPolicy => "networking.k8s.io".into(),
-            _ => "".into(),
-        }
-    }
-
-    fn version(_: &Kind) -> Cow<'_, str> {
-        "v1".into()
-    }
-
-    fn plural(kind: &Kind) -> Cow<'_, str> {
-        kind.plural().into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
-    }
-}
-
 /// Reads only the metadata that we use. Annotations and managed fields are often most of an object.
 fn used_metadata<'de, D: Deserializer<'de>>(json: D) -> Result<ObjectMeta, D::Error> {
     #[derive(Deserialize)]
@@ -427,17 +350,12 @@ mod tests {
         let object: Object = from_value(json!({
             "spec": {
                 "type": "Future",
-                "policyTypes": ["Future", "Egress"],
                 "ports": [{ "protocol": "QUIC" }, { "protocol": "UDP" }],
             },
             "status": { "phase": "Future", "podIPs": [{ "ip": "10.0.0.1" }] },
         }))
         .unwrap();
         assert_eq!(object.spec.service_type, ServiceType::Other);
-        assert_eq!(
-            object.spec.policy_types,
-            [PolicyType::Other, PolicyType::Egress]
-        );
         let labels: Vec<_> = object
             .spec
             .ports

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use ::kube::api::{ListParams, Resource, WatchParams};
+use ::kube::api::{ListParams, WatchParams};
 use ::kube::core::Request;
 
 use super::client::WATCH_TIMEOUT;
-use super::object::{Kind, Object};
+use super::resource::{Kind, Resource};
 
 type HttpRequest = hyper::Request<Vec<u8>>;
 
@@ -14,7 +14,8 @@ const NAME_FIELD: &str = "metadata.name";
 
 #[derive(Clone, Debug)]
 pub struct Query {
-    pub kind: Kind,
+    pub resource: Resource,
+    pub detail: Detail,
     pub namespace: Option<String>,
     pub labels: Option<String>,
     pub fields: Option<String>,
@@ -22,15 +23,36 @@ pub struct Query {
     pub expects_refusal: bool,
 }
 
+/// How much of each object is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// All of the metadata. The server sends nothing else.
+    Metadata,
+    /// The fields that `Object` has.
+    Fields,
+    Whole,
+}
+
 impl Query {
-    pub fn all(kind: Kind) -> Self {
+    pub fn all(resource: impl Into<Resource>) -> Self {
         Self {
-            kind,
+            resource: resource.into(),
+            detail: Detail::Fields,
             namespace: None,
             labels: None,
             fields: None,
             expects_refusal: false,
         }
+    }
+
+    pub fn reading(mut self, detail: Detail) -> Self {
+        self.detail = detail;
+        self
+    }
+
+    pub fn optional(mut self) -> Self {
+        self.expects_refusal = true;
+        self
     }
 
     pub fn within(mut self, namespace: &str) -> Self {
@@ -62,15 +84,23 @@ impl Query {
         };
         // We read one object at a time, so pages spare only the API server's memory. But each page
         // makes etcd count all the keys that remain.
-        let parameters = match self.kind {
-            // List from the API server's cache and without pages, as kubelet does. Older servers
-            // would scan all Pods in etcd to page one node's.
-            Kind::Pod if self.fields.is_some() => all.match_any(),
-            Kind::Pod => all.limit(100),
-            Kind::ConfigMap => all.limit(20),
-            _ => all.limit(500),
-        };
-        Ok(self.collection().list(&parameters)?)
+        let is = |kind| self.resource.is(kind);
+        // These come from the API server's cache and without pages, as kubelet's Pods do. Older
+        // servers would scan all Pods in etcd to page one node's, and decode each CRD's schema.
+        let parameters =
+            if is(Kind::CustomResourceDefinition) || (is(Kind::Pod) && self.fields.is_some()) {
+                all.match_any()
+            } else if is(Kind::Pod) {
+                all.limit(100)
+            } else if is(Kind::ConfigMap) {
+                all.limit(20)
+            } else {
+                all.limit(500)
+            };
+        Ok(match self.detail {
+            Detail::Metadata => self.collection().list_metadata(&parameters)?,
+            Detail::Fields | Detail::Whole => self.collection().list(&parameters)?,
+        })
     }
 
     /// The request for the changes after `version`.
@@ -81,7 +111,10 @@ impl Query {
             timeout: Some(WATCH_TIMEOUT.as_secs() as u32),
             ..WatchParams::default()
         };
-        Ok(self.collection().watch(&parameters, version)?)
+        Ok(match self.detail {
+            Detail::Metadata => self.collection().watch_metadata(&parameters, version)?,
+            Detail::Fields | Detail::Whole => self.collection().watch(&parameters, version)?,
+        })
     }
 
     /// A list whose version is the store's latest. It names one object, which need not exist, so the
@@ -93,7 +126,7 @@ impl Query {
             Some(fields) => format!("{fields},{NAME_FIELD}=dnsebpf"),
             None => format!("{NAME_FIELD}=dnsebpf"),
         });
-        if self.kind.is_namespaced() {
+        if self.resource.is_namespaced {
             narrowed.namespace.get_or_insert_with(|| "default".into());
         }
         let parameters = ListParams {
@@ -104,15 +137,28 @@ impl Query {
         Ok(narrowed.collection().list(&parameters)?)
     }
 
+    /// The right that this takes, as in `list and watch configmaps cilium-config in kube-system`.
+    pub fn right(&self) -> String {
+        let mut right = format!("list and watch {}", self.resource.qualified_name());
+        let field = self.fields.as_ref().and_then(|field| field.split_once('='));
+        if let Some((NAME_FIELD, name)) = field {
+            right += &format!(" {name}");
+        }
+        if let Some(namespace) = &self.namespace {
+            right += &format!(" in {namespace}");
+        }
+        right
+    }
+
     fn collection(&self) -> Request {
-        Request::new(Object::url_path(&self.kind, self.namespace.as_deref()))
+        Request::new(self.resource.path(self.namespace.as_deref()))
     }
 }
 
 /// Describes the query for logs, as in `pods (spec.nodeName=worker-1)`.
 impl fmt::Display for Query {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.kind.plural())?;
+        write!(f, "{}", self.resource)?;
         if let Some(namespace) = &self.namespace {
             write!(f, " in {namespace}")?;
         }

@@ -11,6 +11,7 @@ use super::client::WATCH_TIMEOUT;
 const SPREAD_PER_OBJECT: Duration = Duration::from_millis(5);
 const MIN_SPREAD: Duration = Duration::from_secs(1);
 const MAX_SPREAD: Duration = Duration::from_secs(600);
+const MAX_FETCH_SPREAD: Duration = Duration::from_secs(5);
 /// The list after an outage is only a precaution, and goes to a server that has just recovered.
 const SPREAD_PER_OBJECT_AFTER_OUTAGE: Duration = Duration::from_millis(100);
 const MAX_SPREAD_AFTER_OUTAGE: Duration = Duration::from_secs(3600);
@@ -33,6 +34,13 @@ struct Progress {
     ended: Round,
 }
 
+impl Progress {
+    const ENDED: Self = Self {
+        started: Round::MAX,
+        ended: Round::MAX,
+    };
+}
+
 impl Relists {
     pub fn new(watches: usize) -> Self {
         Self {
@@ -44,6 +52,18 @@ impl Relists {
 
     pub fn subscribe(&self) -> Requests {
         self.requests.subscribe()
+    }
+
+    /// Another watch takes this index, which may be a new one.
+    pub fn add(&mut self, watch: usize) {
+        let len = self.watches.len().max(watch + 1);
+        self.watches.resize(len, Progress::ENDED);
+        self.watches[watch] = Progress::default();
+    }
+
+    /// No round waits for this watch any more.
+    pub fn remove(&mut self, watch: usize) {
+        self.watches[watch] = Progress::ENDED;
     }
 
     pub fn note_start(&mut self, watch: usize) {
@@ -74,6 +94,11 @@ impl Relists {
         self.round += 1;
         self.round
     }
+}
+
+/// The wait before one namespace's objects are fetched. Many nodes may get a pod there at once.
+pub fn wait_before_fetch(objects: usize) -> Duration {
+    random_wait(objects, SPREAD_PER_OBJECT, Duration::ZERO, MAX_FETCH_SPREAD)
 }
 
 /// Every watch of every node has had the same outage. With this wait, their lists are no more

@@ -7,7 +7,7 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use ::kube::Client;
-use ::kube::api::{PostParams, Resource};
+use ::kube::api::PostParams;
 use ::kube::core::Request;
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 use tracing::debug;
 
 use super::client::CONNECT_TIMEOUT;
-use super::object::{Kind, Object};
+use super::resource::Kind;
 use super::table::Watches;
 use crate::config::{Fragment, FragmentKind};
 use crate::essential;
@@ -102,7 +102,7 @@ async fn review(client: &Client) -> Result<Vec<String>> {
 }
 
 async fn is_allowed(client: &Client, verb: &str, kind: Kind) -> Result<bool> {
-    let asked = json!({ "verb": verb, "group": Object::group(&kind), "resource": kind.plural() });
+    let asked = json!({ "verb": verb, "group": kind.group(), "resource": kind.plural() });
     let review = json!({ "spec": { "resourceAttributes": asked } }).to_string();
     let request = Request::new(REVIEWS).create(&PostParams::default(), review.into())?;
     let reply: Value = serde_json::from_str(&client.request_text(request).await?)?;

@@ -7,14 +7,21 @@ pub const MAX_OBJECT_BYTES: usize = 3 << 20;
 /// Once parsed, a value takes far more room than its text, so values are counted too. An
 /// EndpointSlice with the most endpoints that the API allows has about 20,000.
 pub const MAX_OBJECT_VALUES: usize = 50_000;
+/// serde_json refuses more than 128, and a custom resource may nest as deep as it likes.
+const MAX_OBJECT_DEPTH: usize = 100;
 const MAX_ENVELOPE_BYTES: usize = 64 << 10;
 
 /// One of a list's objects, or one of a watch's events.
 #[derive(Default)]
 pub struct Item {
     pub json: Vec<u8>,
-    /// Whether it is over a limit. `json` is then still valid, but has only the first fields.
+    /// Whether it is over a limit. `json` is then still valid, but lacks all that is nested
+    /// deeper than the object's name, and may have only the first fields.
     pub is_truncated: bool,
+    is_closed: bool,
+    /// How many brackets are open around the object's name.
+    name_depth: usize,
+    depth: usize,
     values: usize,
     last_comma: usize,
 }
@@ -22,6 +29,7 @@ pub struct Item {
 pub struct Splitter {
     /// How many brackets are open around an item.
     item_depth: usize,
+    name_depth: usize,
     depth: usize,
     strings: Strings,
     /// Whether an object that opens at `item_depth` is an item.
@@ -33,17 +41,18 @@ pub struct Splitter {
 impl Splitter {
     /// For `{"metadata": {...}, "items": [ITEM, ITEM]}`.
     pub fn of_list() -> Self {
-        Self::new(2)
+        Self::new(2, 2)
     }
 
     /// For `ITEM ITEM ...`.
     pub fn of_watch() -> Self {
-        Self::new(0)
+        Self::new(0, 3)
     }
 
-    fn new(item_depth: usize) -> Self {
+    fn new(item_depth: usize, name_depth: usize) -> Self {
         Self {
             item_depth,
+            name_depth,
             depth: 0,
             strings: Strings::default(),
             is_among_items: item_depth == 0,
@@ -64,7 +73,7 @@ impl Splitter {
                 _ => {}
             }
             if self.is_among_items && depth_before == self.item_depth && syntax == Some(b'{') {
-                self.item = Some(Item::default());
+                self.item = Some(Item::new(self.name_depth));
             }
             if let Some(item) = &mut self.item {
                 item.push(byte, syntax);
@@ -88,24 +97,52 @@ impl Splitter {
 }
 
 impl Item {
+    fn new(name_depth: usize) -> Self {
+        Self {
+            name_depth,
+            ..Self::default()
+        }
+    }
+
     fn push(&mut self, byte: u8, syntax: Option<u8>) {
-        if self.is_truncated {
+        let depth_before = self.depth;
+        match syntax {
+            Some(b'{' | b'[') => self.depth += 1,
+            Some(b'}' | b']') => self.depth = self.depth.saturating_sub(1),
+            _ => {}
+        }
+        let is_nested = self.depth.min(depth_before) > self.name_depth;
+        if self.is_closed || (self.is_truncated && is_nested) {
             return;
         }
         if syntax == Some(b',') {
             self.last_comma = self.json.len();
         }
         self.values += usize::from(matches!(syntax, Some(b',' | b'{' | b'[')));
-        if self.json.len() < MAX_OBJECT_BYTES && self.values <= MAX_OBJECT_VALUES {
-            self.json.push(byte);
-        } else {
-            self.truncate();
+        self.json.push(byte);
+        let fits = self.json.len() <= MAX_OBJECT_BYTES
+            && self.values <= MAX_OBJECT_VALUES
+            && (self.depth <= MAX_OBJECT_DEPTH || self.is_truncated);
+        match (fits, self.is_truncated) {
+            (true, _) => {}
+            (false, false) => self.drop_nested_values(),
+            (false, true) => self.close(),
+        }
+    }
+
+    /// A custom resource's keys are sorted, so its name comes after its labels and managed fields.
+    fn drop_nested_values(&mut self) {
+        let json = std::mem::replace(self, Self::new(self.name_depth)).json;
+        self.is_truncated = true;
+        let mut strings = Strings::default();
+        for byte in json {
+            self.push(byte, strings.outside(byte));
         }
     }
 
     /// Ends the JSON after its last whole value.
-    fn truncate(&mut self) {
-        self.is_truncated = true;
+    fn close(&mut self) {
+        self.is_closed = true;
         self.json.truncate(self.last_comma);
         let (mut strings, mut closers) = (Strings::default(), Vec::new());
         for &byte in &self.json {
@@ -222,6 +259,24 @@ mod tests {
             let objects = parsed(&items);
             assert_eq!(objects[0]["metadata"]["name"], "large");
             assert_eq!(objects[1], json!({ "kind": "next" }));
+        }
+    }
+
+    #[test]
+    fn a_custom_resource_keeps_its_name_whatever_comes_before_it() {
+        let many = json!(vec![1; MAX_OBJECT_VALUES]);
+        let deep = (0..MAX_OBJECT_DEPTH).fold(json!(1), |inner, _| json!([inner]));
+        for fields in [many, deep] {
+            let object = json!({ "metadata": { "managedFields": fields, "name": "large" } });
+            let (list, event) = (json!({ "items": [object] }), json!({ "object": object }));
+            for (mut splitter, text, name) in [
+                (Splitter::of_list(), list, "/metadata/name"),
+                (Splitter::of_watch(), event, "/object/metadata/name"),
+            ] {
+                let items = split(&mut splitter, text.to_string().as_bytes(), 4096).unwrap();
+                assert!(items[0].is_truncated);
+                assert_eq!(parsed(&items)[0].pointer(name), Some(&json!("large")));
+            }
         }
     }
 

@@ -1,19 +1,18 @@
-//! Which of this node's pods may be served ahead of the CNI.
+//! Which of this node's pods may be served ahead of the CNI, in the form that the first release
+//! made public and saves. It is derived from `findings`.
 
 use std::fmt;
 use std::net::IpAddr;
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::cni::Cni;
-use crate::dataplane::{PodRole, RosterPod};
-use crate::state;
+use crate::dataplane::PodRole;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Verdicts {
     pub policy: Policy,
-    /// A CNI with policies that we do not read. Every pod but cluster DNS is left to it.
+    /// A CNI whose policies cannot be read. Every pod but cluster DNS is left to it.
     pub cni: Option<Cni>,
     pub pods: Vec<PodVerdict>,
 }
@@ -60,16 +59,6 @@ impl Verdict {
     }
 }
 
-impl PodVerdict {
-    pub(super) fn for_roster(&self) -> RosterPod {
-        RosterPod {
-            name: self.name.as_str().into(),
-            addresses: self.ips.clone(),
-            role: self.verdict.role(),
-        }
-    }
-}
-
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
@@ -80,13 +69,6 @@ impl fmt::Display for Verdict {
             Self::DeniedByPolicy => write!(f, "left to the CNI: no NetworkPolicy lets it ask DNS"),
         }
     }
-}
-
-/// The contents of [`state::PODS`].
-#[derive(Serialize, Deserialize)]
-struct Saved {
-    boot: String,
-    verdicts: Verdicts,
 }
 
 impl Verdicts {
@@ -111,28 +93,4 @@ impl Verdicts {
             (Some(verdict), _) => verdict,
         }
     }
-
-    pub(super) fn load(state_dir: &Path) -> anyhow::Result<Option<Self>> {
-        let saved: Option<Saved> = state::PODS.load(state_dir)?;
-        Ok(saved.map(|Saved { boot, mut verdicts }| {
-            // After a reboot the same addresses belong to other pods.
-            if boot != boot_id() {
-                verdicts.pods.clear();
-            }
-            verdicts
-        }))
-    }
-
-    pub(super) fn save(self, state_dir: &Path) -> anyhow::Result<()> {
-        let saved = Saved {
-            boot: boot_id(),
-            verdicts: self,
-        };
-        state::PODS.save(state_dir, &saved)
-    }
-}
-
-fn boot_id() -> String {
-    let id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
-    id.unwrap_or_default().trim().to_owned()
 }

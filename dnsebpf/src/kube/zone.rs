@@ -1,8 +1,9 @@
 //! Learns this node's zone from its Node.
 
 use super::limits::Allowance;
-use super::object::{Kind, Object};
+use super::object::Object;
 use super::query::Query;
+use super::resource::Kind;
 use super::routing::NodeZone;
 use super::table::{Table, WatchState, Watches};
 
@@ -15,10 +16,7 @@ impl ZoneWatch {
     pub fn start(watches: &Watches, node: &str) -> Self {
         // A role from an earlier release lacks this right. That is no fault, since kube-proxy then
         // does the routing.
-        let query = Query {
-            expects_refusal: true,
-            ..Query::all(Kind::Node).named(node)
-        };
+        let query = Query::all(Kind::Node).named(node).optional();
         Self(watches.table(
             query,
             Allowance::for_small_watch("Cluster DNS is asked at its ClusterIP."),

@@ -13,7 +13,7 @@ use super::config_metrics;
 use super::hit_totals::HitTotals;
 use crate::config::{LeftToClusterDns, Settings, SourceStatus};
 use crate::dataplane::Dataplane;
-use crate::kube::Verdicts;
+use crate::kube::{Findings, Verdicts};
 use crate::metrics;
 use crate::observe::{REFUSALS, gauges, process, templates};
 use crate::released::RoutingCell;
@@ -64,6 +64,8 @@ pub struct Instance {
     pub(crate) left_to_cluster_dns: Mutex<Vec<LeftToClusterDns>>,
     /// This node's pods by name, and which of them are left to the CNI.
     pub verdicts: watch::Receiver<Verdicts>,
+    /// The same with their reasons, as last given to the dataplane.
+    pub(crate) findings: ArcSwap<Findings>,
     pub phase: watch::Sender<Phase>,
     /// Whether this instance owns the admin socket, the saved state and resolv.conf. Of two that
     /// overlap, only one does.
@@ -84,6 +86,7 @@ impl Instance {
     ) -> Arc<Self> {
         let started = SystemTime::now();
         process::register(started);
+        let findings = Findings::new(verdicts.borrow().policy);
         let instance = Arc::new(Self {
             settings,
             started,
@@ -93,6 +96,7 @@ impl Instance {
             sources: Mutex::default(),
             left_to_cluster_dns: Mutex::default(),
             verdicts,
+            findings: ArcSwap::from_pointee(findings),
             phase: watch::Sender::new(Phase::Starting),
             holds_lock: watch::Sender::new(false),
             routing_changed: Notify::new(),

@@ -68,7 +68,7 @@ pub fn new_name() -> String {
 }
 
 impl Cluster {
-    /// The user `dnsebpf` has the rights that the manual lists, less the optional ones and Nodes.
+    /// The user `dnsebpf` has the first release's rights, less the optional ones and Nodes.
     pub fn new() -> Self {
         Self::on(Node::new())
     }

@@ -110,6 +110,32 @@ fn too_many_policies_leave_their_namespace_to_the_cni(
     is_left_out("(last seen: dense)");
     api.apply(&policy("large/dense", 1, 1));
     is_back();
+
+    // Namespaces with no pod here are dropped without a word, and fetched when one comes.
+    for name in ["far", "farther"] {
+        api.apply(&namespace(name));
+        for number in 0..2 {
+            api.apply(&policy(&format!("{name}/p{number}"), 15_000, 63));
+        }
+        if name == "far" {
+            api.apply(&egress_policy(
+                "far/deny",
+                json!({ "tier": "locked" }),
+                json!([]),
+            ));
+        }
+    }
+    wait_until("one of the three to be dropped", || {
+        let policies = [("resource", "networkpolicies")];
+        let bytes = (daemon.metrics()).count("dnsebpf_kube_object_bytes", &policies);
+        (3_500_000..4_500_000).contains(&bytes)
+    });
+    is_back();
+    let denied = cluster.pod("far/denied", json!({ "tier": "locked" }));
+    cluster.await_path(&cluster.pod("far/allowed", json!({})), Path::Daemon);
+    assert_eq!(cluster.path(&denied, CLUSTER_IP), Some(Path::Cni));
+    assert!(status(cluster).contains("far/deny)"));
+    is_back();
 }
 
 fn too_many_endpoints_get_no_name_denied(cluster: &Cluster, daemon: &Daemon, client: &Pod) {

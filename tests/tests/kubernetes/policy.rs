@@ -69,13 +69,8 @@ fn a_pod_is_served_only_if_its_policies_let_it_ask_dns() {
         "namespaceSelector": { "matchLabels": { "role": "system" } },
         "podSelector": { "matchLabels": { "k8s-app": "kube-dns" } },
     });
-    let link_local = json!({ "ipBlock": { "cidr": format!("{LOCAL_IP}/32") } });
-    for (peer, port, path) in [
-        (&dns_pods, 53, Path::Daemon),
-        (&dns_pods, 443, Path::Cni),
-        (&link_local, 53, Path::Daemon),
-        (&link_local, 443, Path::Cni),
-    ] {
+    // The Service sends queries on to another port, and policy applies after that.
+    for (peer, port, path) in [(&dns_pods, 8053, Path::Daemon), (&dns_pods, 443, Path::Cni)] {
         let rules = json!([{ "to": [peer], "ports": [{ "protocol": "UDP", "port": port }] }]);
         api.apply(&egress_policy("default/allow", tier(), rules));
         cluster.await_path(&locked, path);
@@ -95,12 +90,9 @@ fn a_pod_is_served_only_if_its_policies_let_it_ask_dns() {
     api.apply(&pod("default/locked", &[locked.ip, locked.ip_v6]));
     cluster.await_path(&locked, Path::Daemon);
 
+    // With none of its kinds in the API, its policies must be somewhere else.
     for (interface, cni) in [("cilium_host", "Cilium"), ("vxlan.calico", "Calico")] {
         node.ip(&format!("link add {interface} type bridge"));
-        api.apply(&labelled(
-            pod("default/late", &[late.ip]),
-            json!({ cni: "" }),
-        ));
         cluster.await_path(&free, Path::Cni);
         daemon.wait_for_log(cni);
         node.ip(&format!("link delete {interface}"));

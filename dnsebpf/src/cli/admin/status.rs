@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{Connection, entries, joined, percent, variant_name};
 use crate::admin::protocol::{Reply, Request, StatusReply};
-use crate::admin::status::{FullStatus, Interface, SocketBalancer, Source};
+use crate::admin::status::{FullStatus, Interface, PodStatus, SocketBalancer, Source};
 use crate::cli::output::table;
 use crate::config::LeftToClusterDns;
 use crate::resolve::forward::UpstreamState;
@@ -42,7 +42,8 @@ fn render(full: &FullStatus) -> String {
             ">PACKETS",
             "NOTE",
         ];
-        parts.push(table(headings, status.interfaces.iter().map(interface_row)));
+        let rows = (status.interfaces.iter()).map(|interface| interface_row(interface, &full.pods));
+        parts.push(table(headings, rows));
     }
     let upstreams = status.upstreams.iter().map(|upstream| {
         let role = if upstream.fallback { " (fallback)" } else { "" };
@@ -93,6 +94,15 @@ fn summary(full: &FullStatus) -> String {
     if let Some(policy) = status.network_policy {
         let _ = writeln!(text, "Policy:   NetworkPolicy is {}", variant_name(policy));
     }
+    for cni in &full.cnis {
+        let _ = writeln!(text, "CNI:      {}, shown by {}", cni.name, cni.shown_by);
+    }
+    for right in &full.missing_rights {
+        let _ = writeln!(text, "Missing:  the right to {right}");
+    }
+    if let Some(host) = full.host_verdict.as_ref().filter(|host| !host.served) {
+        let _ = writeln!(text, "Host:     {}", host.ruling);
+    }
     let _ = writeln!(
         text,
         "Queries:  {total} ({} kernel hits, {} userspace hits, {} misses)\n\
@@ -131,7 +141,7 @@ fn source_row(source: &Source, left: &[LeftToClusterDns]) -> [String; 2] {
     [source.name.clone(), state]
 }
 
-fn interface_row(interface: &Interface) -> [String; 6] {
+fn interface_row(interface: &Interface, pods: &[PodStatus]) -> [String; 6] {
     let hooked = match (interface.hooked, interface.xdp) {
         (true, true) => "yes, XDP",
         (true, false) => "yes",
@@ -140,12 +150,17 @@ fn interface_row(interface: &Interface) -> [String; 6] {
     let bypass = interface
         .bypassing_to
         .map(|server| format!("bypassed: asks {server}"));
+    let pod = pods.iter().find(|pod| pod.interface == interface.name);
+    let verdict = pod.map(|pod| pod.verdict.ruling.to_string());
     [
         interface.name.clone(),
         interface.pod.clone().unwrap_or_default(),
         joined(&interface.addresses),
         hooked.to_owned(),
         interface.packets.to_string(),
-        bypass.or(interface.reason.clone()).unwrap_or_default(),
+        bypass
+            .or(interface.reason.clone())
+            .or(verdict)
+            .unwrap_or_default(),
     ]
 }

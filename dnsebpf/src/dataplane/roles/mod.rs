@@ -29,8 +29,8 @@ pub(crate) struct Roster {
     /// Every Pod that existed at this time is known, unless `is_incomplete`.
     pub listed_at: Option<Instant>,
     pub is_incomplete: bool,
-    /// No policy keeps any pod from DNS, whatever its namespace and labels.
-    pub allows_any_pod: bool,
+    /// The role of any pod but cluster DNS's, if its namespace and labels make no difference.
+    pub role_of_any_pod: Option<PodRole>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,14 +40,16 @@ pub(crate) struct RosterPod {
     pub role: PodRole,
 }
 
-/// What takes the place of [`PodRules`] while NetworkPolicies decide.
+/// What takes the place of [`PodRules`] in the daemon.
 pub(crate) struct RosterRules {
     pub roster: Roster,
     /// Asks for the Pods to be listed again.
     pub list_wanted: Arc<Notify>,
-    /// Whether an interface's name shows a CNI with policies of its own. Such a CNI can start its
-    /// first pod before the verdicts show that it is here.
-    pub shows_other_cni: fn(&str) -> bool,
+    /// Whether an interface's name shows a CNI that the roster does not reckon with. Such a CNI can
+    /// start its first pod at once, so no pod is served until a roster does.
+    pub shows_overlooked_cni: Box<dyn Fn(&str) -> bool + Send>,
+    /// Asks for that roster.
+    pub review_wanted: Arc<Notify>,
 }
 
 pub struct Veth<'a> {
@@ -111,14 +113,18 @@ impl Roles {
     /// `veths` are all of the pods' veths, hooked or not. `names` are those of all interfaces.
     pub fn assign(&mut self, veths: &[Veth], names: &[&str], now: Instant) -> Assignment {
         let roster_rules = self.roster_rules.take();
-        let applicable = (roster_rules.as_ref())
-            .filter(|rules| !names.iter().any(|name| (rules.shows_other_cni)(name)));
-        let assignment = match applicable {
+        let assignment = match &roster_rules {
             Some(rules) => {
                 let pods = Pods::of(&rules.roster);
                 self.identify(&pods, veths, now);
+                let mut roles = self.roles(&pods, veths);
+                if names.iter().any(|name| (rules.shows_overlooked_cni)(name)) {
+                    let served = roles.values_mut().filter(|role| **role == PodRole::Served);
+                    served.for_each(|role| *role = PodRole::LeftToCni);
+                    rules.review_wanted.notify_one();
+                }
                 Assignment {
-                    roles: self.roles(&pods, veths),
+                    roles,
                     due: self.ask_for_list(rules, &pods, veths, now),
                 }
             }
@@ -153,7 +159,7 @@ impl Roles {
                 newcomer.suspects = (!roster.is_incomplete).then(|| names.collect());
             }
             let believes_any_claim = were_there_before
-                || roster.allows_any_pod
+                || roster.role_of_any_pod.is_some()
                 || roster.listed_at >= Some(appeared_at + LEFTOVER_CLAIM_LIFETIME);
             let is_believed = |(address, pod): (IpAddr, &RosterPod)| {
                 let claimed_at = self.claimed_at.get(&(pod.name.clone(), address));
@@ -178,8 +184,8 @@ impl Roles {
         let is_denied = |pod: &RosterPod| pod.role == PodRole::LeftToCni;
         let role = |veth: &Veth| {
             let claimed = pods.claims(veth).map(|(_, pod)| pod.role).max();
-            if pods.roster.allows_any_pod {
-                return claimed.unwrap_or(PodRole::Served);
+            if let Some(role) = pods.roster.role_of_any_pod {
+                return claimed.unwrap_or(role);
             }
             let Some(newcomer) = self.newcomers.get(&veth.index) else {
                 return claimed.unwrap_or(PodRole::LeftToCni);
@@ -207,7 +213,7 @@ impl Roles {
         veths: &[Veth],
         now: Instant,
     ) -> Option<Duration> {
-        if rules.roster.allows_any_pod {
+        if rules.roster.role_of_any_pod.is_some() {
             return None;
         }
         let mut times = Vec::new();

@@ -8,6 +8,7 @@ struct Node {
     roles: Roles,
     roster: Roster,
     list_wanted: Arc<Notify>,
+    review_wanted: Arc<Notify>,
     /// The peer's namespace and the addresses. A veth's index is its position.
     veths: Vec<(i32, Vec<IpAddr>)>,
     names: Vec<&'static str>,
@@ -26,6 +27,7 @@ impl Node {
             roles: Roles::default(),
             roster: Roster::default(),
             list_wanted: Arc::default(),
+            review_wanted: Arc::default(),
             veths: vec![(0, addresses(Some(100)))],
             names: vec!["eth0"],
             now: Instant::now(),
@@ -37,16 +39,14 @@ impl Node {
 
     fn step(&mut self) -> HashMap<u32, PodRole> {
         self.now += Duration::from_millis(1);
-        let rules = PodRules {
-            unknown: LeftToCni,
-            ..PodRules::default()
-        };
         let roster_rules = RosterRules {
             roster: self.roster.clone(),
             list_wanted: self.list_wanted.clone(),
-            shows_other_cni: |name| name == "cilium_host",
+            shows_overlooked_cni: Box::new(|name| name == "cilium_host"),
+            review_wanted: self.review_wanted.clone(),
         };
-        self.roles.set_rules(rules, Some(roster_rules), self.now);
+        self.roles
+            .set_rules(PodRules::default(), Some(roster_rules), self.now);
         let veths = self.veths.iter().zip(0..);
         let veths = veths.map(|((namespace, addresses), index)| Veth {
             index,
@@ -93,23 +93,27 @@ impl Node {
 #[test]
 fn where_no_policy_denies_any_pod_a_new_one_is_served_at_once() {
     let mut node = Node::new();
-    node.roster.allows_any_pod = true;
+    node.roster.role_of_any_pod = Some(Served);
     let (bare, known) = (node.veth(None), node.veth(Some(1)));
     assert_eq!(node.role(bare), Served);
     node.pod("web", Some(1), Served);
     assert!(!node.list());
 
-    node.roster.allows_any_pod = false;
+    node.roster.role_of_any_pod = None;
     assert_eq!((node.role(bare), node.role(known)), (LeftToCni, Served));
 }
 
 #[test]
-fn the_first_veth_of_another_cni_is_left_to_it() {
+fn no_pod_is_served_while_the_roster_overlooks_a_cni() {
     let mut node = Node::new();
-    node.roster.allows_any_pod = true;
+    node.roster.role_of_any_pod = Some(Served);
+    node.pod("coredns", Some(1), ClusterDns);
+    let (dns, earlier) = (node.veth(Some(1)), node.veth(Some(2)));
     node.names.push("cilium_host");
-    let veth = node.veth(None);
-    assert_eq!(node.role(veth), LeftToCni);
+    let first = node.veth(None);
+    let roles = [dns, earlier, first].map(|veth| node.role(veth));
+    assert_eq!(roles, [ClusterDns, LeftToCni, LeftToCni]);
+    assert!(node.review_wanted.notified().now_or_never().is_some());
 }
 
 #[test]

@@ -6,12 +6,15 @@
 //! concluded from the objects that it has or lacks. Its sizes are still recorded, so the ledger
 //! knows when it would fit, and only then has the objects listed again.
 //!
+//! An owner may say which namespaces it [wants](Ledger::want). The others are then held only while
+//! there is room to spare, and a wanted one is [fetched](Ledger::start_fetch) by itself.
+//!
 //! Objects outside any namespace count as the namespace "". If that is incomplete, all are.
 
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
@@ -44,6 +47,8 @@ pub struct Ledger {
     /// This ledger's part of what the allowance counts as used.
     bytes: usize,
     namespaces: BTreeMap<Box<str>, Namespace>,
+    /// `None` wants them all.
+    wanted: Option<BTreeSet<Box<str>>>,
     /// If there were too many objects even to record, how many there were then.
     overflowed_at: Option<usize>,
     /// No namespace is complete until this round of lists has ended.
@@ -66,8 +71,17 @@ struct Namespace {
     too_large: usize,
     last_too_large: Box<str>,
     is_evicted: bool,
+    is_being_fetched: bool,
     /// After an eviction, the round of lists that brings the objects back.
     needs_round: Round,
+}
+
+/// A namespace that has room again, and whose objects the owner must fetch.
+pub struct Fetch {
+    pub namespace: Box<str>,
+    /// The watches that have objects there.
+    pub watches: BTreeSet<usize>,
+    pub objects: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -108,7 +122,7 @@ impl Namespace {
     }
 
     fn lacks_room(&self, relists: &Relists) -> bool {
-        self.is_evicted || !relists.has_ended(self.needs_round)
+        self.is_evicted || self.is_being_fetched || !relists.has_ended(self.needs_round)
     }
 
     fn is_complete(&self, relists: &Relists) -> bool {
@@ -118,12 +132,13 @@ impl Namespace {
 
 impl Ledger {
     /// `resource` names the objects in messages and metrics.
-    pub fn new(resource: &'static str, allowance: Allowance, watches: usize) -> Self {
+    pub fn new(resource: &str, allowance: Allowance, watches: usize) -> Self {
         Self {
             departures_seen: allowance.departures(),
             allowance,
             bytes: 0,
             namespaces: BTreeMap::new(),
+            wanted: None,
             overflowed_at: None,
             needs_round: 0,
             completeness_changed: false,
@@ -135,6 +150,66 @@ impl Ledger {
 
     pub fn relist_requests(&self) -> relist::Requests {
         self.relists.subscribe()
+    }
+
+    /// `watch` must be below 256.
+    pub fn add_watch(&mut self, watch: usize) {
+        self.relists.add(watch);
+    }
+
+    /// Forgets the watch's objects. The owner must then drop what is no longer held.
+    pub fn remove_watch(&mut self, watch: usize) {
+        self.start_list(watch);
+        self.end_list(watch);
+        self.relists.remove(watch);
+    }
+
+    /// Returns whether that is a change.
+    pub fn want(&mut self, namespaces: &BTreeSet<Box<str>>) -> bool {
+        let is_changed = self.wanted.as_ref() != Some(namespaces);
+        if is_changed {
+            self.wanted = Some(namespaces.clone());
+        }
+        is_changed
+    }
+
+    /// Takes back the smallest wanted namespace that is evicted, if it fits in place of unwanted
+    /// ones. The owner must then drop what is no longer held, and call [`Self::end_fetch`] in time.
+    pub fn start_fetch(&mut self) -> Option<Fetch> {
+        let wanted = self.wanted.iter().flatten();
+        let known = wanted.filter_map(|name| self.namespaces.get_key_value(name));
+        let evicted = known.filter(|(_, namespace)| namespace.is_evicted);
+        let (name, namespace) = evicted.min_by_key(|(_, namespace)| namespace.object_bytes)?;
+        let (entries, bytes) = (namespace.entries.values(), namespace.object_bytes);
+        let fetch = Fetch {
+            namespace: name.clone(),
+            objects: entries.len(),
+            watches: entries.map(|entry| entry.watch.into()).collect(),
+        };
+        let mut spare = self.held_in_order_of_merit();
+        spare.retain(|name| !self.is_wanted(name));
+        let sizes = spare.iter().map(|name| self.namespaces[name].object_bytes);
+        let kept = self.allowance.used() - sizes.sum::<usize>();
+        if kept + bytes > self.allowance.limit / 100 * EVICT_TO_PERCENT {
+            return None;
+        }
+        while !self.has_room_for(bytes, EVICT_TO_PERCENT)
+            && let Some(name) = spare.pop()
+        {
+            self.update(&name, |namespace| namespace.is_evicted = true);
+        }
+        self.update(&fetch.namespace, |namespace| {
+            (namespace.is_evicted, namespace.is_being_fetched) = (false, true);
+        });
+        Some(fetch)
+    }
+
+    /// After a failure the owner must drop what is no longer held.
+    pub fn end_fetch(&mut self, fetch: &Fetch, has_succeeded: bool) {
+        self.update(&fetch.namespace, |namespace| {
+            namespace.is_evicted |= namespace.is_being_fetched && !has_succeeded;
+            namespace.is_being_fetched = false;
+        });
     }
 
     pub fn list_now(&self) {
@@ -196,8 +271,7 @@ impl Ledger {
         if self.has_room_for(0, 100) || self.bytes == 0 {
             return false;
         }
-        let mut held = self.names_where(|namespace| !namespace.is_evicted);
-        held.sort_by_cached_key(|name| self.namespaces[name].object_bytes);
+        let mut held = self.held_in_order_of_merit();
         while !self.has_room_for(0, EVICT_TO_PERCENT) {
             let Some(largest) = held.pop() else {
                 self.overflowed_at = Some(self.objects());
@@ -209,6 +283,17 @@ impl Ledger {
         }
         self.completeness_changed = true;
         true
+    }
+
+    /// The last is the first to be evicted.
+    fn held_in_order_of_merit(&self) -> Vec<Box<str>> {
+        let mut held = self.names_where(|namespace| !namespace.is_evicted);
+        held.sort_by_cached_key(|name| (!self.is_wanted(name), self.namespaces[name].object_bytes));
+        held
+    }
+
+    fn is_wanted(&self, name: &str) -> bool {
+        name.is_empty() || self.wanted.as_ref().is_none_or(|all| all.contains(name))
     }
 
     pub fn holds(&self, id: Id) -> bool {
@@ -289,17 +374,23 @@ impl Ledger {
     fn problem(&self) -> Option<String> {
         let mut causes = Vec::new();
         let limit = format!("{:.1} MiB", self.allowance.limit as f64 / 1_048_576.0);
-        let without_room = self.names_where(|namespace| namespace.lacks_room(&self.relists));
-        if self.has_overflowed() {
+        let mut without_room = self.names_where(|namespace| namespace.lacks_room(&self.relists));
+        without_room.retain(|name| self.is_wanted(name));
+        // A cluster-wide object can concern any namespace.
+        if self.has_overflowed() || without_room.first().is_some_and(|name| name.is_empty()) {
             causes.push(format!("the limit of {limit} leaves out every namespace"));
         } else if !without_room.is_empty() {
             let names = abridged(&without_room);
             causes.push(format!("the limit of {limit} leaves out namespace {names}"));
         }
-        let mut namespaces = self.namespaces.iter();
-        if let Some((name, namespace)) = namespaces.find(|(_, namespace)| namespace.too_large > 0) {
+        let mut wanted = (self.namespaces.iter()).filter(|(name, _)| self.is_wanted(name));
+        if let Some((name, namespace)) = wanted.find(|(_, namespace)| namespace.too_large > 0) {
+            let place = match &**name {
+                "" => "the cluster".to_owned(),
+                name => format!("namespace {name}"),
+            };
             causes.push(format!(
-                "namespace {name} has an object over {} MiB or {MAX_OBJECT_VALUES} values of JSON \
+                "{place} has an object over {} MiB or {MAX_OBJECT_VALUES} values of JSON \
                  (last seen: {})",
                 MAX_OBJECT_BYTES >> 20,
                 namespace.last_too_large,

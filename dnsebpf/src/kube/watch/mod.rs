@@ -7,7 +7,7 @@
 //! version has been compared with the store's. The store may also have passed that version again
 //! by then, with other contents. Only a list shows that, so one follows each outage, at leisure.
 
-mod response;
+pub mod response;
 #[cfg(test)]
 mod tests;
 
@@ -20,11 +20,11 @@ use anyhow::{Context, Result, anyhow, ensure};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tracing::info;
 
-use self::response::{ApiError, Items, is_busy, is_gone, is_refusal, send};
+use self::response::{ApiError, Items, is_busy, is_gone, is_refusal, retry_after, send};
 use super::client::{CONNECT_TIMEOUT, WATCH_TIMEOUT};
 use super::health::{Failure, Health};
 use super::object::Object;
-use super::query::Query;
+use super::query::{Detail, Query};
 use super::relist;
 use super::split::{Item, Splitter};
 
@@ -110,6 +110,24 @@ pub async fn follow(
     }
 }
 
+/// Lists the objects once. Those that are too large to read are left out.
+pub async fn list_once(client: &Client, query: &Query, mut put: impl FnMut(Object)) -> Result<()> {
+    let mut token = None;
+    loop {
+        let mut items = Items::new(send(client, query.list(token)?).await?, Splitter::of_list());
+        while let Some(item) = items.next().await? {
+            if !item.is_truncated {
+                put(*parse_object(&item, query.detail)?);
+            }
+        }
+        let metadata = items.into_metadata().await?;
+        token = metadata.continue_.filter(|token| !token.is_empty());
+        if token.is_none() {
+            return Ok(());
+        }
+    }
+}
+
 enum Next {
     AtOnce,
     AfterPause,
@@ -149,7 +167,7 @@ impl Watcher {
                 (self.report)(Change::ListStarted);
             }
             while let Some(item) = items.next().await? {
-                let object = serde_json::from_slice(&item.json)?;
+                let object = parse_object(&item, self.query.detail)?;
                 (self.report)(put(object, item)?);
                 self.objects_listed += 1;
             }
@@ -266,8 +284,8 @@ impl Watcher {
     /// An error leaves no version, so a list comes next. The same event would come again otherwise.
     fn apply(&mut self, event: Item) -> Result<()> {
         let previous = self.version.take().unwrap_or_default();
-        let (version, change) = match serde_json::from_slice(&event.json)? {
-            WatchEvent::<Box<Object>>::Added(object) | WatchEvent::Modified(object) => (
+        let (version, change) = match parse_event(&event, self.query.detail)? {
+            WatchEvent::Added(object) | WatchEvent::Modified(object) => (
                 object.metadata.resource_version.clone(),
                 Some(put(object, event)?),
             ),
@@ -311,9 +329,7 @@ impl Watcher {
             error.get_or_insert_with(|| anyhow!("each watch ends or expires at once"));
         }
         if let Some(error) = error {
-            if let Some(from_api) = error.downcast_ref::<ApiError>() {
-                asked_for = from_api.retry_after.min(LONGEST_RETRY_WHEN_REFUSED);
-            }
+            asked_for = retry_after(&error).min(LONGEST_RETRY_WHEN_REFUSED);
             if !is_busy(&error) {
                 self.outage_since.get_or_insert_with(Instant::now);
             }
@@ -332,6 +348,29 @@ impl Watcher {
         // The random part comes on top, or all nodes would return to a busy server together.
         asked_for + pause.mul_f64(rand::random_range(0.5..1.0))
     }
+}
+
+fn parse_object(item: &Item, detail: Detail) -> Result<Box<Object>> {
+    Ok(match detail {
+        Detail::Fields => serde_json::from_slice(&item.json)?,
+        Detail::Metadata | Detail::Whole => {
+            Object::whole(serde_json::from_slice(&item.json)?)?.into()
+        }
+    })
+}
+
+fn parse_event(event: &Item, detail: Detail) -> Result<WatchEvent<Box<Object>>> {
+    if detail == Detail::Fields {
+        return Ok(serde_json::from_slice(&event.json)?);
+    }
+    let whole = |json| Object::whole(json).map(Box::new);
+    Ok(match serde_json::from_slice(&event.json)? {
+        WatchEvent::Added(json) => WatchEvent::Added(whole(json)?),
+        WatchEvent::Modified(json) => WatchEvent::Modified(whole(json)?),
+        WatchEvent::Deleted(json) => WatchEvent::Deleted(whole(json)?),
+        WatchEvent::Bookmark(bookmark) => WatchEvent::Bookmark(bookmark),
+        WatchEvent::Error(status) => WatchEvent::Error(status),
+    })
 }
 
 fn put(object: Box<Object>, item: Item) -> Result<Change> {

@@ -8,6 +8,7 @@ use ::kube::core::{ListMeta, Status};
 use anyhow::Result;
 use bytes::{Buf, Bytes};
 use http_body_util::{BodyExt, Limited};
+use hyper::StatusCode;
 use hyper::header::RETRY_AFTER;
 use serde::Deserialize;
 
@@ -21,7 +22,7 @@ const MAX_ERROR_BYTES: usize = 16 << 10;
 pub struct ApiError {
     code: u16,
     message: String,
-    pub retry_after: Duration,
+    retry_after: Duration,
 }
 
 impl ApiError {
@@ -49,15 +50,35 @@ pub fn is_refusal(error: &anyhow::Error) -> bool {
     matches!(code(error), Some(400 | 403))
 }
 
+/// Whether an aggregated API is down, or a group has gone.
+pub fn is_unavailable(error: &anyhow::Error) -> bool {
+    matches!(code(error), Some(404 | 503))
+}
+
+/// How long the API asks us to wait.
+pub fn retry_after(error: &anyhow::Error) -> Duration {
+    let from_api = error.downcast_ref::<ApiError>();
+    from_api.map_or(Duration::ZERO, |error| error.retry_after)
+}
+
 fn code(error: &anyhow::Error) -> Option<u16> {
     error.downcast_ref::<ApiError>().map(|error| error.code)
 }
 
 pub async fn send(client: &Client, request: hyper::Request<Vec<u8>>) -> Result<Body> {
-    let (head, body) = client.send(request.map(Body::from)).await?.into_parts();
-    if head.status.is_success() {
-        return Ok(body);
+    Ok(exchange(client, request).await?.into_body())
+}
+
+/// Returns the response if it is a success, or says that nothing has changed.
+pub async fn exchange(
+    client: &Client,
+    request: hyper::Request<Vec<u8>>,
+) -> Result<hyper::Response<Body>> {
+    let response = client.send(request.map(Body::from)).await?;
+    if response.status().is_success() || response.status() == StatusCode::NOT_MODIFIED {
+        return Ok(response);
     }
+    let (head, body) = response.into_parts();
     let body = Limited::new(body, MAX_ERROR_BYTES).collect().await;
     let body = body.map(|body| body.to_bytes()).unwrap_or_default();
     let mut error = ApiError::of(serde_json::from_slice(&body).unwrap_or_default());

@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::essential;
-use crate::kube::object::Kind;
 use crate::kube::relist::Relists;
+use crate::kube::resource::Kind;
 use crate::kube::table::Watches;
 
 type Log = Arc<Mutex<Vec<String>>>;

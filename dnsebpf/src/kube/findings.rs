@@ -1,0 +1,340 @@
+//! What has been decided about each of this node's pods and about the host, and why.
+
+use std::collections::btree_map::Entry;
+use std::fmt;
+use std::net::IpAddr;
+use std::path::Path;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use super::cni::{self, Evidence};
+use super::verdicts::{PodVerdict, Policy, Verdict, Verdicts};
+use crate::dataplane::{PodRole, Roster, RosterPod};
+use crate::policy::{self, Decision};
+use crate::state;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Findings {
+    pub policy: Policy,
+    pub pods: Vec<PodFinding>,
+    /// For a pod that is not among `pods`. A cause that leaves every pod shows here.
+    pub others: Ruling,
+    pub host: Ruling,
+    /// The CNIs that were taken into account.
+    pub cnis: Evidence,
+    #[serde(skip)]
+    pub missing_rights: Vec<String>,
+    #[serde(skip)]
+    pub new_pods: NewPods,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PodFinding {
+    /// `namespace/name`
+    pub name: String,
+    pub ips: Vec<IpAddr>,
+    pub ruling: Ruling,
+}
+
+/// What it takes to serve a pod before its Pod has an address. See [`Roster`].
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct NewPods {
+    pub listed_at: Option<Instant>,
+    pub is_incomplete: bool,
+    pub are_all_allowed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Ruling {
+    pub reason: Reason,
+    /// The object that decided, as `Kind.group namespace/name`.
+    pub object: Option<String>,
+    /// A clause that says more than `reason`.
+    pub detail: Option<String>,
+}
+
+/// The variants are ordered from least to most cautious.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Reason {
+    /// Served, since policy is ignored or cannot be read at all.
+    Unchecked,
+    Allowed,
+    ClusterDns,
+    UnknownPod,
+    NotHooked,
+    NotRead,
+    OverLimit,
+    MissingRight,
+    Unsure,
+    Denied,
+    MustSeeDns,
+}
+
+impl Reason {
+    pub const ALL: [(Self, &str); 11] = [
+        (Self::Unchecked, "unchecked"),
+        (Self::Allowed, "allowed"),
+        (Self::ClusterDns, "cluster_dns"),
+        (Self::UnknownPod, "unknown_pod"),
+        (Self::NotHooked, "not_hooked"),
+        (Self::NotRead, "not_read"),
+        (Self::OverLimit, "over_limit"),
+        (Self::MissingRight, "missing_right"),
+        (Self::Unsure, "unsure"),
+        (Self::Denied, "denied"),
+        (Self::MustSeeDns, "must_see_dns"),
+    ];
+
+    pub fn is_served(self) -> bool {
+        self <= Self::ClusterDns
+    }
+
+    /// Whether policy was read, and keeps the pod from us.
+    pub fn is_by_policy(self) -> bool {
+        matches!(self, Self::Denied | Self::MustSeeDns)
+    }
+
+    pub fn role(self) -> PodRole {
+        self.verdict().role()
+    }
+
+    fn verdict(self) -> Verdict {
+        match self {
+            Self::Unchecked | Self::Allowed => Verdict::Served,
+            Self::ClusterDns => Verdict::ClusterDns,
+            Self::Denied | Self::MustSeeDns => Verdict::DeniedByPolicy,
+            _ => Verdict::UnknownPod,
+        }
+    }
+
+    pub fn because(self, detail: impl Into<String>) -> Ruling {
+        Ruling {
+            detail: Some(detail.into()),
+            ..self.into()
+        }
+    }
+}
+
+impl From<Reason> for Ruling {
+    fn from(reason: Reason) -> Self {
+        Self {
+            reason,
+            object: None,
+            detail: None,
+        }
+    }
+}
+
+impl From<Decision> for Ruling {
+    fn from(Decision { left, object }: Decision) -> Self {
+        let ruling = match left {
+            None => Reason::Allowed.into(),
+            Some(policy::Reason::Denied) => Reason::Denied.into(),
+            Some(policy::Reason::MustSeeDns) => Reason::MustSeeDns.into(),
+            Some(policy::Reason::Unsure(why)) => Reason::Unsure.because(why),
+        };
+        Self { object, ..ruling }
+    }
+}
+
+impl Ruling {
+    /// Takes the more cautious of the two.
+    pub(super) fn tighten(&mut self, other: Self) {
+        if other.reason > self.reason {
+            *self = other;
+        }
+    }
+
+    /// Why the pod is left to the CNI, as a clause.
+    pub fn cause(&self) -> &str {
+        // Only these merely add up, so that none of them denies.
+        let is_standard = |object: &str| object.starts_with("NetworkPolicy.networking.k8s.io ");
+        match (&self.detail, self.reason) {
+            (Some(detail), _) => detail,
+            (_, Reason::Denied) if self.object.as_deref().is_some_and(is_standard) => {
+                "no NetworkPolicy lets it ask DNS"
+            }
+            (_, Reason::Denied) => "policy does not let it ask DNS",
+            (_, Reason::MustSeeDns) => "the CNI must see its DNS",
+            _ => "its Pod is not known yet",
+        }
+    }
+}
+
+impl fmt::Display for Ruling {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.reason.verdict() {
+            verdict @ (Verdict::Served | Verdict::ClusterDns) => verdict.fmt(f)?,
+            _ => write!(f, "left to the CNI: {}", self.cause())?,
+        }
+        (self.object.iter()).try_for_each(|object| write!(f, " ({object})"))
+    }
+}
+
+/// The contents of [`state::PODS`].
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    boot: String,
+    verdicts: Verdicts,
+    /// The first release neither writes nor reads these.
+    #[serde(default)]
+    findings: Option<Findings>,
+}
+
+impl Findings {
+    /// For a node of which nothing is known.
+    pub fn new(policy: Policy) -> Self {
+        let (others, host) = match policy {
+            Policy::Respected => (
+                Reason::UnknownPod.into(),
+                Reason::NotRead.because("the API has not been read yet"),
+            ),
+            Policy::Ignored | Policy::Bypassed => {
+                (Reason::Unchecked.into(), Reason::Unchecked.into())
+            }
+        };
+        Self {
+            policy,
+            pods: Vec::new(),
+            others,
+            host,
+            cnis: Evidence::new(),
+            missing_rights: Vec::new(),
+            new_pods: NewPods::default(),
+        }
+    }
+
+    /// The most cautious finding on a pod that lists one of these addresses.
+    pub fn pod_with(&self, addresses: &[IpAddr]) -> Option<&PodFinding> {
+        let has_one = |pod: &&PodFinding| pod.ips.iter().any(|ip| addresses.contains(ip));
+        (self.pods.iter().filter(has_one)).max_by_key(|pod| pod.ruling.reason)
+    }
+
+    /// The cause for which every pod is left to the CNI, if there is one.
+    pub fn cause_to_leave_all(&self) -> Option<&Ruling> {
+        (self.others.reason > Reason::UnknownPod).then_some(&self.others)
+    }
+
+    /// Cluster DNS keeps its role, without which its queries could loop.
+    pub(super) fn leave_all(&mut self, cause: &Ruling) {
+        let of_pods = self.pods.iter_mut().map(|pod| &mut pod.ruling);
+        for ruling in of_pods.chain([&mut self.host]) {
+            if ruling.reason < Reason::ClusterDns {
+                ruling.clone_from(cause);
+            }
+        }
+        self.others.clone_from(cause);
+        self.new_pods.are_all_allowed = false;
+    }
+
+    /// Leaves every pod to a CNI that has come since these findings were made.
+    pub(super) fn note_interfaces(&mut self, evidence: Evidence) {
+        let (reason, state) = match self.policy {
+            Policy::Ignored => return,
+            Policy::Respected => (Reason::NotRead, "have not been read yet"),
+            Policy::Bypassed => (Reason::MissingRight, "cannot be read"),
+        };
+        for (plugin, shown_by) in evidence {
+            if let Entry::Vacant(entry) = self.cnis.entry(plugin) {
+                entry.insert(shown_by);
+                let cause = format!("{plugin} runs here, and its policies {state}");
+                self.leave_all(&reason.because(cause));
+            }
+        }
+    }
+
+    pub(super) fn verdicts(&self) -> Verdicts {
+        let with_address = self.pods.iter().filter(|pod| !pod.ips.is_empty());
+        let pods = with_address.map(|pod| PodVerdict {
+            name: pod.name.clone(),
+            ips: pod.ips.clone(),
+            verdict: pod.ruling.reason.verdict(),
+        });
+        let cni = self.cnis.keys().find_map(|plugin| plugin.cni());
+        Verdicts {
+            policy: self.policy,
+            cni: cni.filter(|_| self.cause_to_leave_all().is_some()),
+            pods: pods.collect(),
+        }
+    }
+
+    pub fn roster(&self) -> Roster {
+        let pods = self.pods.iter().map(|pod| RosterPod {
+            name: pod.name.as_str().into(),
+            addresses: pod.ips.clone(),
+            role: pod.ruling.reason.role(),
+        });
+        Roster {
+            pods: pods.collect(),
+            listed_at: self.new_pods.listed_at,
+            is_incomplete: self.new_pods.is_incomplete,
+            role_of_any_pod: match self.policy {
+                Policy::Respected => self.new_pods.are_all_allowed.then_some(PodRole::Served),
+                Policy::Ignored | Policy::Bypassed => Some(self.others.reason.role()),
+            },
+        }
+    }
+
+    /// Returns a test of whether an interface shows a CNI that these findings do not reckon with.
+    pub fn overlooked_cni(&self) -> impl Fn(&str) -> bool + Send + use<> {
+        let (known, policy) = (Vec::from_iter(self.cnis.keys().copied()), self.policy);
+        move |interface| {
+            let plugin = cni::maker_of(interface).filter(|_| policy != Policy::Ignored);
+            plugin.is_some_and(|plugin| !known.contains(&plugin))
+        }
+    }
+
+    /// Only what [`Self::save`] writes, so that two can be compared.
+    pub(super) fn lasting(&self) -> Self {
+        let mut lasting = self.clone();
+        lasting.pods.retain(|pod| !pod.ips.is_empty());
+        (lasting.missing_rights, lasting.new_pods) = Default::default();
+        lasting
+    }
+
+    pub(super) fn save(self, state_dir: &Path) -> anyhow::Result<()> {
+        let saved = Saved {
+            boot: boot_id(),
+            verdicts: self.verdicts(),
+            findings: Some(self),
+        };
+        state::PODS.save(state_dir, &saved)
+    }
+
+    pub(super) fn load(state_dir: &Path) -> anyhow::Result<Option<Self>> {
+        let Some(saved) = state::PODS.load::<Saved>(state_dir)? else {
+            return Ok(None);
+        };
+        // After a reboot the same addresses belong to other pods.
+        Ok(Some(match saved.findings {
+            _ if saved.boot != boot_id() => Self::new(saved.verdicts.policy),
+            Some(findings) => findings,
+            None => Self::of_first_release(saved.verdicts),
+        }))
+    }
+
+    /// It read no CNI's policies, so none counts as taken into account.
+    fn of_first_release(verdicts: Verdicts) -> Self {
+        let pods = verdicts.pods.into_iter().map(|pod| PodFinding {
+            name: pod.name,
+            ips: pod.ips,
+            ruling: Ruling::from(match pod.verdict {
+                Verdict::Served if verdicts.cni.is_none() => Reason::Allowed,
+                Verdict::ClusterDns => Reason::ClusterDns,
+                Verdict::DeniedByPolicy => Reason::Denied,
+                _ => Reason::UnknownPod,
+            }),
+        });
+        Self {
+            pods: pods.collect(),
+            ..Self::new(verdicts.policy)
+        }
+    }
+}
+
+fn boot_id() -> String {
+    let id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
+    id.unwrap_or_default().trim().to_owned()
+}
