@@ -19,7 +19,7 @@ metadata:
     app.kubernetes.io/instance: dnsebpf
     app.kubernetes.io/version: "0.1.0"
 rules:
-  # To learn this node's zone, if cluster DNS is routed by zone.
+  # To learn this node's zone, labels and CNI.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
@@ -32,7 +32,46 @@ rules:
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [namespaces]
-    resourceNames: [kube-system]
+    verbs: [list, watch]
+  # Policies can select by service accounts' labels. Only their metadata is read.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cilium-config]
+    verbs: [list, watch]
+  # To notice a new kind of policy at once.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list, watch]
+  # The CNIs' own policies, and what those refer to. Only the kinds that the cluster has are watched.
+  - apiGroups: [policy.networking.k8s.io]
+    resources: [adminnetworkpolicies, baselineadminnetworkpolicies, clusternetworkpolicies]
+    verbs: [list, watch]
+  - apiGroups: [cilium.io]
+    resources: [ciliumnetworkpolicies, ciliumclusterwidenetworkpolicies, ciliumlocalredirectpolicies]
+    verbs: [list, watch]
+  - apiGroups: [crd.projectcalico.org, projectcalico.org]
+    resources: [networkpolicies, globalnetworkpolicies, tiers, networksets, globalnetworksets, hostendpoints]
+    verbs: [list, watch]
+  - apiGroups: [crd.antrea.io]
+    resources: [networkpolicies, clusternetworkpolicies, tiers, groups, clustergroups]
+    verbs: [list, watch]
+  - apiGroups: [k8s.ovn.org]
+    resources: [egressfirewalls]
+    verbs: [list, watch]
+  - apiGroups: [networking.gke.io]
+    resources: [fqdnnetworkpolicies]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.aws]
+    resources: [applicationnetworkpolicies, clusternetworkpolicies]
+    verbs: [list, watch]
+  - apiGroups: [vpcresources.k8s.aws]
+    resources: [securitygrouppolicies]
+    verbs: [list, watch]
+  - apiGroups: [eks.amazonaws.com]
+    resources: [nodeclasses]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -12,9 +12,10 @@ use serde_json::{Value, json};
 
 use crate::client::HttpResponse;
 use crate::namespace::Namespace;
+use crate::objects::{crd_for, plural_of};
 use crate::paths::tool;
 use crate::process::Process;
-use crate::wait::{PATIENCE, wait_within};
+use crate::wait::{PATIENCE, wait_until, wait_within};
 
 const DIR: &str = "/run/apiserver";
 const START_LIMIT: Duration = Duration::from_secs(240);
@@ -178,6 +179,31 @@ impl ApiServer {
         object.get("status").map_or(applied, |_| apply("/status"))
     }
 
+    /// Applies the CRD of this object's kind, and waits until the kind is served. Returns the CRD.
+    #[track_caller]
+    pub fn define_kind_of(&self, object: &Value) -> Value {
+        let crd = crd_for(object);
+        self.apply(&crd);
+        let path = path_of(object);
+        let collection = path
+            .rsplit_once('/')
+            .map_or("", |(collection, _)| collection);
+        wait_until("the kind to be served", || {
+            let response = self.send("GET", collection, "", "");
+            response.is_ok_and(|response| response.status == 200)
+        });
+        crd
+    }
+
+    /// A deleted CRD stays until its objects have gone.
+    #[track_caller]
+    pub fn await_absence(&self, object: &Value) {
+        wait_until("the object to go", || {
+            let response = self.send("GET", &path_of(object), "", "");
+            response.is_ok_and(|response| response.status == 404)
+        });
+    }
+
     #[track_caller]
     fn request(&self, method: &str, path: &str, content_type: &str, body: &str) -> Value {
         let response = self.send(method, path, content_type, body);
@@ -216,12 +242,10 @@ fn path_of(object: &Value) -> String {
     let version = text("/apiVersion").expect("an apiVersion");
     let root = if version == "v1" { "api" } else { "apis" };
     let namespace = text("/metadata/namespace").map(|name| format!("namespaces/{name}/"));
-    let kind = text("/kind").expect("a kind").to_lowercase();
-    let stem = kind.strip_suffix('y').map(|stem| format!("{stem}ie"));
     format!(
-        "/{root}/{version}/{}{}s/{}",
+        "/{root}/{version}/{}{}/{}",
         namespace.unwrap_or_default(),
-        stem.unwrap_or(kind),
+        plural_of(text("/kind").expect("a kind")),
         text("/metadata/name").expect("a name")
     )
 }

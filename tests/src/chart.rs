@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use serde_json::Value;
 
+use crate::namespace::Namespace;
 use crate::paths::{tool, workspace_dir};
 
 /// Each file of the workspace, with the values that it is rendered with.
@@ -45,6 +47,23 @@ pub fn render(values: &str) -> Result<String> {
         .lines()
         .filter(|line| !line.is_empty() && !line.starts_with("# Source:"));
     Ok(kept.flat_map(|line| [line, "\n"]).collect())
+}
+
+/// The rendered objects. kubectl turns YAML into JSON, with no server.
+pub fn objects(values: &str) -> Vec<Value> {
+    let namespace = Namespace::sealed();
+    namespace.write("/run/all.yaml", render(values).expect("a valid chart"));
+    let stream =
+        namespace.sh("kubectl label --local --filename /run/all.yaml --output json seen=yes");
+    let objects = serde_json::Deserializer::from_str(&stream).into_iter();
+    objects.map(|object| object.expect("JSON")).collect()
+}
+
+/// The rules of the daemon's ClusterRole.
+pub fn cluster_rules(values: &str) -> Value {
+    let is_wanted = |o: &Value| o["kind"] == "ClusterRole" && o["metadata"]["name"] == "dnsebpf";
+    let role = objects(values).into_iter().find(is_wanted);
+    role.expect("a ClusterRole")["rules"].take()
 }
 
 /// Each plain manifest's path, and what it should hold.

@@ -92,3 +92,44 @@ pub fn grant(name: &str, user: &str, rules: Value) -> [Value; 2] {
 pub fn reading(group: &str, resources: &[&str]) -> Value {
     json!({ "apiGroups": [group], "resources": resources, "verbs": ["list", "watch"] })
 }
+
+pub fn plural_of(kind: &str) -> String {
+    let kind = kind.to_lowercase();
+    let stem = kind.strip_suffix('y').map(|stem| format!("{stem}ie"));
+    stem.unwrap_or(kind) + "s"
+}
+
+/// A CRD for this object's kind, version and scope. Unlike a vendor's own, it takes any fields.
+pub fn crd_for(sample: &Value) -> Value {
+    let api_version = sample["apiVersion"].as_str().expect("an apiVersion");
+    let (group, version) = api_version.split_once('/').expect("a group");
+    let kind = sample["kind"].as_str().expect("a kind");
+    let scope = match sample["metadata"].get("namespace") {
+        Some(_) => "Namespaced",
+        None => "Cluster",
+    };
+    let schema = json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true });
+    let plural = plural_of(kind);
+    let fields = json!({
+        // The groups under k8s.io demand this.
+        "metadata": { "annotations": { "api-approved.kubernetes.io": "unapproved, a test" } },
+        "spec": {
+            "group": group,
+            "scope": scope,
+            "names": { "kind": kind, "plural": plural },
+            "versions": [{
+                "name": version,
+                "served": true,
+                "storage": true,
+                "schema": { "openAPIV3Schema": schema },
+            }],
+        },
+    });
+    let name = format!("{plural}.{group}");
+    object(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        &name,
+        fields,
+    )
+}

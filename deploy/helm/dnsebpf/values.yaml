@@ -17,7 +17,7 @@ upstream: cluster
 corefile: ""
 # Namespaces beside kube-system whose labelled ConfigMaps are imported.
 importNamespaces: []
-# `respect` leaves a pod to the CNI unless its egress policy allows DNS. `ignore` serves every pod.
+# `respect` serves a pod only if the CNI's policies would let it ask DNS. `ignore` serves every pod.
 networkPolicy: respect
 # Whether a socket load balancer sends queries straight to cluster DNS's pods: `auto`, "on" or "off".
 socketBalancer: auto
@@ -45,6 +45,9 @@ hostResolvConf:
 rbac:
   # Read every Service, EndpointSlice and Namespace, as the `kubernetes` directive must.
   kubernetesDirective: false
+  # Kinds of network policy that dnsebpf does not know, as PLURAL.GROUP. Every pod is left to the
+  # CNI while it may not list one, and `dnsebpf status` names it.
+  otherPolicyKinds: []
 
 # How the daemon may create its private network namespace.
 #   userNamespace: NET_ADMIN, BPF and PERFMON, with no seccomp profile.

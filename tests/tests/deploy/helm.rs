@@ -1,5 +1,6 @@
 use std::fs;
 
+use dnsebpf_tests::chart::objects;
 use dnsebpf_tests::*;
 use serde_json::{Value, json};
 
@@ -15,16 +16,6 @@ const EVERY_OPTION: &str = "podMonitor.enabled=true,podMonitor.labels.release=mo
     nodeSelector.dns=cached,socketBalancer=off";
 const AFFINITY: &str = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.\
     nodeSelectorTerms[0].matchExpressions[0]";
-
-/// The rendered objects. kubectl turns YAML into JSON, with no server.
-fn objects(values: &str) -> Vec<Value> {
-    let namespace = Namespace::sealed();
-    namespace.write("/run/all.yaml", chart::render(values).unwrap());
-    let stream =
-        namespace.sh("kubectl label --local --filename /run/all.yaml --output json seen=yes");
-    let objects = serde_json::Deserializer::from_str(&stream).into_iter();
-    objects.map(Result::unwrap).collect()
-}
 
 fn of_kind<'a>(objects: &'a [Value], kind: &str) -> Vec<&'a Value> {
     let is_wanted = |o: &&Value| o["kind"] == kind && o["metadata"]["name"] == "dnsebpf";
@@ -239,6 +230,7 @@ fn the_schema_refuses_mistakes() {
         ("localIPs={localhost}", "localIPs"),
         ("dnsService=kube-dns", "dnsService"),
         ("maxSurge=0", "maxSurge"),
+        ("rbac.otherPolicyKinds={policies}", "otherPolicyKinds"),
         ("metricsPort=70000", "metricsPort"),
     ] {
         let error = chart::render(values).unwrap_err().to_string();

@@ -16,7 +16,8 @@ fn alerts_file() -> PathBuf {
 
 struct Scrapes {
     healthy: Metrics,
-    /// With an object too large, the upstream and the API server gone, and the Corefile broken.
+    /// With an object too large, the upstream and the API server gone, the Corefile broken, and a
+    /// CNI whose policies cannot be read.
     troubled: Metrics,
 }
 
@@ -26,8 +27,10 @@ static SCRAPES: LazyLock<Scrapes> = LazyLock::new(|| {
     let api = ApiServer::start(&node, NODE_IP, &[]);
     let corefile = format!(". {{\n cache\n prometheus :9253\n forward . {UPSTREAM}\n}}\n");
     let kubeconfig = format!("--kubeconfig={}", api.kubeconfig("admin"));
-    let flags = [&kubeconfig, "--node-name=node", "--network-policy=ignore"];
+    let flags = [&kubeconfig, "--node-name=node"];
     let daemon = node.daemon_with_corefile(&corefile, &flags);
+    let served = |metrics: &Metrics| metrics.count("dnsebpf_pods", &[("verdict", "served")]);
+    wait_until("the pod to be served", || served(&daemon.metrics()) == 1);
     for name in ["a.test", "a.test", "nx.test"] {
         pod.ask(LOCAL_IP, name);
     }
@@ -44,6 +47,7 @@ static SCRAPES: LazyLock<Scrapes> = LazyLock::new(|| {
         daemon.metrics().sum("dnsebpf_kube_watches_over_limit", &[]) > 0.0
     });
     drop(api);
+    node.ip("link add cilium_host type bridge");
     upstream.go_silent();
     node.write("/run/Corefile", ". {\n nonsense\n}\n");
     assert_eq!(
@@ -54,6 +58,7 @@ static SCRAPES: LazyLock<Scrapes> = LazyLock::new(|| {
         let metrics = daemon.metrics();
         let total = |name| metrics.sum(name, &[]);
         let shown = total("dnsebpf_upstream_healthy") == 0.0
+            && served(&metrics) == 0
             && total("dnsebpf_impaired") > 0.0
             && metrics.sum("dnsebpf_phase", &[("phase", "serving")]) == 0.0
             && total("dnsebpf_config_source_error") > 0.0
@@ -172,6 +177,7 @@ fn alerts_fire_on_a_troubled_node() {
         "DnsebpfFailingQueries",
         "DnsebpfImpaired",
         "DnsebpfNotServing",
+        "DnsebpfServesNoPod",
         "DnsebpfUpstreamDown",
     ];
     assert_firing(&SCRAPES.troubled, &alerts);

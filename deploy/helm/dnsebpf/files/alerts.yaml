@@ -73,3 +73,12 @@ groups:
         annotations:
           summary: dnsebpf has no room for some {{ $labels.resource }} on {{ $value }} nodes
           description: "`dnsebpf status` names the namespaces that are left out, and what that means for them."
+      - alert: DnsebpfServesNoPod
+        expr: |
+          sum by (instance) (dnsebpf_pods{verdict="left"}) > 0
+            unless sum by (instance) (dnsebpf_pods{verdict="served", reason!="cluster_dns"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: dnsebpf serves none of the {{ $value }} pods on {{ $labels.instance }}
+          description: Their queries go to cluster DNS, uncached. `dnsebpf status` gives the reason for each.

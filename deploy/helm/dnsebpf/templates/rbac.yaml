@@ -6,6 +6,7 @@ subjects:
 {{- end }}
 {{- if not .Values.uninstall.now }}
 {{- $dnsNamespace := first (splitList "/" .Values.dnsService) }}
+{{- $respectsPolicy := eq .Values.networkPolicy "respect" }}
 {{- $configNamespaces := prepend .Values.importNamespaces "kube-system" }}
 apiVersion: v1
 kind: ServiceAccount
@@ -19,7 +20,7 @@ metadata:
   labels:
     {{- include "dnsebpf.labels" . | nindent 4 }}
 rules:
-  # To learn this node's zone, if cluster DNS is routed by zone.
+  # To learn this node's zone, labels and CNI.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
@@ -30,12 +31,14 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [list, watch]
+  {{- if or $respectsPolicy .Values.rbac.kubernetesDirective }}
   - apiGroups: [""]
     resources: [namespaces]
-    {{- if not .Values.rbac.kubernetesDirective }}
-    resourceNames: [{{ $dnsNamespace }}]
-    {{- end }}
     verbs: [list, watch]
+  {{- end }}
+  {{- if $respectsPolicy }}
+  {{- include "dnsebpf.policyRules" . | nindent 2 }}
+  {{- end }}
   {{- if .Values.rbac.kubernetesDirective }}
   {{- include "dnsebpf.serviceRules" . | nindent 2 }}
   {{- end }}
@@ -94,4 +97,52 @@ roleRef:
 - apiGroups: [discovery.k8s.io]
   resources: [endpointslices]
   verbs: [list, watch]
+{{- end }}
+{{- define "dnsebpf.policyRules" -}}
+# Policies can select by service accounts' labels. Only their metadata is read.
+- apiGroups: [""]
+  resources: [serviceaccounts]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [cilium-config]
+  verbs: [list, watch]
+# To notice a new kind of policy at once.
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  verbs: [list, watch]
+# The CNIs' own policies, and what those refer to. Only the kinds that the cluster has are watched.
+- apiGroups: [policy.networking.k8s.io]
+  resources: [adminnetworkpolicies, baselineadminnetworkpolicies, clusternetworkpolicies]
+  verbs: [list, watch]
+- apiGroups: [cilium.io]
+  resources: [ciliumnetworkpolicies, ciliumclusterwidenetworkpolicies, ciliumlocalredirectpolicies]
+  verbs: [list, watch]
+- apiGroups: [crd.projectcalico.org, projectcalico.org]
+  resources: [networkpolicies, globalnetworkpolicies, tiers, networksets, globalnetworksets, hostendpoints]
+  verbs: [list, watch]
+- apiGroups: [crd.antrea.io]
+  resources: [networkpolicies, clusternetworkpolicies, tiers, groups, clustergroups]
+  verbs: [list, watch]
+- apiGroups: [k8s.ovn.org]
+  resources: [egressfirewalls]
+  verbs: [list, watch]
+- apiGroups: [networking.gke.io]
+  resources: [fqdnnetworkpolicies]
+  verbs: [list, watch]
+- apiGroups: [networking.k8s.aws]
+  resources: [applicationnetworkpolicies, clusternetworkpolicies]
+  verbs: [list, watch]
+- apiGroups: [vpcresources.k8s.aws]
+  resources: [securitygrouppolicies]
+  verbs: [list, watch]
+- apiGroups: [eks.amazonaws.com]
+  resources: [nodeclasses]
+  verbs: [list, watch]
+{{- range .Values.rbac.otherPolicyKinds }}
+{{- $parts := splitn "." 2 . }}
+- apiGroups: [{{ $parts._1 }}]
+  resources: [{{ $parts._0 }}]
+  verbs: [list, watch]
+{{- end }}
 {{- end }}
