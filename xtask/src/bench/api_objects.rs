@@ -41,7 +41,8 @@ pub fn measure() -> Result<()> {
         bench.api.apply(&namespace(&format!("team-{number}")));
     });
     in_parallel(0..POLICIES, |number| {
-        bench.api.apply(&policy(number));
+        let name = format!("team-{}/egress-{number}", number % NAMESPACES);
+        bench.api.apply(&policy(&name, number));
     });
     in_parallel(1..SMALL_MAPS, |number| {
         let text = format!("192.0.2.1 small{number}.test");
@@ -129,7 +130,7 @@ fn network_policy(name: &str, spec: Value) -> Value {
 }
 
 /// All three rules allow UDP, so the daemon has to keep them all.
-fn policy(number: u32) -> Value {
+pub(super) fn policy(name: &str, number: u32) -> Value {
     let app = |name: &str| json!({ "matchLabels": { "app.kubernetes.io/name": format!("{name}-{number}") } });
     let cluster_dns = json!({
         "namespaceSelector": { "matchLabels": { "kubernetes.io/metadata.name": "kube-system" } },
@@ -141,8 +142,5 @@ fn policy(number: u32) -> Value {
         { "to": [{ "ipBlock": { "cidr": "0.0.0.0/0", "except": ["10.0.0.0/8"] } }] },
     ]);
     let spec = json!({ "podSelector": app("web"), "policyTypes": ["Egress"], "egress": rules });
-    network_policy(
-        &format!("team-{}/egress-{number}", number % NAMESPACES),
-        spec,
-    )
+    network_policy(name, spec)
 }

@@ -9,8 +9,8 @@ use dnsebpf_tests::objects::*;
 use dnsebpf_tests::*;
 use serde_json::{Value, json};
 
-use super::api_objects;
 use super::rounds::median;
+use super::{api_load, api_objects};
 use crate::shell::Run;
 use crate::{cargo, setup};
 
@@ -30,6 +30,9 @@ pub struct Args {
     /// Measure memory with many policies and ConfigMaps instead
     #[arg(long, conflicts_with = "services")]
     objects: bool,
+    /// Measure the load on the API server with this many policies instead
+    #[arg(long, value_name = "COUNT", conflicts_with_all = ["services", "objects"])]
+    policies: Option<u32>,
     /// Set on the second run, as root, once the binary is built
     #[arg(long, hide = true)]
     built: bool,
@@ -39,6 +42,9 @@ pub fn run(args: &Args) -> Result<()> {
     ensure!(args.services.is_sorted(), "--services must rise");
     if args.built && args.objects {
         return api_objects::measure();
+    }
+    if let Some(policies) = args.policies.filter(|_| args.built) {
+        return api_load::measure(policies);
     }
     if args.built {
         return measure(&args.services);
@@ -110,7 +116,7 @@ pub(super) fn add_cluster_dns(node: &Node, api: &ApiServer) -> MockDns {
     let name = "kube-system/kube-dns";
     api.apply(&service(
         name,
-        json!({ "clusterIP": CLUSTER_IP, "ports": ports }),
+        json!({ "clusterIP": CLUSTER_IP, "ports": ports, "selector": { "k8s-app": "kube-dns" } }),
     ));
     api.apply(&endpoint_slice(name, ports, &[endpoint(CLUSTER_DNS)]));
     node.cluster_dns()

@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: dnsebpf beside other caches, in one sealed node.
 
+mod api_load;
 mod api_objects;
 mod batch;
 mod chart;
