@@ -1,5 +1,6 @@
 //! The front device, to which the host routes the local addresses. It outlives every daemon.
 
+use std::io;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result};
@@ -12,6 +13,7 @@ use super::netlink::{Link, Netlink, Route, VethEnd};
 pub const NAME: &str = "dnsebpf0";
 /// This end carries no traffic. The device is a veth only because every node has that driver.
 pub const PEER_NAME: &str = "dnsebpf0p";
+pub const LOOPBACK_INDEX: u32 = 1;
 
 #[derive(Default)]
 pub struct Front {
@@ -72,13 +74,11 @@ fn ensure_routes(netlink: &mut Netlink, device: &Link, local: &[IpAddr]) -> Resu
         let source = Address::front(ipv6).into();
         wanted.push(Address::transit(ipv6).into());
         let mut family = wanted.iter().filter(|address| address.is_ipv6() == ipv6);
-        let routed = netlink
-            .add_private_address(device.index, source)
-            .and_then(|()| {
-                family.try_for_each(|&address| {
-                    netlink.set_route(&Route::to_host(address, device.index).with_source(source))
-                })
-            });
+        let routed = add_source(netlink, device, source).and_then(|()| {
+            family.try_for_each(|&address| {
+                netlink.set_route(&Route::to_host(address, device.index).with_source(source))
+            })
+        });
         // One family may be turned off on the node, and the other must still work.
         let family = if ipv6 { "IPv6" } else { "IPv4" };
         outcome = outcome.and(routed.with_context(|| format!("cannot route {family} to {NAME}")));
@@ -89,4 +89,15 @@ fn ensure_routes(netlink: &mut Netlink, device: &Link, local: &[IpAddr]) -> Resu
         }
     }
     outcome
+}
+
+/// The IPv6 source has global scope, so on the device Calico would take it for the node's own address.
+/// It looks at the newest interface first, but never at the loopback.
+fn add_source(netlink: &mut Netlink, device: &Link, source: IpAddr) -> io::Result<()> {
+    if source.is_ipv4() {
+        return netlink.add_private_address(device.index, source);
+    }
+    netlink.add_private_address(LOOPBACK_INDEX, source)?;
+    // An earlier release put it there.
+    netlink.remove_address(device.index, source).map(drop)
 }

@@ -1,13 +1,15 @@
 //! Removing everything that any instance, of any layout, has left on the node.
 
 use std::fs;
+use std::net::IpAddr;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use dnsebpf_common::Address;
 
 use super::netlink::Netlink;
 use super::pins::{self, LINKS, OWNER};
-use super::{pinned_link, topology};
+use super::{front, pinned_link, topology};
 
 /// Whether a daemon runs. If one does, uninstalling is useless, since it would put its hooks back.
 pub fn is_running(pin_dir: &Path) -> bool {
@@ -49,6 +51,13 @@ pub fn uninstall(pin_dir: &Path) -> Result<Vec<String>> {
         {
             removed.push(format!("the filters on {}", link.name));
         }
+    }
+
+    let source = IpAddr::from(Address::front(true));
+    if (netlink.remove_address(front::LOOPBACK_INDEX, source))
+        .with_context(|| format!("cannot remove {source}; it takes CAP_NET_ADMIN"))?
+    {
+        removed.push(format!("the address {source}"));
     }
 
     // The directory may be the root of a bpffs that others use, so only our own names are removed.

@@ -4,7 +4,7 @@ use std::io;
 use std::net::IpAddr;
 
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_REPLACE};
-use netlink_packet_route::RouteNetlinkMessage::{GetAddress, NewAddress};
+use netlink_packet_route::RouteNetlinkMessage::{DelAddress, GetAddress, NewAddress};
 use netlink_packet_route::address::{
     AddressAttribute, AddressFlags, AddressMessage, AddressScope, CacheInfo,
 };
@@ -53,13 +53,18 @@ impl Netlink {
         self.add_address(index, address, AddressScope::Site)
     }
 
+    /// Returns false if the interface does not have the address.
+    pub(crate) fn remove_address(&mut self, index: u32, address: IpAddr) -> io::Result<bool> {
+        if !self.addresses()?.contains(&(index, address)) {
+            return Ok(false);
+        }
+        self.change(DelAddress(message_for(index, address)), 0)?;
+        Ok(true)
+    }
+
     fn add_address(&mut self, index: u32, address: IpAddr, scope: AddressScope) -> io::Result<()> {
-        let mut message = AddressMessage::default();
-        message.header.family = family_of(address);
-        message.header.prefix_len = host_prefix_len(address);
+        let mut message = message_for(index, address);
         message.header.scope = scope;
-        message.header.index = index;
-        message.attributes.push(AddressAttribute::Local(address));
         if address.is_ipv6() {
             let mut deprecated = CacheInfo::default();
             deprecated.ifa_valid = u32::MAX;
@@ -72,4 +77,13 @@ impl Netlink {
         }
         self.change(NewAddress(message), NLM_F_CREATE | NLM_F_REPLACE)
     }
+}
+
+fn message_for(index: u32, address: IpAddr) -> AddressMessage {
+    let mut message = AddressMessage::default();
+    message.header.family = family_of(address);
+    message.header.prefix_len = host_prefix_len(address);
+    message.header.index = index;
+    message.attributes.push(AddressAttribute::Local(address));
+    message
 }
