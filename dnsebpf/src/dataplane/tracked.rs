@@ -11,6 +11,9 @@ use super::topology::Treatment;
 /// How long a new pod's addresses are polled. It gets them after its veth, and no event tells us.
 const ADDRESS_POLL_TIMEOUT: Duration = Duration::from_secs(5);
 const ADDRESS_POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// Until it has one, they are polled faster, since a sandbox may take them away again as it starts.
+const FIRST_ADDRESS_TIMEOUT: Duration = Duration::from_secs(1);
+const FIRST_ADDRESS_INTERVAL: Duration = Duration::from_millis(25);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct InterfaceStatus {
@@ -38,7 +41,8 @@ pub struct Tracked {
     pub not_before: Instant,
     /// It was deleted. Another interface may have its index already.
     pub is_gone: bool,
-    poll_addresses_until: Instant,
+    /// When its treatment was last seen not to be in effect. Its addresses are polled from then.
+    new_at: Instant,
     poll_addresses_once: bool,
 }
 
@@ -53,7 +57,7 @@ impl Tracked {
             applied: None,
             not_before,
             is_gone: false,
-            poll_addresses_until: not_before,
+            new_at: not_before,
             poll_addresses_once: false,
         }
     }
@@ -72,14 +76,16 @@ impl Tracked {
         status.is_pod = link.peer_namespace.is_some()
             && matches!(treatment, Treatment::Pod | Treatment::Unhooked(_));
         if self.applied != Some(treatment) {
-            self.poll_addresses_until = now + ADDRESS_POLL_TIMEOUT;
+            self.new_at = now;
         }
+        let age = now.saturating_duration_since(self.new_at);
         let poll_once = std::mem::take(&mut self.poll_addresses_once) && status.is_pod;
-        let polling = status.is_pod && now <= self.poll_addresses_until;
-        if (polling || poll_once)
-            && let Ok(addresses) = netlink.peer_addresses(link)
-        {
-            status.addresses = addresses;
+        let polling = status.is_pod && age <= ADDRESS_POLL_TIMEOUT;
+        if polling || poll_once {
+            update_addresses(&mut status.addresses, netlink, link);
+        }
+        if polling && age < FIRST_ADDRESS_TIMEOUT && status.addresses.is_empty() {
+            return Some(FIRST_ADDRESS_INTERVAL);
         }
         polling.then_some(ADDRESS_POLL_INTERVAL)
     }
@@ -88,10 +94,22 @@ impl Tracked {
         self.poll_addresses_once = true;
     }
 
-    /// Call this when a filter may have been removed from the interface.
+    /// Call this when the interface's hooks may be gone or out of place.
     pub fn hook_again(&mut self) {
         if self.status.not_hooked.is_none() {
             self.applied = None;
         }
+    }
+}
+
+/// gVisor moves a pod's addresses off its veth, into a network stack of its own. Those that were seen
+/// before then stay. If none were, the host's routes tell them, which a pod cannot change.
+fn update_addresses(known: &mut Vec<IpAddr>, netlink: &mut Netlink, link: &Link) {
+    let mut found = netlink.peer_addresses(link).unwrap_or_default();
+    if found.is_empty() && known.is_empty() {
+        found = netlink.host_routes(link.index).unwrap_or_default();
+    }
+    if !found.is_empty() {
+        *known = found;
     }
 }

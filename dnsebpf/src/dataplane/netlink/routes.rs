@@ -120,13 +120,13 @@ impl Netlink {
 
     /// Returns the interfaces that carry a default route, in any table.
     pub fn default_routes(&mut self) -> io::Result<HashSet<u32>> {
-        let routes = self.routes(|route| route.is_default().then(|| route.interfaces()))?;
+        let routes = self.routes(None, |route| route.is_default().then(|| route.interfaces()))?;
         Ok(routes.into_iter().flatten().collect())
     }
 
     /// Returns the destinations that [`Self::set_route`] has routed to an interface.
     pub fn own_routes(&mut self, index: u32) -> io::Result<Vec<IpAddr>> {
-        self.routes(|route| {
+        self.routes(None, |route| {
             let is_own = route.protocol == libc::RTPROT_STATIC && route.interfaces() == [index];
             if !is_own {
                 return None;
@@ -135,11 +135,29 @@ impl Netlink {
         })
     }
 
-    fn routes<T>(&mut self, select: impl Fn(Reported) -> Option<T>) -> io::Result<Vec<T>> {
+    /// Returns the single addresses that are routed straight to an interface, as CNIs route a pod's.
+    pub(crate) fn host_routes(&mut self, index: u32) -> io::Result<Vec<IpAddr>> {
+        self.routes(Some(index), |route| {
+            let destination = ip_address(attribute(route.attributes, libc::RTA_DST)?)?;
+            let is_direct = attribute(route.attributes, libc::RTA_GATEWAY).is_none();
+            (route.prefix_len == host_prefix_len(destination)
+                && is_direct
+                && route.interfaces() == [index])
+            .then_some(destination)
+        })
+    }
+
+    /// `by` spares us the routes of all other interfaces.
+    fn routes<T>(
+        &mut self,
+        by: Option<u32>,
+        select: impl Fn(Reported) -> Option<T>,
+    ) -> io::Result<Vec<T>> {
         let mut selected = Vec::new();
         for family in [AddressFamily::Inet, AddressFamily::Inet6] {
             let mut request = RouteMessage::default();
             request.header.address_family = family;
+            request.attributes.extend(by.map(RouteAttribute::Oif));
             selected.extend(self.dump(GetRoute(request), |payload| {
                 select(Reported::read(payload)?)
             })?);
