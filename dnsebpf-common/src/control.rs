@@ -134,6 +134,16 @@ pub(crate) fn position_of(
     steered.position(|address| address == ip)
 }
 
+#[doc(hidden)]
+#[repr(u32)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InterfaceKind {
+    Veth = 0,
+    /// It is not a pod's. It may have many clients behind it, and replies must fit its MTU.
+    Shared = 1,
+    Netkit = 2,
+}
+
 /// An element of the interface table. It fills a cache line, so that CPUs that serve different
 /// pods do not contend for one.
 #[repr(C)]
@@ -143,8 +153,7 @@ pub struct Interface {
     pub ifindex: u32,
     /// A [`PodRole`].
     pub role: u32,
-    /// If this is not zero, the interface is not a pod's veth. It may then have many clients behind
-    /// it, and replies must fit its MTU.
+    /// An [`InterfaceKind`].
     pub shared: u32,
     /// The programs note here the destination and source MACs that a reply needs.
     pub reply_macs: [u32; 3],

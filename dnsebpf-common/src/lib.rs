@@ -47,8 +47,8 @@ mod writer;
 
 pub use address::{Address, CACHE_MAC, FRONT_MAC, Tag};
 pub use control::{
-    AddressKind, Audience, Control, FORWARDED_SLOT, HOST_SLOT, Interface, MAX_ADDRESSES, MAX_SLOTS,
-    PodRole, Steered, UPLINK_MARK,
+    AddressKind, Audience, Control, FORWARDED_SLOT, HOST_SLOT, Interface, InterfaceKind,
+    MAX_ADDRESSES, MAX_SLOTS, PodRole, Steered, UPLINK_MARK,
 };
 pub use entry::{CLUSTER_DNS_SCOPE, Key, MAX_REPLY_LEN, Reply};
 pub use flow::{Connection, ConnectionKey, NeighbourKey, Translation, TranslationKey};

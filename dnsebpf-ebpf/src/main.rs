@@ -24,6 +24,7 @@ mod hit;
 mod hooks;
 mod maps;
 mod names;
+mod netkit;
 mod required;
 mod skb;
 mod steer;

@@ -14,6 +14,7 @@ use dnsebpf_common::bounded::masked;
 use dnsebpf_common::shared::{HANDED_BACK, SharedInterface};
 use dnsebpf_common::{Address, MAX_LOADED_LEN, Outcome, Packet, Workspace, checksum, protocol};
 
+use crate::netkit::{self, Note};
 use crate::verdict::Verdict;
 
 const ETH_P_IP: u32 = 0x0800_u16.to_be() as u32;
@@ -57,6 +58,15 @@ fields! {
 fn set_tc_index(context: &TcContext, value: u32) {
     // SAFETY: the context is valid for the whole run, and a tc program may write this field.
     unsafe { (*context.skb.skb).tc_index = value }
+}
+
+/// Sets the mark for which kube-proxy, in each of its modes, forwards a packet and masquerades its
+/// flow.
+#[inline(always)]
+pub fn ask_for_masquerade(context: &TcContext) {
+    const KUBE_MARK_MASQ: u32 = 0x4000;
+    // SAFETY: the context is valid for the whole run, and a tc program may write this field.
+    unsafe { (*context.skb.skb).mark |= KUBE_MARK_MASQ }
 }
 
 /// Whether the daemon handed this query back. The mark is removed, since CNIs use the field too.
@@ -296,10 +306,14 @@ pub fn receive(ifindex: u32, outcome: Outcome) -> Verdict {
     Verdict::new(outcome, action as i32)
 }
 
-/// Sends the packet straight into the namespace at a veth's other end, whatever the MTU. This works
-/// only at ingress.
+/// Sends the packet straight into the namespace at a device's other end, whatever the MTU. This works
+/// only at ingress, and at the pod's end of a netkit device.
 #[inline(always)]
 pub fn enter_peer(context: &TcContext, ifindex: u32, outcome: Outcome) -> Verdict {
+    if netkit::is_transmitting(context) {
+        netkit::attach_note(context, Note::Deliver);
+        return transmit(ifindex, outcome);
+    }
     // A frame that was sent to a bridge's MAC is marked as meant for another host. Older kernels
     // keep that mark across the redirect, and would drop the packet.
     if packet_type(context) != PACKET_HOST && context.change_type(PACKET_HOST).is_err() {
@@ -309,7 +323,7 @@ pub fn enter_peer(context: &TcContext, ifindex: u32, outcome: Outcome) -> Verdic
     Verdict::new(outcome, unsafe { bpf_redirect_peer(ifindex, 0) } as i32)
 }
 
-/// Sends the packet to the client behind a hooked interface. This works only at ingress.
+/// Sends the packet to the client behind a hooked interface, from where `enter_peer` works.
 #[inline(always)]
 pub fn to_client(context: &TcContext, interface: &SharedInterface, outcome: Outcome) -> Verdict {
     let ifindex = interface.ifindex.load(Relaxed);

@@ -30,7 +30,10 @@ fn it_holds_only_the_programs_that_the_daemon_loads() {
     let expected = [
         "dnsebpf_from_cache",
         "dnsebpf_from_host",
+        "dnsebpf_from_netkit",
         "dnsebpf_from_pod",
+        "dnsebpf_netkit_last",
+        "dnsebpf_to_netkit",
         "dnsebpf_to_pod",
         "dnsebpf_xdp",
     ];

@@ -6,7 +6,9 @@ use core::sync::atomic::{AtomicU32, AtomicU64, fence};
 use crate::bounded::masked;
 use crate::control::{is_serving, position_of};
 use crate::reader::zero_after;
-use crate::{Address, AddressKind, Audience, Interface, MAX_ADDRESSES, PodRole, Steered};
+use crate::{
+    Address, AddressKind, Audience, Interface, InterfaceKind, MAX_ADDRESSES, PodRole, Steered,
+};
 
 /// The shared form of [`Address`].
 ///
@@ -131,7 +133,13 @@ impl SharedInterface {
 
     #[inline(always)]
     pub fn is_shared(&self) -> bool {
-        self.shared.load(Relaxed) != 0
+        self.shared.load(Relaxed) == InterfaceKind::Shared as u32
+    }
+
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn is_netkit(&self) -> bool {
+        self.shared.load(Relaxed) == InterfaceKind::Netkit as u32
     }
 
     #[inline(always)]

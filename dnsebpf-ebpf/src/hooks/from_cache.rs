@@ -13,6 +13,7 @@ use dnsebpf_common::{
 };
 
 use crate::maps;
+use crate::netkit::{self, Note};
 use crate::skb::{self, End};
 use crate::verdict::Verdict;
 
@@ -84,6 +85,11 @@ fn handle(context: &TcContext) -> Option<Verdict> {
     if is_handed_back {
         let [a, b, c, d, e, f]: [u16; 6] = bytemuck::must_cast(macs);
         context.store(0, &[d, e, f, a, b, c], 0).ok()?;
+        if interface.is_netkit() {
+            // Our program and the CNI's see only what the pod's end transmits.
+            netkit::attach_note(context, Note::TurnAround);
+            return Some(skb::transmit(ifindex, Outcome::HandedBack));
+        }
         return Some(skb::receive(ifindex, Outcome::HandedBack));
     }
     context.store(0, &macs, 0).ok()?;

@@ -179,6 +179,10 @@ fn send_from_transit(
     let transit = Address::transit(packet.is_ipv6());
     fallback::translate(context, packet, client, front_ifindex, transit, fallback)?;
     skb::readdress(context, packet, End::Source, transit)?;
+    if packet.starts_flow() {
+        // No other node has a route to the transit address.
+        skb::ask_for_masquerade(context);
+    }
     Some(skb::receive(front_ifindex, Outcome::FallbackTranslated))
 }
 

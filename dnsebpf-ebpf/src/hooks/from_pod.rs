@@ -1,4 +1,4 @@
-//! tc ingress of a pod's veth: everything that the pod sends.
+//! tc ingress of a pod's veth, or the pod's end of its netkit device: everything that the pod sends.
 
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -13,6 +13,7 @@ use dnsebpf_common::{
 
 use crate::maps::{self, NEIGHBOURS};
 use crate::names::{self, Name};
+use crate::netkit::{self, Note};
 use crate::skb::{self, End};
 use crate::steer::Availability;
 use crate::verdict::Verdict;
@@ -20,6 +21,10 @@ use crate::{endpoints, fallback, hit, steer};
 
 #[classifier]
 pub fn dnsebpf_from_pod(context: TcContext) -> i32 {
+    if netkit::is_transmitting(&context) {
+        // A packet that we redirect gets another note in its place.
+        netkit::attach_note(&context, Note::Passed);
+    }
     handle(&context)
         .unwrap_or(Verdict::OTHER_TRAFFIC)
         .count(&context)

@@ -2,18 +2,24 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
+use aya_ebpf::bindings::TC_ACT_OK;
 use aya_ebpf::macros::classifier;
 use aya_ebpf::programs::TcContext;
 use dnsebpf_common::shared::{Balanced, SharedControl};
 use dnsebpf_common::{Audience, Outcome, Packet, PodRole, protocol};
 
 use crate::hit::now_ns;
+use crate::netkit::{self, Note};
 use crate::skb::{self, End};
 use crate::verdict::Verdict;
 use crate::{endpoints, fallback, maps};
 
 #[classifier]
 pub fn dnsebpf_to_pod(context: TcContext) -> i32 {
+    // The program that sent it has counted it.
+    if netkit::has_note(&context, Note::Deliver) || netkit::has_note(&context, Note::TurnAround) {
+        return TC_ACT_OK;
+    }
     handle(&context)
         .unwrap_or(Verdict::OTHER_TRAFFIC)
         .count(&context)
@@ -54,7 +60,21 @@ fn handle(context: &TcContext) -> Option<Verdict> {
     if fallback::restore_source(context, packet, &translation, port).is_none() {
         return Some(Verdict::ERROR);
     }
-    Some(Verdict::pass(Outcome::FallbackReply))
+    Some(deliver_restored(context))
+}
+
+/// A CNI's program saw the query go to the fallback, and admits only a reply from there. It would take
+/// this one for a new flow, so a pod gets it past that program.
+#[inline(always)]
+fn deliver_restored(context: &TcContext) -> Verdict {
+    let interface = maps::slot_of(skb::ifindex(context)).and_then(maps::interface);
+    if interface.is_some_and(|interface| interface.is_shared()) {
+        return Verdict::pass(Outcome::FallbackReply);
+    }
+    if interface.is_some_and(|interface| interface.is_netkit()) {
+        netkit::attach_note(context, Note::Deliver);
+    }
+    Verdict::new(Outcome::FallbackReply, TC_ACT_OK)
 }
 
 /// On a shared interface, the daemon's replies and the hits pass this hook too. They do not count.

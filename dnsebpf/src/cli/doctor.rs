@@ -161,13 +161,7 @@ fn bpffs(pin_dir: &Path) -> Finding {
 }
 
 fn network_plugin() -> Finding {
-    let preflight::Interfaces { pods, netkit, .. } = preflight::count_interfaces()?;
-    if netkit > 0 {
-        return warn(format!(
-            "{netkit} netkit interfaces cannot be hooked; point kubelet's clusterDNS at the local \
-             address to cache for their pods"
-        ));
-    }
+    let preflight::Interfaces { pods, .. } = preflight::count_interfaces()?;
     match cni::on_interfaces().into_keys().next() {
         Some(cni) => warn(format!(
             "{cni} has policies of its own, so pods are served only if the daemon may read them; \

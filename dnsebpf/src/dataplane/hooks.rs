@@ -1,10 +1,11 @@
-//! Putting programs on interfaces: by tcx links, or by clsact filters where there is no tcx.
+//! Putting programs on interfaces: by tcx and netkit links, or by clsact filters where there is no
+//! tcx.
 //!
 //! Attaching is repeatable. A hook that is there already, ours or a predecessor's, has its program
 //! replaced in place.
 
 use std::collections::HashMap;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
@@ -12,18 +13,33 @@ use aya::programs::links::FdLink;
 use aya::programs::tc::TcAttachOptions;
 use aya::programs::{LinkOrder, ProgramError, SchedClassifier, TcAttachType, Xdp, XdpMode};
 
+use super::netkit::{self, OwnLinks, Place, Standing};
 use super::netlink::{Direction, Link, Netlink};
 use super::pinned_link;
 use super::pins::Pins;
-use super::programs::{FROM_CACHE, FROM_HOST, FROM_POD, LoadedObject, TO_POD, XDP};
+use super::programs::{
+    FROM_CACHE, FROM_HOST, FROM_NETKIT, FROM_POD, LoadedObject, NETKIT_LAST, TO_NETKIT, TO_POD, XDP,
+};
 
 const XDP_HOOK: &str = "xdp";
+/// The pod's end of a netkit device takes the place of tc ingress, pin and all. So a release that knows
+/// no netkit unhooks the pod at a rollback. The links that it leaves act only on notes from this one.
+const PODS_END_HOOK: &str = Direction::Ingress.name();
+/// These names end as tcx's does, so that every release's uninstall removes them after that hook.
+const HOSTS_END_HOOK: &str = "netkit-egress";
+const GUARD_HOOK: &str = "guard-egress";
+const DROP_HOOK: &str = "drop-egress";
+
+enum UnpinnedLink {
+    MadeByAya { _link: FdLink },
+    Netkit(OwnedFd),
+}
 
 pub struct Hooks {
     object: LoadedObject,
     pins: Option<Arc<Pins>>,
     /// Without a bpffs, a link lasts only while its descriptor is kept here.
-    unpinned: HashMap<(u32, &'static str), FdLink>,
+    unpinned: HashMap<(u32, &'static str), UnpinnedLink>,
     /// This is found by trying, since backports make a kernel's version number unreliable.
     has_tcx: bool,
 }
@@ -77,8 +93,44 @@ impl Hooks {
 
     /// Egress is hooked first, so that no query is translated before its reply can be.
     pub fn attach_pod(&mut self, link: &Link) -> Result<()> {
+        if link.kind == netkit::KIND && self.netkit_link(link.index, PODS_END_HOOK).is_some() {
+            self.detach(link.index);
+        }
         self.attach(link, Direction::Egress, TO_POD)?;
         self.attach(link, Direction::Ingress, FROM_POD)
+    }
+
+    /// Does what [`Self::attach_pod`] does, but ahead of a CNI's programs on a netkit device's ends.
+    pub fn attach_netkit(&mut self, link: &Link, standing: Standing) -> Result<()> {
+        let index = link.index;
+        if matches!(standing, Standing::Open | Standing::Overtaken) {
+            self.remove_link(index, GUARD_HOOK);
+        }
+        if standing == Standing::Open {
+            self.remove_link(index, DROP_HOOK);
+        } else {
+            self.attach_tcx_as(DROP_HOOK, link, Direction::Ingress, FROM_NETKIT)?;
+            self.attach_to_end(index, GUARD_HOOK, Place::PodLast, NETKIT_LAST)?;
+        }
+        self.attach_to_end(index, HOSTS_END_HOOK, Place::HostFirst, TO_NETKIT)?;
+        self.attach(link, Direction::Egress, TO_POD)?;
+        self.attach_to_end(index, PODS_END_HOOK, Place::PodFirst, FROM_POD)
+    }
+
+    pub fn own_netkit_links(&self, ifindex: u32) -> OwnLinks {
+        OwnLinks {
+            from_pod: self.netkit_link(ifindex, PODS_END_HOOK),
+            guard: self.netkit_link(ifindex, GUARD_HOOK),
+        }
+    }
+
+    /// Returns the ID of the hook's link, if that is a netkit link.
+    fn netkit_link(&self, ifindex: u32, hook: &'static str) -> Option<u32> {
+        if let Some(UnpinnedLink::Netkit(link)) = self.unpinned.get(&(ifindex, hook)) {
+            return pinned_link::netkit_id(link.as_fd());
+        }
+        let pin = self.pins.as_ref()?.links().join(pin_name(ifindex, hook));
+        pinned_link::netkit_id(pinned_link::open(&pin).ok()?.as_fd())
     }
 
     pub fn attach_xdp(&mut self, link: &Link, mode: XdpMode) -> Result<()> {
@@ -109,6 +161,9 @@ impl Hooks {
             XDP_HOOK,
             Direction::Ingress.name(),
             Direction::Egress.name(),
+            HOSTS_END_HOOK,
+            GUARD_HOOK,
+            DROP_HOOK,
         ] {
             self.remove_link(ifindex, hook);
         }
@@ -126,25 +181,61 @@ impl Hooks {
     }
 
     fn attach_tcx(&mut self, link: &Link, direction: Direction, name: &str) -> Result<()> {
-        if self.update(link.index, direction.name(), name)? {
+        self.attach_tcx_as(direction.name(), link, direction, name)
+    }
+
+    fn attach_tcx_as(
+        &mut self,
+        hook: &'static str,
+        link: &Link,
+        direction: Direction,
+        name: &str,
+    ) -> Result<()> {
+        if self.update(link.index, hook, name)? {
             return Ok(());
         }
         // aya attaches by name, and CNIs rename interfaces as they make them.
         if nix::net::if_::if_nametoindex(link.name.as_str()) != Ok(link.index) {
             bail!("it was renamed or removed");
         }
-        let hook = match direction {
+        let attach_type = match direction {
             Direction::Ingress => TcAttachType::Ingress,
             Direction::Egress => TcAttachType::Egress,
         };
         let program: &mut SchedClassifier = self.object.program(name)?.try_into()?;
         let id = program.attach_with_options(
             &link.name,
-            hook,
+            attach_type,
             TcAttachOptions::TcxOrder(LinkOrder::first()),
         )?;
         let made = program.take_link(id)?.try_into()?;
-        self.keep(link.index, direction.name(), made)
+        self.keep(link.index, hook, made)
+    }
+
+    fn attach_to_end(
+        &mut self,
+        ifindex: u32,
+        hook: &'static str,
+        place: Place,
+        name: &str,
+    ) -> Result<()> {
+        if self.netkit_link(ifindex, hook).is_some() && self.update(ifindex, hook, name)? {
+            return Ok(());
+        }
+        // It is a tcx link if the operator had named the device.
+        self.remove_link(ifindex, hook);
+        let program = self.object.program(name)?.fd()?.as_fd();
+        let link = netkit::attach(ifindex, place, program).context("cannot attach to netkit")?;
+        match &self.pins {
+            Some(pins) => {
+                pinned_link::pin(link.as_fd(), &pins.links().join(pin_name(ifindex, hook)))?
+            }
+            None => drop(
+                self.unpinned
+                    .insert((ifindex, hook), UnpinnedLink::Netkit(link)),
+            ),
+        }
+        Ok(())
     }
 
     fn attach_clsact(&mut self, link: &Link, direction: Direction, name: &str) -> Result<()> {
@@ -174,7 +265,10 @@ impl Hooks {
     fn keep(&mut self, ifindex: u32, hook: &'static str, link: FdLink) -> Result<()> {
         match &self.pins {
             Some(pins) => drop(link.pin(pins.links().join(pin_name(ifindex, hook)))?),
-            None => drop(self.unpinned.insert((ifindex, hook), link)),
+            None => drop(
+                self.unpinned
+                    .insert((ifindex, hook), UnpinnedLink::MadeByAya { _link: link }),
+            ),
         }
         Ok(())
     }

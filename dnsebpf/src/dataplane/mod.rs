@@ -13,12 +13,13 @@
 //!   processes reach the local addresses.
 //! - `watcher` is the thread that follows the node's interfaces. On each change it runs
 //!   `reconcile`, which asks `topology` what each interface is and `roles` which pods to serve, and
-//!   has `hooks` attach the programs.
+//!   has `hooks` attach the programs. `netkit` and `bandwidth` say when a CNI needs a pod left alone.
 //! - [`netlink`] and [`firewall`] are clients of the kernel's interfaces. [`preflight`],
 //!   [`leftovers`] and `uninstall` check and clean up the node.
 
 pub(crate) mod allocator;
 mod balancer;
+mod bandwidth;
 mod control;
 mod debug_log;
 mod endpoints;
@@ -33,6 +34,7 @@ pub mod leftovers;
 mod liveness;
 mod names;
 mod namespace;
+mod netkit;
 pub mod netlink;
 mod pinned_link;
 mod pins;
@@ -62,7 +64,9 @@ use anyhow::{Context, Result};
 pub(crate) use dnsebpf_common::shared::Balanced;
 use dnsebpf_common::shared::SharedSteering;
 pub use dnsebpf_common::{AddressKind, Audience, Outcome, PodRole};
-use dnsebpf_common::{CLUSTER_DNS_SCOPE, FORWARDED_SLOT, HOST_SLOT, MAX_REPLY_LEN, Tag};
+use dnsebpf_common::{
+    CLUSTER_DNS_SCOPE, FORWARDED_SLOT, HOST_SLOT, InterfaceKind, MAX_REPLY_LEN, Tag,
+};
 use parking_lot::Mutex;
 
 pub(crate) use self::balancer::{BalancerProbe, describe_balanced};
@@ -217,7 +221,9 @@ impl Dataplane {
             interface: interface.ifindex,
             hooked: true,
             cluster_dns,
-            max_udp_size: max_udp_size(interface.shared == 0 && !tag.is_by_front()),
+            max_udp_size: max_udp_size(
+                interface.shared != InterfaceKind::Shared as u32 && !tag.is_by_front(),
+            ),
         })
     }
 

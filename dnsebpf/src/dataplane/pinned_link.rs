@@ -11,7 +11,9 @@ use std::{fs, io};
 
 use nix::errno::Errno;
 
+const BPF_OBJ_PIN: libc::c_int = 6;
 const BPF_OBJ_GET: libc::c_int = 7;
+const BPF_OBJ_GET_INFO_BY_FD: libc::c_int = 15;
 const BPF_LINK_UPDATE: libc::c_int = 29;
 const BPF_LINK_DETACH: libc::c_int = 34;
 
@@ -19,7 +21,7 @@ const BPF_LINK_DETACH: libc::c_int = 34;
 pub fn update(pin: &Path, program: BorrowedFd) -> io::Result<()> {
     bpf(
         BPF_LINK_UPDATE,
-        &[open(pin)?.as_raw_fd(), program.as_raw_fd()],
+        &mut [open(pin)?.as_raw_fd(), program.as_raw_fd()],
     )
     .map(drop)
 }
@@ -27,26 +29,56 @@ pub fn update(pin: &Path, program: BorrowedFd) -> io::Result<()> {
 /// Detaches the link and unpins it. Returns false if there was no such pin.
 pub fn remove(pin: &Path) -> bool {
     if let Ok(link) = open(pin) {
-        let _ = bpf(BPF_LINK_DETACH, &[link.as_raw_fd()]);
+        let _ = bpf(BPF_LINK_DETACH, &mut [link.as_raw_fd()]);
     }
     fs::remove_file(pin).is_ok()
 }
 
-fn open(pin: &Path) -> io::Result<OwnedFd> {
+/// Pins a link that aya did not make.
+pub fn pin(link: BorrowedFd, pin: &Path) -> io::Result<()> {
     let path = CString::new(pin.as_os_str().as_bytes())?;
-    let fd = bpf(BPF_OBJ_GET, &(path.as_ptr().expose_provenance() as u64))?;
-    // SAFETY: the command returned a new descriptor, which nothing else owns.
+    let path = path.as_ptr().expose_provenance() as u64;
+    bpf(BPF_OBJ_PIN, &mut [path, link.as_raw_fd() as u64]).map(drop)
+}
+
+/// Returns the link's ID, if it is a netkit link.
+pub fn netkit_id(link: BorrowedFd) -> Option<u32> {
+    const BPF_LINK_TYPE_NETKIT: u32 = 13;
+    let mut info = [0u32; 2];
+    let descriptor_and_len = [link.as_raw_fd() as u32, size_of_val(&info) as u32];
+    let mut attributes: [u64; 2] = [
+        bytemuck::must_cast(descriptor_and_len),
+        info.as_mut_ptr().expose_provenance() as u64,
+    ];
+    bpf(BPF_OBJ_GET_INFO_BY_FD, &mut attributes).ok()?;
+    let [kind, id] = info;
+    (kind == BPF_LINK_TYPE_NETKIT).then_some(id)
+}
+
+pub fn open(pin: &Path) -> io::Result<OwnedFd> {
+    let path = CString::new(pin.as_os_str().as_bytes())?;
+    bpf_for_descriptor(BPF_OBJ_GET, &mut (path.as_ptr().expose_provenance() as u64))
+}
+
+/// Runs a command that returns a new descriptor.
+pub(super) fn bpf_for_descriptor<T>(
+    command: libc::c_int,
+    attributes: &mut T,
+) -> io::Result<OwnedFd> {
+    let fd = bpf(command, attributes)?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
-/// `attributes` are the leading fields of the command's `bpf_attr`; the kernel zeroes the rest.
-fn bpf<T>(command: libc::c_int, attributes: &T) -> io::Result<i32> {
-    // SAFETY: these commands only read the attributes, and the path that one of them points to.
+/// `attributes` are the leading fields of the command's `bpf_attr`; the kernel zeroes the rest. They
+/// must include every field that the command writes.
+pub(super) fn bpf<T>(command: libc::c_int, attributes: &mut T) -> io::Result<i32> {
+    // SAFETY: our commands use only the attributes, and the callers' buffers that those point to.
     let result = unsafe {
         libc::syscall(
             libc::SYS_bpf,
             command,
-            std::ptr::from_ref(attributes),
+            std::ptr::from_mut(attributes),
             size_of::<T>(),
         )
     };

@@ -18,22 +18,23 @@ pub fn try_programs() -> Result<()> {
 pub struct Interfaces {
     /// How many interfaces dnsebpf made.
     pub own: usize,
-    /// How many are pods' veths, which are hooked by default.
+    /// How many are pods' veths or netkit devices, which are hooked by default.
     pub pods: usize,
-    /// How many are pods' netkit devices, which are not hooked.
+    /// How many are netkit devices.
     pub netkit: usize,
 }
 
 pub fn count_interfaces() -> Result<Interfaces> {
     let mut netlink = Netlink::open()?;
-    let topology = Topology {
+    let mut topology = Topology {
         links: netlink
             .links()?
             .into_iter()
             .map(|link| (link.index, link))
             .collect(),
-        default_routes: netlink.default_routes()?,
+        ..Topology::default()
     };
+    topology.read_default_routes(&mut netlink)?;
     let selection = Selection::new(&Options::default())?;
     let links = || topology.links.values();
     let count = |wanted| {

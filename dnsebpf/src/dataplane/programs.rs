@@ -17,6 +17,9 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/dnsebpf.o");
 
 pub const FROM_POD: &str = "dnsebpf_from_pod";
 pub const TO_POD: &str = "dnsebpf_to_pod";
+pub const TO_NETKIT: &str = "dnsebpf_to_netkit";
+pub const NETKIT_LAST: &str = "dnsebpf_netkit_last";
+pub const FROM_NETKIT: &str = "dnsebpf_from_netkit";
 pub const FROM_HOST: &str = "dnsebpf_from_host";
 pub const FROM_CACHE: &str = "dnsebpf_from_cache";
 pub const XDP: &str = "dnsebpf_xdp";
@@ -97,6 +100,9 @@ impl LoadedObject {
         drop(loader);
 
         for name in [FROM_POD, TO_POD, FROM_HOST, FROM_CACHE] {
+            loaded.load(name)?;
+        }
+        for name in [TO_NETKIT, NETKIT_LAST, FROM_NETKIT] {
             loaded.load(name)?;
         }
         if !options.xdp.is_empty() {

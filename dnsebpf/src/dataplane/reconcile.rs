@@ -1,26 +1,25 @@
 //! Bringing hooks, slots and routes in line with the node's interfaces.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use dnsebpf_common::PodRole;
+use dnsebpf_common::{InterfaceKind, PodRole};
 
 use super::control::ControlBlock;
-use super::front::Front;
+use super::front::{Front, LOOPBACK_INDEX};
 use super::hooks::Hooks;
-use super::namespace;
+use super::netkit::{Netkits, Standing};
 use super::netlink::{Change, Link, Netlink};
 use super::roles::{Assignment, Roles, RosterRules, Veth};
 use super::settings::{Options, PodRules};
 use super::slots::InterfaceTable;
 use super::topology::{self, Selection, Topology, Treatment};
 use super::tracked::{InterfaceStatus, Tracked};
+use super::{bandwidth, namespace};
 
 const RETRY_DELAY: Duration = Duration::from_secs(2);
-/// How long a new pod is left unhooked on a node where the bandwidth plugin needs the qdisc first.
-const BANDWIDTH_PLUGIN_DELAY: Duration = Duration::from_secs(2);
 
 pub struct Reconciler {
     netlink: Netlink,
@@ -31,6 +30,8 @@ pub struct Reconciler {
     hook_delay: Duration,
     roles: Roles,
     topology: Topology,
+    netkits: Netkits,
+    standings: HashMap<u32, Standing>,
     tracked: BTreeMap<u32, Tracked>,
     topology_is_stale: bool,
     front: Front,
@@ -55,6 +56,8 @@ impl Reconciler {
             hook_delay: options.hook_delay,
             roles: Roles::default(),
             topology: Topology::default(),
+            netkits: Netkits::default(),
+            standings: HashMap::new(),
             tracked: BTreeMap::new(),
             topology_is_stale: true,
             front: Front::default(),
@@ -84,7 +87,9 @@ impl Reconciler {
                 }
             }
             Change::DefaultRoute => self.topology_is_stale = true,
-            Change::RouteOrAddressGone(index) if index == front => self.front.is_stale = true,
+            Change::RouteOrAddressGone(index) if index == front || index == LOOPBACK_INDEX => {
+                self.front.is_stale = true
+            }
             Change::FilterGone(index) if index == front => self.front.is_stale = true,
             Change::FilterGone(index) if self.hooks.uses_clsact() => {
                 if let Some(tracked) = self.tracked.get_mut(&index) {
@@ -180,6 +185,7 @@ impl Reconciler {
             self.table.forget(index);
             self.hooks.detach(index);
         }
+        let obstacles_due = self.find_obstacles();
         let mut plan: Vec<_> = (self.topology.links.values())
             .map(|link| (link.clone(), self.selection.treatment(&self.topology, link)))
             .collect();
@@ -188,7 +194,7 @@ impl Reconciler {
             .map(|(link, treatment)| self.observe(link, *treatment))
             .collect();
         let assignment = self.assign_roles();
-        due.push(assignment.due);
+        due.extend([assignment.due, obstacles_due]);
 
         // Uplinks are marked before the front device's program can see their packets.
         let is_uplink = |(_, treatment): &mut (_, _)| matches!(treatment, Treatment::Uplink(_));
@@ -200,13 +206,44 @@ impl Reconciler {
                 .repair(&mut self.netlink, &mut self.hooks, &self.control);
         due.push((!front_is_repaired).then_some(RETRY_DELAY));
         for (link, treatment) in plan {
+            let is_abandoned = self.standings.get(&link.index) == Some(&Standing::Abandoned);
             let role = match assignment.roles.get(&link.index) {
+                _ if is_abandoned => PodRole::LeftToCni,
                 Some(&role) if treatment == Treatment::Pod => role,
                 _ => PodRole::Served,
             };
             due.push(self.visit(&link, treatment, role));
         }
         due.into_iter().flatten().min()
+    }
+
+    /// Finds the pods whose CNI needs them left alone. Returns how soon to look again.
+    fn find_obstacles(&mut self) -> Option<Duration> {
+        let Topology {
+            links, obstacles, ..
+        } = &mut self.topology;
+        let own_links = |index| self.hooks.own_netkit_links(index);
+        let standings = self.netkits.review(&mut self.netlink, links, own_links);
+        obstacles.clear();
+        for (&index, &standing) in &standings {
+            if let Standing::Unfit(reason) = standing {
+                obstacles.insert(index, reason);
+            } else if (standing == Standing::Overtaken
+                || self.standings.get(&index) != Some(&standing))
+                && let Some(tracked) = self.tracked.get_mut(&index)
+            {
+                tracked.hook_again();
+            }
+        }
+        self.standings = standings;
+        if self.hooks.uses_clsact() {
+            let limited = bandwidth::limited_by_calico(links);
+            obstacles.extend(limited.map(|index| (index, "Calico limits its bandwidth")));
+        }
+        let standings = self.standings.values();
+        standings
+            .filter_map(|standing| standing.poll_interval())
+            .min()
     }
 
     /// Returns how soon the interface is to be observed again, if it is.
@@ -243,22 +280,19 @@ impl Reconciler {
 
     /// Every interface enters the topology here, whether it was announced or listed.
     fn record_link(&mut self, link: Link) {
-        self.delay_hooks_for_bandwidth_plugin(&link);
+        if bandwidth::foretells_limits(&link) {
+            self.expect_bandwidth_limits();
+        }
+        self.netkits.forget(link.index);
         self.topology.links.insert(link.index, link);
     }
 
-    /// Delays the hooking of new pods if `link` shows that the CNI's bandwidth plugin is in use.
-    ///
-    /// Without tcx, hooking a pod adds a qdisc where the plugin adds its own a moment later. The
-    /// plugin then fails, and so does the pod's start. With the delay, the pod's next attempt
-    /// succeeds.
-    fn delay_hooks_for_bandwidth_plugin(&mut self, link: &Link) {
-        let is_its_device = link.kind == "ifb" && link.name.starts_with("bwp");
-        if is_its_device && self.hooks.uses_clsact() && self.hook_delay < BANDWIDTH_PLUGIN_DELAY {
-            tracing::info!(
-                "the CNI limits bandwidth, so new pods are hooked after {BANDWIDTH_PLUGIN_DELAY:?}"
-            );
-            self.hook_delay = BANDWIDTH_PLUGIN_DELAY;
+    /// Without tcx, delays the hooking of new pods, so that the CNI can add its qdisc first.
+    fn expect_bandwidth_limits(&mut self) {
+        let delay = bandwidth::HOOK_DELAY;
+        if self.hooks.uses_clsact() && self.hook_delay < delay {
+            tracing::info!("the CNI may limit bandwidth, so new pods are hooked after {delay:?}");
+            self.hook_delay = delay;
         }
     }
 
@@ -268,12 +302,7 @@ impl Reconciler {
         for link in listed {
             self.record_link(link);
         }
-        let Topology {
-            links,
-            default_routes,
-        } = &mut self.topology;
-        default_routes.extend(self.netlink.default_routes()?);
-        default_routes.retain(|index| links.contains_key(index));
+        self.topology.read_default_routes(&mut self.netlink)?;
         self.topology_is_stale = false;
         Ok(())
     }
@@ -331,9 +360,19 @@ impl Reconciler {
         treatment: Treatment,
         status: &mut InterfaceStatus,
     ) -> Result<()> {
-        self.table
-            .admit(link.index, status.role, treatment == Treatment::Shared)?;
-        self.hooks.attach_pod(link)?;
+        if treatment == Treatment::Shared {
+            self.table
+                .admit(link.index, status.role, InterfaceKind::Shared)?;
+            self.hooks.attach_pod(link)?;
+        } else if let Some(&standing) = self.standings.get(&link.index) {
+            self.table
+                .admit(link.index, status.role, InterfaceKind::Netkit)?;
+            self.hooks.attach_netkit(link, standing)?;
+        } else {
+            self.table
+                .admit(link.index, status.role, InterfaceKind::Veth)?;
+            self.hooks.attach_pod(link)?;
+        }
         if let Some(mode) = self.selection.xdp_mode(link) {
             match self.hooks.attach_xdp(link, mode) {
                 Ok(()) => status.xdp = true,

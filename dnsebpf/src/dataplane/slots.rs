@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::{Context, Result};
 use aya::maps::MapData;
 use dnsebpf_common::shared::SharedInterface;
-use dnsebpf_common::{FORWARDED_SLOT, Interface, MAX_SLOTS, PodRole, UPLINK_MARK};
+use dnsebpf_common::{FORWARDED_SLOT, Interface, InterfaceKind, MAX_SLOTS, PodRole, UPLINK_MARK};
 use parking_lot::Mutex;
 
 use super::programs::LoadedObject;
@@ -50,7 +50,7 @@ impl InterfaceTable {
     }
 
     /// Gives the interface a slot, or updates the one that it has.
-    pub fn admit(&self, ifindex: u32, role: PodRole, shared: bool) -> Result<()> {
+    pub fn admit(&self, ifindex: u32, role: PodRole, kind: InterfaceKind) -> Result<()> {
         let mut table = self.0.lock();
         let known = table
             .slots
@@ -62,7 +62,7 @@ impl InterfaceTable {
             .context("too many interfaces are hooked")?;
         let interface = &table.interfaces[slot as usize];
         interface.role.store(role as u32, Relaxed);
-        interface.shared.store(shared.into(), Relaxed);
+        interface.shared.store(kind as u32, Relaxed);
         interface.ifindex.store(ifindex, Relaxed);
         table.set_slot(ifindex, slot)
     }

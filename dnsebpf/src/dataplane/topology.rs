@@ -1,15 +1,18 @@
 //! Telling pods' interfaces from uplinks. Names, addresses and kinds are not enough: in kind and
 //! k3d the node's own uplink is a veth.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io;
 
 use anyhow::{Result, bail};
 use aya::programs::XdpMode;
 use glob::Pattern;
 
-use super::netlink::Link;
+use super::netlink::{Link, Netlink};
 use super::settings::Options;
-use super::{front, namespace};
+use super::{front, namespace, netkit};
+
+const OPEN_VSWITCH: &str = "openvswitch";
 
 /// The node's interfaces, as the kernel last reported them.
 #[derive(Default)]
@@ -18,6 +21,8 @@ pub struct Topology {
     /// The interfaces that have ever carried a default route. An uplink may lose its route while a
     /// DHCP lease is renewed, and must not be taken for a pod's then.
     pub default_routes: HashSet<u32>,
+    /// The pods' interfaces on which a hook would get in their CNI's way, each with the reason.
+    pub obstacles: HashMap<u32, &'static str>,
 }
 
 /// What is done with an interface. The strings tell the operator why it is not hooked.
@@ -25,9 +30,9 @@ pub struct Topology {
 pub enum Treatment {
     /// It is one of our own devices.
     Own,
-    /// It is a pod's veth, and is hooked.
+    /// It is a pod's veth or netkit device, and is hooked.
     Pod,
-    /// It is not a pod's veth, but the operator asked for it to be hooked.
+    /// It is not a pod's veth, but the operator asked for it to be hooked at tc.
     Shared,
     /// It is not hooked, but what the host forwards from it to a local address is answered.
     Unhooked(&'static str),
@@ -85,7 +90,11 @@ impl Selection {
             };
         }
         let is_named = matches(&self.include) || self.xdp_mode(link).is_some();
-        if is_named && link.is_ethernet && by_default != Treatment::Pod {
+        // A named netkit device stays at tc, as in earlier releases. After a rollback they would put
+        // their program into whichever link they found.
+        let is_pods_veth = link.kind == "veth"
+            && (by_default == Treatment::Pod || topology.obstacles.contains_key(&link.index));
+        if is_named && link.is_ethernet && !is_pods_veth {
             Treatment::Shared
         } else {
             by_default
@@ -100,6 +109,34 @@ pub fn is_own(link: &Link) -> bool {
 }
 
 impl Topology {
+    /// Call this when `links` are up to date.
+    pub fn read_default_routes(&mut self, netlink: &mut Netlink) -> io::Result<()> {
+        self.default_routes.extend(netlink.default_routes()?);
+        if self.routing_switches().next().is_some() {
+            self.note_uplinks_of_switches(&netlink.macs()?);
+        }
+        (self.default_routes).retain(|index| self.links.contains_key(index));
+        Ok(())
+    }
+
+    /// The kernel shows the ports of all Open vSwitch bridges as those of one datapath, pods' and
+    /// uplinks alike. But a bridge that takes over an uplink's routes takes its MAC too.
+    fn note_uplinks_of_switches(&mut self, macs: &HashMap<u32, [u8; 6]>) {
+        let switches = self.routing_switches();
+        let taken: HashSet<_> = switches.filter_map(|link| macs.get(&link.index)).collect();
+        let is_uplink = |link: &&Link| {
+            link.controller.is_some()
+                && macs.get(&link.index).is_some_and(|mac| taken.contains(mac))
+        };
+        let uplinks = self.links.values().filter(is_uplink);
+        self.default_routes.extend(uplinks.map(|link| link.index));
+    }
+
+    fn routing_switches(&self) -> impl Iterator<Item = &Link> {
+        (self.links.values())
+            .filter(|link| link.kind == OPEN_VSWITCH && self.default_routes.contains(&link.index))
+    }
+
     fn treatment(&self, link: &Link) -> Treatment {
         if self.default_routes.contains(&link.index) {
             return Treatment::Uplink("it carries a default route");
@@ -111,11 +148,13 @@ impl Topology {
             return Treatment::Uplink("its bridge carries a default route");
         }
         match link.kind.as_str() {
-            "veth" | "netkit" if !link.is_up => Treatment::Unhooked("it is down"),
-            "veth" if link.peer_namespace.is_some() => Treatment::Pod,
-            "veth" => Treatment::Uplink("its peer is in the host's namespace"),
-            "netkit" => Treatment::Unhooked("netkit devices are left to the CNI"),
-            "openvswitch" => Treatment::Unhooked("a switch"),
+            "veth" | netkit::KIND if !link.is_up => Treatment::Unhooked("it is down"),
+            "veth" | netkit::KIND if link.peer_namespace.is_some() => {
+                let obstacle = self.obstacles.get(&link.index);
+                obstacle.map_or(Treatment::Pod, |reason| Treatment::Unhooked(reason))
+            }
+            "veth" | netkit::KIND => Treatment::Uplink("its peer is in the host's namespace"),
+            OPEN_VSWITCH => Treatment::Unhooked("a switch"),
             "bridge" if self.ports(link).all(|port| port.kind == "veth") => {
                 Treatment::Unhooked("a bridge")
             }
@@ -156,6 +195,7 @@ mod tests {
                 .map(|link| (link.index, link.clone()))
                 .collect(),
             default_routes: [default_route].into(),
+            ..Topology::default()
         };
         let selection = Selection::new(options).unwrap();
         links

@@ -74,6 +74,10 @@ pub fn to_container(context: TcContext) -> i32 {
 /// `judge` returns `None` to drop the packet.
 #[inline(always)]
 fn run(context: &TcContext, judge: impl FnOnce(&mut Packet) -> Option<i32>) -> i32 {
+    for index in 0..5 {
+        // SAFETY: the context is valid for the whole run. Cilium too starts by clearing this buffer.
+        unsafe { (&raw mut (*context.skb.skb).cb[index]).write_volatile(0) };
+    }
     let Some(mut packet) = Packet::read(context) else {
         return TC_ACT_OK;
     };

@@ -26,7 +26,7 @@ pub enum Direction {
 }
 
 impl Direction {
-    pub fn name(self) -> &'static str {
+    pub const fn name(self) -> &'static str {
         match self {
             Self::Ingress => "ingress",
             Self::Egress => "egress",

@@ -1,5 +1,6 @@
 //! Listing, making and removing interfaces.
 
+use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
@@ -59,6 +60,32 @@ impl Link {
     }
 }
 
+/// The settings of one end of a netkit device.
+#[derive(Clone, Copy)]
+pub(crate) struct Netkit {
+    /// Programs for both ends are attached through the primary one.
+    pub is_primary: bool,
+    /// Whether it drops what it transmits while it has no program.
+    pub drops: bool,
+    pub peer_drops: bool,
+}
+
+impl Netkit {
+    fn read(payload: &[u8]) -> Option<Self> {
+        const PRIMARY: u16 = 2;
+        const POLICY: u16 = 3;
+        const PEER_POLICY: u16 = 4;
+        const PASS: u32 = 0;
+        let info = attribute(payload.get(LINK_HEADER_LEN..)?, libc::IFLA_LINKINFO)?;
+        let data = attribute(info, libc::IFLA_INFO_DATA)?;
+        Some(Self {
+            is_primary: attribute(data, PRIMARY)? != [0],
+            drops: number(attribute(data, POLICY)?)? != PASS,
+            peer_drops: number(attribute(data, PEER_POLICY)?)? != PASS,
+        })
+    }
+}
+
 /// One end of a veth that is yet to be made. It has no neighbours to find, so it does no ARP.
 pub struct VethEnd(LinkMessage);
 
@@ -97,6 +124,23 @@ impl Netlink {
             Err(error) if error.raw_os_error() != Some(libc::ENODEV) => Err(error),
             _ => Ok(link),
         }
+    }
+
+    /// `index` must be a netkit device's.
+    pub(crate) fn netkit(&mut self, index: u32) -> io::Result<Option<Netkit>> {
+        let mut netkit = None;
+        let read = |payload: &[u8]| netkit = Netkit::read(payload);
+        self.request(GetLink(numbered(index)), NLM_F_ACK, read)?;
+        Ok(netkit)
+    }
+
+    /// Returns the MAC of each interface that has one, by its index.
+    pub(crate) fn macs(&mut self) -> io::Result<HashMap<u32, [u8; 6]>> {
+        let macs = self.dump(GetLink(LinkMessage::default()), |payload| {
+            let mac = attribute(payload.get(LINK_HEADER_LEN..)?, libc::IFLA_ADDRESS)?;
+            Some((number(&payload[4..])?, mac.try_into().ok()?))
+        })?;
+        Ok(macs.into_iter().collect())
     }
 
     pub fn add_veth(

@@ -22,6 +22,7 @@ use netlink_packet_route::RouteNetlinkMessage;
 use socket2::{Domain, Socket, Type};
 
 pub use self::filters::Direction;
+pub(crate) use self::links::Netkit;
 pub use self::links::{Link, VethEnd};
 pub use self::monitor::{Change, Monitor};
 pub use self::routes::Route;
