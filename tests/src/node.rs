@@ -93,8 +93,16 @@ impl Node {
     }
 
     /// Translates the kube-dns and kube-dns-upstream ClusterIPs, in the nftables table `kube-proxy`,
-    /// or with IPVS if `$DNSEBPF_IPVS` is set.
+    /// or with IPVS if `$DNSEBPF_IPVS` is set. Like kube-proxy, it masquerades packets that have its mark.
     pub fn start_kube_proxy(&self) {
+        self.nft(
+            "table inet kube-proxy {
+                chain marked {
+                    type nat hook postrouting priority 100
+                    meta mark & 0x4000 != 0 meta mark set meta mark ^ 0x4000 masquerade fully-random
+                }
+            }",
+        );
         if uses_ipvs() {
             return self.start_ipvs();
         }

@@ -5,6 +5,7 @@ use std::ops::Deref;
 
 use crate::addresses::{CLUSTER_IP, ip};
 use crate::namespace::Namespace;
+use crate::netkit::Netkit;
 
 pub(crate) const BRIDGE: &str = "cni0";
 pub(crate) const PODS_PER_SUBNET: u16 = 250;
@@ -12,6 +13,8 @@ pub(crate) const PODS_PER_SUBNET: u16 = 250;
 #[derive(Clone, Copy, Debug)]
 pub struct PodOptions {
     pub bridged: bool,
+    /// Takes the place of the veth. Such a pod is routed, and has the default MTU.
+    pub netkit: Option<Netkit>,
     pub mtu: u32,
     /// The resolver in the pod's resolv.conf, which also has kubelet's search list and `ndots:5`.
     pub nameserver: IpAddr,
@@ -21,6 +24,7 @@ impl Default for PodOptions {
     fn default() -> Self {
         Self {
             bridged: false,
+            netkit: None,
             mtu: 1500,
             nameserver: CLUSTER_IP,
         }
@@ -34,12 +38,14 @@ pub struct Pod {
     pub ip_v6: IpAddr,
     /// The name of the host's end of the veth.
     pub veth: String,
+    pub(crate) is_netkit: bool,
 }
 
 impl Pod {
     pub(crate) fn create(host: &Namespace, number: u16, options: PodOptions) -> Self {
         let PodOptions {
             bridged,
+            netkit,
             mtu,
             nameserver,
         } = options;
@@ -58,6 +64,7 @@ impl Pod {
             ip: ip(&format!("10.244.{subnet}.{last}")),
             ip_v6: ip(&format!("fd00:10:244:{subnet}::{last}")),
             veth: format!("pod{number}"),
+            is_netkit: netkit.is_some(),
             namespace,
         };
         let [high, low] = number.to_be_bytes();
@@ -67,7 +74,11 @@ impl Pod {
             pod.veth,
             pod.netns_path()
         );
-        if bridged {
+        if let Some(netkit) = netkit {
+            netkit.create(host, &pod.veth, &pod);
+            let host_mac = host.read(&format!("/sys/class/net/{}/address", pod.veth));
+            pod.route(host, "", host_mac.trim());
+        } else if bridged {
             pod.join_bridge(host, &create);
         } else {
             pod.route(host, &create, &host_mac);

@@ -1,5 +1,6 @@
 //! Steps and checks that are the same under every CNI.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use hickory_proto::rr::RecordType;
@@ -12,7 +13,7 @@ use crate::message::{addresses, query};
 use crate::mock::mock_address;
 use crate::namespace::Namespace;
 use crate::pod::Pod;
-use crate::rig::{Rig, STEERED_IPS};
+use crate::rig::{Answerer, Rig, STEERED_IPS};
 use crate::wait::slowdown;
 
 impl Rig {
@@ -31,8 +32,11 @@ impl Rig {
         });
         let saved = json!({ "version": 1, "state": state });
         self.write("/var/lib/dnsebpf/pods.json", saved.to_string());
+        // An empty list of authorities, since the guests have none of their own.
+        let cluster =
+            json!({ "server": "http://127.0.0.1:6443", "certificate-authority-data": "Cg==" });
         let kubeconfig = json!({
-            "clusters": [{ "name": "down", "cluster": { "server": "http://127.0.0.1:6443" } }],
+            "clusters": [{ "name": "down", "cluster": cluster }],
             "contexts": [{ "name": "down", "context": { "cluster": "down" } }],
             "current-context": "down",
         });
@@ -67,6 +71,15 @@ impl Rig {
         for (server, client) in clients {
             let reply = client.timeout(Duration::from_millis(1)).receive();
             assert!(reply.is_err(), "{server} answered");
+        }
+    }
+
+    /// Checks that the fallback answers the pod over UDP. Call [`Self::cut_off_upstream`] first.
+    #[track_caller]
+    pub fn assert_handed_back(&self, pod: &Pod, servers: &[IpAddr]) {
+        for &server in servers {
+            let answerer = self.who_answers(pod, Transport::Udp, server);
+            assert_eq!(answerer, Answerer::Fallback, "{} at {server}", pod.veth);
         }
     }
 

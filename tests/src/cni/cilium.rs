@@ -4,10 +4,12 @@
 mod tables;
 
 use std::net::IpAddr;
+use std::os::fd::{AsFd, OwnedFd};
 
 use aya::Ebpf;
 use aya::maps::{HashMap, PerCpuArray};
 use aya::programs::{SchedClassifier, TcAttachType};
+use aya_obj::generated::bpf_attach_type;
 use bytemuck::must_cast;
 use dnsebpf_common::Address;
 
@@ -26,6 +28,8 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/cilium.o");
 pub struct Cilium {
     object: Ebpf,
     host: Namespace,
+    /// The links on netkit devices, each with its interface.
+    netkit_links: Vec<(String, OwnedFd)>,
 }
 
 impl Cilium {
@@ -43,7 +47,11 @@ impl Cilium {
             program.load().unwrap_or_else(|error| panic!("{error}"));
         }
         let host = Namespace::clone(node);
-        Self { object, host }
+        Self {
+            object,
+            host,
+            netkit_links: Vec::new(),
+        }
     }
 
     /// Translates the kube-dns and kube-dns-upstream ClusterIPs packet by packet, as Cilium does for
@@ -78,13 +86,19 @@ impl Cilium {
         for ip in [pod.ip, pod.ip_v6] {
             self.insert("ENDPOINTS", Address::from(ip).0, endpoint);
         }
-        self.attach("from_container", &pod.veth, TcAttachType::Ingress);
+        self.attach_to_pod("from_container", pod, TcAttachType::Ingress);
     }
 
     /// Also judges what is transmitted to the pod, as Cilium does with endpoint routes, and as AWS's
     /// policy agent does.
     pub fn guard(&mut self, pod: &Pod) {
-        self.attach("to_container", &pod.veth, TcAttachType::Egress);
+        self.attach_to_pod("to_container", pod, TcAttachType::Egress);
+    }
+
+    /// Takes its programs off a pod's netkit device.
+    pub fn abandon(&mut self, pod: &Pod) {
+        assert!(pod.is_netkit);
+        (self.netkit_links).retain(|(interface, _)| *interface != pod.veth);
     }
 
     /// Lets the pod open flows only to `peers`. For a Service, that is its backend.
@@ -117,6 +131,20 @@ impl Cilium {
             });
             self.insert("POLICY", key, verdict);
         }
+    }
+
+    fn attach_to_pod(&mut self, name: &str, pod: &Pod, hook: TcAttachType) {
+        if !pod.is_netkit {
+            return self.attach(name, &pod.veth, hook);
+        }
+        let end = match hook {
+            TcAttachType::Ingress => bpf_attach_type::BPF_NETKIT_PEER,
+            _ => bpf_attach_type::BPF_NETKIT_PRIMARY,
+        };
+        let program = self.object.program(name).expect("a program");
+        let program = program.fd().expect("a loaded program").as_fd();
+        let link = self.host.append_to_netkit(&pod.veth, end, program);
+        self.netkit_links.push((pod.veth.clone(), link));
     }
 
     fn attach(&mut self, name: &str, interface: &str, hook: TcAttachType) {

@@ -38,7 +38,14 @@ fn a_served_pod_is_answered_ahead_of_it_and_a_left_pod_meets_its_policy() {
     wait_until("the drop", || cilium.drops() > STEERED_IPS.len() as u64);
     assert_eq!(rig.upstream.count("other.test"), 0);
 
+    rig.cut_off_upstream();
+    for pod in [&served, &allowed] {
+        rig.assert_handed_back(pod, &CLUSTER_IPS);
+    }
     daemon.kill();
+    for pod in [&served, &allowed] {
+        rig.assert_answerer(pod, &CLUSTER_IPS, Answerer::Fallback);
+    }
     rig.assert_unanswered(&denied, &cached);
 }
 

@@ -2,6 +2,7 @@
 
 mod frozen;
 mod handed_back;
+mod ingress_policy;
 mod killed;
 mod names;
 mod starting;

@@ -151,3 +151,30 @@ fn the_hook_runs_ahead_of_a_program_that_was_there_first() {
     assert_eq!(pod.ask(UPSTREAM, "reflected.test").answers, []);
     assert_eq!(rig.upstream.count("reflected.test"), 0);
 }
+
+/// Calico makes an ifb device that is named for the veth, and then adds an `ingress` qdisc.
+#[test]
+fn calico_can_limit_the_bandwidth_of_a_new_pod_at_once_and_of_a_hooked_one_at_its_next_attempt() {
+    let rig = Rig::new();
+    let (limited, other) = (rig.pod(), rig.pod());
+    let _daemon = rig.start(&[]);
+    // The pause is long enough for a pod to be hooked.
+    rig.sh(&format!(
+        "ip link add cali1 up type veth peer name eth1 netns {}
+         sleep 0.5
+         tc qdisc add dev cali1 ingress",
+        other.netns_path()
+    ));
+
+    let veth = &limited.veth;
+    rig.sh(&format!(
+        "ip link add bwcali$(printf {veth} | sha512sum | cut -c-9) type ifb"
+    ));
+    wait_until("room for the qdisc", || {
+        let mut command = rig.command("tc");
+        command.args(["qdisc", "add", "dev", veth, "ingress"]);
+        command.output().unwrap().status.success()
+    });
+    rig.assert_answerer(&limited, &[LOCAL_IP], Answerer::Daemon);
+    rig.assert_answerer(&other, &[CLUSTER_IP], Answerer::Daemon);
+}

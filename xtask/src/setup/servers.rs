@@ -29,6 +29,7 @@ const WITH_LIBRARIES: &[(&str, &[&str])] = &[
     ("dnsdist", &["dnsdist"]),
     ("dnsmasq-base", &["dnsmasq"]),
     ("ipvsadm", &["ipvsadm"]),
+    ("openvswitch-switch", &["ovs-vsctl"]),
     ("systemd-resolved", &["systemd-resolved", "resolvectl"]),
     ("unbound", &["unbound"]),
 ];

@@ -1,6 +1,7 @@
 //! `cargo xtask test`: every check, with a summary that shows failures and skips.
 
 mod background;
+mod guests;
 mod selection;
 mod summary;
 
@@ -10,18 +11,16 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::cargo::{self, Executable, HOST_CRATES, cargo};
-use crate::setup::{self, kernels, releases};
+use crate::setup::{self, releases};
 use crate::shell::Run;
-use crate::vm::Guest;
 use background::BackgroundLints;
 use selection::{Listing, Part, Selection, test_names};
 use summary::Summary;
 
-const IPVS_KERNEL: &str = "6.12";
 /// Tests run one at a time, because many check deadlines while a daemon, mocks and a load share the cores.
 const ONE_AT_A_TIME: &str = "--test-threads=1";
 /// These run last, since the lints build the releases meanwhile.
-const SUITES_THAT_RUN_RELEASES: [&str; 2] = ["kubernetes", "releases"];
+const SUITES_THAT_RUN_RELEASES: [&str; 3] = ["cni", "kubernetes", "releases"];
 /// The fuzz targets are a workspace of their own, with one test binary.
 const FUZZ_WORKSPACE: [&str; 2] = ["--manifest-path", "fuzz/Cargo.toml"];
 const FUZZ_SUITE: &str = "fuzz_seeds";
@@ -66,7 +65,7 @@ pub fn run(Args { selection }: &Args) -> Result<()> {
             run_on_host(&mut summary, &suites_of(Part::Host), &binary, &options);
         }
         if selection.wants(Part::Vm) {
-            run_in_guests(&mut summary, &suites_of(Part::Vm), &binary, &options);
+            guests::run(&mut summary, &suites_of(Part::Vm), &binary, &options);
         }
         if let Some(lints) = lints {
             summary.step("lints", || lints.finish());
@@ -168,37 +167,5 @@ fn run_on_host(summary: &mut Summary, suites: &[&Executable], binary: &Path, opt
                 .args(options)
                 .run()
         });
-    }
-}
-
-fn run_in_guests(summary: &mut Summary, suites: &[&Executable], binary: &Path, options: &[&str]) {
-    let command = |suite: &&Executable| {
-        let options = options
-            .iter()
-            .chain(&["--color=never"])
-            .map(|&option| option.to_owned());
-        [suite.path.display().to_string()]
-            .into_iter()
-            .chain(options)
-            .collect()
-    };
-    let commands: Vec<Vec<String>> = suites.iter().map(command).collect();
-    if commands.is_empty() {
-        return;
-    }
-    for kernel in kernels::VERSIONS {
-        let ipvs = kernel == IPVS_KERNEL;
-        let name = format!("Linux {kernel}{}", if ipvs { " with IPVS" } else { "" });
-        match kernels::find(kernel) {
-            Some(_) => summary.step(&name, || {
-                Guest {
-                    kernel,
-                    ipvs,
-                    binary,
-                }
-                .run(&commands)
-            }),
-            None => summary.skip(&name, &kernels::how_to_get(kernel)),
-        }
     }
 }

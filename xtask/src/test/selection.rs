@@ -3,6 +3,8 @@
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
+use crate::vm::CNI_SUITE;
+
 /// The test binaries that also run on older kernels.
 const GUEST_SUITES: &[&str] = &["programs", "verifier", "steering", "fail_open"];
 
@@ -50,8 +52,8 @@ impl Listing {
     fn belongs_to(&self, part: Part) -> bool {
         match part {
             Part::Lint => false,
-            Part::Host => true,
-            Part::Vm => GUEST_SUITES.contains(&self.suite.as_str()),
+            Part::Host => self.suite != CNI_SUITE,
+            Part::Vm => self.suite == CNI_SUITE || GUEST_SUITES.contains(&self.suite.as_str()),
         }
     }
 
@@ -193,6 +195,12 @@ mod tests {
             let error = check(arguments).expect_err(arguments).to_string();
             assert!(error.contains(reason), "{arguments}: {error}");
         }
+    }
+
+    #[test]
+    fn the_suite_that_needs_a_guests_kernel_runs_only_there() {
+        let listing = Listing::parse(CNI_SUITE, "a: test\n", "");
+        assert!(listing.runs_in(Part::Vm) && !listing.runs_in(Part::Host));
     }
 
     #[test]

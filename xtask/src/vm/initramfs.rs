@@ -26,7 +26,7 @@ const PROGRAMS: [&str; 9] = [
 ];
 
 const BOOT: &str = "#!/bin/sh
-export PATH=/usr/bin:/bin HOME=/run
+export PATH=/usr/bin:/bin HOME=/run DNSEBPF_TOOLS=/tools
 /usr/bin/busybox --install -s /bin
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
@@ -56,10 +56,22 @@ impl Initramfs {
 
     pub fn add_program(&self, program: &Path, name: &str) -> Result<()> {
         self.copy(program, &format!("usr/bin/{name}"))?;
+        self.add_libraries(program)
+    }
+
+    /// Adds a file at the same place in the guest's tools directory.
+    pub fn add_from_tools_dir(&self, file: &Path) -> Result<()> {
+        let inside = file.strip_prefix(tools_dir())?;
+        self.copy(file, &format!("tools/{}", inside.display()))
+            .context("run `cargo xtask setup`")?;
+        self.add_libraries(file)
+    }
+
+    fn add_libraries(&self, program: &Path) -> Result<()> {
         let unpacked = tools_dir().join("root");
         let search =
             ["usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu"].map(|dir| unpacked.join(dir));
-        // ldd fails on a static program, which needs nothing.
+        // ldd fails on a static program or a plain file, which need nothing.
         let needed = Command::new("ldd")
             .arg(program)
             .env("LD_LIBRARY_PATH", env::join_paths(search)?)
@@ -78,11 +90,16 @@ impl Initramfs {
 
     /// Adds a program that set-up unpacked instead of installing.
     pub fn add_unpacked_tool(&self, name: &str) -> Result<()> {
-        let program = ["root/sbin", "root/usr/sbin"]
-            .into_iter()
-            .map(|dir| tools_dir().join(dir).join(name))
-            .find(|path| path.exists())
-            .with_context(|| format!("{name} is missing: run `cargo xtask setup`"))?;
+        let program = [
+            "root/sbin",
+            "root/usr/sbin",
+            "root/usr/bin",
+            "root/usr/lib/openvswitch-switch",
+        ]
+        .into_iter()
+        .map(|dir| tools_dir().join(dir).join(name))
+        .find(|path| path.exists())
+        .with_context(|| format!("{name} is missing: run `cargo xtask setup`"))?;
         self.add_program(&program, name)
     }
 

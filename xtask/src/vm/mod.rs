@@ -8,10 +8,23 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
+use dnsebpf_tests::cni::OpenVswitch;
+use dnsebpf_tests::{Release, tools_dir};
 
 use crate::cargo::binary_under_test;
 use crate::setup::kernels;
 use initramfs::Initramfs;
+
+/// This suite needs netkit and Open vSwitch, and so runs only on that kernel.
+pub const CNI_SUITE: &str = "cni_guest";
+pub const CNI_KERNEL: &str = "6.12";
+const OPEN_VSWITCH_PROGRAMS: [&str; 5] = [
+    "ovs-ofctl",
+    "ovs-vsctl",
+    "ovs-vswitchd",
+    "ovsdb-server",
+    "ovsdb-tool",
+];
 
 const TIME_LIMIT: &str = "20m";
 const EXIT_MARKER: &str = "guest command exited with ";
@@ -52,7 +65,9 @@ pub fn run(args: &Args) -> Result<()> {
             ipvs: args.ipvs,
             binary: &binary,
         };
-        if let Err(error) = guest.run(std::slice::from_ref(&args.command)) {
+        if let Err(error) = guest.run(std::slice::from_ref(&args.command), |line| {
+            println!("{line}")
+        }) {
             failed.push(format!("Linux {kernel}: {error:#}"));
         }
     }
@@ -61,13 +76,22 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 impl Guest<'_> {
-    /// Boots, runs every command, and fails if any of them does.
-    pub fn run(&self, commands: &[Vec<String>]) -> Result<()> {
+    /// Boots, runs every command, and fails if any of them does. `console` gets each line of output.
+    pub fn run(&self, commands: &[Vec<String>], console: impl Fn(String)) -> Result<()> {
         let kernel =
             kernels::find(self.kernel).with_context(|| kernels::how_to_get(self.kernel))?;
         let initramfs = Initramfs::new()?;
         initramfs.add_program(self.binary, "dnsebpf")?;
-        let mut script = modules::add(&initramfs, &kernel.modules, self.ipvs)?;
+        let mut wanted = vec![modules::NODE];
+        wanted.extend(self.ipvs.then_some(modules::IPVS));
+        if commands
+            .iter()
+            .any(|command| command[0].contains(CNI_SUITE))
+        {
+            wanted.push(modules::OPEN_VSWITCH);
+            add_tools_for_cni_suite(&initramfs)?;
+        }
+        let mut script = modules::add(&initramfs, &kernel.modules, &wanted.join(" "))?;
         script += "export DNSEBPF_BIN=/usr/bin/dnsebpf DNSEBPF_EMULATED=1\n";
         if self.ipvs {
             initramfs.add_unpacked_tool("ipvsadm")?;
@@ -78,8 +102,16 @@ impl Guest<'_> {
             script += &format!("{} || status=$?\n", guest_command(&initramfs, command)?);
         }
         script += &format!("echo \"{EXIT_MARKER}$status\"\n");
-        boot(&kernel.image, &initramfs.pack(&script)?)
+        boot(&kernel.image, &initramfs.pack(&script)?, console)
     }
+}
+
+fn add_tools_for_cni_suite(initramfs: &Initramfs) -> Result<()> {
+    for program in OPEN_VSWITCH_PROGRAMS {
+        initramfs.add_unpacked_tool(program)?;
+    }
+    initramfs.add_from_tools_dir(&tools_dir().join(OpenVswitch::SCHEMA))?;
+    initramfs.add_from_tools_dir(&Release::latest().binary_path(Release::TEST_PROFILE))
 }
 
 fn guest_command(initramfs: &Initramfs, command: &[String]) -> Result<String> {
@@ -92,7 +124,7 @@ fn guest_command(initramfs: &Initramfs, command: &[String]) -> Result<String> {
     Ok(words.iter().map(quote).collect::<Vec<_>>().join(" "))
 }
 
-fn boot(kernel: &Path, initramfs: &Path) -> Result<()> {
+fn boot(kernel: &Path, initramfs: &Path, console: impl Fn(String)) -> Result<()> {
     let mut qemu = Command::new("timeout")
         .args(["--foreground", TIME_LIMIT, "qemu-system-x86_64"])
         .args([
@@ -122,7 +154,7 @@ fn boot(kernel: &Path, initramfs: &Path) -> Result<()> {
         let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
         match line.split_once(EXIT_MARKER) {
             Some((_, code)) => status = Some(code.to_owned()),
-            None => println!("{line}"),
+            None => console(line),
         }
     }
     let qemu_status = qemu.wait()?;

@@ -12,12 +12,13 @@ use crate::shell::Run;
 
 /// conntrack needs libcrc32c, which loads the first of these by an alias and so does not list it
 /// as a dependency.
-const NODE: &str = "crc32c_generic overlay veth tun bridge br_netfilter sch_ingress cls_bpf act_mirred \
-                    nf_tables nft_chain_nat nft_nat nft_masq nft_redir nft_ct nf_conntrack_netlink";
-const IPVS: &str = "dummy ip_vs ip_vs_rr";
+pub const NODE: &str = "crc32c_generic overlay veth tun ifb bridge br_netfilter sch_ingress cls_bpf act_mirred \
+                        nf_tables nft_chain_nat nft_nat nft_masq nft_redir nft_ct nf_conntrack_netlink";
+pub const IPVS: &str = "dummy ip_vs ip_vs_rr";
+pub const OPEN_VSWITCH: &str = "openvswitch";
 
 /// Adds the modules with their dependencies, and returns a script that loads them.
-pub fn add(initramfs: &Initramfs, modules_dir: &Path, ipvs: bool) -> Result<String> {
+pub fn add(initramfs: &Initramfs, modules_dir: &Path, names: &str) -> Result<String> {
     let listing = Command::new("find")
         .arg(modules_dir)
         .args(["-name", "*.ko*"])
@@ -31,10 +32,7 @@ pub fn add(initramfs: &Initramfs, modules_dir: &Path, ipvs: bool) -> Result<Stri
         remaining: listing.lines().filter_map(entry).collect(),
         script: String::new(),
     };
-    for name in [NODE, if ipvs { IPVS } else { "" }]
-        .join(" ")
-        .split_whitespace()
-    {
+    for name in names.split_whitespace() {
         loader.add(name)?;
     }
     Ok(loader.script)
