@@ -69,6 +69,11 @@ pub fn ask_for_masquerade(context: &TcContext) {
     unsafe { (*context.skb.skb).mark |= KUBE_MARK_MASQ }
 }
 
+#[inline(always)]
+pub fn mark_handed_back(context: &TcContext) {
+    set_tc_index(context, HANDED_BACK);
+}
+
 /// Whether the daemon handed this query back. The mark is removed, since CNIs use the field too.
 #[inline(always)]
 pub fn take_hand_back_mark(context: &TcContext) -> bool {
@@ -99,7 +104,7 @@ pub fn turn_into_query(
     context
         .store(packet.transport_offset.into(), &ports, 0)
         .ok()?;
-    set_tc_index(context, HANDED_BACK);
+    mark_handed_back(context);
     Some(())
 }
 

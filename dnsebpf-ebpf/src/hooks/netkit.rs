@@ -20,6 +20,8 @@ pub fn dnsebpf_to_netkit(context: TcContext) -> i32 {
     if netkit::take_note(&context, Note::Deliver) {
         TC_ACT_OK
     } else if netkit::take_note(&context, Note::TurnAround) {
+        // tcx erased the mark when `to_pod` accepted the packet.
+        skb::mark_handed_back(&context);
         // SAFETY: the helper takes no pointer. The packet already belongs to the pod's end.
         unsafe { bpf_redirect(skb::ifindex(&context), 0) as i32 }
     } else {
