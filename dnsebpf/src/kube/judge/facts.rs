@@ -159,15 +159,21 @@ impl FactWatches {
                 is_on_host_network: pod.is_some_and(|pod| pod.host_network),
             }
         });
+        let backends = Vec::from_iter(backends);
+        // In a family with no backend, there is no query that a policy could allow or deny.
+        let mut cluster_ips = dns.cluster_ips();
+        cluster_ips.retain(|ip| {
+            backends.is_empty() || backends.iter().any(|it| it.ip.is_ipv4() == ip.is_ipv4())
+        });
         ClusterDns {
             namespace: dns.namespace().to_owned(),
             namespace_labels: self.namespace_labels(dns.namespace(), trust),
             name: dns.name().to_owned(),
             labels: dns.labels(),
             selector: dns.selector(),
-            cluster_ips: dns.cluster_ips(),
+            cluster_ips,
             target_port: dns.target_port(),
-            backends: backends.collect(),
+            backends,
         }
     }
 }

@@ -62,7 +62,7 @@ struct Watched {
 
 impl Policies {
     pub fn start(watches: &Watches, scope: Scope, memory_limit: usize) -> Self {
-        let leaves_all = "Pods that they may concern are left to the CNI.";
+        let consequence = "Pods are left to the CNI.";
         let mut policies = Self {
             watches: watches.clone(),
             scope,
@@ -70,10 +70,10 @@ impl Policies {
             policies: watches.empty_table("networkpolicies", Allowance::for_policies(memory_limit)),
             supporting: watches.empty_table(
                 "policy_references",
-                Allowance::for_references(memory_limit, leaves_all),
+                Allowance::for_references(memory_limit, consequence),
             ),
             foreign: watches
-                .empty_table("unknown_policies", Allowance::for_small_watch(leaves_all)),
+                .empty_table("unknown_policies", Allowance::for_small_watch(consequence)),
             kinds: BTreeMap::new(),
             has_too_many_kinds: false,
             needs_service_accounts: Arc::default(),
@@ -233,9 +233,10 @@ impl Policies {
             return Some(Reason::OverLimit.because(cause));
         }
         let dns_namespace = &self.scope.dns_namespace;
-        let is_over_limit = !self.policies.rows().is_complete(dns_namespace);
-        (trust.doubt_about(&self.policies.rows()))
-            .or_else(|| trust.doubt_about(&self.foreign.rows()))
+        let is_over_limit = !self.policies.rows().is_complete(dns_namespace)
+            || !self.supporting.rows().is_wholly_complete();
+        (self.tables().iter())
+            .find_map(|table| trust.doubt_about(&table.rows()))
             .or_else(|| is_over_limit.then(|| Reason::OverLimit.because(ALL_OVER_LIMIT)))
             .or_else(|| self.foreign_object(""))
             .or_else(|| self.foreign_object(dns_namespace))
@@ -359,14 +360,6 @@ impl Store for PolicyStore<'_> {
             Some(namespace) => rows.is_complete(namespace),
             None => rows.is_wholly_complete(),
         };
-        let is_its_own = namespace.is_some() && !kind.is_supporting;
-        (!is_complete).then(|| {
-            if is_its_own {
-                OVER_LIMIT
-            } else {
-                ALL_OVER_LIMIT
-            }
-            .to_owned()
-        })
+        (!is_complete).then(|| OVER_LIMIT.to_owned())
     }
 }
