@@ -14,4 +14,5 @@ mod restore;
 mod routing;
 mod socket_balancer;
 mod sources;
+mod verdicts;
 mod zone;

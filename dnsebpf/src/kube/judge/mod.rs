@@ -8,6 +8,8 @@ mod cnis;
 mod decisions;
 mod facts;
 mod policies;
+#[cfg(test)]
+mod tests;
 mod trust;
 
 use std::collections::BTreeSet;
