@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
@@ -11,6 +12,10 @@ use tracing::{info, warn};
 
 use super::query::Query;
 use crate::metrics::{Labelled, register};
+
+/// An API server that is starting refuses everyone for a moment. If we had access before, a refusal
+/// is believed only after this long, so that it does not wipe out what was read.
+pub const REFUSAL_GRACE: Duration = Duration::from_secs(30);
 
 static FAILING: Mutex<BTreeMap<u64, FailingWatch>> = Mutex::new(BTreeMap::new());
 

@@ -12,6 +12,7 @@ use tracing::{info, warn};
 use super::args::Args;
 use super::dns_service::{DnsService, DnsServiceWatch};
 use super::findings::{Findings, Reason};
+use super::health::REFUSAL_GRACE;
 use super::judge::{self, Judge};
 use super::sources::SourcesWatch;
 use super::table::{WatchState, Watches};
@@ -29,11 +30,10 @@ const MIN_UPDATE_INTERVAL: Duration = Duration::from_millis(50);
 /// A slow update is followed by a pause this many times as long, which bounds the share of a CPU
 /// that constant change can take.
 const REST_PER_UPDATE: u32 = 4;
-/// An API server that is starting refuses everyone for a moment. If we had access before, a refusal
-/// is believed only after this long, so that it does not wipe out the saved state.
-const REFUSAL_GRACE: Duration = Duration::from_secs(30);
 /// Once Pods and NetworkPolicies are listed, the saved verdicts wait this long for the other lists.
 const FIRST_LISTS_GRACE: Duration = Duration::from_secs(10);
+/// Later verdicts wait this long for a new watch, so that a new kind seldom sends every pod away.
+const NEW_LIST_GRACE: Duration = Duration::from_millis(300);
 
 pub struct Node {
     pub args: Args,
@@ -83,7 +83,7 @@ impl Node {
             essential::spawn("Events", reporting);
             sources = Some(watch);
         }
-        let (mut first_refusal, mut first_listed, mut has_judged) = (None, None, false);
+        let (mut first_refusal, mut pending_since, mut has_judged) = (None, None, false);
         loop {
             let change = tokio::time::timeout(REVIEW_INTERVAL, self.changed.notified()).await;
             // Only the grace after a refusal can change the configuration while no object changes.
@@ -112,11 +112,14 @@ impl Node {
             }
             if let Some(judge) = &mut judge {
                 let findings = judge.findings(&dns);
-                if is_settled(judge.state()) {
-                    let waited = first_listed.get_or_insert_with(Instant::now).elapsed();
-                    has_judged |= !judge.is_pending() || waited > FIRST_LISTS_GRACE;
-                }
-                if has_judged {
+                let is_ready = is_settled(judge.state());
+                pending_since = (is_ready && judge.is_pending())
+                    .then(|| pending_since.unwrap_or_else(Instant::now));
+                let waits_for = |grace| pending_since.is_some_and(|it| it.elapsed() < grace);
+                if has_judged && waits_for(NEW_LIST_GRACE) {
+                    self.changed.notify_one();
+                } else if has_judged || (is_ready && !waits_for(FIRST_LISTS_GRACE)) {
+                    has_judged = true;
                     self.publish_findings(findings);
                     self.warn_of_judging(judge, &dns, dns_watch.state());
                 } else {
@@ -126,9 +129,6 @@ impl Node {
                 }
             }
             let rest = MIN_UPDATE_INTERVAL.max(started.elapsed() * REST_PER_UPDATE);
-            if judge.as_mut().is_some_and(Judge::catch_up) {
-                self.changed.notify_one();
-            }
             tokio::time::sleep(rest).await;
         }
     }

@@ -95,16 +95,16 @@ impl CniWatches {
     }
 
     pub fn detect(&mut self, pods: &[&Pod], policies: &Policies, trust: Trust) -> Detected {
-        let pods = self.recent_agent_pods(pods);
-        let mut agents =
-            Vec::from_iter(pods.iter().filter_map(|it| Some((it, it.agent.as_ref()?))));
-        let has_too_many = agents.len() > MAX_AGENTS;
-        agents.truncate(MAX_AGENTS);
         let mut evidence = Evidence::new();
         for node in self.node.rows().all() {
             evidence.extend(node.evidence.clone());
         }
         evidence.extend(cni::on_interfaces());
+        let pods = self.recent_agent_pods(pods, &evidence);
+        let mut agents =
+            Vec::from_iter(pods.iter().filter_map(|it| Some((it, it.agent.as_ref()?))));
+        let has_too_many = agents.len() > MAX_AGENTS;
+        agents.truncate(MAX_AGENTS);
         self.watch_cilium_configs(&agents, &evidence, policies);
 
         let has = |plugin| evidence.contains_key(&plugin);
@@ -145,13 +145,16 @@ impl CniWatches {
         }
     }
 
-    fn recent_agent_pods(&mut self, pods: &[&Pod]) -> Vec<Pod> {
+    /// A CNI that shows by other signs goes on enforcing its last agent's settings.
+    fn recent_agent_pods(&mut self, pods: &[&Pod], evidence: &Evidence) -> Vec<Pod> {
         let present = Vec::from_iter(pods.iter().filter(|pod| pod.agent.is_some()));
+        let plugin = |pod: &Pod| pod.agent.as_ref().map(Agent::plugin);
         self.agent_pods.retain_mut(|(earlier, gone_at)| {
-            let plugin = |pod: &Pod| pod.agent.as_ref().map(Agent::plugin);
-            let is_succeeded = (present.iter())
-                .any(|pod| pod.namespace == earlier.namespace && plugin(pod) == plugin(earlier));
-            !is_succeeded && gone_at.get_or_insert_with(Instant::now).elapsed() < AGENT_AFTERLIFE
+            let peers = || present.iter().filter(|pod| plugin(pod) == plugin(earlier));
+            let is_succeeded = peers().any(|pod| pod.namespace == earlier.namespace);
+            let is_still_shown = plugin(earlier).is_some_and(|it| evidence.contains_key(&it));
+            let is_recent = gone_at.get_or_insert_with(Instant::now).elapsed() < AGENT_AFTERLIFE;
+            !is_succeeded && (is_recent || (is_still_shown && peers().next().is_none()))
         });
         (self.agent_pods).extend(present.into_iter().map(|&pod| (pod.clone(), None)));
         self.agent_pods.truncate(MAX_AGENTS + 1);

@@ -1,8 +1,15 @@
 //! Asks the model, and remembers its answers for as long as they hold.
 
+use std::sync::Arc;
 use std::time::Instant;
 
-use super::policies::{OVER_LIMIT, PolicyStore, Revision};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+
+use super::store::{OVER_LIMIT, PolicyStore, Revision};
+use crate::essential;
 use crate::kube::findings::{Reason, Ruling};
 use crate::policy::{self, Decision, Facts, Pod};
 
@@ -13,11 +20,10 @@ const REST_PER_PASS: u32 = 4;
 
 /// The model's answers under one reading of the node.
 pub struct Decisions {
-    pub facts: Facts,
+    facts: Facts,
     revision: Revision,
     pods: Vec<(Pod, Ruling)>,
     host: Option<Ruling>,
-    allows_any_pod: Option<bool>,
 }
 
 impl Decisions {
@@ -32,7 +38,6 @@ impl Decisions {
                 revision,
                 pods: Vec::new(),
                 host: None,
-                allows_any_pod: None,
             },
         }
     }
@@ -58,11 +63,6 @@ impl Decisions {
         let decide = || ruling(policy::decide_for_host(store, &self.facts));
         self.host.get_or_insert_with(decide).clone()
     }
-
-    fn allows_any_pod(&mut self, store: &PolicyStore) -> bool {
-        let decide = || policy::allows_any_pod(store, &self.facts);
-        *self.allows_any_pod.get_or_insert_with(decide)
-    }
 }
 
 fn ruling(decision: Decision) -> Ruling {
@@ -74,37 +74,60 @@ fn ruling(decision: Decision) -> Ruling {
 }
 
 /// Whether any pod may ask, whatever its namespace and labels. That takes a pass over every policy
-/// of the cluster, so among many the answer is no until there has been time for one.
-#[derive(Default)]
+/// of the cluster. Among many it runs on another thread, and the answer is no until it has ended.
+#[derive(Clone)]
 pub struct AnyPod {
-    is_put_off: bool,
-    rests_until: Option<Instant>,
+    state: Arc<Mutex<Passes>>,
+    changed: Arc<Notify>,
+}
+
+/// The policies, and each reading of the node.
+type Question = (Revision, Vec<Facts>);
+
+#[derive(Default)]
+struct Passes {
+    last: Option<(Question, bool)>,
+    is_busy: bool,
 }
 
 impl AnyPod {
-    pub fn is_allowed(
-        &mut self,
-        all: &mut [Decisions],
-        store: &PolicyStore,
-        objects: usize,
-    ) -> bool {
-        if objects <= MAX_OBJECTS_FOR_QUICK_PASS {
-            return all.iter_mut().all(|it| it.allows_any_pod(store));
-        }
-        self.is_put_off = all.iter().any(|it| it.allows_any_pod.is_none());
-        all.iter().all(|it| it.allows_any_pod == Some(true))
+    pub fn new(changed: Arc<Notify>) -> Self {
+        let state = Arc::default();
+        Self { state, changed }
     }
 
-    /// Makes the pass that was put off, if it is time. Returns whether it did.
-    pub fn catch_up(&mut self, all: &mut [Decisions], store: &PolicyStore) -> bool {
-        let started = Instant::now();
-        if self.rests_until > Some(started) || !std::mem::take(&mut self.is_put_off) {
-            return false;
+    pub fn is_allowed(&self, all: &[Decisions], store: &PolicyStore, objects: usize) -> bool {
+        let readings = Vec::from_iter(all.iter().map(|it| it.facts.clone()));
+        let question = (store.revision(), readings);
+        let mut state = self.state.lock();
+        match &state.last {
+            Some((asked, allows)) if *asked == question => *allows,
+            _ if objects <= MAX_OBJECTS_FOR_QUICK_PASS => {
+                state.last.insert(answer(question, store)).1
+            }
+            _ => {
+                if !std::mem::replace(&mut state.is_busy, true) {
+                    let pass = self.clone().make_slow_pass(question, store.clone());
+                    essential::spawn("policy pass", pass);
+                }
+                false
+            }
         }
-        for decisions in all {
-            decisions.allows_any_pod(store);
-        }
-        self.rests_until = Some(Instant::now() + started.elapsed() * REST_PER_PASS);
-        true
     }
+
+    /// If a policy changes meanwhile, so does the revision, and this answer is never used.
+    async fn make_slow_pass(self, question: Question, store: PolicyStore) {
+        let started = Instant::now();
+        let answered = spawn_blocking(move || answer(question, &store)).await;
+        self.state.lock().last = answered.ok();
+        self.changed.notify_one();
+        sleep(started.elapsed() * REST_PER_PASS).await;
+        self.state.lock().is_busy = false;
+        self.changed.notify_one();
+    }
+}
+
+fn answer(question: Question, store: &PolicyStore) -> (Question, bool) {
+    let allows = (question.1.iter()).all(|facts| policy::allows_any_pod(store, facts));
+    (question, allows)
 }

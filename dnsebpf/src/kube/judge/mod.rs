@@ -2,12 +2,14 @@
 //! the API says.
 //!
 //! `policies` watches the kinds that the cluster has, `facts` what they select by, and `cnis` the
-//! signs of a CNI. `trust` says whether a watch can be relied on, and `decisions` asks the model.
+//! signs of a CNI. `trust` says whether a watch can be relied on, and `decisions` asks the model,
+//! which reads the policies through `store`.
 
 mod cnis;
 mod decisions;
 mod facts;
 mod policies;
+mod store;
 #[cfg(test)]
 mod tests;
 mod trust;
@@ -22,7 +24,8 @@ use tokio::sync::Notify;
 use self::cnis::{CniWatches, Detected, calico_without_crds};
 use self::decisions::{AnyPod, Decisions};
 use self::facts::FactWatches;
-use self::policies::{OVER_LIMIT, Policies};
+use self::policies::Policies;
+use self::store::OVER_LIMIT;
 use self::trust::Trust;
 use super::args::{Args, NetworkPolicy};
 use super::dns_service::DnsService;
@@ -81,7 +84,7 @@ impl Judge {
                 facts: FactWatches::new(watches, memory_limit),
                 cnis: CniWatches::start(watches, node),
                 decisions: Vec::new(),
-                any_pod: AnyPod::default(),
+                any_pod: AnyPod::new(watches.changed.clone()),
             }),
         }
     }
@@ -136,15 +139,6 @@ impl Judge {
         drop(rows);
         self.mark_cluster_dns(&mut findings, dns);
         findings
-    }
-
-    /// Does the work that must not hold up the findings. Returns whether they may have changed.
-    pub fn catch_up(&mut self) -> bool {
-        let trust = Trust::by(&self.pods.rows());
-        self.inputs.as_mut().is_some_and(|inputs| {
-            let store = inputs.policies.store(trust);
-            inputs.any_pod.catch_up(&mut inputs.decisions, &store)
-        })
     }
 
     /// A pod of cluster DNS that is left to the CNI could still reach us at the local address, and
@@ -223,7 +217,7 @@ impl Inputs {
             are_all_allowed: findings.pods.iter().all(|it| it.ruling.reason.is_served())
                 && self.policies.is_following()
                 && !self.policies.has_foreign_objects()
-                && (self.any_pod).is_allowed(&mut self.decisions, &store, objects),
+                && self.any_pod.is_allowed(&self.decisions, &store, objects),
             ..NewPods::default()
         };
         findings

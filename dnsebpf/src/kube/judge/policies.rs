@@ -1,4 +1,4 @@
-//! Watches every kind of policy that the cluster has, and shows the objects to the model.
+//! Watches every kind of policy that the cluster has.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tracing::info;
 
+use super::store::{PolicyStore, PolicyTable, Shelf};
 use super::trust::Trust;
 use crate::kube::discovery::{Discovery, Interest, Offer};
 use crate::kube::findings::{Reason, Ruling};
@@ -15,10 +16,9 @@ use crate::kube::limits::Allowance;
 use crate::kube::object::Object;
 use crate::kube::query::{Detail, Query};
 use crate::kube::resource::{self, Resource};
-use crate::kube::table::{Table, WatchState, Watches};
-use crate::policy::{self, KINDS, Kind, Policy, Scope, Store, Vendor};
+use crate::kube::table::{WatchState, Watches};
+use crate::policy::{self, KINDS, Kind, Policy, Scope, Vendor};
 
-pub const OVER_LIMIT: &str = "its namespace's objects are over a limit";
 const ALL_OVER_LIMIT: &str = "policy objects are over a limit";
 /// Each takes a connection to the API.
 const MAX_KINDS: usize = 100;
@@ -32,8 +32,6 @@ const INTEREST: Interest = Interest {
     },
     is_group: |group| KINDS.iter().any(|kind| kind.group == group),
 };
-
-type PolicyTable = Table<Packed<Policy>>;
 
 pub struct Policies {
     watches: Watches,
@@ -263,9 +261,17 @@ impl Policies {
         rows.count() > 0 || !rows.is_wholly_complete()
     }
 
-    pub fn store(&self, trust: Trust) -> PolicyStore<'_> {
+    pub fn store(&self, trust: Trust) -> PolicyStore {
+        let known = self.kinds.values().filter_map(|it| {
+            let shelf = Shelf {
+                table: it.table.clone(),
+                index: it.index,
+            };
+            Some((it.kind?, shelf))
+        });
         PolicyStore {
-            policies: self,
+            tables: [self.policies.clone(), self.supporting.clone()],
+            kinds: known.collect(),
             trust,
         }
     }
@@ -290,76 +296,4 @@ fn readable_version(offer: &Offer) -> Resource {
         resource.version = (*version).to_owned();
     }
     resource
-}
-
-pub struct PolicyStore<'a> {
-    policies: &'a Policies,
-    trust: Trust,
-}
-
-/// Equal for two stores that have the same contents.
-#[derive(Clone, PartialEq)]
-pub struct Revision([(u64, Option<Ruling>); 2]);
-
-impl PolicyStore<'_> {
-    pub fn revision(&self) -> Revision {
-        let tables = [&self.policies.policies, &self.policies.supporting];
-        Revision(tables.map(|table| {
-            let rows = table.rows();
-            (rows.changes(), self.trust.doubt_about(&rows))
-        }))
-    }
-
-    fn watched(&self, kind: &Kind) -> Option<&Watched> {
-        let mut kinds = self.policies.kinds.values();
-        kinds.find(|watched| watched.kind == Some(kind))
-    }
-}
-
-impl Store for PolicyStore<'_> {
-    fn namespaces(&self, kind: &Kind) -> Vec<String> {
-        let Some(Watched { table, index, .. }) = self.watched(kind) else {
-            return Vec::new();
-        };
-        let rows = table.rows();
-        let ids = rows.entries().filter(|(id, _)| id.watch == *index);
-        let mut namespaces = Vec::from_iter(ids.map(|(id, _)| id.namespace));
-        namespaces.dedup();
-        namespaces.into_iter().map(str::to_owned).collect()
-    }
-
-    fn each(&self, kind: &Kind, namespace: &str, visit: &mut dyn FnMut(&str, Policy)) {
-        let Some(Watched { table, index, .. }) = self.watched(kind) else {
-            return;
-        };
-        // The lock is not held while `visit` runs, since that may ask about other objects.
-        let mut name = String::new();
-        loop {
-            let rows = table.rows();
-            let Some((next, packed)) = rows.next_after(namespace, *index, &name) else {
-                return;
-            };
-            let policy = packed.unpack();
-            next.clone_into(&mut name);
-            drop(rows);
-            visit(
-                &name,
-                policy.unwrap_or_else(|| Policy::unread("it is too complex")),
-            );
-        }
-    }
-
-    fn gap(&self, kind: &Kind, namespace: Option<&str>) -> Option<String> {
-        let Watched { table, index, .. } = self.watched(kind)?;
-        let rows = table.rows();
-        let (_, query, progress) = rows.watches().find(|(it, ..)| it == index)?;
-        if let Some(doubt) = self.trust.doubt(query, progress) {
-            return doubt.detail;
-        }
-        let is_complete = match namespace {
-            Some(namespace) => rows.is_complete(namespace),
-            None => rows.is_wholly_complete(),
-        };
-        (!is_complete).then(|| OVER_LIMIT.to_owned())
-    }
 }

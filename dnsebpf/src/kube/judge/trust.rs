@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use crate::kube::findings::{Reason, Ruling};
+use crate::kube::health::REFUSAL_GRACE;
 use crate::kube::query::Query;
 use crate::kube::table::{Progress, Rows, WatchState};
 
 /// Twice the longest pause between a watch's attempts.
 const TIME_TO_RECOVER: Duration = Duration::from_secs(10);
 
-/// In an outage no policy can change, so what was last read stays true. A watch that fails while
-/// the API works may be missing changes.
+/// In an outage what was last read stays in force. A watch that fails while the API works is
+/// missing changes that the CNI may get.
 #[derive(Clone, Copy)]
 pub struct Trust {
     api_works: bool,
@@ -26,14 +27,16 @@ impl Trust {
     }
 
     pub fn doubt(self, query: &Query, progress: Progress) -> Option<Ruling> {
-        let has_fallen_behind = self.api_works
-            && !progress.is_following
-            && (progress.is_refused || progress.since.elapsed() > TIME_TO_RECOVER);
+        let refused_for = progress.refused_since.map(|since| since.elapsed());
+        let keeps_failing = !progress.is_following && progress.since.elapsed() > TIME_TO_RECOVER;
+        // The witness may be refused too, so a lasting refusal needs none.
+        let has_fallen_behind = refused_for > Some(REFUSAL_GRACE)
+            || (self.api_works && (refused_for.is_some() || keeps_failing));
         if progress.state == WatchState::Listed && !has_fallen_behind {
             return None;
         }
         let name = query.resource.qualified_name();
-        Some(if progress.is_refused {
+        Some(if refused_for.is_some() {
             Reason::MissingRight.because(format!("we may not {}", query.right()))
         } else if has_fallen_behind {
             Reason::NotRead.because(format!("the watch of {name} fails"))
@@ -50,5 +53,40 @@ impl Trust {
     /// Whether the table has all of a namespace's objects.
     pub fn knows<T>(self, rows: &Rows<T>, namespace: &str) -> bool {
         self.doubt_about(rows).is_none() && rows.is_complete(namespace)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+    use crate::kube::resource::Kind;
+
+    #[test]
+    fn a_failing_watch_is_relied_on_only_while_that_may_be_an_outage() {
+        let ago = |seconds| Instant::now() - Duration::from_secs(seconds);
+        for (api_works, failing_for, refused_for, expected) in [
+            (false, 40, None, None),
+            (false, 40, Some(1), None),
+            (false, 40, Some(40), Some(Reason::MissingRight)),
+            (true, 1, None, None),
+            (true, 40, None, Some(Reason::NotRead)),
+            (true, 1, Some(1), Some(Reason::MissingRight)),
+        ] {
+            let progress = Progress {
+                state: WatchState::Listed,
+                listed_at: None,
+                is_following: false,
+                since: ago(failing_for),
+                refused_since: refused_for.map(ago),
+            };
+            let doubt = Trust { api_works }.doubt(&Query::all(Kind::NetworkPolicy), progress);
+            assert_eq!(
+                doubt.map(|it| it.reason),
+                expected,
+                "{api_works} {progress:?}"
+            );
+        }
     }
 }

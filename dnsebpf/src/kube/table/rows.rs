@@ -43,8 +43,8 @@ pub struct Progress {
     pub is_following: bool,
     /// When `is_following` last changed, or the watch began.
     pub since: Instant,
-    /// Whether it fails because it is refused, even if it has been listed before.
-    pub is_refused: bool,
+    /// Set while it fails because it is refused, even if it has been listed before.
+    pub refused_since: Option<Instant>,
 }
 
 impl Progress {
@@ -84,7 +84,7 @@ impl<T> Rows<T> {
             listed_at: None,
             is_following: false,
             since: Instant::now(),
-            is_refused: false,
+            refused_since: None,
         };
         let watch = Watch {
             query,
@@ -183,7 +183,7 @@ impl<T> Rows<T> {
     pub fn missing_rights(&self) -> Vec<String> {
         let refused = self
             .watches()
-            .filter(|(_, _, progress)| progress.is_refused);
+            .filter(|(_, _, progress)| progress.refused_since.is_some());
         refused.map(|(_, query, _)| query.right()).collect()
     }
 
@@ -262,12 +262,13 @@ impl<T: Row> Rows<T> {
             Change::Following(listed_at) => {
                 let was_following = progress.is_following;
                 progress.set_following(true);
-                progress.is_refused = false;
+                progress.refused_since = None;
                 return progress.listed_at.replace(listed_at) != Some(listed_at) || !was_following;
             }
             Change::Failed(failure) => {
                 progress.set_following(false);
-                progress.is_refused = failure.refused;
+                let since = progress.refused_since.unwrap_or_else(Instant::now);
+                progress.refused_since = failure.refused.then_some(since);
             }
         }
         true

@@ -1,0 +1,91 @@
+//! Shows the watched policies to the model.
+
+use super::trust::Trust;
+use crate::kube::findings::Ruling;
+use crate::kube::footprint::Packed;
+use crate::kube::table::Table;
+use crate::policy::{Kind, Policy, Store};
+
+pub const OVER_LIMIT: &str = "its namespace's objects are over a limit";
+
+pub type PolicyTable = Table<Packed<Policy>>;
+
+#[derive(Clone)]
+pub struct PolicyStore {
+    pub tables: [PolicyTable; 2],
+    pub kinds: Vec<(&'static Kind, Shelf)>,
+    pub trust: Trust,
+}
+
+/// Where a kind's objects are: in a table, under the index of their watch.
+#[derive(Clone)]
+pub struct Shelf {
+    pub table: PolicyTable,
+    pub index: usize,
+}
+
+/// Equal for two stores that have the same contents.
+#[derive(Clone, PartialEq)]
+pub struct Revision([(u64, Option<Ruling>); 2]);
+
+impl PolicyStore {
+    pub fn revision(&self) -> Revision {
+        Revision(self.tables.each_ref().map(|table| {
+            let rows = table.rows();
+            (rows.changes(), self.trust.doubt_about(&rows))
+        }))
+    }
+
+    fn shelf(&self, kind: &Kind) -> Option<&Shelf> {
+        let found = self.kinds.iter().find(|(known, _)| *known == kind);
+        found.map(|(_, shelf)| shelf)
+    }
+}
+
+impl Store for PolicyStore {
+    fn namespaces(&self, kind: &Kind) -> Vec<String> {
+        let Some(Shelf { table, index }) = self.shelf(kind) else {
+            return Vec::new();
+        };
+        let rows = table.rows();
+        let ids = rows.entries().filter(|(id, _)| id.watch == *index);
+        let mut namespaces = Vec::from_iter(ids.map(|(id, _)| id.namespace));
+        namespaces.dedup();
+        namespaces.into_iter().map(str::to_owned).collect()
+    }
+
+    fn each(&self, kind: &Kind, namespace: &str, visit: &mut dyn FnMut(&str, Policy)) {
+        let Some(Shelf { table, index }) = self.shelf(kind) else {
+            return;
+        };
+        // The lock is not held while `visit` runs, since that may ask about other objects.
+        let mut name = String::new();
+        loop {
+            let rows = table.rows();
+            let Some((next, packed)) = rows.next_after(namespace, *index, &name) else {
+                return;
+            };
+            let policy = packed.unpack();
+            next.clone_into(&mut name);
+            drop(rows);
+            visit(
+                &name,
+                policy.unwrap_or_else(|| Policy::unread("it is too complex")),
+            );
+        }
+    }
+
+    fn gap(&self, kind: &Kind, namespace: Option<&str>) -> Option<String> {
+        let Shelf { table, index } = self.shelf(kind)?;
+        let rows = table.rows();
+        let (_, query, progress) = rows.watches().find(|(it, ..)| it == index)?;
+        if let Some(doubt) = self.trust.doubt(query, progress) {
+            return doubt.detail;
+        }
+        let is_complete = match namespace {
+            Some(namespace) => rows.is_complete(namespace),
+            None => rows.is_wholly_complete(),
+        };
+        (!is_complete).then(|| OVER_LIMIT.to_owned())
+    }
+}
