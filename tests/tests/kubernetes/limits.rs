@@ -76,6 +76,12 @@ fn too_many_policies_leave_their_namespace_to_the_cni(
         let spec = json!({ "spec": { "podSelector": { "matchExpressions": [selector] } } });
         merged(egress_policy(name, json!({}), json!([])), spec)
     };
+    // Each takes half a megabyte. A longer selector would not be kept.
+    let fill = |namespace: &str, count: usize| {
+        for number in 0..count {
+            api.apply(&policy(&format!("{namespace}/p{number}"), 7_500, 63));
+        }
+    };
     let is_left_out = |cause: &str| {
         cluster.await_path(tenant, Path::Cni);
         wait_until("the metric", || over_limit(daemon, "networkpolicies") == 1);
@@ -91,15 +97,13 @@ fn too_many_policies_leave_their_namespace_to_the_cni(
     };
     is_back();
 
-    for number in 0..6 {
-        api.apply(&policy(&format!("large/p{number}"), 15_000, 63));
-    }
+    fill("large", 12);
     is_left_out("the limit of 5.3 MiB leaves out namespace large");
     // A policy that came meanwhile is not missed.
     let denied = cluster.pod("large/denied", json!({ "tier": "locked" }));
     let deny = egress_policy("large/deny", json!({ "tier": "locked" }), json!([]));
     api.apply(&deny);
-    for number in 0..4 {
+    for number in 0..8 {
         api.delete(&policy(&format!("large/p{number}"), 1, 1));
     }
     is_back();
@@ -112,19 +116,15 @@ fn too_many_policies_leave_their_namespace_to_the_cni(
     is_back();
 
     // Namespaces with no pod here are dropped without a word, and fetched when one comes.
-    for name in ["far", "farther"] {
-        api.apply(&namespace(name));
-        for number in 0..2 {
-            api.apply(&policy(&format!("{name}/p{number}"), 15_000, 63));
-        }
-        if name == "far" {
-            api.apply(&egress_policy(
-                "far/deny",
-                json!({ "tier": "locked" }),
-                json!([]),
-            ));
-        }
-    }
+    api.apply(&namespace("far"));
+    api.apply(&namespace("farther"));
+    api.apply(&egress_policy(
+        "far/deny",
+        json!({ "tier": "locked" }),
+        json!([]),
+    ));
+    fill("far", 4);
+    fill("farther", 4);
     wait_until("one of the three to be dropped", || {
         let policies = [("resource", "networkpolicies")];
         let bytes = (daemon.metrics()).count("dnsebpf_kube_object_bytes", &policies);
