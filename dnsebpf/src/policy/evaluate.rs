@@ -8,19 +8,23 @@ use super::endpoint::{Endpoint, Family, KnownLabels};
 use super::enforcer::Enforcer;
 use super::facts::{Facts, Pod};
 use super::kinds::{KINDS, Kind, Vendor};
-use super::ledger::{Ledger, Presence, Reading};
+use super::ledger::{Client, Ledger, Presence, Reading};
 use super::servers::Servers;
 use super::store::Store;
+use super::truth::Truth;
 use super::vendors::cilium::Redirect;
 use super::vendors::{Standalone, antrea, aws, calico, cilium, kubernetes};
 
 /// The most work for one pod, in parts of conditions that are tested. It is each pod's own, so a
 /// namespace's policies can cost only its own pods their place.
-const STEPS_PER_POD: usize = 300_000;
+const STEPS_PER_POD: usize = 200_000;
 /// The most work for [`allows_any_pod`], shared among the namespaces.
 const STEPS_FOR_ANY_POD: usize = 10_000_000;
 /// Bounds the memory that [`allows_any_pod`] needs.
 const NAMESPACES_PER_PASS: usize = 1024;
+/// These bound the memory and the passes that it takes to weigh each server by itself.
+const PAIRS_PER_PASS: usize = 4096;
+const MAX_SINGLE_SERVERS: usize = 256;
 
 /// Whether each of this node's pods may ask cluster DNS, at every backend.
 pub fn decide(store: &dyn Store, facts: &Facts, pods: &[Pod]) -> Vec<Decision> {
@@ -91,8 +95,8 @@ impl<'a> Cluster<'a> {
 
     fn decide(&self, clients: &[Endpoint], steps: usize) -> Vec<Decision> {
         let dns = &self.facts.dns;
-        let weigh = |servers: &[Servers], clients: &[Endpoint]| {
-            Ledger::new(dns, &self.readings, servers, clients, steps).weigh(self.store)
+        let weigh = |servers: &[Servers], clients: &[Client]| {
+            Ledger::new(dns, &self.readings, servers, clients).weigh(self.store)
         };
         let together = [Family::V4, Family::V6].into_iter().filter_map(|family| {
             let mut servers = Endpoint::servers(dns, family);
@@ -101,17 +105,23 @@ impl<'a> Cluster<'a> {
             is_in_use.then(|| Servers::new(family, servers))
         });
         let together = Vec::from_iter(together);
-        let mut outcomes = weigh(&together, clients);
+        let clients = Vec::from_iter(clients.iter().map(|&endpoint| Client { endpoint, steps }));
+        let mut outcomes = weigh(&together, &clients);
 
         // One rule may allow some of the servers, and another the rest.
-        let rough = outcomes.iter_mut().zip(clients);
-        let (rough, clients): (Vec<_>, Vec<Endpoint>) = rough
-            .filter(|(it, _)| it.is_rough && !it.decision.is_served())
-            .unzip();
-        if !rough.is_empty() {
-            let singly = Vec::from_iter(together.iter().flat_map(Servers::singly));
-            for (rough, exact) in rough.into_iter().zip(weigh(&singly, &clients)) {
-                *rough = exact;
+        let singly = Vec::from_iter(together.iter().flat_map(Servers::singly));
+        let mut rough = Vec::from_iter(outcomes.iter_mut().zip(clients));
+        rough.retain(|(it, _)| {
+            it.is_rough && !it.decision.is_served() && singly.len() <= MAX_SINGLE_SERVERS
+        });
+        for rough in rough.chunks_mut((PAIRS_PER_PASS / singly.len().max(1)).max(1)) {
+            let clients = rough.iter().map(|(it, client)| Client {
+                steps: it.steps_left,
+                ..*client
+            });
+            let outcomes = weigh(&singly, &Vec::from_iter(clients));
+            for ((rough, _), exact) in rough.iter_mut().zip(outcomes) {
+                **rough = exact;
             }
         }
         outcomes.into_iter().map(|it| it.decision).collect()
@@ -130,9 +140,9 @@ fn readings<'a>(
     };
     let calico = Rc::new(calico::Calico::new(store)?);
     let aws = aws::Aws::new(store, facts);
-    let aws_presence = match (cnis.aws.is_some(), aws.may_be_strict()) {
-        (false, true) => Presence::Possible,
-        (is_detected, _) => presence(Vendor::Aws, is_detected),
+    let aws_presence = match aws.is_strict() {
+        Truth::Maybe(_) if cnis.aws.is_none() => Presence::Possible,
+        is_strict => presence(Vendor::Aws, cnis.aws.is_some() || is_strict == Truth::Yes),
     };
     let mut enforcers: Vec<(Rc<dyn Enforcer>, _)> = vec![
         (

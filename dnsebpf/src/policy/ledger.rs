@@ -47,8 +47,16 @@ pub struct Ledger<'a> {
     accounts: Vec<Account<'a>>,
 }
 
+#[derive(Clone, Copy)]
+pub struct Client<'a> {
+    pub endpoint: Endpoint<'a>,
+    /// What it may cost. If it needs more, it is left to the CNI.
+    pub steps: usize,
+}
+
 pub struct Outcome {
     pub decision: Decision,
+    pub steps_left: usize,
     /// Whether a policy told servers apart that were weighed as one.
     pub is_rough: bool,
 }
@@ -94,20 +102,21 @@ impl Reading<'_> {
 }
 
 impl<'a> Ledger<'a> {
-    /// Each client may cost `steps`. One that needs more is left to the CNI.
     pub fn new(
         dns: &'a ClusterDns,
         readings: &'a [Reading<'a>],
         servers: &'a [Servers<'a>],
-        clients: &[Endpoint<'a>],
-        steps: usize,
+        clients: &[Client<'a>],
     ) -> Self {
         let are_divided = |reading: &Reading| {
             let definitions = reading.enforcer.definitions();
             let is_divided = |lot: &Servers| definitions.iter().any(|it| lot.are_divided_by(it));
             servers.iter().map(is_divided).collect()
         };
-        let account = |client: &Endpoint<'a>| {
+        let account = |&Client {
+                           endpoint: client,
+                           steps,
+                       }: &Client<'a>| {
             let has_family =
                 |lot: &Servers| client.ips.iter().any(|ip| Family::of(ip) == lot.family);
             let may_have_any = !servers.iter().any(has_family);
@@ -117,7 +126,7 @@ impl<'a> Ledger<'a> {
             };
             let is_in_force = |it: &Reading| !matches!(it.presence, Presence::ByObjects(_));
             Account {
-                client: *client,
+                client,
                 meter: Meter::new(steps),
                 gap: None,
                 is_rough: false,
@@ -211,6 +220,12 @@ impl<'a> Ledger<'a> {
         };
         let mut placed = None;
         for (lot, servers) in self.servers.iter().enumerate() {
+            if concerned
+                .iter()
+                .all(|&(it, _)| self.accounts[it].pages[lot].is_none())
+            {
+                continue;
+            }
             let meter = Meter::new(steps);
             let at_servers = self.at_servers(reading, lot, source, section, &meter);
             let mut truths = at_servers.matches.iter().chain([&at_servers.applies]);
@@ -333,6 +348,7 @@ impl<'a> Ledger<'a> {
         if let Some(why) = account.gap.as_deref().or(spent) {
             return Outcome {
                 decision: Decision::unsure(why),
+                steps_left: 0,
                 is_rough: false,
             };
         }
@@ -347,6 +363,7 @@ impl<'a> Ledger<'a> {
         }
         Outcome {
             decision,
+            steps_left: account.meter.left(),
             is_rough: account.is_rough,
         }
     }

@@ -174,7 +174,10 @@ impl Tally {
     }
 
     pub fn decision(&self, by_default: Decision) -> Decision {
-        self.regardless.clone().and(self.walk(by_default))
+        match self.regardless.is_served() {
+            true => self.walk(by_default),
+            false => self.regardless.clone(),
+        }
     }
 
     /// Follows every path that a query could take through the tiers, until one ends in a denial.

@@ -11,7 +11,8 @@ use super::json::Object;
 use super::truth::Doubt;
 
 /// The most that one object's conditions may add up to, in the steps of [`Condition::size`].
-pub const MAX_SIZE: usize = 4096;
+const MAX_SIZE: usize = 4096;
+const TOO_LARGE: &str = "it is too large";
 /// Of a longer list, such as a feed of hostile addresses, only the private ranges are kept.
 const MAX_EXACT_NETS: usize = 256;
 
@@ -35,14 +36,16 @@ pub fn trimmed(mut policy: Policy, object: Object) -> Policy {
             *list = Condition::Unknown(Doubt::Complexity);
         }
     }
-    if policy.conditions().map(Condition::size).sum::<usize>() > MAX_SIZE {
-        let subjects = policy.sections.into_iter().map(|section| section.subject);
-        let subject = Some(Condition::any(subjects)).filter(|it| it.size() <= MAX_SIZE / 2);
-        policy = Policy::of(Section::leaving(
-            &subject.unwrap_or_default(),
-            "it is too large",
-        ));
-        policy.sections.retain_mut(|section| trim(section, object));
+    let is_too_large = |it: &Policy| it.conditions().map(Condition::size).sum::<usize>() > MAX_SIZE;
+    if is_too_large(&policy) {
+        for section in &mut policy.sections {
+            section.rules = Vec::new();
+            section.unread = Some(TOO_LARGE.to_owned());
+        }
+    }
+    // Its subjects alone may be too much.
+    if is_too_large(&policy) {
+        return trimmed(Policy::unread(TOO_LARGE), object);
     }
     policy
 }

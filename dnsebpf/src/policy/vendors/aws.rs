@@ -6,7 +6,7 @@ use crate::policy::condition::{Condition, Field};
 use crate::policy::decision::Decision;
 use crate::policy::endpoint::{Context, Endpoint, KnownLabels};
 use crate::policy::enforcer::Enforcer;
-use crate::policy::facts::Facts;
+use crate::policy::facts::{Facts, Labels};
 use crate::policy::form::{Action, Definition, Direction, Policy, Rule, Section};
 use crate::policy::json::{Object, Read};
 use crate::policy::kinds::{Kind, Vendor};
@@ -28,16 +28,15 @@ impl Aws {
             Truth::known(it.is_strict, Doubt::Implementation)
         });
         let mut strictness = (is_strict, STRICT_MODE.to_owned());
-        let own_class = facts
-            .node_labels
-            .as_ref()
-            .and_then(|it| it.get(NODE_CLASS_LABEL));
+        let node = facts.node_labels.as_ref();
         each_definition(store, Vendor::Aws, |class, definition| {
-            let is_own = Truth::known(own_class.map(|own| own == class.name), Doubt::NodeLabels);
-            let is_strict = is_own.and(Truth::known(
-                definition.ok().map(|_| true),
-                Doubt::Implementation,
-            ));
+            let is_named = |labels: &Labels| {
+                labels
+                    .get(NODE_CLASS_LABEL)
+                    .is_some_and(|it| it == class.name)
+            };
+            let denies = definition.map_or(Truth::Maybe(Doubt::Implementation), |_| Truth::Yes);
+            let is_strict = denies.and(Truth::known(node.map(is_named), Doubt::NodeLabels));
             if is_strict > strictness.0 {
                 strictness = (is_strict, class.describe());
             }
@@ -45,8 +44,9 @@ impl Aws {
         Self { strictness }
     }
 
-    pub fn may_be_strict(&self) -> bool {
-        self.strictness.0.is_possible()
+    /// EKS Auto Mode has no agent that we could detect, so there only this shows that it enforces.
+    pub fn is_strict(&self) -> Truth {
+        self.strictness.0
     }
 }
 

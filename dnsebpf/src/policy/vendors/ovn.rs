@@ -29,7 +29,7 @@ fn rule(rule: Json) -> Read<Rule> {
     let ports = rule
         .get("ports")
         .each(|port| kubernetes::port(port.only("protocol port")?))?;
-    let peer = peer.and(!Condition::IsPod);
+    let peer = peer.and(Condition::IsNode.or(!Condition::IsPod));
     Ok(Rule::new(
         Direction::Egress,
         action,

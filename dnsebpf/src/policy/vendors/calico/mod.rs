@@ -2,7 +2,7 @@
 
 mod interface;
 mod read;
-pub(in crate::policy) mod selector;
+mod selector;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

@@ -316,7 +316,7 @@ fn parsed(field: Json, vocabulary: &Vocabulary) -> Read<Option<Condition>> {
         .transpose()
 }
 
-pub fn endpoint_words() -> Vocabulary {
+fn endpoint_words() -> Vocabulary {
     let compare = |key: &str, comparison: Comparison| {
         if let Some(key) = key.strip_prefix("pcns.") {
             return (namespace_words().compare)(key, comparison);

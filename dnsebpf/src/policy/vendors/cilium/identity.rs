@@ -8,7 +8,7 @@ use crate::policy::condition::{Field, Meter};
 use crate::policy::truth::{Doubt, Truth};
 
 /// The keys that some version leaves out by default start with these.
-const LEFT_OUT: [&str; 14] = [
+const LEFT_OUT: [&str; 13] = [
     "annotation",
     "apps.kubernetes.io/pod-index",
     "batch.kubernetes.io/controller-uid",
@@ -16,7 +16,6 @@ const LEFT_OUT: [&str; 14] = [
     "controller-revision-hash",
     "controller-uid",
     "etcd_node",
-    "io.cilium.k8s",
     "io.kubernetes",
     "k8s.io",
     "kubernetes.io",

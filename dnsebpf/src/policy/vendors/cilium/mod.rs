@@ -47,6 +47,7 @@ const SETTINGS: [(&str, &str); 14] = [
 
 /// The labels that Cilium gives every pod.
 const NAMESPACE_LABEL: &str = "io.kubernetes.pod.namespace";
+const OWN_LABELS: &str = "io.cilium.k8s.";
 const NAMESPACE_LABELS: &str = "io.cilium.k8s.namespace.labels.";
 const ACCOUNT_LABEL: &str = "io.cilium.k8s.policy.serviceaccount";
 const CLUSTER_LABEL: &str = "io.cilium.k8s.policy.cluster";
@@ -64,7 +65,7 @@ pub struct Cilium {
 }
 
 impl Cilium {
-    /// A Cilium that was not detected is taken to have the defaults.
+    /// A Cilium that was not detected is taken to have the defaults, and a name that is not known.
     pub fn new(detected: Option<&facts::Cilium>) -> Result<Self, Decision> {
         let unsure = |why: &str| Decision::unsure(why).about(CONFIG);
         let mut settings =
@@ -80,6 +81,9 @@ impl Cilium {
                 })?;
                 settings.insert(key.clone(), value);
             }
+        }
+        if detected.is_none() {
+            settings.remove(CLUSTER_NAME);
         }
         if !settings["static-cnp-path"].is_empty() {
             return Err(unsure("Cilium reads policies from files too"));
@@ -158,9 +162,19 @@ impl Enforcer for Cilium {
     fn test(&self, leaf: &Condition, at: &Endpoint, context: Context) -> Truth {
         match leaf {
             Condition::Net(_) => self.has_cidr(at).and(at.test(leaf, context)),
-            Condition::Label(Field::Setting(key), comparison) => comparison
-                .holds_for(self.settings.get(key).map(String::as_str))
-                .into(),
+            Condition::Label(Field::Setting(key), comparison) => {
+                let holds = self
+                    .settings
+                    .get(key)
+                    .map(|it| comparison.holds_for(Some(it)));
+                Truth::known(holds, Doubt::Implementation)
+            }
+            // Cilium gives pods labels of its own, which even a NetworkPolicy can test.
+            Condition::Label(Field::PodLabel(key), _)
+                if key == NAMESPACE_LABEL || key.starts_with(OWN_LABELS) =>
+            {
+                Truth::Maybe(Doubt::IdentityLabel)
+            }
             Condition::Label(field, _) => match at.test(leaf, context) {
                 Truth::No => Truth::No,
                 truth => truth.and(self.labels.keeps(field, context.meter)),

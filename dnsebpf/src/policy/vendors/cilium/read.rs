@@ -398,10 +398,6 @@ fn label(key: &str, comparison: Comparison) -> Read<Condition> {
         ("k8s" | "any", CLUSTER_LABEL) => Field::Setting(CLUSTER_NAME.to_owned()),
         ("k8s" | "any", key) => match key.strip_prefix(NAMESPACE_LABELS) {
             Some(key) => Field::namespace_label(key),
-            // Cilium may give pods labels of its own that we do not know.
-            None if key.starts_with("io.cilium.") => {
-                return Ok(Condition::Unknown(Doubt::IdentityLabel));
-            }
             None => Field::PodLabel(key.to_owned()),
         },
         _ => return Ok(Condition::Unknown(Doubt::IdentityLabel)),

@@ -28,38 +28,24 @@ impl Redirect {
 }
 
 pub fn redirect(object: Object) -> Read<Policy> {
-    let spec = object
-        .spec
-        .only("redirectFrontend redirectBackend skipRedirectFromBackend description")?;
-    let (from, ports) = match spec
-        .get("redirectFrontend")
-        .one_of("serviceMatcher addressMatcher")?
-    {
-        ("serviceMatcher", it) => {
-            // It can redirect only a Service of its own namespace.
-            let name = it
-                .only("serviceName namespace toPorts")?
-                .get("serviceName")
-                .text()?;
-            (
-                Field::Service.is(name).and(object.can_govern_dns().into()),
-                it.get("toPorts"),
-            )
-        }
-        (_, it) => {
-            let address = it.only("ip toPorts")?.get("ip").net();
-            (
-                address.map_or(Condition::Never, Condition::Net),
-                it.get("toPorts"),
-            )
-        }
+    let spec = object.spec;
+    let frontend = spec.get("redirectFrontend");
+    let (field, matcher) = frontend.one_of("serviceMatcher addressMatcher")?;
+    let from = match field {
+        // It can redirect only a Service of its own namespace.
+        "serviceMatcher" if !object.can_govern_dns() => Condition::Never,
+        "serviceMatcher" => Field::Service.is(matcher.get("serviceName").text()?),
+        _ => (matcher.get("ip").net()).map_or(Condition::Never, Condition::Net),
     };
+    let ports = matcher.get("toPorts");
     let takes_dns = udp_ports(ports)?
         .iter()
         .any(|it| it.is_none_or(|it| it == DNS_PORT));
     if from == Condition::Never || (ports.is_filled() && !takes_dns) {
         return Ok(Policy::default());
     }
+    spec.only("redirectFrontend redirectBackend skipRedirectFromBackend description")?;
+    matcher.only("serviceName namespace ip toPorts")?;
     let backend = spec
         .get("redirectBackend")
         .only("localEndpointSelector toPorts")?;
