@@ -22,6 +22,8 @@ mod ledger;
 mod servers;
 mod store;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod trim;
 mod truth;
 mod vendors;

@@ -155,3 +155,176 @@ impl<'a> Parser<'a> {
         self.rest = self.rest.trim_start_matches([' ', '\t']);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// Parses for an endpoint that has only the labels `app: web` and `a.b/c-d: ""`.
+    fn matches(text: &str) -> Option<bool> {
+        let vocabulary = Vocabulary {
+            compare: |key, comparison| {
+                let value = [("app", "web"), ("a.b/c-d", "")]
+                    .into_iter()
+                    .find(|it| it.0 == key);
+                comparison.holds_for(value.map(|it| it.1)).into()
+            },
+            all: Condition::Always,
+            global: Condition::Never,
+        };
+        parse(text, &vocabulary).ok().map(|it| it.is_always())
+    }
+
+    #[test]
+    fn every_operator_has_its_meaning() {
+        let holding = [
+            "",
+            " \t",
+            "all()",
+            "all( )",
+            "app == 'web'",
+            "app==\"web\"",
+            "app != 'db'",
+            "missing != 'x'",
+            "has(app)",
+            "has( a.b/c-d )",
+            "!has(missing)",
+            "!!has(app)",
+            "! global()",
+            "a.b/c-d == ''",
+            "app in {'db', 'web'}",
+            "app in {'web',}",
+            "app not in {}",
+            "missing not in {'x'}",
+            "app contains 'e'",
+            "app starts with 'we'",
+            "app ends  with 'eb'",
+            "has != \"it's\"",
+        ];
+        for text in holding {
+            assert_eq!(matches(text), Some(true), "{text}");
+        }
+        let failing = [
+            "app == 'Web'",
+            "missing == ''",
+            "app in {}",
+            "app not in {'web'}",
+            "missing contains ''",
+            "app starts with 'eb'",
+            "app ends with 'we'",
+            "!app == 'web'",
+            "all == 'x'",
+        ];
+        for text in failing {
+            assert_eq!(matches(text), Some(false), "{text}");
+        }
+    }
+
+    #[test]
+    fn not_binds_tighter_than_and_and_that_than_or() {
+        assert_eq!(matches("has(app) || has(x) && has(y)"), Some(true));
+        assert_eq!(matches("(has(app) || has(x)) && has(y)"), Some(false));
+        assert_eq!(matches("!has(app) && has(x)"), Some(false));
+        assert_eq!(matches("!(has(app) && has(x))"), Some(true));
+    }
+
+    #[test]
+    fn what_calico_refuses_is_refused() {
+        let refused = [
+            "app",
+            "app = 'web'",
+            "app == web",
+            "app == 'web",
+            "app == 'web' &&",
+            "(all()",
+            "all())",
+            "()",
+            "has()",
+            "has(a b)",
+            "app in {'a' 'b'}",
+            "app in {,}",
+            "app in 'a'",
+            "app starts 'w'",
+            "all() & all()",
+            "all()\n",
+            "é == 'x'",
+        ];
+        for text in refused {
+            assert_eq!(matches(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn nesting_is_bounded() {
+        let nested = |depth| format!("{}all(){}", "(".repeat(depth), ")".repeat(depth));
+        assert_eq!(matches(&nested(MAX_DEPTH)), Some(true));
+        assert_eq!(matches(&nested(MAX_DEPTH + 1)), None);
+        assert_eq!(matches(&nested(100_000)), None);
+        assert_eq!(
+            matches(&format!("{}all()", "!".repeat(100_001))),
+            Some(false)
+        );
+    }
+
+    const WORDS: [&str; 20] = [
+        "(",
+        ")",
+        "!",
+        "&&",
+        "||",
+        " ",
+        "app",
+        "==",
+        "!=",
+        "'web'",
+        "\"",
+        "has(",
+        "all()",
+        " in ",
+        "not",
+        "{",
+        "}",
+        ",",
+        " starts with ",
+        "é",
+    ];
+
+    /// With what it comes to.
+    fn expression() -> impl Strategy<Value = (String, bool)> {
+        let tests = [
+            ("has(app)", true),
+            ("app != 'web'", false),
+            ("x not in {'a'}", true),
+            ("global()", false),
+        ];
+        let test = select(tests.to_vec()).prop_map(|(text, holds)| (text.to_owned(), holds));
+        test.prop_recursive(6, 40, 2, |part| {
+            (part.clone(), part, 0..3).prop_map(|((a, x), (b, y), operator)| match operator {
+                0 => (format!("({a} && {b})"), x && y),
+                1 => (format!("({a}||{b})"), x || y),
+                _ => (format!("!{a}"), !x),
+            })
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(53), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn an_expression_comes_to_what_its_parts_do((text, holds) in expression()) {
+            prop_assert_eq!(matches(&text), Some(holds));
+        }
+
+        #[test]
+        fn any_text_is_refused_or_can_be_negated(words in prop::collection::vec(select(&WORDS[..]), 1..12)) {
+            let text = words.concat();
+            if let Some(holds) = matches(&text).filter(|_| !text.trim().is_empty()) {
+                prop_assert_eq!(matches(&format!("!({text})")), Some(!holds));
+            }
+        }
+    }
+}
