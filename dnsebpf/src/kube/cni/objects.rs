@@ -16,6 +16,12 @@ const ON_NODES: [(&str, Plugin); 5] = [
     ("projectcalico.org/", Plugin::Calico),
 ];
 
+/// The names of Cilium's annotation, whose value is a list such as `<Egress/53/UDP/DNS>`.
+const VISIBILITY: [&str; 2] = [
+    "io.cilium.proxy-visibility",
+    "policy.cilium.io/proxy-visibility",
+];
+
 /// A CNI's own Pod on this node.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Agent {
@@ -39,12 +45,19 @@ pub struct PodMarks {
     pub has_calico: bool,
     /// It keeps them for life, whatever becomes of the SecurityGroupPolicy.
     pub has_security_groups: bool,
+    /// It asks Cilium to send its DNS through the proxy, with no policy.
+    pub has_visible_dns: bool,
 }
 
 impl PodMarks {
     pub fn of(pod: &Value) -> Self {
         let has = |prefix| keys(pod, "annotations").any(|key| key.starts_with(prefix));
+        let shows_dns = |key: &&str| {
+            let value = pod["metadata"]["annotations"][key].as_str();
+            value.is_some_and(|value| value.to_uppercase().contains("/DNS>"))
+        };
         Self {
+            has_visible_dns: VISIBILITY.iter().any(shows_dns),
             has_calico: has("cni.projectcalico.org/"),
             has_security_groups: has("vpc.amazonaws.com/pod-eni"),
         }
@@ -248,5 +261,15 @@ mod tests {
         );
         assert_eq!(agent(json!([{ "name": "ovnkube-node" }])), Some(Agent::Ovn));
         assert_eq!(agent(json!([{ "name": "kube-proxy" }])), None);
+    }
+
+    #[test]
+    fn an_annotation_can_ask_cilium_to_see_a_pods_dns() {
+        for key in VISIBILITY {
+            let marks =
+                |value| PodMarks::of(&json!({ "metadata": { "annotations": { key: value } } }));
+            assert!(marks("<Ingress/80/TCP/HTTP>,<Egress/53/UDP/DNS>").has_visible_dns);
+            assert!(!marks("<Egress/80/TCP/HTTP>").has_visible_dns);
+        }
     }
 }

@@ -289,6 +289,8 @@ impl Inputs {
             Some(calico_without_crds())
         } else if pod.marks.has_security_groups {
             Some(Reason::Unsure.because("it has EC2 security groups"))
+        } else if pod.marks.has_visible_dns {
+            Some(Reason::MustSeeDns.because("an annotation asks Cilium to see its DNS"))
         } else {
             self.policies.foreign_object(&pod.namespace)
         }
