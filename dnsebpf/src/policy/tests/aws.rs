@@ -125,6 +125,9 @@ fn a_node_class_can_make_its_nodes_strict() {
         Served
     );
     assert_eq!(node.pod(&[&class("own", "DefaultDeny")]), Denied);
+    let auto_mode = node.clone().on_aws(None);
+    assert_eq!(auto_mode.pod(&[&class("own", "DefaultAllow")]), Served);
+    assert_eq!(auto_mode.pod(&[&class("own", "DefaultDeny")]), Denied);
     assert_eq!(
         node.changed(|it| it.facts.node_labels = None)
             .pod(&[&class("own", "DefaultDeny")]),

@@ -23,12 +23,14 @@ pub struct Aws {
 
 impl Aws {
     pub fn new(store: &dyn Store, facts: &Facts) -> Self {
-        let agent = facts.cnis.aws.as_ref();
-        let is_strict = agent.map_or(Truth::No, |it| {
-            Truth::known(it.is_strict, Doubt::Implementation)
-        });
-        let mut strictness = (is_strict, STRICT_MODE.to_owned());
         let node = facts.node_labels.as_ref();
+        let is_strict = match facts.cnis.aws.as_ref().map(|agent| agent.is_strict) {
+            None => Truth::No,
+            // In Auto Mode the agent has no Pod with settings, and the node's class decides.
+            Some(None) if node.is_some_and(|it| it.contains_key(NODE_CLASS_LABEL)) => Truth::No,
+            Some(is_strict) => Truth::known(is_strict, Doubt::Implementation),
+        };
+        let mut strictness = (is_strict, STRICT_MODE.to_owned());
         each_definition(store, Vendor::Aws, |class, definition| {
             let is_named = |labels: &Labels| {
                 labels
@@ -44,7 +46,7 @@ impl Aws {
         Self { strictness }
     }
 
-    /// EKS Auto Mode has no agent that we could detect, so there only this shows that it enforces.
+    /// A strict class shows that the agent runs, even if it was not detected.
     pub fn is_strict(&self) -> Truth {
         self.strictness.0
     }
