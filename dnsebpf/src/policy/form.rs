@@ -158,17 +158,7 @@ impl Policy {
 
     /// Whether it tests the labels of service accounts, which need not be watched otherwise.
     pub fn needs_service_account_labels(&self) -> bool {
-        self.tests(|field| matches!(field, Field::AccountLabel(_)))
-    }
-
-    /// Whether it tests the labels of nodes.
-    pub fn needs_node_labels(&self) -> bool {
-        self.tests(|field| matches!(field, Field::NodeLabel(_)))
-    }
-
-    fn tests(&self, is_wanted: fn(&Field) -> bool) -> bool {
-        let tests =
-            |part: &Condition| matches!(part, Condition::Label(field, _) if is_wanted(field));
+        let tests = |part: &Condition| matches!(part, Condition::Label(Field::AccountLabel(_), _));
         self.conditions().any(|condition| condition.has(&tests))
     }
 

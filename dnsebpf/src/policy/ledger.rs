@@ -113,10 +113,8 @@ impl<'a> Ledger<'a> {
             let is_divided = |lot: &Servers| definitions.iter().any(|it| lot.are_divided_by(it));
             servers.iter().map(is_divided).collect()
         };
-        let account = |&Client {
-                           endpoint: client,
-                           steps,
-                       }: &Client<'a>| {
+        let account = |given: &Client<'a>| {
+            let client = given.endpoint;
             let has_family =
                 |lot: &Servers| client.ips.iter().any(|ip| Family::of(ip) == lot.family);
             let may_have_any = !servers.iter().any(has_family);
@@ -127,7 +125,7 @@ impl<'a> Ledger<'a> {
             let is_in_force = |it: &Reading| !matches!(it.presence, Presence::ByObjects(_));
             Account {
                 client,
-                meter: Meter::new(steps),
+                meter: Meter::new(given.steps),
                 gap: None,
                 is_rough: false,
                 is_in_force: readings.iter().map(is_in_force).collect(),

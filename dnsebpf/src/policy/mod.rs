@@ -6,9 +6,6 @@
 //! What is not known or not understood allows nothing and may deny. That is safe, because the pod
 //! is then left to the CNI, which enforces the policy itself.
 
-// Until the watches use this module.
-#![allow(dead_code, unused_imports)]
-
 mod condition;
 mod decision;
 mod endpoint;

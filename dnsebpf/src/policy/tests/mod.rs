@@ -10,6 +10,7 @@ mod kubernetes;
 mod limits;
 mod outside;
 mod properties;
+mod shapes;
 
 use std::collections::BTreeMap;
 

@@ -27,7 +27,8 @@ const CLUSTER_NAME: &str = "cluster-name";
 const L7_PROXY: &str = "enable-l7-proxy";
 const NODE_LABELS: &str = "enable-node-selector-labels";
 
-/// The settings that bear on policy, with their defaults.
+/// The settings that bear on policy, with their defaults. Audit mode is not among them: it logs what
+/// would be denied, so Cilium must see that too.
 const SETTINGS: [(&str, &str); 14] = [
     (CLUSTER_NAME, "default"),
     ("enable-cilium-clusterwide-network-policy", "true"),
