@@ -119,6 +119,11 @@ impl Tag {
     #[doc(hidden)]
     pub const BY_FRONT: u16 = 0x8000;
 
+    /// The slot of the host's queries to the ClusterIP. Their tags hold the number of a path in place
+    /// of an endpoint's index.
+    #[doc(hidden)]
+    pub const HOST_AT_CLUSTER_IP: u16 = crate::HOST_SLOT | Self::BY_FRONT;
+
     /// IPv4 tags are in 0.0.0.0/8, which no network can use. This bit keeps them from being
     /// 0.0.0.0.
     const NONZERO: u8 = 0x80;
@@ -159,7 +164,7 @@ impl Tag {
     #[doc(hidden)]
     #[inline(always)]
     pub const fn is_by_front(self) -> bool {
-        self.slot <= crate::FORWARDED_SLOT || self.slot & Self::BY_FRONT != 0
+        self.slot <= crate::FORWARDED_SLOT || self.slot > Self::HOST_AT_CLUSTER_IP
     }
 
     /// Returns the prefix that holds every tag, and its length.

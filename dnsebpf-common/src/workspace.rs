@@ -61,7 +61,8 @@ pub struct Workspace {
     pub(crate) way: u32,
     /// If this is not zero, the entry asks for its hits to be reported.
     pub log: u32,
-    /// The index of the endpoint that the query was sent to, or zero, and that endpoint's port.
+    /// The index of the endpoint that the query was sent to, or zero, and that endpoint's port. For the
+    /// host's query to the ClusterIP, the number of its path stands in for the index.
     #[doc(hidden)]
     pub endpoint: u16,
     #[doc(hidden)]

@@ -67,7 +67,13 @@ pub fn remove_translation(key: &TranslationKey) {
 }
 
 #[inline(always)]
-fn remove(table: &LruHashMap<TranslationKey, Translation>, key: &TranslationKey) {
+pub fn remove_connection(key: &ConnectionKey) {
+    remove(&CONNECTIONS, key);
+    remove(&EXCESS_CONNECTIONS, key);
+}
+
+#[inline(always)]
+fn remove<K, V>(table: &LruHashMap<K, V>, key: &K) {
     // Unlike a removal, a look-up takes no lock, and there is hardly ever anything to remove.
     if table.get_ptr(key).is_some() {
         let _ = table.remove(key);

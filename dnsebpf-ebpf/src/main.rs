@@ -8,6 +8,9 @@
 //! in one `verdict`, which is counted. The parsing and the building of replies are in
 //! `dnsebpf-common`.
 //!
+//! The host's queries to the ClusterIP are found on the devices that they leave by (`exits`).
+//! `host_query` recognises them by their `socket`, and `paths` keeps their way back.
+//!
 //! The programs use only helpers and instructions that Linux 5.15 has. For targets other than BPF,
 //! this crate is only checked, and does nothing.
 
@@ -18,15 +21,19 @@
 )]
 
 mod endpoints;
+mod exits;
 mod fallback;
 mod flows;
 mod hit;
 mod hooks;
+mod host_query;
 mod maps;
 mod names;
 mod netkit;
+mod paths;
 mod required;
 mod skb;
+mod socket;
 mod steer;
 mod verdict;
 mod workspace;

@@ -14,7 +14,7 @@ use aya_ebpf::maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, RingBuf};
 use bytemuck::must_cast;
 use dnsebpf_common::names::{KEY_LEN, MAX_NAMES, NameEntry};
 use dnsebpf_common::shared::{
-    ENDPOINT_TABLE_LEN, SharedBucket, SharedControl, SharedEndpoint, SharedHitTotals,
+    ENDPOINT_TABLE_LEN, SharedBucket, SharedControl, SharedEndpoint, SharedHitTotals, SharedHost,
     SharedInterface, SharedPage, SharedSteering,
 };
 use dnsebpf_common::{
@@ -45,6 +45,15 @@ static ENDPOINT_INDEXES: HashMap<Address, u32> =
 #[map]
 static ENDPOINTS: Array<SharedEndpoint> =
     Array::with_max_entries(ENDPOINT_TABLE_LEN, BPF_F_MMAPABLE);
+#[map]
+static HOST: Array<SharedHost> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+/// Holds each `paths::Path`, and then the time of its last use.
+#[map]
+pub static HOST_PATHS: HashMap<u32, [u64; 6]> =
+    HashMap::with_max_entries(2 * ENDPOINT_TABLE_LEN, BPF_F_NO_PREALLOC);
+/// Holds the indexes of the exits whose packets have no Ethernet header.
+#[map]
+static HEADERLESS: HashMap<u32, u8> = HashMap::with_max_entries(256, BPF_F_NO_PREALLOC);
 /// Holds the MACs for a reply to each client behind a shared interface.
 #[map]
 pub static NEIGHBOURS: LruHashMap<NeighbourKey, [u32; 3]> = LruHashMap::with_max_entries(1024, 0);
@@ -116,6 +125,45 @@ pub fn endpoint_index(address: &Address) -> Option<u32> {
     // SAFETY: the pointer is from a look-up.
     let index: &AtomicU32 = unsafe { as_atomics(ENDPOINT_INDEXES.get_ptr_mut(address)?) };
     Some(index.load(Relaxed))
+}
+
+#[inline(always)]
+pub fn host() -> Option<&'static SharedHost> {
+    HOST.get(0)
+}
+
+#[inline(always)]
+pub fn is_headerless(ifindex: u32) -> bool {
+    HEADERLESS.get_ptr(ifindex).is_some()
+}
+
+#[repr(C)]
+pub struct HeldPath {
+    path: [AtomicU64; 5],
+    used_at_ns: AtomicU64,
+}
+
+impl HeldPath {
+    #[inline(always)]
+    pub fn path(&self) -> [u64; 5] {
+        self.path.each_ref().map(|word| word.load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub fn used_at(&self) -> u64 {
+        self.used_at_ns.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn set_used_at(&self, now_ns: u64) {
+        self.used_at_ns.store(now_ns, Relaxed);
+    }
+}
+
+#[inline(always)]
+pub fn host_path(key: u32) -> Option<&'static HeldPath> {
+    // SAFETY: the pointer is from a look-up.
+    Some(unsafe { as_atomics(HOST_PATHS.get_ptr_mut(key)?) })
 }
 
 #[inline(always)]

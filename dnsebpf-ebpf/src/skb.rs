@@ -17,8 +17,9 @@ use dnsebpf_common::{Address, MAX_LOADED_LEN, Outcome, Packet, Workspace, checks
 use crate::netkit::{self, Note};
 use crate::verdict::Verdict;
 
-const ETH_P_IP: u32 = 0x0800_u16.to_be() as u32;
-const ETH_P_IPV6: u32 = 0x86dd_u16.to_be() as u32;
+pub const ETHERNET_LEN: usize = 14;
+pub const ETH_P_IP: u32 = 0x0800_u16.to_be() as u32;
+pub const ETH_P_IPV6: u32 = 0x86dd_u16.to_be() as u32;
 const PACKET_HOST: u32 = 0;
 const IPV4_CHECKSUM_AT: usize = 24;
 /// The "more fragments" flag and the fragment offset.
@@ -49,13 +50,20 @@ fields! {
     gso_size => gso_size,
     ifindex => ifindex,
     ingress_ifindex => ingress_ifindex,
+    mark => mark,
     packet_type => pkt_type,
     tc_index => tc_index,
     vlan_present => vlan_present
 }
 
 #[inline(always)]
-fn set_tc_index(context: &TcContext, value: u32) {
+pub fn set_mark(context: &TcContext, value: u32) {
+    // SAFETY: the context is valid for the whole run, and a tc program may write this field.
+    unsafe { (*context.skb.skb).mark = value }
+}
+
+#[inline(always)]
+pub fn set_tc_index(context: &TcContext, value: u32) {
     // SAFETY: the context is valid for the whole run, and a tc program may write this field.
     unsafe { (*context.skb.skb).tc_index = value }
 }
@@ -176,16 +184,31 @@ pub unsafe fn linear<'packet, const LEN: usize>(
 /// Copies the frame's start into the workspace and parses it. Returns false unless it is valid IP.
 #[inline(always)]
 pub fn load(context: &TcContext, workspace: &mut Workspace) -> bool {
+    load_as_ethernet(context, workspace, false)
+}
+
+/// The copy of a packet that has no Ethernet header gets one of zeros.
+#[inline(always)]
+pub fn load_as_ethernet(
+    context: &TcContext,
+    workspace: &mut Workspace,
+    is_headerless: bool,
+) -> bool {
     let ipv6 = ether_type(context) == ETH_P_IPV6;
     if vlan_present(context) != 0 || !(ipv6 || ether_type(context) == ETH_P_IP) {
         return false;
     }
-    let len = (frame_len(context) as usize).min(MAX_LOADED_LEN);
-    let to = workspace.bytes[Workspace::frame_at(ipv6)..].as_mut_ptr();
+    let (frame, mut missing) = (&mut workspace.bytes[Workspace::frame_at(ipv6)..], 0);
+    if is_headerless {
+        frame[..ETHERNET_LEN].fill(0);
+        missing = ETHERNET_LEN;
+    }
+    let len = (frame_len(context) as usize).min(MAX_LOADED_LEN - missing);
+    let to = frame[missing..].as_mut_ptr();
     // SAFETY: the workspace has room for 512 bytes there.
     let failed =
         unsafe { bpf_skb_load_bytes(context.skb.skb.cast(), 0, to.cast(), nonzero::<511>(len)) };
-    failed == 0 && workspace.parse_headers(ipv6, len)
+    failed == 0 && workspace.parse_headers(ipv6, missing + len)
 }
 
 /// Returns `len`, in a form that every verifier sees to be from 1 to `MASK + 1`.

@@ -31,7 +31,7 @@ pub struct Borrowed(*mut Slot);
 ///
 /// # Safety
 ///
-/// A program must call this at most once in a run.
+/// A run must hold only one at a time.
 #[inline(always)]
 pub unsafe fn borrow() -> Option<Borrowed> {
     if !is_preemptible() {

@@ -17,6 +17,7 @@ pub mod host;
 pub mod kube;
 pub mod metrics;
 pub mod observe;
+mod own_socket;
 mod policy;
 mod released;
 pub mod resolve;

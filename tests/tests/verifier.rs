@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 
 use aya::Ebpf;
 use aya::maps::Map;
-use aya_obj::generated::{bpf_cmd, bpf_insn, bpf_prog_type};
+use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_insn, bpf_prog_type};
 use aya_obj::{Object, ProgramSection};
 use dnsebpf_tests::OBJECT;
 
@@ -26,12 +26,15 @@ struct LoadRequest {
     log_level: u32,
     log_size: u32,
     log: u64,
+    /// The kernel's version, flags, a name and a device.
+    unused: [u32; 7],
+    attach_type: u32,
 }
 
 /// Loads a program and returns the verifier's log. aya keeps that log only when loading fails.
 #[allow(unsafe_code)]
 fn verify(
-    kind: bpf_prog_type,
+    kind: (bpf_prog_type, u32),
     instructions: &[bpf_insn],
     license: &CStr,
     log_level: u32,
@@ -45,13 +48,15 @@ fn verify(
         }
     ];
     let request = LoadRequest {
-        kind: kind as u32,
+        kind: kind.0 as u32,
         length: instructions.len() as u32,
         instructions: instructions.as_ptr() as u64,
         license: license.as_ptr() as u64,
         log_level,
         log_size: log.len() as u32,
         log: log.as_mut_ptr() as u64,
+        unused: [0; 7],
+        attach_type: kind.1,
     };
     let command = bpf_cmd::BPF_PROG_LOAD as i32;
     // SAFETY: the request points to buffers of the sizes that it states, which outlive the call.
@@ -120,8 +125,12 @@ fn every_program_is_accepted_with_room_to_spare() {
     );
     for (name, program) in programs {
         let kind = match program.section {
-            ProgramSection::Xdp { .. } => bpf_prog_type::BPF_PROG_TYPE_XDP,
-            _ => bpf_prog_type::BPF_PROG_TYPE_SCHED_CLS,
+            ProgramSection::Xdp { .. } => (bpf_prog_type::BPF_PROG_TYPE_XDP, 0),
+            ProgramSection::CgroupSockAddr { attach_type } => (
+                bpf_prog_type::BPF_PROG_TYPE_CGROUP_SOCK_ADDR,
+                bpf_attach_type::from(attach_type) as u32,
+            ),
+            _ => (bpf_prog_type::BPF_PROG_TYPE_SCHED_CLS, 0),
         };
         let instructions = &object.functions[&program.function_key()].instructions;
         println!("{name}");

@@ -1,7 +1,7 @@
 //! tc ingress of an instance's cache device: everything that the daemon sends to its clients.
 //!
 //! The daemon hands a query back by sending it to its client unchanged. It is turned around here, and
-//! arrives at the client's hook a second time.
+//! arrives at the client's hook a second time. The host's query to the ClusterIP leaves by its exit.
 
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -12,10 +12,10 @@ use dnsebpf_common::{
     Address, FRONT_MAC, MAX_ADDRESSES, NeighbourKey, Outcome, Packet, Tag, protocol,
 };
 
-use crate::maps;
 use crate::netkit::{self, Note};
 use crate::skb::{self, End};
 use crate::verdict::Verdict;
+use crate::{exits, maps, paths};
 
 const ECHO_REPLY: u16 = 0;
 const ECHO_REPLY_V6: u16 = 129 << 8;
@@ -41,7 +41,10 @@ fn handle(context: &TcContext) -> Option<Verdict> {
         return None;
     }
     let (tag, endpoint) = Tag::decode(packet.source)?.split_endpoint();
-    let (asked, port) = if endpoint == 0 {
+    let (asked, port) = if tag.slot == Tag::HOST_AT_CLUSTER_IP {
+        let path = paths::get(endpoint, packet.is_ipv6())?;
+        (path.server, path.port as u16)
+    } else if endpoint == 0 {
         let index = masked::<{ MAX_ADDRESSES - 1 }>(tag.address.into());
         (control.addresses[index].ip.load(), packet.source_port)
     } else {
@@ -60,6 +63,15 @@ fn handle(context: &TcContext) -> Option<Verdict> {
         u32::from(packet.source_port) == control.port.load(Relaxed) && workspace.is_query();
     if is_handed_back && skb::turn_into_query(context, packet, asked, port).is_none() {
         return Some(Verdict::ERROR);
+    }
+    if tag.slot == Tag::HOST_AT_CLUSTER_IP {
+        let path = paths::get(endpoint, packet.is_ipv6())?;
+        if is_handed_back {
+            maps::host()?.await_reply(packet.destination_port, packet.dns_id);
+            return Some(exits::send_again(context, path.ifindex));
+        }
+        context.store(0, &path.macs, 0).ok()?;
+        return Some(exits::deliver(context, path.ifindex, Outcome::Reply));
     }
     if tag.is_by_front() {
         context.store(0, &FRONT_MAC, 0).ok()?;

@@ -1,7 +1,11 @@
-//! tc egress of the front device: what host processes and unhooked pods send to a local address.
+//! tc egress of the front device and of the exits. The front device gets what host processes and
+//! unhooked pods send to a local address, and the exits get the host's queries to the ClusterIP.
+//!
+//! One program does both, so that the verifier checks the costly part only once.
 
 use core::sync::atomic::Ordering::Relaxed;
 
+use aya_ebpf::bindings::TC_ACT_OK;
 use aya_ebpf::macros::classifier;
 use aya_ebpf::programs::TcContext;
 use dnsebpf_common::bounded::reload;
@@ -11,42 +15,75 @@ use dnsebpf_common::{
     UPLINK_MARK, Workspace,
 };
 
+use super::to_pod;
 use crate::names::{self, Name};
 use crate::skb::{self, End};
 use crate::steer::Availability;
 use crate::verdict::Verdict;
-use crate::{fallback, hit, maps, steer};
+use crate::{exits, fallback, hit, host_query, maps, paths, steer};
 
 #[classifier]
 pub fn dnsebpf_from_host(context: TcContext) -> i32 {
+    if to_pod::is_for_netkit_end(&context) {
+        return TC_ACT_OK;
+    }
     handle(&context)
-        .unwrap_or(Verdict::UNROUTABLE)
+        .or_else(|| handle_other_traffic(&context))
+        .unwrap_or(Verdict::OTHER_TRAFFIC)
         .count(&context)
+}
+
+/// An exit that is a pod's veth has this program in place of `to_pod`.
+#[inline(always)]
+fn handle_other_traffic(context: &TcContext) -> Option<Verdict> {
+    if is_on_front(context, maps::control()?) {
+        return Some(Verdict::UNROUTABLE);
+    }
+    to_pod::handle(context)
+}
+
+#[inline(always)]
+fn is_on_front(context: &TcContext, control: &SharedControl) -> bool {
+    skb::ifindex(context) == control.front_ifindex.load(Relaxed)
+}
+
+#[inline(always)]
+fn is_at_cluster_ip(workspace: &Workspace) -> bool {
+    workspace.exchange.slot == Tag::HOST_AT_CLUSTER_IP
 }
 
 #[inline(always)]
 fn handle(context: &TcContext) -> Option<Verdict> {
     let control = maps::control()?;
-    // SAFETY: this is the program's only call.
-    let workspace = &mut *unsafe { crate::workspace::borrow() }?;
-    if !skb::load(context, workspace) {
+    let is_on_front = is_on_front(context, control);
+    if !is_on_front && !host_query::is_possible(context, control) {
         return None;
     }
-    let packet = &workspace.exchange.packet;
-    if packet.destination == Address::transit(packet.is_ipv6()) {
-        return return_from_transit(context, control, workspace);
+    // SAFETY: the run holds no other workspace.
+    let workspace = &mut *unsafe { crate::workspace::borrow() }?;
+    if is_on_front {
+        if !skb::load(context, workspace) {
+            return None;
+        }
+        let packet = &workspace.exchange.packet;
+        if packet.destination == Address::transit(packet.is_ipv6()) {
+            return return_from_transit(context, control, workspace);
+        }
+        hit::find_address(control, workspace)?;
+        workspace.exchange.ifindex = skb::ifindex(context);
+        workspace.exchange.slot = match skb::ingress_ifindex(context) {
+            0 => HOST_SLOT,
+            forwarded_from => match maps::slot_of(forwarded_from) {
+                Some(UPLINK_MARK) => return Some(Verdict::drop(Outcome::DroppedUplink)),
+                Some(slot) => slot as u16 | Tag::BY_FRONT,
+                None => FORWARDED_SLOT,
+            },
+        };
+    } else {
+        host_query::admit(context, control, workspace)?;
     }
-    let steered = hit::find_address(control, workspace)?;
-    workspace.exchange.ifindex = control.front_ifindex.load(Relaxed);
-    workspace.exchange.slot = match skb::ingress_ifindex(context) {
-        0 => HOST_SLOT,
-        forwarded_from => match maps::slot_of(forwarded_from) {
-            Some(UPLINK_MARK) => return Some(Verdict::drop(Outcome::DroppedUplink)),
-            Some(slot) => slot as u16 | Tag::BY_FRONT,
-            None => FORWARDED_SLOT,
-        },
-    };
     reload(workspace);
+    let steered = control.steered(workspace.exchange.address.into());
 
     let mut outcome = Outcome::HandedBack;
     if !skb::take_hand_back_mark(context) {
@@ -59,10 +96,16 @@ fn handle(context: &TcContext) -> Option<Verdict> {
             Err(reply) => outcome = reply,
         }
     }
+    if is_at_cluster_ip(workspace) && exits::add_missing_header(context).is_none() {
+        return Some(Verdict::ERROR);
+    }
     if let Err(verdict) = hit::reply_in_skb(context, control, workspace, outcome) {
         return Some(verdict);
     }
-    Some(skb::receive(control.front_ifindex.load(Relaxed), outcome))
+    if is_at_cluster_ip(workspace) {
+        return Some(exits::deliver(context, skb::ifindex(context), outcome));
+    }
+    Some(skb::receive(skb::ifindex(context), outcome))
 }
 
 /// Sends the packet to a daemon or to the fallback, or else says which reply it gets here.
@@ -85,8 +128,16 @@ fn send_on(
     let transaction = &workspace.exchange;
     let packet = &transaction.packet;
     let verdict = if owner.cache_ifindex != 0 {
+        if is_at_cluster_ip(workspace) && exits::add_missing_header(context).is_none() {
+            return Ok(Verdict::ERROR);
+        }
         steer::address_to_daemon(context, workspace, &owner)
             .map(|()| skb::transmit(owner.cache_ifindex as u32, miss))
+    } else if is_at_cluster_ip(workspace) {
+        if let Some(host) = maps::host() {
+            host.await_reply(packet.source_port, packet.dns_id);
+        }
+        Some(Verdict::pass(Outcome::FallbackPassed))
     } else if owner.destination != Address::NONE {
         send_from_transit(context, control, transaction, owner.destination)
     } else if may_loop(control, transaction) && !packet.is_tcp() {
@@ -99,9 +150,6 @@ fn send_on(
 
 /// Chooses who gets a packet that starts a flow. Returns `None` if its name is listed, in which
 /// case the workspace holds the reply.
-///
-/// A host process gets the fallback only for cluster names. For other names its libc has resolvers
-/// of its own, and a refusal makes it turn to them even if cluster DNS is down too.
 #[inline(always)]
 fn new_owner(
     context: &TcContext,
@@ -113,10 +161,10 @@ fn new_owner(
     let transaction = &workspace.exchange;
     let mut availability = Availability::Absent;
     if miss != Outcome::HandedBack {
-        let audience = if transaction.slot == HOST_SLOT {
-            Audience::Host
-        } else {
-            Audience::LocalAddresses
+        let audience = match transaction.slot {
+            HOST_SLOT => Audience::Host,
+            Tag::HOST_AT_CLUSTER_IP => Audience::Everyone,
+            _ => Audience::LocalAddresses,
         };
         let client = client_index(context, transaction);
         availability = steer::availability(control, &transaction.packet, client, audience);
@@ -126,28 +174,50 @@ fn new_owner(
         let scope = steered.scope.load(Relaxed) as u8;
         name = names::look_up(workspace, scope, miss, availability);
     }
-    let transaction = &workspace.exchange;
-    let has_fallback = match name {
-        Name::Answered => return None,
-        Name::LeftToDaemon => false,
-        // The daemon hands back only what may take the fallback.
-        _ if miss == Outcome::HandedBack => true,
-        _ if transaction.slot == HOST_SLOT => name == Name::InCluster,
-        _ => {
-            transaction.packet.is_dns_to(control.port.load(Relaxed))
-                && !may_loop(control, transaction)
-        }
-    };
     let mut fallback = Address::NONE;
-    if has_fallback {
-        fallback = steered.fallback.load();
+    match name {
+        Name::Answered => return None,
+        Name::LeftToDaemon => availability = Availability::Ready,
+        // That query is on its way to cluster DNS already.
+        _ if is_at_cluster_ip(workspace) => {}
+        _ => {
+            if has_fallback(control, &workspace.exchange, name, miss) {
+                fallback = steered.fallback.load();
+            }
+            if availability == Availability::Impaired && fallback == Address::NONE {
+                availability = Availability::Ready;
+            }
+        }
     }
-    if availability == Availability::Impaired && fallback == Address::NONE {
-        availability = Availability::Ready;
+    if availability == Availability::Ready && is_at_cluster_ip(workspace) {
+        match paths::number(workspace) {
+            Some(number) => workspace.endpoint = number,
+            None => availability = Availability::Absent,
+        }
+        reload(workspace);
     }
-    let client = client_index(context, transaction);
+    let client = client_index(context, &workspace.exchange);
     let owner = steer::choose_owner(control, workspace, client, availability, fallback);
     Some(owner)
+}
+
+/// At a local address, a host process gets the fallback only for cluster names. For other names its
+/// libc has resolvers of its own, and a refusal makes it turn to them even if cluster DNS is down too.
+#[inline(always)]
+fn has_fallback(
+    control: &SharedControl,
+    transaction: &Transaction,
+    name: Name,
+    miss: Outcome,
+) -> bool {
+    // The daemon hands back only what may take the fallback.
+    if miss == Outcome::HandedBack {
+        true
+    } else if transaction.slot == HOST_SLOT {
+        name == Name::InCluster
+    } else {
+        transaction.packet.is_dns_to(control.port.load(Relaxed)) && !may_loop(control, transaction)
+    }
 }
 
 /// Whether the client may be cluster DNS itself, whose queries must not be sent to cluster DNS.

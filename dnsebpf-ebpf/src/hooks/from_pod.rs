@@ -17,7 +17,7 @@ use crate::netkit::{self, Note};
 use crate::skb::{self, End};
 use crate::steer::Availability;
 use crate::verdict::Verdict;
-use crate::{endpoints, fallback, hit, steer};
+use crate::{endpoints, exits, fallback, hit, steer};
 
 #[classifier]
 pub fn dnsebpf_from_pod(context: TcContext) -> i32 {
@@ -33,11 +33,19 @@ pub fn dnsebpf_from_pod(context: TcContext) -> i32 {
 #[inline(always)]
 fn handle(context: &TcContext) -> Option<Verdict> {
     let control = maps::control()?;
-    if !skb::may_be_dns(context, End::Destination, endpoints::dns_ports(control)) {
+    // The veth is also the host's exit, if the pod is cluster DNS.
+    if let Some(verdict) = exits::admit_own_reply(context) {
+        return Some(verdict);
+    }
+    let ports = endpoints::dns_ports(control);
+    if skb::may_be_dns(context, End::Source, ports) {
+        exits::note_reply(context);
+    }
+    if !skb::may_be_dns(context, End::Destination, ports) {
         return None;
     }
     let is_handed_back = skb::take_hand_back_mark(context);
-    // SAFETY: this is the program's only call.
+    // SAFETY: the run holds no other workspace.
     let workspace = &mut *unsafe { crate::workspace::borrow() }?;
     if !skb::load(context, workspace) {
         return None;

@@ -16,8 +16,7 @@ use crate::{endpoints, fallback, maps};
 
 #[classifier]
 pub fn dnsebpf_to_pod(context: TcContext) -> i32 {
-    // The program that sent it has counted it.
-    if netkit::has_note(&context, Note::Deliver) || netkit::has_note(&context, Note::TurnAround) {
+    if is_for_netkit_end(&context) {
         return TC_ACT_OK;
     }
     handle(&context)
@@ -25,8 +24,14 @@ pub fn dnsebpf_to_pod(context: TcContext) -> i32 {
         .count(&context)
 }
 
+/// Such a packet goes past the CNI's programs. The program that sent it has counted it.
 #[inline(always)]
-fn handle(context: &TcContext) -> Option<Verdict> {
+pub(super) fn is_for_netkit_end(context: &TcContext) -> bool {
+    netkit::has_note(context, Note::Deliver) || netkit::has_note(context, Note::TurnAround)
+}
+
+#[inline(always)]
+pub(super) fn handle(context: &TcContext) -> Option<Verdict> {
     let control = maps::control()?;
     let port = control.port.load(Relaxed);
     if !skb::may_be_dns(context, End::Source, endpoints::dns_ports(control))
@@ -34,7 +39,9 @@ fn handle(context: &TcContext) -> Option<Verdict> {
     {
         return None;
     }
-    // SAFETY: this is the program's only call.
+    // `from_host` runs this too, on exits of every kind.
+    maps::slot_of(skb::ifindex(context)).and_then(maps::interface)?;
+    // SAFETY: the run holds no other workspace.
     let workspace = &mut *unsafe { crate::workspace::borrow() }?;
     if !skb::load(context, workspace) {
         return None;

@@ -33,6 +33,7 @@ pub fn full_status(instance: &Instance) -> FullStatus {
     });
     FullStatus {
         base,
+        host: dataplane.map(Dataplane::host_status),
         left_to_cluster_dns: instance.left_to_cluster_dns.lock().clone(),
         pods,
         host_verdict: dataplane.map(|_| findings.host.clone().into()),

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::config::LeftToClusterDns;
+use crate::dataplane::HostStatus;
 use crate::kube::{Policy, Ruling};
 use crate::resolve::forward::{UpstreamState, UpstreamStatus};
 
@@ -33,6 +34,9 @@ pub(crate) struct FullStatus {
     pub base: Status,
     #[serde(default)]
     pub left_to_cluster_dns: Vec<LeftToClusterDns>,
+    /// Absent with the dataplane off.
+    #[serde(default)]
+    pub host: Option<HostStatus>,
     /// Absent where none is in use.
     #[serde(default)]
     pub socket_balancer: Option<SocketBalancer>,

@@ -11,6 +11,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::config::{self, CorefileSource, Endpoint, LogFormat, Settings, UpstreamChoice, Zone};
 use crate::daemon::{SocketBalancer, SteeringOptions};
+use crate::dataplane::HostOptions;
 use crate::{host, kube};
 
 const MIN_MEMORY: usize = 16 << 20;
@@ -86,6 +87,13 @@ struct DataplaneArgs {
     /// Whether the CNI sends pods' sockets straight to cluster DNS's pods
     #[arg(long, value_name = "MODE", value_enum, default_value_t)]
     socket_balancer: SocketBalancer,
+    /// Whether to cache what host processes and hostNetwork pods ask the ClusterIP
+    #[arg(long, default_value = "on", action = ArgAction::Set, value_name = "on|off", hide_possible_values = true,
+        value_parser = PossibleValuesParser::new(["on", "off"]).map(|word| word == "on"))]
+    host_queries: bool,
+    /// Also cache the host's unconnected sockets, such as musl's, in this version 2 cgroup and below it
+    #[arg(long, value_name = "DIR")]
+    cgroup: Option<PathBuf>,
     /// Where programs and maps are pinned, on a bpffs
     #[arg(long, value_name = "DIR", env = "DNSEBPF_PIN_DIR", default_value = Settings::PIN_DIR)]
     pin_dir: PathBuf,
@@ -177,6 +185,10 @@ impl Args {
         self.check(&settings)?;
         let steering = SteeringOptions {
             socket_balancer: self.dataplane.socket_balancer,
+            host: HostOptions {
+                is_enabled: self.dataplane.host_queries,
+                cgroup: self.dataplane.cgroup,
+            },
         };
         crate::daemon::serve(settings, steering, &self.kube, self.host, self.kubelet)?;
         Ok(ExitCode::SUCCESS)

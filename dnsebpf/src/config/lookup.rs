@@ -46,6 +46,7 @@ fn ask(resolver: SocketAddr, host: &Zone, record_type: RecordType) -> io::Result
         Ipv6Addr::UNSPECIFIED.into()
     };
     let socket = UdpSocket::bind((any, 0))?;
+    crate::own_socket::exempt_from_steering(&socket);
     socket.connect(resolver)?;
     socket.set_read_timeout(Some(TIMEOUT))?;
     socket.send(&query.to_vec().map_err(io::Error::other)?)?;

@@ -14,6 +14,7 @@ use super::kernel;
 use crate::config::{Addresses, Zone};
 use crate::dataplane::leftovers::Rules;
 use crate::dataplane::{Balanced, Dataplane};
+use crate::own_socket::exempt_from_steering;
 use crate::runtime::Instance;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
@@ -149,6 +150,7 @@ async fn replies(server: SocketAddr, domain: &Zone) -> bool {
     };
     let exchange = async || {
         let socket = UdpSocket::bind((any, 0)).await?;
+        exempt_from_steering(&socket);
         socket.connect(server).await?;
         socket.send(&query).await?;
         socket.recv(&mut [0; 512]).await

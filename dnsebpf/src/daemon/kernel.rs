@@ -12,7 +12,7 @@ use super::{fallback_address, impairments};
 use crate::config::Settings;
 use crate::dataplane::leftovers::Rules;
 use crate::dataplane::{
-    AddressKind, Dataplane, HEARTBEAT_INTERVAL, Options, SteeredAddress, Steering,
+    AddressKind, Dataplane, HEARTBEAT_INTERVAL, HostOptions, Options, SteeredAddress, Steering,
 };
 use crate::essential;
 use crate::resolve::Routing;
@@ -21,13 +21,14 @@ use crate::runtime::Instance;
 /// `None` under `--dataplane off`.
 pub(super) fn start(
     settings: &Settings,
+    host: &HostOptions,
     budget: &Budget,
     cluster_dns_may_loop: bool,
 ) -> Result<Option<Arc<Dataplane>>> {
     if !settings.dataplane {
         return Ok(None);
     }
-    let dataplane = Arc::new(Dataplane::start(Options {
+    let options = Options {
         pin_dir: settings.pin_dir.clone(),
         port: settings.port,
         cache_bytes: budget.kernel_cache_bytes,
@@ -38,7 +39,8 @@ pub(super) fn start(
         hook_delay: settings.hook_delay,
         cluster_dns_may_loop,
         debug: settings.bpf_debug,
-    })?);
+    };
+    let dataplane = Arc::new(Dataplane::start_with(options, host)?);
     essential::spawn("heartbeat", send_heartbeats(dataplane.clone()));
     Ok(Some(dataplane))
 }
@@ -49,6 +51,16 @@ async fn send_heartbeats(dataplane: Arc<Dataplane>) {
         dataplane.heartbeat();
         tokio::time::sleep(HEARTBEAT_INTERVAL).await;
     }
+}
+
+/// The first verdict applies before this returns, and so before any exit is hooked.
+pub(super) fn follow_host_verdict(dataplane: Arc<Dataplane>, mut is_served: watch::Receiver<bool>) {
+    dataplane.host().set_served(*is_served.borrow_and_update());
+    essential::spawn("host's verdict", async move {
+        while is_served.changed().await.is_ok() {
+            dataplane.host().set_served(*is_served.borrow_and_update());
+        }
+    });
 }
 
 pub(super) fn steer(instance: &Instance, routing: &Routing, leftovers: &Rules) -> Result<()> {

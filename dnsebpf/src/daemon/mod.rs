@@ -43,7 +43,7 @@ use crate::admin::{self, HttpListeners};
 use crate::cache::Projection;
 use crate::config::{Loader, Settings};
 use crate::dataplane::leftovers::Rules;
-use crate::dataplane::{Audience, Dataplane, allocator};
+use crate::dataplane::{Audience, Dataplane, HostOptions, allocator};
 use crate::essential;
 use crate::host::{self, ResolvConf};
 use crate::kube::{self, Kube};
@@ -59,6 +59,7 @@ pub use crate::released::daemon::*;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SteeringOptions {
     pub socket_balancer: SocketBalancer,
+    pub host: HostOptions,
 }
 
 pub(crate) fn serve(
@@ -130,7 +131,7 @@ impl Daemon {
         let loaded = loader.announce(&mut first);
 
         let budget = Budget::new(settings.memory_limit);
-        let dataplane = kernel::start(&settings, &budget, manages_resolv_conf)?;
+        let dataplane = kernel::start(&settings, &steering.host, &budget, manages_resolv_conf)?;
         let leftovers = leftovers::follow(&settings)?;
         let projection = dataplane
             .as_ref()
@@ -193,6 +194,7 @@ impl Daemon {
                 .context("cannot listen at the steered addresses")?;
             let dns_endpoints = self.kube.dns_endpoints.clone();
             endpoints::follow(dataplane.clone(), dns_endpoints, steering.socket_balancer);
+            kernel::follow_host_verdict(dataplane.clone(), self.kube.serves_host.clone());
             kernel::maintain_fallback(&self.instance, dataplane, &self.leftovers);
             if let Some(events) = dataplane.take_events() {
                 let following = runtime::follow_hit_events(self.instance.clone(), events);

@@ -18,7 +18,8 @@ use super::netlink::{Direction, Link, Netlink};
 use super::pinned_link;
 use super::pins::Pins;
 use super::programs::{
-    FROM_CACHE, FROM_HOST, FROM_NETKIT, FROM_POD, LoadedObject, NETKIT_LAST, TO_NETKIT, TO_POD, XDP,
+    FROM_CACHE, FROM_HOST, FROM_NETKIT, FROM_NETWORK, FROM_POD, LoadedObject, NETKIT_LAST,
+    TO_NETKIT, TO_POD, XDP,
 };
 
 const XDP_HOOK: &str = "xdp";
@@ -92,16 +93,16 @@ impl Hooks {
     }
 
     /// Egress is hooked first, so that no query is translated before its reply can be.
-    pub fn attach_pod(&mut self, link: &Link) -> Result<()> {
+    pub fn attach_pod(&mut self, link: &Link, is_exit: bool) -> Result<()> {
         if link.kind == netkit::KIND && self.netkit_link(link.index, PODS_END_HOOK).is_some() {
             self.detach(link.index);
         }
-        self.attach(link, Direction::Egress, TO_POD)?;
+        self.attach(link, Direction::Egress, pod_egress(is_exit))?;
         self.attach(link, Direction::Ingress, FROM_POD)
     }
 
     /// Does what [`Self::attach_pod`] does, but ahead of a CNI's programs on a netkit device's ends.
-    pub fn attach_netkit(&mut self, link: &Link, standing: Standing) -> Result<()> {
+    pub fn attach_netkit(&mut self, link: &Link, standing: Standing, is_exit: bool) -> Result<()> {
         let index = link.index;
         if matches!(standing, Standing::Open | Standing::Overtaken) {
             self.remove_link(index, GUARD_HOOK);
@@ -113,7 +114,7 @@ impl Hooks {
             self.attach_to_end(index, GUARD_HOOK, Place::PodLast, NETKIT_LAST)?;
         }
         self.attach_to_end(index, HOSTS_END_HOOK, Place::HostFirst, TO_NETKIT)?;
-        self.attach(link, Direction::Egress, TO_POD)?;
+        self.attach(link, Direction::Egress, pod_egress(is_exit))?;
         self.attach_to_end(index, PODS_END_HOOK, Place::PodFirst, FROM_POD)
     }
 
@@ -131,6 +132,13 @@ impl Hooks {
         }
         let pin = self.pins.as_ref()?.links().join(pin_name(ifindex, hook));
         pinned_link::netkit_id(pinned_link::open(&pin).ok()?.as_fd())
+    }
+
+    /// Ingress is hooked first, so that the CNI's programs get no reply whose query they missed.
+    pub fn attach_exit(&mut self, link: &Link) -> Result<()> {
+        self.detach_xdp(link.index);
+        self.attach(link, Direction::Ingress, FROM_NETWORK)?;
+        self.attach(link, Direction::Egress, FROM_HOST)
     }
 
     pub fn attach_xdp(&mut self, link: &Link, mode: XdpMode) -> Result<()> {
@@ -279,6 +287,11 @@ impl Hooks {
             pinned_link::remove(&pins.links().join(pin_name(ifindex, hook)));
         }
     }
+}
+
+/// `from_host` does `to_pod`'s job too.
+fn pod_egress(is_exit: bool) -> &'static str {
+    if is_exit { FROM_HOST } else { TO_POD }
 }
 
 fn pin_name(ifindex: u32, hook: &str) -> String {

@@ -10,7 +10,7 @@
 //! - `endpoints` lists cluster DNS's pods, and `balancer` finds out whether sockets are sent
 //!   straight to them.
 //! - `namespace` holds the sockets that receive misses. `front` keeps the device by which host
-//!   processes reach the local addresses.
+//!   processes reach the local addresses, and `host_queries` steers their queries to the ClusterIP.
 //! - `watcher` is the thread that follows the node's interfaces. On each change it runs
 //!   `reconcile`, which asks `topology` what each interface is and `roles` which pods to serve, and
 //!   has `hooks` attach the programs. `netkit` and `bandwidth` say when a CNI needs a pod left alone.
@@ -29,6 +29,7 @@ pub mod firewall;
 mod front;
 pub(crate) mod front_device;
 mod hooks;
+mod host_queries;
 mod kernel_cache;
 pub mod leftovers;
 mod liveness;
@@ -75,6 +76,7 @@ pub(crate) use self::endpoints::{DnsEndpoint, EndpointTable};
 pub use self::events::{HitEvent, HitEvents};
 pub(crate) use self::fallback::{ClusterDns, Fallback, HandedBack, Impairment};
 use self::hooks::Hooks;
+pub(crate) use self::host_queries::{HostOptions, HostQueries, HostStatus};
 pub use self::kernel_cache::{Inherited, KernelCache};
 pub(crate) use self::names::{NameKey, NameTable, Names};
 use self::namespace::PrivateNamespace;
@@ -116,6 +118,7 @@ pub struct Dataplane {
     cache: Arc<KernelCache>,
     fallback: Arc<Fallback>,
     endpoints: EndpointTable,
+    host: Arc<HostQueries>,
     names: NameTable,
     statistics: Statistics,
     events: Mutex<Option<HitEvents>>,
@@ -127,6 +130,10 @@ pub struct Dataplane {
 impl Dataplane {
     /// Loads the programs and opens the listeners. Nothing is steered until [`Self::take_over`].
     pub fn start(options: Options) -> Result<Self> {
+        Self::start_with(options, &HostOptions::default())
+    }
+
+    pub(crate) fn start_with(options: Options, host: &HostOptions) -> Result<Self> {
         programs::check_capabilities()?;
         let instance = format!("{:06x}", rand::random::<u32>() >> 8);
         let pins = Pins::open(&options.pin_dir, &instance)?.map(Arc::new);
@@ -148,6 +155,7 @@ impl Dataplane {
         // The kernel's order of eviction is approximate, so a quarter is left spare.
         (steering[0].flows_per_period).store(object.flows / 2, Relaxed);
         let endpoints = EndpointTable::new(&mut object, steering.clone(), predecessor.as_deref())?;
+        let host = Arc::new(HostQueries::new(&mut object, host)?);
         let names = NameTable::new(&mut object)?;
         liveness::register(Arc::clone(&control))?;
         let interfaces = Arc::new(InterfaceTable::new(&mut object)?);
@@ -164,6 +172,7 @@ impl Dataplane {
             hooks,
             Arc::clone(&control),
             Arc::clone(&interfaces),
+            Arc::clone(&host),
             namespace.link().clone(),
         )?;
         let watcher = Watcher::spawn(reconciler, pins.clone(), Arc::clone(&control), debug_log)?;
@@ -174,6 +183,7 @@ impl Dataplane {
             cache,
             fallback: Arc::new(Fallback::new(steering)),
             endpoints,
+            host,
             names,
             statistics,
             events,
@@ -199,17 +209,18 @@ impl Dataplane {
     pub fn arrival(&self, local: IpAddr) -> Option<Arrival> {
         let tag = decode_tag(local)?;
         let (address, scope) = self.control.steered(tag.address.into())?;
-        if tag.slot <= FORWARDED_SLOT {
+        let slot = tag.slot & !Tag::BY_FRONT;
+        if slot <= FORWARDED_SLOT {
             return Some(Arrival {
                 address,
                 scope,
                 interface: self.control.front_ifindex(),
                 hooked: false,
                 cluster_dns: false,
-                max_udp_size: max_udp_size(tag.slot == HOST_SLOT),
+                max_udp_size: max_udp_size(slot == HOST_SLOT),
             });
         }
-        let interface = self.interfaces.get(tag.slot & !Tag::BY_FRONT)?;
+        let interface = self.interfaces.get(slot)?;
         let cluster_dns = interface.role == PodRole::ClusterDns as u32;
         Some(Arrival {
             address,
@@ -249,6 +260,15 @@ impl Dataplane {
 
     pub(crate) fn endpoints(&self) -> &EndpointTable {
         &self.endpoints
+    }
+
+    pub(crate) fn host(&self) -> &HostQueries {
+        &self.host
+    }
+
+    pub(crate) fn host_status(&self) -> HostStatus {
+        let is_balanced = self.endpoints.balanced().includes(Balanced::HOST_UDP);
+        self.host.status(is_balanced)
     }
 
     pub(crate) fn names(&self) -> &NameTable {

@@ -22,6 +22,8 @@ pub const NETKIT_LAST: &str = "dnsebpf_netkit_last";
 pub const FROM_NETKIT: &str = "dnsebpf_from_netkit";
 pub const FROM_HOST: &str = "dnsebpf_from_host";
 pub const FROM_CACHE: &str = "dnsebpf_from_cache";
+pub const FROM_NETWORK: &str = "dnsebpf_from_network";
+pub const SENDMSG: [&str; 2] = ["dnsebpf_sendmsg4", "dnsebpf_sendmsg6"];
 pub const XDP: &str = "dnsebpf_xdp";
 
 pub const BUCKETS: &str = "BUCKETS";
@@ -99,7 +101,7 @@ impl LoadedObject {
         };
         drop(loader);
 
-        for name in [FROM_POD, TO_POD, FROM_HOST, FROM_CACHE] {
+        for name in [FROM_POD, TO_POD, FROM_HOST, FROM_CACHE, FROM_NETWORK] {
             loaded.load(name)?;
         }
         for name in [TO_NETKIT, NETKIT_LAST, FROM_NETKIT] {

@@ -10,6 +10,7 @@ use dnsebpf_common::{InterfaceKind, PodRole};
 use super::control::ControlBlock;
 use super::front::{Front, LOOPBACK_INDEX};
 use super::hooks::Hooks;
+use super::host_queries::HostQueries;
 use super::netkit::{Netkits, Standing};
 use super::netlink::{Change, Link, Netlink};
 use super::roles::{Assignment, Roles, RosterRules, Veth};
@@ -26,6 +27,7 @@ pub struct Reconciler {
     hooks: Hooks,
     control: Arc<ControlBlock>,
     table: Arc<InterfaceTable>,
+    host: Arc<HostQueries>,
     selection: Selection,
     hook_delay: Duration,
     roles: Roles,
@@ -45,6 +47,7 @@ impl Reconciler {
         hooks: Hooks,
         control: Arc<ControlBlock>,
         table: Arc<InterfaceTable>,
+        host: Arc<HostQueries>,
         cache_link: Link,
     ) -> Result<Self> {
         Ok(Self {
@@ -52,6 +55,7 @@ impl Reconciler {
             hooks,
             control,
             table,
+            host,
             selection: Selection::new(&options)?,
             hook_delay: options.hook_delay,
             roles: Roles::default(),
@@ -184,6 +188,7 @@ impl Reconciler {
             self.roles.forget_veth(index);
             self.table.forget(index);
             self.hooks.detach(index);
+            self.host.forget_exit(index);
         }
         let obstacles_due = self.find_obstacles();
         let mut plan: Vec<_> = (self.topology.links.values())
@@ -311,10 +316,18 @@ impl Reconciler {
     fn visit(&mut self, link: &Link, treatment: Treatment, role: PodRole) -> Option<Duration> {
         let now = Instant::now();
         let mut tracked = self.tracked.remove(&link.index)?;
+        let is_exit = self.host.is_enabled() && self.selection.is_exit(link, treatment);
+        if std::mem::replace(&mut tracked.is_exit, is_exit) != is_exit {
+            tracked.applied = None;
+        }
         let is_new = tracked.applied != Some(treatment);
-        let must_wait =
-            matches!(treatment, Treatment::Pod | Treatment::Shared) && now < tracked.not_before;
-        if (is_new || role != tracked.status.role) && !must_wait {
+        let gets_hooks = is_exit || matches!(treatment, Treatment::Pod | Treatment::Shared);
+        if gets_hooks && now < tracked.not_before {
+            // Only the hooks wait.
+            if let Treatment::Uplink(_) = treatment {
+                let _ = self.table.mark_uplink(link.index);
+            }
+        } else if is_new || role != tracked.status.role {
             self.apply(link, treatment, role, &mut tracked);
         }
         let waiting = (tracked.applied != Some(treatment))
@@ -324,23 +337,26 @@ impl Reconciler {
     }
 
     fn apply(&mut self, link: &Link, treatment: Treatment, role: PodRole, tracked: &mut Tracked) {
-        let status = &mut tracked.status;
+        let (status, is_exit) = (&mut tracked.status, tracked.is_exit);
         status.role = role;
         status.xdp = false;
         let result = match treatment {
             Treatment::Own => Ok(None),
-            Treatment::Pod | Treatment::Shared => self.hook(link, treatment, status).map(|()| None),
+            Treatment::Pod | Treatment::Shared => {
+                self.hook(link, treatment, is_exit, status).map(|()| None)
+            }
             Treatment::Unhooked(reason) => {
-                self.hooks.detach(link.index);
                 self.table.forget(link.index);
                 Ok(Some(reason))
             }
-            Treatment::Uplink(reason) => {
-                self.hooks.detach(link.index);
-                self.table.mark_uplink(link.index).map(|()| Some(reason))
-            }
+            Treatment::Uplink(reason) => self.table.mark_uplink(link.index).map(|()| Some(reason)),
         };
         tracked.applied = result.is_ok().then_some(treatment);
+        if !matches!(treatment, Treatment::Unhooked(_) | Treatment::Uplink(_)) {
+            self.host.forget_exit(link.index);
+        } else if self.hook_only_for_host(link, is_exit).is_err() {
+            (tracked.applied, tracked.not_before) = (None, Instant::now() + RETRY_DELAY);
+        }
         match result {
             Ok(reason) => status.not_hooked = reason.map(Into::into),
             Err(error) => {
@@ -354,24 +370,35 @@ impl Reconciler {
         }
     }
 
+    /// Gives an interface that serves no pod the hooks of an exit, or else none.
+    fn hook_only_for_host(&mut self, link: &Link, is_exit: bool) -> Result<()> {
+        if is_exit {
+            return self.host.add_exit(link, || self.hooks.attach_exit(link));
+        }
+        self.hooks.detach(link.index);
+        self.host.forget_exit(link.index);
+        Ok(())
+    }
+
     fn hook(
         &mut self,
         link: &Link,
         treatment: Treatment,
+        is_exit: bool,
         status: &mut InterfaceStatus,
     ) -> Result<()> {
         if treatment == Treatment::Shared {
             self.table
                 .admit(link.index, status.role, InterfaceKind::Shared)?;
-            self.hooks.attach_pod(link)?;
+            self.hooks.attach_pod(link, is_exit)?;
         } else if let Some(&standing) = self.standings.get(&link.index) {
             self.table
                 .admit(link.index, status.role, InterfaceKind::Netkit)?;
-            self.hooks.attach_netkit(link, standing)?;
+            self.hooks.attach_netkit(link, standing, is_exit)?;
         } else {
             self.table
                 .admit(link.index, status.role, InterfaceKind::Veth)?;
-            self.hooks.attach_pod(link)?;
+            self.hooks.attach_pod(link, is_exit)?;
         }
         if let Some(mode) = self.selection.xdp_mode(link) {
             match self.hooks.attach_xdp(link, mode) {

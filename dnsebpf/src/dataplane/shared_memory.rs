@@ -9,7 +9,8 @@ use std::ptr::NonNull;
 use anyhow::{Context, Result, ensure};
 use aya::maps::MapData;
 use dnsebpf_common::shared::{
-    SharedBucket, SharedControl, SharedEndpoint, SharedInterface, SharedPage, SharedSteering,
+    SharedBucket, SharedControl, SharedEndpoint, SharedHost, SharedInterface, SharedPage,
+    SharedSteering,
 };
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
@@ -27,6 +28,8 @@ unsafe impl AllAtomic for SharedBucket {}
 unsafe impl AllAtomic for SharedControl {}
 // SAFETY: as above.
 unsafe impl AllAtomic for SharedEndpoint {}
+// SAFETY: as above.
+unsafe impl AllAtomic for SharedHost {}
 // SAFETY: as above.
 unsafe impl AllAtomic for SharedInterface {}
 // SAFETY: as above.

@@ -75,6 +75,22 @@ impl Selection {
             .map(|&(_, mode)| mode)
     }
 
+    /// Whether the host's own packets may leave by it, and it may be hooked for them. The host routes
+    /// to a bridge, a bond or a switch, and not to their ports.
+    pub fn is_exit(&self, link: &Link, treatment: Treatment) -> bool {
+        let can_carry_queries = match link.kind.as_str() {
+            "dummy" | "ifb" => false,
+            // A pod that must not be hooked is not hooked for the host either.
+            "veth" => !matches!(treatment, Treatment::Own | Treatment::Unhooked(_)),
+            netkit::KIND => treatment == Treatment::Pod,
+            // These have no link header when they are not Ethernet.
+            "ipip" | "ip6tnl" | "sit" | "tun" | "wireguard" => true,
+            _ => link.is_ethernet,
+        };
+        let is_excluded = (self.exclude.iter()).any(|pattern| pattern.matches(&link.name));
+        can_carry_queries && link.is_up && link.controller.is_none() && !is_excluded
+    }
+
     pub fn treatment(&self, topology: &Topology, link: &Link) -> Treatment {
         if is_own(link) {
             return Treatment::Own;
@@ -229,6 +245,35 @@ mod tests {
             treatments(&links, 9, &Options::default())[..],
             [Treatment::Uplink(_), Treatment::Uplink(_)]
         ));
+    }
+
+    #[test]
+    fn the_exits_are_the_devices_that_the_host_routes_to() {
+        let options = Options {
+            exclude: vec![Pattern::new("vxlan*").unwrap()],
+            ..Options::default()
+        };
+        let selection = Selection::new(&options).unwrap();
+        let is_exit = |kind, controller, is_ethernet| {
+            let link = Link {
+                is_ethernet,
+                ..link(2, kind, controller)
+            };
+            selection.is_exit(&link, Treatment::Uplink(""))
+        };
+        for kind in ["", "veth", "bridge", "bond", "openvswitch"] {
+            assert!(is_exit(kind, None, true), "{kind}");
+            assert!(!is_exit(kind, Some(1), true), "{kind}");
+        }
+        assert!(is_exit("ipip", None, false) && is_exit("wireguard", None, false));
+        // Loopback and InfiniBand have headers of their own.
+        assert!(!is_exit("", None, false) && !is_exit("ipoib", None, false));
+        assert!(!is_exit("dummy", None, true) && !is_exit("vxlan", None, true));
+        for kind in ["veth", netkit::KIND] {
+            let pod = link(2, kind, None);
+            assert!(selection.is_exit(&pod, Treatment::Pod), "{kind}");
+            assert!(!selection.is_exit(&pod, Treatment::Unhooked("")), "{kind}");
+        }
     }
 
     #[test]

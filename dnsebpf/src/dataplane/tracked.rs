@@ -37,6 +37,8 @@ pub struct Tracked {
     pub status: InterfaceStatus,
     /// The treatment that is in effect. It is `None` at first, and when it must be applied again.
     pub applied: Option<Treatment>,
+    /// Whether the treatment was last applied to it as an exit.
+    pub is_exit: bool,
     /// The interface is not hooked before this time.
     pub not_before: Instant,
     /// It was deleted. Another interface may have its index already.
@@ -55,6 +57,7 @@ impl Tracked {
         Self {
             status,
             applied: None,
+            is_exit: false,
             not_before,
             is_gone: false,
             new_at: not_before,
@@ -96,7 +99,7 @@ impl Tracked {
 
     /// Call this when the interface's hooks may be gone or out of place.
     pub fn hook_again(&mut self) {
-        if self.status.not_hooked.is_none() {
+        if self.status.not_hooked.is_none() || self.is_exit {
             self.applied = None;
         }
     }

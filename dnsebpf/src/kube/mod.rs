@@ -93,7 +93,6 @@ pub struct Kube {
     /// All of cluster DNS's pods, this node's first. `None` until the API has been read.
     pub(crate) dns_endpoints: Receiver<Option<Vec<DnsEndpoint>>>,
     /// Whether the queries of host processes and hostNetwork pods to the ClusterIP may be steered.
-    #[allow(dead_code, reason = "nothing steers them yet")]
     pub(crate) serves_host: Receiver<bool>,
     /// Has this node's Pods listed again at once.
     pub(crate) pod_list_wanted: Arc<Notify>,

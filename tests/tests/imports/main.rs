@@ -20,6 +20,7 @@ const LAYERS: &[&str] = &[
     "clock",
     "essential",
     "metrics",
+    "own_socket",
     "state",
     "wire",
     "config",

@@ -35,7 +35,6 @@ fn nothing_is_answered_on_the_uplink() {
     };
     let daemon = rig.start(&[]);
     pod.ask(LOCAL_IP, "cached.test");
-    assert_eq!(rig.ingress_programs("eth0"), [""; 0]);
     assert_silent();
     assert!(daemon.packets("dropped_uplink") >= 6);
     daemon.kill();

@@ -63,11 +63,10 @@ fn steering_holds_with_masquerading_strict_rp_filter_and_forward_drop() {
 }
 
 #[test]
-fn host_processes_hit_in_the_kernel_at_the_local_address_and_use_the_proxy_for_the_cluster_ip() {
+fn host_processes_hit_in_the_kernel_at_the_local_address() {
     let rig = Rig::new();
     let daemon = rig.start(&[]);
     rig.assert_answerer(&rig, &LOCAL_IPS, Answerer::Daemon);
-    rig.assert_answerer(&rig, &CLUSTER_IPS, Answerer::Fallback);
     rig.ask(LOCAL_IP, "host.test");
     daemon.freeze();
     for server in LOCAL_IPS {

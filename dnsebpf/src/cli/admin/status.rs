@@ -6,9 +6,12 @@ use anyhow::Result;
 
 use super::{Connection, entries, joined, percent, variant_name};
 use crate::admin::protocol::{Reply, Request, StatusReply};
-use crate::admin::status::{FullStatus, Interface, PodStatus, SocketBalancer, Source};
+use crate::admin::status::{
+    FullStatus, Interface, PodStatus, SocketBalancer, Source, VerdictStatus,
+};
 use crate::cli::output::table;
 use crate::config::LeftToClusterDns;
+use crate::dataplane::HostStatus;
 use crate::resolve::forward::UpstreamState;
 
 #[derive(Debug, clap::Args)]
@@ -100,8 +103,8 @@ fn summary(full: &FullStatus) -> String {
     for right in &full.missing_rights {
         let _ = writeln!(text, "Missing:  the right to {right}");
     }
-    if let Some(host) = full.host_verdict.as_ref().filter(|host| !host.served) {
-        let _ = writeln!(text, "Host:     {}", host.ruling);
+    if let Some((host, verdict)) = full.host.as_ref().zip(full.host_verdict.as_ref()) {
+        let _ = writeln!(text, "Host:     {}", describe_host(host, verdict));
     }
     let _ = writeln!(
         text,
@@ -124,6 +127,25 @@ fn describe_balancer(balancer: &SocketBalancer) -> String {
     );
     if balancer.endpoints_left_out > 0 {
         let _ = write!(text, " ({} more do not fit)", balancer.endpoints_left_out);
+    }
+    text
+}
+
+fn describe_host(host: &HostStatus, verdict: &VerdictStatus) -> String {
+    if !host.enabled {
+        return "not cached at the ClusterIP: --host-queries is off".to_owned();
+    }
+    if !verdict.served {
+        return format!("not cached at the ClusterIP: {}", verdict.ruling);
+    }
+    let mut text = format!("cached at the ClusterIP; packets: {}", host.packets);
+    if let Some(reason) = &host.unconnected_uncached {
+        let _ = write!(text, "\n          except unconnected sockets: {reason}");
+    }
+    for exit in &host.exits {
+        if let Some(error) = &exit.error {
+            let _ = write!(text, "\n          except by {}: {error}", exit.name);
+        }
     }
     text
 }

@@ -13,6 +13,8 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpSocket;
 
+use crate::own_socket::exempt_from_steering;
+
 /// The kernel doubles this. Left to itself, it would buffer megabytes of large answers on each connection.
 const TCP_RECEIVE_BUFFER: u32 = 32 << 10;
 
@@ -61,6 +63,7 @@ impl Network for SystemNetwork {
                 SocketAddr::V6(_) => TcpSocket::new_v6()?,
             };
             socket.set_recv_buffer_size(TCP_RECEIVE_BUFFER)?;
+            exempt_from_steering(&socket);
             let stream = socket.connect(server).await?;
             stream.set_nodelay(true)?;
             let socket = SockRef::from(&stream).try_clone()?;

@@ -14,6 +14,7 @@ use tokio::io::Interest;
 use tokio::net::UdpSocket;
 
 use super::{DatagramSocket, Deliver};
+use crate::own_socket::exempt_from_steering;
 
 const BATCH: usize = 16;
 /// Servers do send more than they were offered, so there is room for any datagram.
@@ -33,6 +34,7 @@ thread_local! {
 pub(super) fn connect(server: SocketAddr) -> io::Result<UdpSocket> {
     let socket = Socket::new(Domain::for_address(server), Type::DGRAM.nonblocking(), None)?;
     socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
+    exempt_from_steering(&socket);
     socket.connect(&server.into())?;
     UdpSocket::from_std(socket.into())
 }

@@ -1,0 +1,115 @@
+//! The *exits*: the devices by which the host's own packets leave for cluster DNS. Some have no
+//! Ethernet header.
+//!
+//! Our reply to the host is received on the exit that its query left by. So the reverse-path check,
+//! the firewall and conntrack see what they would see of cluster DNS's reply.
+
+use aya_ebpf::bindings::{TC_ACT_OK, bpf_hdr_start_off};
+use aya_ebpf::helpers::{bpf_redirect_neigh, bpf_skb_change_head, bpf_skb_load_bytes_relative};
+use aya_ebpf::programs::TcContext;
+use dnsebpf_common::{Outcome, Workspace, protocol};
+
+use crate::skb::{self, ETH_P_IP, ETH_P_IPV6, ETHERNET_LEN, End};
+use crate::verdict::Verdict;
+use crate::{fallback, maps};
+
+/// Our reply has both this `tc_index` and this mark. A pod could forge the first, and a tunnel's
+/// far end the second.
+const OWN_REPLY_INDEX: u32 = 0xd46;
+/// Calico's eBPF mode has the firewall drop whatever comes from a pod's veth without this bit.
+const OWN_REPLY_MARK: u32 = 0x0100_0000;
+
+/// Whether this is TCP or UDP with one of `ports` at `end`, whatever the link's header. Nearly all
+/// traffic stops here.
+#[inline(always)]
+pub fn has_port(context: &TcContext, end: End, ports: [u32; 2]) -> bool {
+    let port_at = if end == End::Source { 0 } else { 2 };
+    let is_dns = |protocol: u8, port_bytes: [u8; 2]| {
+        let port = u32::from(u16::from_be_bytes(port_bytes));
+        (port == ports[0] || port == ports[1]) && matches!(protocol, protocol::UDP | protocol::TCP)
+    };
+    let mut header = [0_u8; 44];
+    match skb::ether_type(context) {
+        ETH_P_IP => {
+            load_network_header(context, &mut header[..24])
+                && header[0] == 0x45
+                && is_dns(header[9], [header[20 + port_at], header[21 + port_at]])
+        }
+        ETH_P_IPV6 => {
+            load_network_header(context, &mut header)
+                && is_dns(header[6], [header[40 + port_at], header[41 + port_at]])
+        }
+        _ => false,
+    }
+}
+
+#[inline(always)]
+fn load_network_header(context: &TcContext, to: &mut [u8]) -> bool {
+    let (skb, len) = (context.skb.skb.cast(), to.len() as u32);
+    let start = bpf_hdr_start_off::BPF_HDR_START_NET;
+    // SAFETY: the buffer has that length.
+    unsafe { bpf_skb_load_bytes_relative(skb, 0, to.as_mut_ptr().cast(), len, start) == 0 }
+}
+
+/// Does what [`skb::load`] does, on any exit. Call [`add_missing_header`] before changing the packet.
+#[inline(always)]
+pub fn load(context: &TcContext, workspace: &mut Workspace) -> bool {
+    let is_headerless = maps::is_headerless(skb::ifindex(context));
+    skb::load_as_ethernet(context, workspace, is_headerless)
+}
+
+#[inline(always)]
+pub fn add_missing_header(context: &TcContext) -> Option<()> {
+    if !maps::is_headerless(skb::ifindex(context)) {
+        return Some(());
+    }
+    // SAFETY: no pointer into the packet is live.
+    if unsafe { bpf_skb_change_head(context.skb.skb, ETHERNET_LEN as u32, 0) } != 0 {
+        return None;
+    }
+    (context.store(12, &(skb::ether_type(context) as u16), 0)).ok()
+}
+
+/// Has the host receive our reply on an exit.
+#[inline(always)]
+pub fn deliver(context: &TcContext, ifindex: u32, outcome: Outcome) -> Verdict {
+    skb::set_tc_index(context, OWN_REPLY_INDEX);
+    skb::set_mark(context, OWN_REPLY_MARK);
+    skb::receive(ifindex, outcome)
+}
+
+/// At an exit's ingress, takes our reply past the CNI's programs. They have not seen its query.
+#[inline(always)]
+pub fn admit_own_reply(context: &TcContext) -> Option<Verdict> {
+    if skb::tc_index(context) != OWN_REPLY_INDEX {
+        return None;
+    }
+    skb::set_tc_index(context, 0);
+    // On netkit the hook runs before the packet is received, and its mark may be the pod's.
+    let is_ours = skb::mark(context) == OWN_REPLY_MARK && skb::ingress_ifindex(context) != 0;
+    is_ours.then_some(Verdict::new(Outcome::OtherTraffic, TC_ACT_OK))
+}
+
+/// Sends a query that was handed back out of its exit, to whichever neighbour the routes name.
+#[inline(always)]
+pub fn send_again(context: &TcContext, ifindex: u32) -> Verdict {
+    skb::take_hand_back_mark(context);
+    // SAFETY: the helper takes a null pointer with a length of zero.
+    let action = unsafe { bpf_redirect_neigh(ifindex, core::ptr::null_mut(), 0, 0) };
+    Verdict::new(Outcome::HandedBack, action as i32)
+}
+
+/// At an exit's ingress, counts the fallback's reply to a query of the host's.
+#[inline(always)]
+pub fn note_reply(context: &TcContext) -> Option<()> {
+    // SAFETY: the callers hold no workspace.
+    let workspace = &mut *unsafe { crate::workspace::borrow() }?;
+    if !load(context, workspace) || !workspace.is_reply() {
+        return None;
+    }
+    let packet = &workspace.exchange.packet;
+    if maps::host()?.take_reply(packet.destination_port, packet.dns_id) {
+        fallback::note_reply(workspace);
+    }
+    Some(())
+}
