@@ -180,6 +180,7 @@ spec:
             - --metrics-address=:9253
             - --log-format=text
             - --log-level=info
+            - --cgroup=/host/cgroup
           env:
             - name: NODE_NAME
               valueFrom:
@@ -237,6 +238,9 @@ spec:
               mountPath: /run/dnsebpf
             - name: probe
               mountPath: /run/probe
+            - name: cgroup
+              mountPath: /host/cgroup
+              readOnly: true
       volumes:
         - name: bpffs
           hostPath: {path: /sys/fs/bpf, type: Directory}
@@ -246,3 +250,5 @@ spec:
           hostPath: {path: /run/dnsebpf, type: DirectoryOrCreate}
         - name: probe
           emptyDir: {}
+        - name: cgroup
+          hostPath: {path: "/sys/fs/cgroup", type: Directory}

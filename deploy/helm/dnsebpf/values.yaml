@@ -32,6 +32,13 @@ extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
 
+hostQueries:
+  # Cache what host processes and hostNetwork pods ask the ClusterIP. This hooks the node's uplinks.
+  enabled: true
+  # The node's version 2 cgroup, which is mounted read-only. Without it, unconnected sockets such as
+  # musl's are not cached. On nodes with both versions it is /sys/fs/cgroup/unified.
+  cgroup: /sys/fs/cgroup
+
 hostResolvConf:
   # List the cache first in each node's /etc/resolv.conf, or register it with systemd-resolved.
   # This mounts the node's /etc, writable, and lifts the pod's AppArmor profile.

@@ -145,6 +145,32 @@ fn every_option_takes_effect() {
 }
 
 #[test]
+fn the_cgroup_is_named_and_mounted_only_for_the_hosts_queries() {
+    for (values, is_mounted, is_off) in [
+        ("hostQueries.enabled=true", true, false),
+        ("hostQueries.cgroup=", false, false),
+        ("hostQueries.enabled=false", false, true),
+        ("hostQueries=null", false, false),
+    ] {
+        let objects = objects(values);
+        let pod = pod_spec(&objects, "DaemonSet", "dnsebpf");
+        let has = |list: &Value, item: Value| list.as_array().unwrap().contains(&item);
+        let (args, mounts) = (
+            &container(&objects)["args"],
+            &container(&objects)["volumeMounts"],
+        );
+        let mount = json!({"name": "cgroup", "mountPath": "/host/cgroup", "readOnly": true});
+        let found = [
+            has(args, json!("--cgroup=/host/cgroup")),
+            has(mounts, mount),
+            pod["volumes"].to_string().contains("/sys/fs/cgroup"),
+        ];
+        assert_eq!(found, [is_mounted; 3], "{values}");
+        assert_eq!(has(args, json!("--host-queries=off")), is_off, "{values}");
+    }
+}
+
+#[test]
 fn the_clean_up_reaches_nodes_that_the_release_does_not_select() {
     let linux = json!({"kubernetes.io/os": "linux"});
     for values in [

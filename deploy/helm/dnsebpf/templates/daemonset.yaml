@@ -1,4 +1,7 @@
 {{- if not .Values.uninstall.now }}
+{{- /* An upgrade with --reuse-values has no hostQueries. */}}
+{{- $hostQueries := .Values.hostQueries | default (dict "enabled" true) }}
+{{- $cgroup := and $hostQueries.enabled $hostQueries.cgroup }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -50,6 +53,12 @@ spec:
             {{- range .Values.importNamespaces }}
             - --import-namespace={{ . }}
             {{- end }}
+            {{- if not $hostQueries.enabled }}
+            - --host-queries=off
+            {{- end }}
+            {{- if $cgroup }}
+            - --cgroup=/host/cgroup
+            {{- end }}
             {{- if .Values.hostResolvConf.manage }}
             - --manage-resolv-conf=/host/etc/resolv.conf
             {{- if .Values.hostResolvConf.searchDomains }}
@@ -99,6 +108,11 @@ spec:
             {{- include "dnsebpf.hostMounts" .Values.hostResolvConf.manage | nindent 12 }}
             - name: probe
               mountPath: /run/probe
+            {{- if $cgroup }}
+            - name: cgroup
+              mountPath: /host/cgroup
+              readOnly: true
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -106,6 +120,10 @@ spec:
         {{- include "dnsebpf.hostVolumes" .Values.hostResolvConf.manage | nindent 8 }}
         - name: probe
           emptyDir: {}
+        {{- with $cgroup }}
+        - name: cgroup
+          hostPath: {path: {{ quote . }}, type: Directory}
+        {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
