@@ -1,7 +1,7 @@
 //! DNS and HTTP clients, usable from any namespace.
 
 use std::io::{self, Read, Write};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpStream, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
 use std::time::Duration;
 
 use hickory_proto::op::Message;
@@ -20,9 +20,11 @@ pub enum Transport {
     Tcp,
 }
 
-/// One connected socket. It never retries, and sees only replies from the address that it asked.
+/// One socket. It never retries, and takes only replies from the address that it asked.
 pub enum Client {
     Udp(UdpSocket),
+    /// It names this server in each `sendto`, as musl does.
+    Unconnected(UdpSocket, SocketAddr),
     Tcp(TcpStream),
 }
 
@@ -36,7 +38,9 @@ impl Client {
     /// Sets how long to wait for a reply. The default is 10 s.
     pub fn timeout(self, timeout: Duration) -> Self {
         match &self {
-            Self::Udp(socket) => socket.set_read_timeout(Some(timeout)),
+            Self::Udp(socket) | Self::Unconnected(socket, _) => {
+                socket.set_read_timeout(Some(timeout))
+            }
             Self::Tcp(stream) => stream.set_read_timeout(Some(timeout)),
         }
         .expect("a timeout above zero");
@@ -46,6 +50,7 @@ impl Client {
     pub fn send_bytes(&self, message: &[u8]) -> io::Result<()> {
         match self {
             Self::Udp(socket) => socket.send(message).map(drop),
+            Self::Unconnected(socket, server) => socket.send_to(message, server).map(drop),
             Self::Tcp(stream) => (&*stream).write_all(&framed(message)),
         }
     }
@@ -54,6 +59,10 @@ impl Client {
         let mut buffer = [0; MAX_MESSAGE_LEN];
         let length = match self {
             Self::Udp(socket) => socket.recv(&mut buffer)?,
+            Self::Unconnected(socket, server) => match socket.recv_from(&mut buffer)? {
+                (length, source) if source == *server => length,
+                (_, source) => return Err(io::Error::other(format!("a reply from {source}"))),
+            },
             Self::Tcp(stream) => read_frame(&mut &*stream, &mut buffer)?.len(),
         };
         Ok(buffer[..length].to_vec())
@@ -116,13 +125,23 @@ impl Namespace {
     /// A UDP socket connected to `server`.
     pub fn udp_socket(&self, server: impl Endpoint) -> io::Result<UdpSocket> {
         let server = server.socket_addr();
+        let socket = self.udp_socket_for(server)?;
+        socket.connect(server)?;
+        Ok(socket)
+    }
+
+    pub fn unconnected(&self, server: impl Endpoint) -> Client {
+        let server = server.socket_addr();
+        let socket = self.udp_socket_for(server).expect("a socket");
+        Client::Unconnected(socket, server).timeout(TIMEOUT)
+    }
+
+    fn udp_socket_for(&self, server: SocketAddr) -> io::Result<UdpSocket> {
         let any: IpAddr = match server.ip() {
             IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
             IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
         };
-        let socket = self.run(|| UdpSocket::bind((any, 0)))?;
-        socket.connect(server)?;
-        Ok(socket)
+        self.run(|| UdpSocket::bind((any, 0)))
     }
 
     pub fn tcp_stream(&self, server: impl Endpoint) -> io::Result<TcpStream> {

@@ -53,6 +53,24 @@ impl Namespace {
         self.run(|| append(program, interface, TcAttachType::Ingress));
     }
 
+    /// Adds a filter where CNIs put theirs, which counts every packet that reaches it. It needs a
+    /// device named `sink`.
+    pub fn add_counting_filter(&self, interface: &str, direction: &str) {
+        self.sh(&format!(
+            "tc qdisc replace dev {interface} clsact
+             tc filter add dev {interface} {direction} priority 1 handle 1 \
+                bpf bytecode '1,6 0 0 4294967295' action mirred egress mirror dev sink continue"
+        ));
+    }
+
+    pub fn packets_counted(&self, interface: &str, direction: &str) -> u64 {
+        let statistics = self.sh(&format!("tc -s filter show dev {interface} {direction}"));
+        let count = statistics
+            .split_once(" bytes ")
+            .and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+        count.unwrap_or_else(|| panic!("the filter is gone: {statistics}"))
+    }
+
     pub fn ifindex(&self, interface: &str) -> u32 {
         self.run(|| nix::net::if_::if_nametoindex(interface))
             .unwrap_or_else(|error| panic!("{interface}: {error}"))

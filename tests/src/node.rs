@@ -6,6 +6,7 @@
 //! bridged pod ── podN ── cni0 ─┘
 //! ```
 
+use std::net::{IpAddr, SocketAddr};
 use std::ops::Deref;
 use std::sync::atomic::{AtomicU16, Ordering};
 
@@ -13,6 +14,14 @@ use crate::addresses::*;
 use crate::mock::MockDns;
 use crate::namespace::{Namespace, mount_new};
 use crate::pod::{BRIDGE, Pod, PodOptions};
+
+const SERVICES: [IpAddr; 4] = [
+    CLUSTER_IP,
+    CLUSTER_IP_V6,
+    UPSTREAM_SERVICE_IP,
+    UPSTREAM_SERVICE_IP_V6,
+];
+const DEFAULT_BACKENDS: [IpAddr; 2] = [CLUSTER_DNS, CLUSTER_DNS_V6];
 
 /// Dereferences to the host's [`Namespace`]: `node.sh(…)`, `node.ask(…)`, `node.daemon(…)`.
 pub struct Node {
@@ -77,7 +86,7 @@ impl Node {
     }
 
     /// Describes everything that dnsebpf may add to the node's network: interfaces, addresses,
-    /// routes, firewall rules, pins, and the programs on the veths of `pods`.
+    /// routes, firewall rules, pins, and the programs on the uplink, the bridge and the veths of `pods`.
     pub fn network_snapshot(&self, pods: &[Pod]) -> String {
         let state = self.sh("ip -o link | cut -d: -f2
              ip -o address | cut -d' ' -f2-
@@ -85,9 +94,9 @@ impl Node {
              ip neighbour show nud permanent
              nft list ruleset
              find /sys/fs/bpf | sort");
-        let hooks: Vec<_> = pods
-            .iter()
-            .map(|pod| self.ingress_programs(&pod.veth))
+        let veths = pods.iter().map(|pod| pod.veth.as_str());
+        let hooks: Vec<_> = (veths.chain(["eth0", BRIDGE]))
+            .map(|device| self.ingress_programs(device))
             .collect();
         format!("{state}{hooks:?}")
     }
@@ -106,43 +115,51 @@ impl Node {
         if uses_ipvs() {
             return self.start_ipvs();
         }
-        self.nft(&format!(
-            "table inet kube-proxy {{
-                chain services {{
-                    ip daddr {{ {CLUSTER_IP}, {UPSTREAM_SERVICE_IP} }} meta l4proto {{ tcp, udp }} th dport 53 dnat ip to {CLUSTER_DNS}
-                    ip6 daddr {{ {CLUSTER_IP_V6}, {UPSTREAM_SERVICE_IP_V6} }} meta l4proto {{ tcp, udp }} th dport 53 dnat ip6 to {CLUSTER_DNS_V6}
-                }}
-                chain prerouting {{ type nat hook prerouting priority -100; jump services; }}
-                chain output {{ type nat hook output priority -100; jump services; }}
-            }}"
-        ));
+        self.nft(
+            "table inet kube-proxy {
+                chain services { }
+                chain prerouting { type nat hook prerouting priority -100; jump services; }
+                chain output { type nat hook output priority -100; jump services; }
+            }",
+        );
+        self.set_backends(DEFAULT_BACKENDS.map(|ip| ip.socket_addr()));
     }
 
-    /// Makes the ClusterIPs the host's own addresses, as kube-proxy's IPVS mode does.
-    fn start_ipvs(&self) {
-        self.sysctl("net.ipv4.vs.conntrack", "1");
-        let mut addresses = String::from("link add kube-ipvs0 type dummy\n");
-        let mut rules = String::new();
-        for service in [
-            CLUSTER_IP,
-            CLUSTER_IP_V6,
-            UPSTREAM_SERVICE_IP,
-            UPSTREAM_SERVICE_IP_V6,
-        ] {
-            addresses += &format!("address add {service} dev kube-ipvs0\n");
-            let backend = if service.is_ipv4() {
-                CLUSTER_DNS
-            } else {
-                CLUSTER_DNS_V6
-            };
-            let (service, backend) = (service.socket_addr(), backend.socket_addr());
+    /// Has kube-proxy send new flows to these servers, one of each family.
+    pub fn set_backends(&self, [ipv4, ipv6]: [SocketAddr; 2]) {
+        if !uses_ipvs() {
+            self.nft(&format!(
+                "flush chain inet kube-proxy services
+                table inet kube-proxy {{
+                    chain services {{
+                        ip daddr {{ {CLUSTER_IP}, {UPSTREAM_SERVICE_IP} }} meta l4proto {{ tcp, udp }} th dport 53 dnat ip to {ipv4}
+                        ip6 daddr {{ {CLUSTER_IP_V6}, {UPSTREAM_SERVICE_IP_V6} }} meta l4proto {{ tcp, udp }} th dport 53 dnat ip6 to {ipv6}
+                    }}
+                }}"
+            ));
+            return;
+        }
+        let mut rules = String::from("-C\n");
+        for service in SERVICES.map(|ip| ip.socket_addr()) {
+            let backend = if service.is_ipv4() { ipv4 } else { ipv6 };
             for protocol in ["-u", "-t"] {
                 rules += &format!("-A {protocol} {service} -s rr\n");
                 rules += &format!("-a {protocol} {service} -r {backend} -m\n");
             }
         }
-        self.ip(&addresses);
         self.pipe("ipvsadm", &["--restore"], &rules);
+    }
+
+    /// Makes the ClusterIPs the host's own addresses, as kube-proxy's IPVS mode does.
+    fn start_ipvs(&self) {
+        self.sysctl("net.ipv4.vs.conntrack", "1");
+        self.sysctl("net.ipv4.vs.expire_nodest_conn", "1");
+        let addresses = SERVICES.map(|ip| format!("address add {ip} dev kube-ipvs0\n"));
+        self.ip(&format!(
+            "link add kube-ipvs0 type dummy\n{}",
+            addresses.concat()
+        ));
+        self.set_backends(DEFAULT_BACKENDS.map(|ip| ip.socket_addr()));
         // The host's own queries would otherwise leave with a ClusterIP as their source.
         self.nft(
             "table inet kube-proxy {

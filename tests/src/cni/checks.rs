@@ -13,7 +13,7 @@ use crate::message::{addresses, query};
 use crate::mock::mock_address;
 use crate::namespace::Namespace;
 use crate::pod::Pod;
-use crate::rig::{Answerer, Rig, STEERED_IPS};
+use crate::rig::{Answerer, CLUSTER_IPS, Rig, STEERED_IPS};
 use crate::wait::slowdown;
 
 impl Rig {
@@ -81,6 +81,23 @@ impl Rig {
             let answerer = self.who_answers(pod, Transport::Udp, server);
             assert_eq!(answerer, Answerer::Fallback, "{} at {server}", pod.veth);
         }
+    }
+
+    /// Takes the host's queries to the ClusterIP through a daemon's life. None may be running.
+    #[track_caller]
+    pub fn assert_host_is_cached_and_fails_open(&self) {
+        self.nft("table ip broken\ndelete table ip broken");
+        let daemon = self.start(&["--network-policy=ignore"]);
+        self.assert_answerer(self, &CLUSTER_IPS, Answerer::Daemon);
+        self.assert_kernel_hits(&daemon, self);
+        self.cut_off_upstream();
+        for server in CLUSTER_IPS {
+            let answerer = self.who_answers(self, Transport::Udp, server);
+            assert_eq!(answerer, Answerer::Fallback, "at {server}");
+        }
+        assert!(daemon.packets("handed_back") > 0);
+        daemon.kill();
+        self.assert_answerer(self, &CLUSTER_IPS, Answerer::Fallback);
     }
 
     /// Drops the daemon's queries to its upstream, so that it hands UDP queries back.

@@ -61,6 +61,9 @@ impl Trial {
         self.cluster.wait_for_rollout(DAEMON_SET);
         self.assert_kernel_answers("client", None);
         self.assert_kernel_answers("host-client", Some(LOCAL_IP));
+        self.assert_kernel_hit("the host at the ClusterIP", || {
+            self.cluster.ask(CLUSTER_IP, API_NAME);
+        });
         self.assert_status_names_the_pod();
         self.exec(DAEMON_SET, &["dnsebpf", "doctor"]);
         assert_ne!(node_state(&self.cluster), self.state_before);
@@ -209,6 +212,10 @@ impl Trial {
     }
 
     fn assert_kernel_answers(&self, client: &str, server: Option<IpAddr>) {
+        self.assert_kernel_hit(client, || self.look_up(client, server));
+    }
+
+    fn assert_kernel_hit(&self, client: &str, ask: impl Fn()) {
         let hits = || {
             let scrape = || self.cluster.http_get("127.0.0.1:9253", "/metrics").ok();
             let page = Metrics::parse(wait_for("the metrics listener", scrape).body);
@@ -216,7 +223,7 @@ impl Trial {
         };
         let before = hits();
         wait_until(&format!("a kernel hit for {client}"), || {
-            self.look_up(client, server);
+            ask();
             hits() > before
         });
     }

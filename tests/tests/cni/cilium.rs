@@ -73,3 +73,19 @@ fn the_cluster_ip_works_behind_it_when_the_daemon_hands_back_or_dies() {
     TRANSPORTS.into_iter().for_each(assert_cluster_dns_answers);
     assert_eq!(cilium.drops(), 0);
 }
+
+/// It has not seen the query, so it would take our reply for a new flow from the pod.
+#[test]
+fn the_host_is_cached_when_cluster_dns_is_one_of_its_pods() {
+    let mut rig = Rig::new();
+    let mut cilium = Cilium::install(&rig);
+    let pod = rig.pod();
+    cilium.manage(&pod);
+    cilium.guard(&pod);
+    cilium.restrict_egress(&pod, &[]);
+    let ips = [pod.ip, pod.ip_v6];
+    rig.cluster_dns = MockDns::start_on_all(&pod, &ips);
+    rig.set_backends(ips.map(|ip| ip.socket_addr()));
+    rig.assert_host_is_cached_and_fails_open();
+    assert_eq!(cilium.drops(), 0);
+}

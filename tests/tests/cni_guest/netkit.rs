@@ -159,3 +159,19 @@ fn an_upgrade_a_restart_and_a_rollback_lose_no_query_and_an_uninstall_leaves_not
     assert_eq!(rig.netkit_programs(&pod.veth), [1, 1]);
     assert_eq!(rig.network_snapshot(&[]), before);
 }
+
+#[test]
+fn the_host_is_cached_when_cluster_dns_is_behind_netkit() {
+    let mut rig = Rig::new();
+    let mut cilium = Cilium::without_host_routing(&rig);
+    let [l2, l3] = [false, true].map(|is_l3| netkit_pod(&rig, is_l3, true));
+    for pod in [&l2, &l3] {
+        cilium.manage(pod);
+        cilium.guard(pod);
+        let ips = [pod.ip, pod.ip_v6];
+        rig.cluster_dns = MockDns::start_on_all(pod, &ips);
+        rig.set_backends(ips.map(|ip| ip.socket_addr()));
+        rig.sh("conntrack -F");
+        rig.assert_host_is_cached_and_fails_open();
+    }
+}

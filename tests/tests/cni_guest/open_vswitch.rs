@@ -28,4 +28,5 @@ fn pods_are_served_or_left_and_fail_open_and_the_uplink_is_not_taken_for_a_pod()
         rig.assert_answerer(pod, &STEERED_IPS, Answerer::Fallback);
     }
     rig.assert_unanswered(&denied, &cached);
+    rig.assert_host_is_cached_and_fails_open();
 }

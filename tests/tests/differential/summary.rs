@@ -74,7 +74,7 @@ pub fn records_mut(reply: &mut Message) -> impl Iterator<Item = &mut Record> {
 /// `whoami` tells each socket its port. The right one becomes zero.
 pub fn hide_own_port(client: &Client, reply: &mut Message) {
     let address = match client {
-        Client::Udp(socket) => socket.local_addr(),
+        Client::Udp(socket) | Client::Unconnected(socket, _) => socket.local_addr(),
         Client::Tcp(stream) => stream.local_addr(),
     };
     let port = address.unwrap().port();

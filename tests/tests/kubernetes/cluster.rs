@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 pub const APPLIES: Duration = Duration::from_secs(15);
 
 /// Where the endpoints of kube-dns listen. kube-proxy's stand-in uses port 53.
-const ENDPOINT_PORT: u16 = 8053;
+pub const ENDPOINT_PORT: u16 = 8053;
 
 pub struct Cluster {
     pub api: ApiServer,

@@ -5,6 +5,7 @@ mod coredns_custom;
 mod directive;
 mod discovery;
 mod host;
+mod host_queries;
 mod host_readers;
 mod host_resolved;
 mod limits;

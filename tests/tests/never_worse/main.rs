@@ -2,6 +2,7 @@
 
 mod expired;
 mod fairness;
+mod host;
 mod slow;
 mod starting;
 mod unable;

@@ -10,7 +10,7 @@ use dnsebpf_tests::*;
 
 use crate::corefile::{self, LOCAL_NAMES};
 
-/// Queries a second, for each of the four steered addresses.
+/// Queries a second, in each load.
 const RATE: u32 = 200;
 /// The upstreams take this long for the load's names, so that queries are in flight at a handover.
 const UPSTREAM_DELAY: Duration = Duration::from_millis(100);
@@ -172,14 +172,23 @@ impl Upgrade {
         }
     }
 
-    /// Runs `work` while pods ask every steered address over UDP and TCP, with no retry, and checks
-    /// that each query was answered. `work` is given a function that lets the load run for a while,
-    /// and returns the daemon that it leaves running.
+    /// Runs `work` while pods ask every steered address over UDP and TCP and the host asks the
+    /// ClusterIP, with no retry, and checks that each query was answered. `work` is given a function
+    /// that lets the load run for a while, and returns the daemon that it leaves running.
     fn under_load(&self, work: impl FnOnce(&dyn Fn()) -> Daemon) {
-        let udp = [0, 1, 2, 3].map(|index| {
+        let [routed, bridged] = &self.pods;
+        let clients: [(&Namespace, _); 5] = [
+            (routed, LOCAL_IP),
+            (routed, LOCAL_IP_V6),
+            (bridged, CLUSTER_IP),
+            (bridged, CLUSTER_IP_V6),
+            (&self.rig, CLUSTER_IP),
+        ];
+        let udp = [0, 1, 2, 3, 4].map(|index| {
+            let (client, server) = clients[index];
             // Every second query repeats one name, and the others are misses.
             let name = move |n| format!("{index}-{}.load.test", if n % 2 == 0 { 0 } else { n });
-            Load::start(&self.pods[index / 2], STEERED_IPS[index], RATE, name)
+            Load::start(client, server, RATE, name)
         });
         let let_load_run = || udp[0].wait_for_more(RATE as usize / 2);
         let stopped = AtomicBool::new(false);

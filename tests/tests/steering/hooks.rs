@@ -83,37 +83,19 @@ fn a_deleted_pod_leaves_no_pin_even_if_no_daemon_saw_it_go() {
     wait_until("the pods' pins to go", || pins() == before);
 }
 
-/// A filter where CNIs put theirs, which counts every packet that reaches it.
-fn add_counting_filter(node: &Node, pod: &Pod) {
-    node.sh(&format!(
-        "tc qdisc replace dev {0} clsact
-         tc filter add dev {0} ingress priority 1 handle 1 bpf bytecode '1,6 0 0 4294967295' \
-            action mirred egress mirror dev sink continue",
-        pod.veth
-    ));
-}
-
-fn packets_counted(node: &Node, pod: &Pod) -> u64 {
-    let statistics = node.sh(&format!("tc -s filter show dev {} ingress", pod.veth));
-    let count = statistics
-        .split_once(" bytes ")
-        .and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
-    count.unwrap_or_else(|| panic!("the filter is gone: {statistics}"))
-}
-
 #[test]
 fn other_filters_see_all_other_traffic_and_outlast_an_uninstall() {
     let rig = Rig::new();
     rig.ip("link add sink up type bridge");
     let (earlier, later) = (rig.pod(), rig.pod());
-    add_counting_filter(&rig, &earlier);
+    rig.add_counting_filter(&earlier.veth, "ingress");
     let daemon = rig.start(&[]);
-    add_counting_filter(&rig, &later);
+    rig.add_counting_filter(&later.veth, "ingress");
     let assert_filters_count = || {
         for pod in [&earlier, &later] {
-            let before = packets_counted(&rig, pod);
+            let before = rig.packets_counted(&pod.veth, "ingress");
             (0..20).for_each(|_| drop(pod.ask(UPSTREAM, "other.test")));
-            assert!(packets_counted(&rig, pod) >= before + 20);
+            assert!(rig.packets_counted(&pod.veth, "ingress") >= before + 20);
         }
     };
     assert_filters_count();

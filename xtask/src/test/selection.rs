@@ -6,7 +6,13 @@ use clap::ValueEnum;
 use crate::vm::CNI_SUITE;
 
 /// The test binaries that also run on older kernels.
-const GUEST_SUITES: &[&str] = &["programs", "verifier", "steering", "fail_open"];
+const GUEST_SUITES: &[&str] = &[
+    "programs",
+    "verifier",
+    "steering",
+    "fail_open",
+    "host_queries",
+];
 
 #[derive(clap::Args)]
 pub struct Selection {
