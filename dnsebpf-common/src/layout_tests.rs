@@ -165,7 +165,7 @@ fn structs() -> Vec<String> {
             port,
             has_tcp,
             is_current,
-            padding
+            is_on_node
         }),
         describe!(Transaction {
             packet,

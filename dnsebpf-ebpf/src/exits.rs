@@ -9,9 +9,9 @@ use aya_ebpf::helpers::{bpf_redirect_neigh, bpf_skb_change_head, bpf_skb_load_by
 use aya_ebpf::programs::TcContext;
 use dnsebpf_common::{Outcome, Workspace, protocol};
 
+use crate::maps;
 use crate::skb::{self, ETH_P_IP, ETH_P_IPV6, ETHERNET_LEN, End};
 use crate::verdict::Verdict;
-use crate::{fallback, maps};
 
 /// Our reply has both this `tc_index` and this mark. A pod could forge the first, and a tunnel's
 /// far end the second.
@@ -97,19 +97,4 @@ pub fn send_again(context: &TcContext, ifindex: u32) -> Verdict {
     // SAFETY: the helper takes a null pointer with a length of zero.
     let action = unsafe { bpf_redirect_neigh(ifindex, core::ptr::null_mut(), 0, 0) };
     Verdict::new(Outcome::HandedBack, action as i32)
-}
-
-/// At an exit's ingress, counts the fallback's reply to a query of the host's.
-#[inline(always)]
-pub fn note_reply(context: &TcContext) -> Option<()> {
-    // SAFETY: the callers hold no workspace.
-    let workspace = &mut *unsafe { crate::workspace::borrow() }?;
-    if !load(context, workspace) || !workspace.is_reply() {
-        return None;
-    }
-    let packet = &workspace.exchange.packet;
-    if maps::host()?.take_reply(packet.destination_port, packet.dns_id) {
-        fallback::note_reply(workspace);
-    }
-    Some(())
 }

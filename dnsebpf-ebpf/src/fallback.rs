@@ -70,8 +70,10 @@ pub fn forget(transaction: &Transaction) {
 /// Returns the translation of the query that this packet, on its way out of `ifindex`, replies to.
 #[inline(always)]
 pub fn find(packet: &Packet, ifindex: u32, port: u32) -> Option<Translation> {
+    // A CNI that translates Services behind us has not yet given the reply its Service's address.
+    let is_from_endpoint = maps::endpoint_index(&packet.source).is_some();
     let lookup = |key: &TranslationKey| {
-        maps::translation(key).filter(|translation| translation.fallback == packet.source)
+        maps::translation(key).filter(|it| is_from_endpoint || it.fallback == packet.source)
     };
     let fragments = TranslationKey::of_fragments(packet, ifindex);
     if packet.is(Piece::Later) {

@@ -20,6 +20,7 @@
     reason = "helpers and map values are reached through raw pointers"
 )]
 
+mod arrivals;
 mod endpoints;
 mod exits;
 mod fallback;

@@ -38,6 +38,10 @@ pub static PAGES: Array<SharedPage> = Array::with_max_entries(MIN_PAGES as u32, 
 static SLOTS: HashMap<u32, u32> = HashMap::with_max_entries(2 * MAX_SLOTS, BPF_F_NO_PREALLOC);
 #[map]
 static INTERFACES: Array<SharedInterface> = Array::with_max_entries(MAX_SLOTS, BPF_F_MMAPABLE);
+/// Maps each address of this node's pods to the index of its device.
+#[map]
+static POD_DEVICES: HashMap<Address, u32> =
+    HashMap::with_max_entries(2 * MAX_SLOTS, BPF_F_NO_PREALLOC);
 /// Maps the address of each of cluster DNS's pods to its index in `ENDPOINTS`.
 #[map]
 static ENDPOINT_INDEXES: HashMap<Address, u32> =
@@ -113,6 +117,19 @@ pub fn slot_of(ifindex: u32) -> Option<u32> {
     // SAFETY: the pointer is from a look-up.
     let slot: &AtomicU32 = unsafe { as_atomics(SLOTS.get_ptr_mut(ifindex)?) };
     Some(slot.load(Relaxed))
+}
+
+/// Returns the hooked interface that has this index.
+#[inline(always)]
+pub fn interface_of(ifindex: u32) -> Option<&'static SharedInterface> {
+    interface(slot_of(ifindex)?)
+}
+
+#[inline(always)]
+pub fn pod_device(address: &Address) -> Option<u32> {
+    // SAFETY: the pointer is from a look-up.
+    let ifindex: &AtomicU32 = unsafe { as_atomics(POD_DEVICES.get_ptr_mut(address)?) };
+    Some(ifindex.load(Relaxed))
 }
 
 #[inline(always)]

@@ -25,7 +25,8 @@ pub struct SharedEndpoint {
     pub has_tcp: AtomicU32,
     /// If this is not zero, it is in the `ENDPOINT_INDEXES` map. The next instance reads this.
     pub is_current: AtomicU32,
-    pub(crate) padding: AtomicU32,
+    /// If this is not zero, its pod is on this node.
+    pub is_on_node: AtomicU32,
 }
 
 impl SharedEndpoint {

@@ -1,11 +1,12 @@
-//! tc ingress of each exit that is not a pod's veth: the replies to the host's queries.
+//! tc ingress of each exit that is not a pod's veth: the replies to the host's queries, and cluster
+//! DNS's replies to pods.
 
 use aya_ebpf::macros::classifier;
 use aya_ebpf::programs::TcContext;
 
 use crate::skb::{self, End};
 use crate::verdict::Verdict;
-use crate::{endpoints, exits, maps};
+use crate::{arrivals, endpoints, exits, maps};
 
 #[classifier]
 pub fn dnsebpf_from_network(context: TcContext) -> i32 {
@@ -21,8 +22,9 @@ fn handle(context: &TcContext) -> Option<Verdict> {
         skb::set_mark(context, 0);
         return Some(verdict);
     }
-    if exits::has_port(context, End::Source, endpoints::dns_ports(maps::control()?)) {
-        exits::note_reply(context);
+    let control = maps::control()?;
+    if !exits::has_port(context, End::Source, endpoints::dns_ports(control)) {
+        return None;
     }
-    None
+    arrivals::handle(context, control)
 }

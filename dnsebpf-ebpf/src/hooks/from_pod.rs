@@ -17,7 +17,7 @@ use crate::netkit::{self, Note};
 use crate::skb::{self, End};
 use crate::steer::Availability;
 use crate::verdict::Verdict;
-use crate::{endpoints, exits, fallback, hit, steer};
+use crate::{arrivals, endpoints, exits, fallback, hit, steer};
 
 #[classifier]
 pub fn dnsebpf_from_pod(context: TcContext) -> i32 {
@@ -38,8 +38,10 @@ fn handle(context: &TcContext) -> Option<Verdict> {
         return Some(verdict);
     }
     let ports = endpoints::dns_ports(control);
-    if skb::may_be_dns(context, End::Source, ports) {
-        exits::note_reply(context);
+    if skb::may_be_dns(context, End::Source, ports)
+        && let Some(verdict) = arrivals::handle(context, control)
+    {
+        return Some(verdict);
     }
     if !skb::may_be_dns(context, End::Destination, ports) {
         return None;
@@ -125,6 +127,7 @@ fn send_on(
         steer::address_to_daemon(context, workspace, &owner)
             .map(|()| skb::enter_peer(context, owner.cache_ifindex as u32, miss))
     } else if owner.destination != Address::NONE {
+        remember_macs(workspace, interface);
         fallback::translate(
             context,
             packet,
@@ -218,14 +221,14 @@ fn fallback_address(
 fn note_unsteered(control: &SharedControl, transaction: &Transaction) {
     if transaction.packet.starts_flow()
         && transaction.packet.is_dns_to(control.port.load(Relaxed))
-        && let Some(interface) = maps::slot_of(transaction.ifindex).and_then(maps::interface)
+        && let Some(interface) = maps::interface_of(transaction.ifindex)
     {
         shared::add(&interface.unsteered, 1);
         interface.unsteered_to.store(transaction.packet.destination);
     }
 }
 
-/// Notes the MACs that `from_cache` will put on the daemon's reply.
+/// Notes the MACs for a reply that we put into the pod.
 #[inline(always)]
 fn remember_macs(workspace: &Workspace, interface: &SharedInterface) {
     let macs = workspace.reply_macs();

@@ -40,7 +40,7 @@ pub(super) fn handle(context: &TcContext) -> Option<Verdict> {
         return None;
     }
     // `from_host` runs this too, on exits of every kind.
-    maps::slot_of(skb::ifindex(context)).and_then(maps::interface)?;
+    maps::interface_of(skb::ifindex(context))?;
     // SAFETY: the run holds no other workspace.
     let workspace = &mut *unsafe { crate::workspace::borrow() }?;
     if !skb::load(context, workspace) {
@@ -74,7 +74,7 @@ pub(super) fn handle(context: &TcContext) -> Option<Verdict> {
 /// this one for a new flow, so a pod gets it past that program.
 #[inline(always)]
 fn deliver_restored(context: &TcContext) -> Verdict {
-    let interface = maps::slot_of(skb::ifindex(context)).and_then(maps::interface);
+    let interface = maps::interface_of(skb::ifindex(context));
     if interface.is_some_and(|interface| interface.is_shared()) {
         return Verdict::pass(Outcome::FallbackReply);
     }
@@ -102,7 +102,7 @@ fn is_from_cluster_ip(context: &TcContext, control: &SharedControl, packet: &Pac
 /// on a query that the daemon has handed back, and can still answer from a backup upstream.
 #[inline(always)]
 fn daemon_will_reply(context: &TcContext, control: &SharedControl) -> bool {
-    let interface = maps::slot_of(skb::ifindex(context)).and_then(maps::interface);
+    let interface = maps::interface_of(skb::ifindex(context));
     interface.is_some_and(|interface| interface.has_role(PodRole::Served))
         && control.serves(Audience::Everyone, now_ns)
 }

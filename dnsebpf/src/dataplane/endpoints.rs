@@ -27,6 +27,7 @@ pub(crate) struct DnsEndpoint {
     pub service: IpAddr,
     /// Whether the Service sends TCP to the same port.
     pub has_tcp: bool,
+    pub is_on_node: bool,
 }
 
 pub(crate) struct EndpointTable {
@@ -127,6 +128,7 @@ impl Table {
         element.service.store(endpoint.service.into());
         element.port.store(endpoint.address.port().into(), Relaxed);
         element.has_tcp.store(endpoint.has_tcp.into(), Relaxed);
+        (element.is_on_node).store(endpoint.is_on_node.into(), Relaxed);
         self.kernel_indexes.insert(ip.0, index, 0)?;
         element.is_current.store(1, Relaxed);
         self.indexes.insert(*endpoint, index);
@@ -152,6 +154,7 @@ fn endpoints_in(directory: &Path) -> Option<Vec<DnsEndpoint>> {
         address: SocketAddr::new(element.ip.load().into(), element.port()),
         service: element.service.load().into(),
         has_tcp: element.has_tcp.load(Relaxed) != 0,
+        is_on_node: element.is_on_node.load(Relaxed) != 0,
     });
     Some(endpoints.collect())
 }

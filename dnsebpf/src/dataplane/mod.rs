@@ -39,6 +39,7 @@ mod netkit;
 pub mod netlink;
 mod pinned_link;
 mod pins;
+mod pod_devices;
 pub mod preflight;
 mod programs;
 mod projection;
@@ -159,6 +160,7 @@ impl Dataplane {
         let names = NameTable::new(&mut object)?;
         liveness::register(Arc::clone(&control))?;
         let interfaces = Arc::new(InterfaceTable::new(&mut object)?);
+        let pod_devices = pod_devices::PodDevices::new(&mut object)?;
         let statistics = Statistics::new(&mut object)?;
         let events = HitEvents::new(&mut object)?;
         let debug_log = options.debug.then(|| object.debug_log()).transpose()?;
@@ -173,6 +175,7 @@ impl Dataplane {
             Arc::clone(&control),
             Arc::clone(&interfaces),
             Arc::clone(&host),
+            pod_devices,
             namespace.link().clone(),
         )?;
         let watcher = Watcher::spawn(reconciler, pins.clone(), Arc::clone(&control), debug_log)?;

@@ -13,6 +13,7 @@ use super::hooks::Hooks;
 use super::host_queries::HostQueries;
 use super::netkit::{Netkits, Standing};
 use super::netlink::{Change, Link, Netlink};
+use super::pod_devices::PodDevices;
 use super::roles::{Assignment, Roles, RosterRules, Veth};
 use super::settings::{Options, PodRules};
 use super::slots::InterfaceTable;
@@ -28,6 +29,7 @@ pub struct Reconciler {
     control: Arc<ControlBlock>,
     table: Arc<InterfaceTable>,
     host: Arc<HostQueries>,
+    pod_devices: PodDevices,
     selection: Selection,
     hook_delay: Duration,
     roles: Roles,
@@ -48,6 +50,7 @@ impl Reconciler {
         control: Arc<ControlBlock>,
         table: Arc<InterfaceTable>,
         host: Arc<HostQueries>,
+        pod_devices: PodDevices,
         cache_link: Link,
     ) -> Result<Self> {
         Ok(Self {
@@ -56,6 +59,7 @@ impl Reconciler {
             control,
             table,
             host,
+            pod_devices,
             selection: Selection::new(&options)?,
             hook_delay: options.hook_delay,
             roles: Roles::default(),
@@ -200,6 +204,7 @@ impl Reconciler {
             .collect();
         let assignment = self.assign_roles();
         due.extend([assignment.due, obstacles_due]);
+        (self.pod_devices).replace(self.tracked.values().map(|tracked| &tracked.status));
 
         // Uplinks are marked before the front device's program can see their packets.
         let is_uplink = |(_, treatment): &mut (_, _)| matches!(treatment, Treatment::Uplink(_));

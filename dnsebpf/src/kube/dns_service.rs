@@ -106,16 +106,15 @@ impl DnsService {
         let over_tcp = self.addresses("TCP".to_owned().into()).into_iter();
         let over_tcp: HashSet<_> = over_tcp.map(|(_, address)| address).collect();
         let mut addresses = self.addresses(Protocol::Udp);
-        addresses.sort_by_key(|&(endpoint, address)| {
-            let is_here = endpoint.node_name.as_deref() == Some(node);
-            (!endpoint.is_ready(), !is_here, address)
-        });
-        let endpoints = addresses.into_iter().filter_map(|(_, address)| {
+        let is_here = |endpoint: &Endpoint| endpoint.node_name.as_deref() == Some(node);
+        addresses.sort_by_key(|&(it, address)| (!it.is_ready(), !is_here(it), address));
+        let endpoints = addresses.into_iter().filter_map(|(endpoint, address)| {
             let in_family = |ip: &&IpAddr| ip.is_ipv6() == address.is_ipv6();
             Some(DnsEndpoint {
                 address,
                 service: *cluster_ips.iter().find(in_family)?,
                 has_tcp: over_tcp.contains(&address),
+                is_on_node: is_here(endpoint),
             })
         });
         endpoints.collect()

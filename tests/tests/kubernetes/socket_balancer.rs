@@ -1,8 +1,9 @@
 //! Under a socket load balancer, the veth carries a DNS pod's address and port.
 
 use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::time::Duration;
 
-use dnsebpf_tests::cni::SocketBalancer;
+use dnsebpf_tests::cni::{Cilium, SocketBalancer};
 use dnsebpf_tests::objects::*;
 use dnsebpf_tests::*;
 use serde_json::{Value, json};
@@ -235,4 +236,87 @@ fn a_query_to_a_dns_pod_reaches_it_unless_a_balancer_may_have_sent_it() {
     drop(balancer);
     let _daemon = node.daemon(&["--socket-balancer=on"]);
     await_steered([true, true]);
+}
+
+/// As Cilium does it: with a balancer for all sockets, and with one only for the host's.
+#[test]
+fn the_fallback_works_where_the_cni_delivers_replies_past_our_hook() {
+    let cgroup = Cgroup::enter();
+    let cluster = Cluster::on(Node::builder().without_kube_proxy().build());
+    let node = &cluster.node;
+    let [pod, dns_pod, forger] = ["default/client", "kube-system/dns", "default/forger"]
+        .map(|it| cluster.pod(it, json!({})));
+    // For IPv6, cluster DNS is on this node.
+    let _local_dns = MockDns::start(&dns_pod, dns_pod.ip_v6);
+    let backends = [CLUSTER_DNS, dns_pod.ip_v6];
+    let mut cilium = Cilium::install(node);
+    for (service, backend) in CLUSTER_IPS.into_iter().zip(backends) {
+        let mut endpoint = endpoint(backend);
+        endpoint["nodeName"] = json!(if backend.is_ipv6() {
+            NODE_NAME
+        } else {
+            "other"
+        });
+        cluster.api.apply(&dns_slice(53, &[endpoint]));
+        cilium.balance(service, backend);
+    }
+    for managed in [&pod, &dns_pod, &forger] {
+        cilium.manage(managed);
+    }
+    cilium.restrict_ingress(&pod, &[]);
+    let assert_answered = |client: &Client| {
+        let name = new_name();
+        let reply = client.exchange(&query(&name, RecordType::A));
+        assert_eq!(addresses(&reply.unwrap()), [mock_address(&name)]);
+    };
+
+    for only_host in [false, true] {
+        let mut balancer = SocketBalancer::attach(&cgroup);
+        if only_host {
+            balancer = balancer.only_in(node);
+        }
+        balancer.set_backends(&backends, 53);
+        let daemon = cluster.daemon(&[&format!("--local-ip={LOCAL_IP},{LOCAL_IP_V6}")]);
+        daemon.wait_for_log("a socket load balancer translates");
+        if !only_host {
+            wait_until("a fallback in each family", || {
+                daemon.log().matches("the fallback is its pod").count() >= 2
+            });
+        }
+
+        // A daemon that did not see the fallback's replies would follow them with its own failure.
+        node.nft(
+            "table inet broken {
+                chain output { type filter hook output priority 0; meta l4proto { tcp, udp } th dport 53 reject; }
+            }",
+        );
+        let clients = STEERED_IPS.map(|server| pod.connect(Transport::Udp, server).unwrap());
+        clients.iter().for_each(assert_answered);
+        assert!(daemon.packets("handed_back") >= clients.len() as u64);
+        std::thread::sleep(Duration::from_secs(1));
+        for client in clients {
+            assert!(client.timeout(Duration::from_millis(1)).receive().is_err());
+        }
+        node.nft("delete table inet broken");
+
+        daemon.kill();
+        for server in STEERED_IPS {
+            for transport in TRANSPORTS {
+                assert_answered(&pod.connect(transport, server).unwrap());
+            }
+        }
+    }
+    assert_eq!(cilium.drops(), 0);
+
+    // Another pod cannot use this to get past the CNI's check of source addresses.
+    cilium.restrict_egress(&pod, &[]);
+    let socket = pod.run(|| UdpSocket::bind("0.0.0.0:4053")).unwrap();
+    let mut message = encode(&query("forged.test", RecordType::A));
+    socket.send_to(&message, (LOCAL_IP, 53)).unwrap();
+    wait_until("the query's drop", || cilium.drops() == 1);
+    forger.add_loopback_addresses(&[CLUSTER_DNS]);
+    message[2] |= 0x80;
+    let forged = forger.run(|| UdpSocket::bind((CLUSTER_DNS, 53))).unwrap();
+    forged.send_to(&message, (pod.ip, 4053)).unwrap();
+    wait_until("the forged reply's drop", || cilium.drops() == 2);
 }
