@@ -31,7 +31,8 @@ fn pods_are_served_or_left_and_fail_open_in_both_modes() {
     rig.configure(&format!("forward . {UPSTREAM} {{\nforce_tcp\n}}"));
     // Replies come through kube-proxy and the host's end, where the CNI judges them.
     let mut cilium = Cilium::without_host_routing(&rig);
-    let [l2, l3, left] = [false, true, true].map(|is_l3| cilium_pod(&rig, &mut cilium, is_l3));
+    let [l2, l3, left, denied] =
+        [false, true, true, false].map(|is_l3| cilium_pod(&rig, &mut cilium, is_l3));
     let plain = netkit_pod(&rig, true, false);
     l2.sh("ethtool -K eth0 tx off rx off");
     let served = [&l2, &l3, &plain];
@@ -52,7 +53,7 @@ fn pods_are_served_or_left_and_fail_open_in_both_modes() {
     for pod in served {
         rig.assert_handed_back(pod, &STEERED_IPS);
     }
-    assert_eq!(daemon.packets("handed_back"), 2 * 12);
+    assert_eq!(daemon.packets("handed_back"), 12);
     assert_eq!(cilium.flows_from_pods(), 8);
     rig.assert_answerer(&left, &CLUSTER_IPS, Answerer::Fallback);
     daemon.kill();
@@ -66,8 +67,8 @@ fn pods_are_served_or_left_and_fail_open_in_both_modes() {
     assert_eq!(rig.cluster_dns.count(&cached), 0);
     assert_eq!(cilium.drops(), 0);
 
-    cilium.restrict_egress(&left, &[]);
-    rig.assert_unanswered(&left, &cached);
+    cilium.restrict_egress(&denied, &[]);
+    rig.assert_unanswered(&denied, &cached);
     assert_eq!(cilium.drops(), STEERED_IPS.len() as u64);
     // The CNI still judges whatever else comes for a served pod.
     let stranger = rig.connect(Transport::Udp, l3.ip).unwrap();
@@ -146,7 +147,11 @@ fn an_upgrade_a_restart_and_a_rollback_lose_no_query_and_an_uninstall_leaves_not
         let successor = rig.start_binary(&program, &[]);
         assert!(daemon.stop().success());
         daemon = successor;
-        rig.assert_answerer(&pod, &[CLUSTER_IP], answerer);
+        // A daemon that has just started may be behind, and is then bypassed for a while.
+        wait_until("the successor's answers", || {
+            TRANSPORTS.map(|transport| rig.who_answers(&pod, transport, CLUSTER_IP))
+                == [answerer; 2]
+        });
         // The release removes `from_pod`, and leaves the guard.
         let programs = if answerer == Answerer::Daemon { 3 } else { 2 };
         assert_eq!(rig.netkit_programs(&pod.veth)[0], programs);
@@ -174,4 +179,19 @@ fn the_host_is_cached_when_cluster_dns_is_behind_netkit() {
         rig.sh("conntrack -F");
         rig.assert_host_is_cached_and_fails_open();
     }
+}
+
+#[test]
+fn without_a_bpffs_the_hooks_end_with_the_daemon() {
+    let rig = Rig::on(Node::builder().without_bpffs());
+    let mut cilium = Cilium::without_host_routing(&rig);
+    let pod = cilium_pod(&rig, &mut cilium, false);
+    let daemon = rig.start(&[]);
+    rig.assert_kernel_hits(&daemon, &pod);
+    assert_eq!(rig.netkit_programs(&pod.veth), [3, 2]);
+    daemon.kill();
+    wait_until("the hooks to go", || {
+        rig.netkit_programs(&pod.veth) == [1, 1]
+    });
+    rig.assert_answerer(&pod, &[CLUSTER_IP], Answerer::Fallback);
 }

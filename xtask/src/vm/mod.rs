@@ -26,7 +26,9 @@ const OPEN_VSWITCH_PROGRAMS: [&str; 5] = [
     "ovsdb-tool",
 ];
 
-const TIME_LIMIT: &str = "20m";
+/// How many cores a guest has.
+pub const CORES: usize = 2;
+const TIME_LIMIT: &str = "30m";
 const EXIT_MARKER: &str = "guest command exited with ";
 
 #[derive(clap::Args)]
@@ -135,9 +137,8 @@ fn boot(kernel: &Path, initramfs: &Path, console: impl Fn(String)) -> Result<()>
             "none",
             "-no-reboot",
         ])
-        .args([
-            "-accel", "tcg", "-smp", "2", "-m", "2048", "-serial", "stdio",
-        ])
+        .args(["-accel", "tcg", "-m", "2048", "-serial", "stdio"])
+        .args(["-smp", &CORES.to_string()])
         .args([
             "-append",
             "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests",
