@@ -165,8 +165,8 @@ impl Node {
             "table inet kube-proxy {
                 chain postrouting {
                     type nat hook postrouting priority 100
-                    oifname eth0 ip saddr 10.96.0.0/16 masquerade
-                    oifname eth0 ip6 saddr fd00:10:96::/64 masquerade
+                    oifname { eth0, breth0 } ip saddr 10.96.0.0/16 masquerade
+                    oifname { eth0, breth0 } ip6 saddr fd00:10:96::/64 masquerade
                 }
             }",
         );
