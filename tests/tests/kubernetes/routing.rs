@@ -94,6 +94,6 @@ fn hints_and_the_internal_traffic_policy_choose_the_upstreams() {
     (moved[0].1, moved[1].1) = ("near", NODE_NAME);
     api.apply(&hinted_slice(&moved, false));
     await_routes(&["near"]);
-    let line = daemon.wait_for_log("the fallback is its pod");
-    assert!(line.contains(moved[1].0), "{line}");
+    // While the node had no endpoint of its own, any could stand in.
+    daemon.wait_for_log(&format!("the fallback is its pod {}", moved[1].0));
 }
