@@ -8,7 +8,7 @@ use super::endpoint::{Endpoint, Family, KnownLabels};
 use super::enforcer::Enforcer;
 use super::facts::{Facts, Pod};
 use super::kinds::{KINDS, Kind, Vendor};
-use super::ledger::{Client, Ledger, Presence, Reading};
+use super::scan::{Client, Presence, Reading, Scan};
 use super::servers::Servers;
 use super::store::Store;
 use super::truth::Truth;
@@ -96,7 +96,7 @@ impl<'a> Cluster<'a> {
     fn decide(&self, clients: &[Endpoint], steps: usize) -> Vec<Decision> {
         let dns = &self.facts.dns;
         let weigh = |servers: &[Servers], clients: &[Client]| {
-            Ledger::new(dns, &self.readings, servers, clients).weigh(self.store)
+            Scan::new(dns, &self.readings, servers, clients).weigh(self.store)
         };
         let together = [Family::V4, Family::V6].into_iter().filter_map(|family| {
             let mut servers = Endpoint::servers(dns, family);
@@ -110,18 +110,18 @@ impl<'a> Cluster<'a> {
 
         // One rule may allow some of the servers, and another the rest.
         let singly = Vec::from_iter(together.iter().flat_map(Servers::singly));
-        let mut rough = Vec::from_iter(outcomes.iter_mut().zip(clients));
-        rough.retain(|(it, _)| {
-            it.is_rough && !it.decision.is_served() && singly.len() <= MAX_SINGLE_SERVERS
+        let mut to_redo = Vec::from_iter(outcomes.iter_mut().zip(clients));
+        to_redo.retain(|(it, _)| {
+            it.servers_differ && !it.decision.is_served() && singly.len() <= MAX_SINGLE_SERVERS
         });
-        for rough in rough.chunks_mut((PAIRS_PER_PASS / singly.len().max(1)).max(1)) {
-            let clients = rough.iter().map(|(it, client)| Client {
+        for chunk in to_redo.chunks_mut((PAIRS_PER_PASS / singly.len().max(1)).max(1)) {
+            let clients = chunk.iter().map(|(it, client)| Client {
                 steps: it.steps_left,
                 ..*client
             });
             let outcomes = weigh(&singly, &Vec::from_iter(clients));
-            for ((rough, _), exact) in rough.iter_mut().zip(outcomes) {
-                **rough = exact;
+            for ((outcome, _), exact) in chunk.iter_mut().zip(outcomes) {
+                **outcome = exact;
             }
         }
         outcomes.into_iter().map(|it| it.decision).collect()

@@ -107,21 +107,14 @@ pub enum Action {
 /// Something that policies refer to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Definition {
-    Tier {
-        order: Option<f64>,
-        isolates: bool,
-    },
+    Tier(TierSpec),
     Group(Condition),
     NetworkSet {
         labels: Labels,
         addresses: Condition,
         has_domains: bool,
     },
-    HostEndpoint {
-        labels: Labels,
-        is_local: bool,
-        allows_by_default: bool,
-    },
+    HostEndpoint(HostEndpoint),
     /// Queries to a Service or an address go to a pod of the object's namespace instead.
     Redirect {
         from: Condition,
@@ -130,6 +123,19 @@ pub enum Definition {
     },
     /// A class of nodes whose pods are denied what no policy allows.
     StrictNodes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TierSpec {
+    pub order: Option<f64>,
+    pub isolates: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HostEndpoint {
+    pub labels: Labels,
+    pub is_local: bool,
+    pub allows_by_default: bool,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -41,8 +41,8 @@ impl<'a> Object<'a> {
     /// A server that is a backend of a Service that meets `service`, in `namespace` or else in any.
     /// Other Services of cluster DNS's namespace may have the same backends.
     pub fn backend_of(&self, namespace: &str, service: Condition) -> Condition {
-        let is_near = namespace.is_empty() || namespace == self.scope.dns_namespace;
-        Condition::from(is_near).and(service.or(Condition::Unknown(Doubt::Reference)))
+        let is_in_dns_namespace = namespace.is_empty() || namespace == self.scope.dns_namespace;
+        Condition::from(is_in_dns_namespace).and(service.or(Condition::Unknown(Doubt::Reference)))
     }
 
     /// Reads `namespace`, which is the object's own by default, and `name`.

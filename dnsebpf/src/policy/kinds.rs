@@ -38,7 +38,7 @@ type Reader = fn(Object) -> Read<Policy>;
 
 /// Which objects a kind has.
 #[derive(Clone, Copy)]
-enum Holds {
+enum Contents {
     Policies,
     ClusterPolicies,
     References,
@@ -64,7 +64,7 @@ const EKS: Api = Api(Vendor::Aws, "eks.amazonaws.com", &["v1"]);
 
 #[rustfmt::skip]
 pub static KINDS: &[Kind] = {
-    use Holds::{ClusterPolicies, ClusterReferences, Policies, References};
+    use Contents::{ClusterPolicies, ClusterReferences, Policies, References};
     &[
         KUBERNETES.kind("NetworkPolicy", "networkpolicies", Policies, kubernetes::network_policy),
         ADMIN.kind("AdminNetworkPolicy", "adminnetworkpolicies", ClusterPolicies, admin::admin_policy),
@@ -134,12 +134,18 @@ const HARMLESS_WORDS: [&str; 9] = [
     "tracing",
 ];
 
+impl Vendor {
+    pub(super) fn supporting_kinds(self) -> impl Iterator<Item = &'static Kind> {
+        (KINDS.iter()).filter(move |kind| kind.vendor == self && kind.is_supporting)
+    }
+}
+
 impl Api {
     const fn kind(
         self,
         name: &'static str,
         plural: &'static str,
-        holds: Holds,
+        contents: Contents,
         reader: Reader,
     ) -> Kind {
         Kind {
@@ -148,8 +154,8 @@ impl Api {
             name,
             plural,
             versions: self.2,
-            is_namespaced: matches!(holds, Holds::Policies | Holds::References),
-            is_supporting: matches!(holds, Holds::References | Holds::ClusterReferences),
+            is_namespaced: matches!(contents, Contents::Policies | Contents::References),
+            is_supporting: matches!(contents, Contents::References | Contents::ClusterReferences),
             reader,
         }
     }
@@ -160,12 +166,6 @@ impl Kind {
         KINDS
             .iter()
             .find(|kind| kind.group == group && kind.plural == plural)
-    }
-
-    /// Names an object for people. `namespace` is empty for a cluster-wide one.
-    pub fn describe(&self, namespace: &str, name: &str) -> String {
-        let separator = if namespace.is_empty() { "" } else { "/" };
-        format!("{}.{} {namespace}{separator}{name}", self.name, self.group)
     }
 }
 

@@ -3,6 +3,9 @@
 //! [`KINDS`] says what to watch. [`read`] turns each object into a [`Policy`], in a form that all
 //! vendors share. [`decide`] then weighs a [`Store`] of those against the [`Facts`].
 //!
+//! `evaluate` picks the readings, one for each `enforcer` that may be at work. `scan` then goes
+//! over the policies once, tests their `condition`s on each `endpoint`, and feeds a `tally`.
+//!
 //! What is not known or not understood allows nothing and may deny. That is safe, because the pod
 //! is then left to the CNI, which enforces the policy itself.
 
@@ -15,7 +18,7 @@ mod facts;
 mod form;
 mod json;
 mod kinds;
-mod ledger;
+mod scan;
 mod servers;
 mod store;
 mod tally;

@@ -1,4 +1,4 @@
-//! Servers of cluster DNS that are weighed as one.
+//! A batch of cluster DNS's servers, which are weighed as one.
 //!
 //! Policies seldom tell them apart, so a hundred of them need cost no more than one.
 
@@ -11,7 +11,7 @@ use super::truth::{Doubt, Truth};
 pub struct Servers<'a> {
     pub family: Family,
     all: Vec<Endpoint<'a>>,
-    /// One of each lot that differ only in their addresses.
+    /// One of each set of servers that differ only in their addresses.
     samples: Vec<Endpoint<'a>>,
     /// The lowest address and the highest, if all are known.
     span: Option<(IpAddr, IpAddr)>,

@@ -1,7 +1,7 @@
 //! How the model gets at the objects.
 
 use super::form::{Definition, Policy};
-use super::kinds::{KINDS, Kind, Vendor};
+use super::kinds::Kind;
 
 /// The objects that the watches hold. Cluster-wide ones are in the namespace "". A kind that the
 /// cluster does not have has no objects and no gap.
@@ -26,21 +26,21 @@ pub struct Source<'a> {
 }
 
 impl Source<'_> {
+    /// As in `Kind.group namespace/name`.
     pub fn describe(self) -> String {
-        self.kind.describe(self.namespace, self.name)
+        let Kind { name, group, .. } = self.kind;
+        let separator = if self.namespace.is_empty() { "" } else { "/" };
+        format!("{name}.{group} {}{separator}{}", self.namespace, self.name)
     }
 }
 
-/// Visits the objects of a vendor's supporting kinds. The error is why one could not be read.
+/// Visits the objects of supporting kinds. The error is why one could not be read.
 pub fn each_definition(
     store: &dyn Store,
-    vendor: Vendor,
+    kinds: impl Iterator<Item = &'static Kind>,
     mut visit: impl FnMut(Source, Result<Definition, String>),
 ) {
-    for kind in KINDS
-        .iter()
-        .filter(|it| it.vendor == vendor && it.is_supporting)
-    {
+    for kind in kinds {
         for namespace in &store.namespaces(kind) {
             store.each(kind, namespace, &mut |name, policy| {
                 let why = policy.sections.into_iter().find_map(|it| it.unread);

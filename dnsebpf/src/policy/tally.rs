@@ -55,6 +55,8 @@ pub struct Tally {
     tiers: Vec<TierTally>,
     /// What holds whatever the order.
     regardless: Decision,
+    /// Whether an object of the reading's own vendor allows the query.
+    pub has_vendor_allow: bool,
 }
 
 impl Rank {
@@ -124,7 +126,7 @@ impl Tally {
         for (rule, matches) in section.rules.iter().zip(matches) {
             let decides = is_undecided.and(matches);
             if rule.action == Action::See {
-                self.note_sight(origin, applies.and(matches));
+                self.note_must_see(origin, applies.and(matches));
             } else if decides.is_possible() {
                 self.keep_if_first(mark(Effect::May(rule.action), decides));
                 is_undecided = is_undecided.and(!matches);
@@ -146,13 +148,13 @@ impl Tally {
         }
     }
 
-    fn note_sight(&mut self, origin: &Origin, sees: Truth) {
-        let is_news = match sees {
+    fn note_must_see(&mut self, origin: &Origin, sees: Truth) {
+        let says_more = match sees {
             Truth::No => false,
             Truth::Maybe(_) => self.regardless.is_served(),
             Truth::Yes => self.regardless.left != Some(Reason::MustSeeDns),
         };
-        if is_news {
+        if says_more {
             self.regardless = leave(origin, sees.doubt(), Reason::MustSeeDns);
         }
     }

@@ -6,7 +6,7 @@ use super::{admin, kubernetes};
 use crate::policy::condition::{Condition, Field, NAMESPACE_NAME_LABEL};
 use crate::policy::endpoint::{Context, Endpoint};
 use crate::policy::enforcer::{Enforcer, standard_place};
-use crate::policy::form::{Action, Definition, Direction, Policy, Rule, Section, Tier};
+use crate::policy::form::{Action, Definition, Direction, Policy, Rule, Section, Tier, TierSpec};
 use crate::policy::json::{Json, Object, Read};
 use crate::policy::kinds::{Kind, Vendor};
 use crate::policy::store::{Source, Store, each_definition};
@@ -43,20 +43,17 @@ impl Antrea {
     pub fn new(store: &dyn Store) -> Self {
         let mut tiers = BTreeMap::new();
         let mut groups = BTreeMap::<_, BTreeMap<_, _>>::new();
-        each_definition(
-            store,
-            Vendor::Antrea,
-            |source, definition| match definition {
-                Ok(Definition::Tier { order, .. }) => {
-                    tiers.extend(order.map(|it| (source.name.to_owned(), it)))
-                }
-                Ok(Definition::Group(members)) => {
-                    let own = groups.entry(source.namespace.to_owned()).or_default();
-                    own.insert(source.name.to_owned(), members);
-                }
-                _ => {}
-            },
-        );
+        let kinds = Vendor::Antrea.supporting_kinds();
+        each_definition(store, kinds, |source, definition| match definition {
+            Ok(Definition::Tier(tier)) => {
+                tiers.extend(tier.order.map(|it| (source.name.to_owned(), it)))
+            }
+            Ok(Definition::Group(members)) => {
+                let own = groups.entry(source.namespace.to_owned()).or_default();
+                own.insert(source.name.to_owned(), members);
+            }
+            _ => {}
+        });
         tiers.extend(STATIC_TIERS.map(|(name, priority)| (name.to_owned(), priority)));
         Self { tiers, groups }
     }
@@ -125,15 +122,12 @@ impl Enforcer for Antrea {
 }
 
 pub fn tier(object: Object) -> Read<Policy> {
-    let order = object
-        .spec
-        .only("priority description")?
-        .get("priority")
-        .number()?;
-    Ok(Policy::defining(Definition::Tier {
+    let spec = object.spec.only("priority description")?;
+    let (order, isolates) = (spec.get("priority").number()?, false);
+    Ok(Policy::defining(Definition::Tier(TierSpec {
         order,
-        isolates: false,
-    }))
+        isolates,
+    })))
 }
 
 pub fn group(object: Object) -> Read<Policy> {
@@ -327,8 +321,9 @@ fn reference(object: Object, name: Json) -> Read<Condition> {
 /// This matches the ClusterIP, so no other Service can stand for cluster DNS's.
 fn service(object: Object, service: Json) -> Read<Condition> {
     let (namespace, name) = object.namespaced_name(service.only("name namespace scope")?)?;
-    let is_near = is_local(service.get("scope"))? && namespace == object.scope.dns_namespace;
-    Ok(Condition::from(is_near).and(Field::Service.is(name)))
+    let is_in_dns_namespace =
+        is_local(service.get("scope"))? && namespace == object.scope.dns_namespace;
+    Ok(Condition::from(is_in_dns_namespace).and(Field::Service.is(name)))
 }
 
 fn is_local(scope: Json) -> Read<bool> {

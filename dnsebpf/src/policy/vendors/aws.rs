@@ -31,7 +31,8 @@ impl Aws {
             Some(is_strict) => Truth::known(is_strict, Doubt::Implementation),
         };
         let mut strictness = (is_strict, STRICT_MODE.to_owned());
-        each_definition(store, Vendor::Aws, |class, definition| {
+        let classes = Vendor::Aws.supporting_kinds();
+        each_definition(store, classes, |class, definition| {
             let is_named = |labels: &Labels| {
                 labels
                     .get(NODE_CLASS_LABEL)

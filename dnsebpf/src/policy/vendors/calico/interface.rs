@@ -12,45 +12,43 @@ use crate::policy::condition::{Condition, Meter};
 use crate::policy::decision::Decision;
 use crate::policy::endpoint::{Context, Endpoint, Family};
 use crate::policy::enforcer::Enforcer;
-use crate::policy::facts::{ClusterDns, Labels};
-use crate::policy::form::{Direction, Section, Stage};
+use crate::policy::facts::ClusterDns;
+use crate::policy::form::{Definition, Direction, HostEndpoint, Section, Stage};
 use crate::policy::kinds::{KINDS, Kind, Vendor};
-use crate::policy::store::{Source, Store};
+use crate::policy::store::{Source, Store, each_definition};
 use crate::policy::tally::Place;
 use crate::policy::truth::{Doubt, Truth};
 
-/// The most different selectors for forwarded traffic, and the most lots of endpoints that they make.
+/// The most different selectors for forwarded traffic, and the most classes of endpoints that they make.
 const MAX_SELECTORS: usize = 64;
-const MAX_LOTS: usize = 8;
+const MAX_CLASSES: usize = 8;
 const STEPS_TO_SORT: usize = 2_000_000;
-
-pub struct HostEndpoint {
-    pub name: String,
-    pub labels: Labels,
-    pub is_local: bool,
-    pub allows_by_default: bool,
-}
 
 /// One stage of the filter on a host endpoint.
 pub struct Interface {
     calico: Rc<Calico>,
-    endpoint: usize,
+    name: String,
+    endpoint: HostEndpoint,
     /// [`Stage::Forward`] stands for [`Stage::Local`] too.
     stage: Stage,
+}
+
+pub fn is_host_endpoint(kind: &&Kind) -> bool {
+    kind.name == "HostEndpoint"
 }
 
 fn is_global_policy(kind: &Kind) -> bool {
     kind.vendor == Vendor::Calico && !kind.is_namespaced && !kind.is_supporting
 }
 
-/// Endpoints that the same policies select are weighed once.
+/// Every node may have an endpoint. Of those that the same policies select, only one is kept.
 pub fn interfaces(
     calico: &Rc<Calico>,
     store: &dyn Store,
     dns: &ClusterDns,
     is_for_host: bool,
 ) -> Result<Vec<Interface>, Decision> {
-    if calico.host_endpoints.is_empty() {
+    if !calico.has_host_endpoints {
         return Ok(Vec::new());
     }
     let mut servers = [Family::V4, Family::V6]
@@ -81,38 +79,41 @@ pub fn interfaces(
         family: Family::V4,
         meter: &meter,
     };
-    let mut lots = BTreeMap::new();
-    for (index, endpoint) in calico.host_endpoints.iter().enumerate() {
+    let (mut classes, mut problem) = (BTreeMap::new(), None);
+    let kinds = Vendor::Calico.supporting_kinds().filter(is_host_endpoint);
+    each_definition(store, kinds, |source, definition| {
+        let endpoint = match definition {
+            Ok(Definition::HostEndpoint(endpoint)) if classes.len() <= MAX_CLASSES => endpoint,
+            Ok(_) => return,
+            Err(why) => return problem = Some(Decision::unsure(why).about(&source.describe())),
+        };
         let selected = labelled(Some(&endpoint.labels));
         let truths = Vec::from_iter(selectors.iter().map(|it| selected.holds(it, context)));
-        let is_own = is_for_host && endpoint.is_local;
+        let own_name = (is_for_host && endpoint.is_local).then(|| source.describe());
         let denies = may_end_at_host && !endpoint.allows_by_default;
-        if is_own || denies || truths.iter().any(|truth| truth.is_possible()) {
-            lots.entry((is_own.then_some(index), endpoint.is_local, denies, truths))
-                .or_insert(index);
+        if own_name.is_some() || denies || truths.iter().any(|truth| truth.is_possible()) {
+            let class = classes.entry((own_name, endpoint.is_local, denies, truths));
+            class.or_insert_with(|| (source.describe(), endpoint));
         }
-        if selectors.len() > MAX_SELECTORS || lots.len() > MAX_LOTS || meter.left() == 0 {
-            return Err(Decision::unsure(
-                "Calico's host endpoints have too many different policies",
-            ));
-        }
+    });
+    if selectors.len() > MAX_SELECTORS || classes.len() > MAX_CLASSES || meter.left() == 0 {
+        let why = "Calico's host endpoints have too many different policies";
+        problem.get_or_insert(Decision::unsure(why));
     }
-    let interface = |endpoint, stage| Interface {
-        calico: calico.clone(),
-        endpoint,
-        stage,
-    };
-    let stages_of = |endpoint| stages.iter().map(move |&stage| interface(endpoint, stage));
-    Ok(lots.into_values().flat_map(stages_of).collect())
+    let interfaces = classes.values().flat_map(|(name, endpoint)| {
+        stages.iter().map(|&stage| Interface {
+            calico: calico.clone(),
+            name: name.clone(),
+            endpoint: endpoint.clone(),
+            stage,
+        })
+    });
+    problem.map_or(Ok(interfaces.collect()), Err)
 }
 
 impl Interface {
-    fn endpoint(&self) -> &HostEndpoint {
-        &self.calico.host_endpoints[self.endpoint]
-    }
-
     fn is_crossed(&self, direction: Direction) -> bool {
-        direction == Direction::Ingress || self.endpoint().is_local
+        direction == Direction::Ingress || self.endpoint.is_local
     }
 }
 
@@ -140,7 +141,7 @@ impl Enforcer for Interface {
         if !is_its_traffic.is_possible() || !self.is_crossed(section.direction) {
             return Truth::No;
         }
-        is_its_traffic.and(labelled(Some(&self.endpoint().labels)).holds(&section.subject, context))
+        is_its_traffic.and(labelled(Some(&self.endpoint.labels)).holds(&section.subject, context))
     }
 
     fn reaches(
@@ -151,7 +152,7 @@ impl Enforcer for Interface {
         context: Context,
     ) -> Truth {
         let at_server = self.holds(condition, server, context);
-        if self.stage == Stage::Forward || !self.endpoint().is_local {
+        if self.stage == Stage::Forward || !self.endpoint.is_local {
             return at_server;
         }
         // Unless a socket load balancer has been at it, the query is still going to the ClusterIP.
@@ -162,8 +163,8 @@ impl Enforcer for Interface {
     fn by_default(&self, direction: Direction, subject: &Endpoint) -> Decision {
         let denies = self.stage == Stage::Forward
             && self.is_crossed(direction)
-            && !self.endpoint().allows_by_default;
-        Decision::denied_if(subject.is_node.and(denies.into()), &self.endpoint().name)
+            && !self.endpoint.allows_by_default;
+        Decision::denied_if(subject.is_node.and(denies.into()), &self.name)
     }
 
     fn definitions(&self) -> Vec<&Condition> {

@@ -12,14 +12,14 @@ use std::rc::Rc;
 pub use interface::interfaces;
 pub use read::{host_endpoint, network_set, policy, tier};
 
-use self::interface::HostEndpoint;
+use self::interface::is_host_endpoint;
 use super::admin;
 use crate::policy::condition::{Condition, Meter};
 use crate::policy::decision::Decision;
 use crate::policy::endpoint::{Context, Endpoint, Family, KnownLabels};
 use crate::policy::enforcer::Enforcer;
 use crate::policy::facts::Labels;
-use crate::policy::form::{Definition, Section, Stage, Tier};
+use crate::policy::form::{Definition, Section, Stage, Tier, TierSpec};
 use crate::policy::kinds::{Kind, Vendor};
 use crate::policy::store::{Source, Store, each_definition};
 use crate::policy::tally::{Place, Rank};
@@ -28,44 +28,6 @@ use crate::policy::truth::{Doubt, Truth};
 const NAMESPACE_LABEL: &str = "projectcalico.org/namespace";
 const ACCOUNT_LABEL: &str = "projectcalico.org/serviceaccount";
 
-/// The tiers that Calico makes, as they are if they have no objects.
-const BUILT_IN_TIERS: [(&str, TierSpec); 5] = [
-    (
-        "adminnetworkpolicy",
-        TierSpec {
-            order: Some(1e3),
-            isolates: false,
-        },
-    ),
-    (
-        "kube-admin",
-        TierSpec {
-            order: Some(1e3),
-            isolates: false,
-        },
-    ),
-    (
-        "default",
-        TierSpec {
-            order: Some(1e6),
-            isolates: true,
-        },
-    ),
-    (
-        "baselineadminnetworkpolicy",
-        TierSpec {
-            order: Some(1e7),
-            isolates: false,
-        },
-    ),
-    (
-        "kube-baseline",
-        TierSpec {
-            order: Some(1e7),
-            isolates: false,
-        },
-    ),
-];
 const NETWORK_POLICY_ORDER: f64 = 1000.0;
 
 /// Each takes memory for each pod.
@@ -81,7 +43,7 @@ pub struct Calico {
     sets: Vec<NetworkSet>,
     /// The indexes of the sets that have domain names.
     domain_sets: Vec<usize>,
-    host_endpoints: Vec<HostEndpoint>,
+    has_host_endpoints: bool,
     memberships: RefCell<BTreeMap<Address, Option<Memberships>>>,
 }
 
@@ -89,12 +51,6 @@ pub struct Calico {
 type Address = (Family, Option<IpAddr>);
 /// The indexes of the sets that an address may be in.
 type Memberships = Rc<[(usize, Truth)]>;
-
-#[derive(Clone, Copy)]
-struct TierSpec {
-    order: Option<f64>,
-    isolates: bool,
-}
 
 struct NetworkSet {
     /// Empty for a global one.
@@ -105,51 +61,29 @@ struct NetworkSet {
 
 impl Calico {
     pub fn new(store: &dyn Store) -> Result<Self, Decision> {
-        let mut calico = Self::default();
-        let mut flaw = None;
-        each_definition(
-            store,
-            Vendor::Calico,
-            |source, definition| match definition {
-                Ok(Definition::Tier { order, isolates }) => {
-                    calico
-                        .tiers
-                        .insert(source.name.to_owned(), Some(TierSpec { order, isolates }));
-                }
-                Ok(Definition::NetworkSet {
-                    labels,
-                    addresses,
-                    has_domains,
-                }) => {
-                    calico.add_set(source, Some(labels), addresses, has_domains);
-                }
-                Ok(Definition::HostEndpoint {
-                    labels,
-                    is_local,
-                    allows_by_default,
-                }) => {
-                    let name = source.describe();
-                    calico.host_endpoints.push(HostEndpoint {
-                        name,
-                        labels,
-                        is_local,
-                        allows_by_default,
-                    });
-                }
-                Ok(_) => {}
-                Err(why) => match source.kind.name {
-                    "Tier" => drop(calico.tiers.insert(source.name.to_owned(), None)),
-                    "HostEndpoint" => flaw = Some(Decision::unsure(why).about(&source.describe())),
-                    _ => calico.add_set(source, None, Condition::unknown_addresses(), true),
-                },
-            },
-        );
+        let kinds = || Vendor::Calico.supporting_kinds();
+        let mut of_hosts = kinds().filter(is_host_endpoint);
+        let mut calico = Self {
+            has_host_endpoints: of_hosts.any(|kind| !store.namespaces(kind).is_empty()),
+            ..Self::default()
+        };
+        let others = kinds().filter(|kind| !is_host_endpoint(kind));
+        each_definition(store, others, |source, definition| match definition {
+            Ok(Definition::Tier(tier)) => drop(calico.tiers.insert(source.name.into(), Some(tier))),
+            Ok(Definition::NetworkSet {
+                labels,
+                addresses,
+                has_domains,
+            }) => calico.add_set(source, Some(labels), addresses, has_domains),
+            _ if source.kind.name == "Tier" => drop(calico.tiers.insert(source.name.into(), None)),
+            _ => calico.add_set(source, None, Condition::unknown_addresses(), true),
+        });
         if calico.tiers.len() > MAX_TIERS {
             return Err(Decision::unsure(format!(
                 "Calico has more than {MAX_TIERS} tiers"
             )));
         }
-        flaw.map_or(Ok(calico), Err)
+        Ok(calico)
     }
 
     fn add_set(
@@ -195,7 +129,7 @@ impl Calico {
     /// Whether the address of `at` belongs to something that meets `selector`.
     fn selects(&self, selector: &Condition, at: &Endpoint, context: Context) -> Truth {
         let mut truth = at.is_pod.and(at.holds(selector, context));
-        if !self.host_endpoints.is_empty() {
+        if self.has_host_endpoints {
             truth = truth.or(at.is_node.and(Truth::Maybe(Doubt::Address)));
         }
         if truth == Truth::Yes || self.sets.is_empty() {
@@ -242,13 +176,25 @@ impl NetworkSet {
     fn meets(&self, selector: &Condition, context: Context) -> Truth {
         let mut set = labelled(self.labels.as_ref());
         if !self.namespace.is_empty() {
-            let is_near = self.namespace == context.dns.namespace;
+            let is_known = self.namespace == context.dns.namespace;
             set.namespace = Some(&self.namespace);
             set.namespace_labels =
-                KnownLabels::all(context.dns.namespace_labels.as_ref().filter(|_| is_near));
+                KnownLabels::all(context.dns.namespace_labels.as_ref().filter(|_| is_known));
         }
         set.holds(selector, context)
     }
+}
+
+/// A tier that Calico makes, as it is if it has no object.
+fn built_in_tier(name: &str) -> Option<TierSpec> {
+    let order = Some(match name {
+        "adminnetworkpolicy" | "kube-admin" => 1e3,
+        "default" => 1e6,
+        "baselineadminnetworkpolicy" | "kube-baseline" => 1e7,
+        _ => return None,
+    });
+    let isolates = name == "default";
+    Some(TierSpec { order, isolates })
 }
 
 /// Something other than a pod, as selectors see it. It may bear the labels that Calico gives pods.
@@ -280,16 +226,9 @@ impl Enforcer for Calico {
     fn place(&self, source: Source, section: &Section) -> Result<Place, &'static str> {
         let unknown = "its tier is not known";
         let name = self.tier_name(source, section).ok_or(unknown)?;
-        let built_in = || {
-            BUILT_IN_TIERS
-                .iter()
-                .find(|(it, _)| *it == name)
-                .map(|(_, spec)| *spec)
-        };
-        let tier = self
-            .tiers
-            .get(name)
-            .map_or_else(built_in, |it| *it)
+        let stored = self.tiers.get(name).copied();
+        let tier = stored
+            .unwrap_or_else(|| built_in_tier(name))
             .ok_or(unknown)?;
         // Versions differ in how they break a tie between policies of different kinds.
         let (series, order) = match source.kind.vendor {

@@ -3,7 +3,9 @@
 use super::selector::{self, Vocabulary};
 use super::{ACCOUNT_LABEL, NAMESPACE_LABEL};
 use crate::policy::condition::{Comparison, Condition, Field};
-use crate::policy::form::{Action, Definition, Direction, Policy, Rule, Section, Stage, Tier};
+use crate::policy::form::{
+    Action, Definition, Direction, HostEndpoint, Policy, Rule, Section, Stage, Tier, TierSpec,
+};
 use crate::policy::json::{Json, Object, Read};
 use crate::policy::truth::Doubt;
 use crate::policy::vendors::kubernetes::policy_types;
@@ -20,7 +22,10 @@ pub fn tier(object: Object) -> Read<Policy> {
         _ => return spec.get("defaultAction").unexpected(),
     };
     let order = spec.get("order").number()?;
-    Ok(Policy::defining(Definition::Tier { order, isolates }))
+    Ok(Policy::defining(Definition::Tier(TierSpec {
+        order,
+        isolates,
+    })))
 }
 
 pub fn network_set(object: Object) -> Read<Policy> {
@@ -38,13 +43,13 @@ pub fn host_endpoint(object: Object) -> Read<Policy> {
         .spec
         .only("node interfaceName expectedIPs profiles ports")?;
     let profiles = spec.get("profiles").texts()?;
-    Ok(Policy::defining(Definition::HostEndpoint {
+    Ok(Policy::defining(Definition::HostEndpoint(HostEndpoint {
         labels: object.root.get("metadata").get("labels").labels()?,
         is_local: spec.get("node").text()? == object.scope.node,
         allows_by_default: profiles
             .first()
             .is_some_and(|it| it == "projectcalico-default-allow"),
-    }))
+    })))
 }
 
 pub fn policy(object: Object) -> Read<Policy> {
@@ -100,7 +105,7 @@ fn sections(object: Object, subject: &Condition) -> Read<Vec<Section>> {
                 .flatten(),
         );
         if direction == Direction::Egress {
-            rules.push(sight(object, listed)?);
+            rules.push(domain_rule(object, listed)?);
         }
         let section = Section {
             direction,
@@ -139,7 +144,7 @@ fn stage(spec: Json) -> Read<Stage> {
 }
 
 /// Calico Enterprise learns addresses from DNS for a rule that names domains or selects a set of them.
-fn sight(object: Object, rules: Json) -> Read<Rule> {
+fn domain_rule(object: Object, rules: Json) -> Read<Rule> {
     let mut selectors = rules.each(|rule| {
         let destination = rule.get("destination");
         Ok(match destination.get("domains").is_filled() {
@@ -180,13 +185,7 @@ fn rule(object: Object, rule: Json) -> Read<Option<Rule>> {
         Some(6.0) => Condition::every_ipv6(),
         Some(_) => return rule.get("ipVersion").unexpected(),
     };
-    let doubt_if = |is_so, doubt| {
-        if is_so {
-            Condition::Unknown(doubt)
-        } else {
-            Condition::Always
-        }
-    };
+    let doubt_if = |is_so: bool, doubt| Condition::Unknown(doubt).or((!is_so).into());
     let source_service = service(object, source)?.map(|(namespace, _)| {
         Field::Namespace
             .is(namespace)
@@ -236,19 +235,15 @@ fn addresses(object: Object, end: Json) -> Read<Condition> {
     };
     // A rule is left out for a family that its `notNets` do not mention.
     let excluded = end.get("notNets").each(Json::net)?;
-    let mut families = Vec::from_iter(excluded.iter().map(|net| net.addr().is_ipv4()));
-    families.sort_unstable();
-    families.dedup();
-    let family = |is_ipv4| {
-        if is_ipv4 {
-            Condition::every_ipv4()
-        } else {
-            Condition::every_ipv6()
-        }
+    let mentions = |is_ipv4| excluded.iter().any(|net| net.addr().is_ipv4() == is_ipv4);
+    let family = match (mentions(true), mentions(false)) {
+        (true, false) => Condition::every_ipv4(),
+        (false, true) => Condition::every_ipv6(),
+        _ => Condition::Always,
     };
     Ok(Condition::all([
         Condition::any_if_listed(end.get("nets").nets()?),
-        Condition::any_if_listed(families.into_iter().map(family).collect()),
+        family,
         !Condition::any(excluded.into_iter().map(Condition::Net)),
         selector,
     ]))

@@ -52,10 +52,10 @@ fn subject(object: Object, spec: Json) -> Read<Condition> {
         (true, false) if !nodes.is_set() => {
             let selector = pods.selector_with(|key, comparison| {
                 // Cilium may replace a namespace that is named here with the object's own.
-                let is_moot = object
+                let excludes_own = object
                     .namespace
                     .is_some_and(|own| !comparison.holds_for(Some(own)));
-                match is_moot && split(key).1 == NAMESPACE_LABEL {
+                match excludes_own && split(key).1 == NAMESPACE_LABEL {
                     true => Ok(Condition::Unknown(Doubt::Implementation)),
                     false => label(key, comparison),
                 }

@@ -91,8 +91,9 @@ pub fn redirects(store: &dyn Store, dns: &ClusterDns) -> Result<Vec<Redirect>, D
                     .is_possible()
             })
     };
-    let (mut redirects, mut flaw) = (Vec::new(), None);
-    each_definition(store, Vendor::Cilium, |source, definition| {
+    let (mut redirects, mut problem) = (Vec::new(), None);
+    let kinds = Vendor::Cilium.supporting_kinds();
+    each_definition(store, kinds, |source, definition| {
         let why = match definition {
             Ok(Definition::Redirect { from, labels, port }) if takes_dns(&from) => {
                 if source.namespace == dns.namespace && redirects.len() < MAX_REDIRECTS {
@@ -103,7 +104,7 @@ pub fn redirects(store: &dyn Store, dns: &ClusterDns) -> Result<Vec<Redirect>, D
             Ok(_) => return,
             Err(why) => why,
         };
-        flaw = Some(Decision::unsure(why).about(&source.describe()));
+        problem = Some(Decision::unsure(why).about(&source.describe()));
     });
-    flaw.map_or(Ok(redirects), Err)
+    problem.map_or(Ok(redirects), Err)
 }

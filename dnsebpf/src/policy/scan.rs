@@ -38,13 +38,13 @@ pub enum Presence {
     Fallback,
 }
 
-pub struct Ledger<'a> {
+pub struct Scan<'a> {
     dns: &'a ClusterDns,
     readings: &'a [Reading<'a>],
     servers: &'a [Servers<'a>],
-    /// By reading and then by servers: whether what the enforcer looks up tells those apart.
+    /// By reading and batch of servers: whether what the enforcer looks up tells those apart.
     are_divided: Vec<Vec<bool>>,
-    accounts: Vec<Account<'a>>,
+    states: Vec<ClientState<'a>>,
 }
 
 #[derive(Clone, Copy)]
@@ -58,27 +58,19 @@ pub struct Outcome {
     pub decision: Decision,
     pub steps_left: usize,
     /// Whether a policy told servers apart that were weighed as one.
-    pub is_rough: bool,
+    pub servers_differ: bool,
 }
 
-struct Account<'a> {
+struct ClientState<'a> {
     client: Endpoint<'a>,
     meter: Meter,
     /// Why some policies that could govern it are not known.
     gap: Option<String>,
-    is_rough: bool,
+    servers_differ: bool,
     /// By reading.
     is_in_force: Vec<bool>,
-    /// By servers and then by reading. `None` for servers that the client has no address to ask.
-    pages: Vec<Option<Vec<Page>>>,
-}
-
-/// By direction.
-#[derive(Default)]
-struct Page {
-    tallies: [Tally; 2],
-    /// Whether one of the vendor's own objects allows the query.
-    has_own_allow: [bool; 2],
+    /// By batch of servers, reading and direction. `None` for a batch that it has no address to ask.
+    tallies: Vec<Option<Vec<[Tally; 2]>>>,
 }
 
 /// What a section says of some servers, whoever asks.
@@ -101,7 +93,7 @@ impl Reading<'_> {
     }
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> Scan<'a> {
     pub fn new(
         dns: &'a ClusterDns,
         readings: &'a [Reading<'a>],
@@ -110,26 +102,27 @@ impl<'a> Ledger<'a> {
     ) -> Self {
         let are_divided = |reading: &Reading| {
             let definitions = reading.enforcer.definitions();
-            let is_divided = |lot: &Servers| definitions.iter().any(|it| lot.are_divided_by(it));
+            let is_divided =
+                |batch: &Servers| definitions.iter().any(|it| batch.are_divided_by(it));
             servers.iter().map(is_divided).collect()
         };
-        let account = |given: &Client<'a>| {
+        let state = |given: &Client<'a>| {
             let client = given.endpoint;
             let has_family =
-                |lot: &Servers| client.ips.iter().any(|ip| Family::of(ip) == lot.family);
+                |batch: &Servers| client.ips.iter().any(|ip| Family::of(ip) == batch.family);
             let may_have_any = !servers.iter().any(has_family);
-            let pages = |lot| {
-                let pages = readings.iter().map(|_| Page::default());
-                (may_have_any || has_family(lot)).then(|| pages.collect())
+            let tallies = |batch| {
+                let tallies = readings.iter().map(|_| Default::default());
+                (may_have_any || has_family(batch)).then(|| tallies.collect())
             };
             let is_in_force = |it: &Reading| !matches!(it.presence, Presence::ByObjects(_));
-            Account {
+            ClientState {
                 client,
                 meter: Meter::new(given.steps),
                 gap: None,
-                is_rough: false,
+                servers_differ: false,
                 is_in_force: readings.iter().map(is_in_force).collect(),
-                pages: servers.iter().map(pages).collect(),
+                tallies: servers.iter().map(tallies).collect(),
             }
         };
         Self {
@@ -137,15 +130,15 @@ impl<'a> Ledger<'a> {
             readings,
             servers,
             are_divided: readings.iter().map(are_divided).collect(),
-            accounts: clients.iter().map(account).collect(),
+            states: clients.iter().map(state).collect(),
         }
     }
 
     pub fn weigh(mut self, store: &dyn Store) -> Vec<Outcome> {
-        let everyone = Vec::from_iter(0..self.accounts.len());
+        let everyone = Vec::from_iter(0..self.states.len());
         let mut by_namespace = BTreeMap::from([(self.dns.namespace.as_str(), Vec::new())]);
-        for (index, account) in self.accounts.iter().enumerate() {
-            if let Some(namespace) = account.client.namespace {
+        for (index, state) in self.states.iter().enumerate() {
+            if let Some(namespace) = state.client.namespace {
                 by_namespace.entry(namespace).or_default().push(index);
             }
         }
@@ -166,7 +159,7 @@ impl<'a> Ledger<'a> {
                 self.add_objects(store, kind, namespace, [own, askers]);
             }
         }
-        self.accounts.iter().map(|it| self.outcome(it)).collect()
+        self.states.iter().map(|it| self.outcome(it)).collect()
     }
 
     /// `clients` are those whom the objects can concern, by direction.
@@ -179,7 +172,7 @@ impl<'a> Ledger<'a> {
     ) {
         if let Some(why) = store.gap(kind, Some(namespace)) {
             for index in clients.concat() {
-                self.accounts[index].gap.get_or_insert_with(|| why.clone());
+                self.states[index].gap.get_or_insert_with(|| why.clone());
             }
         }
         let readings = (0..self.readings.len()).filter(|&it| self.readings[it].counts(kind));
@@ -212,25 +205,25 @@ impl<'a> Ledger<'a> {
         let concerned = self.concerned(reading, is_own, section, clients);
         let steps_left = concerned
             .iter()
-            .map(|&(it, _)| self.accounts[it].meter.left());
+            .map(|&(it, _)| self.states[it].meter.left());
         let Some(steps) = steps_left.max() else {
             return;
         };
         let mut placed = None;
-        for (lot, servers) in self.servers.iter().enumerate() {
+        for (batch, servers) in self.servers.iter().enumerate() {
             if concerned
                 .iter()
-                .all(|&(it, _)| self.accounts[it].pages[lot].is_none())
+                .all(|&(it, _)| self.states[it].tallies[batch].is_none())
             {
                 continue;
             }
             let meter = Meter::new(steps);
-            let at_servers = self.at_servers(reading, lot, source, section, &meter);
+            let at_servers = self.at_servers(reading, batch, source, section, &meter);
             let mut truths = at_servers.matches.iter().chain([&at_servers.applies]);
-            let is_rough = truths.any(|truth| *truth == Truth::Maybe(Doubt::Backend));
+            let servers_differ = truths.any(|truth| *truth == Truth::Maybe(Doubt::Backend));
             for &(client, applies) in &concerned {
-                let account = &mut self.accounts[client];
-                let Some(pages) = &mut account.pages[lot] else {
+                let state = &mut self.states[client];
+                let Some(tallies) = &mut state.tallies[batch] else {
                     continue;
                 };
                 let applies = applies.and(at_servers.applies);
@@ -239,31 +232,30 @@ impl<'a> Ledger<'a> {
                 } else {
                     0
                 };
-                if !account.meter.spend(steps - meter.left() + to_count) || !applies.is_possible() {
+                if !state.meter.spend(steps - meter.left() + to_count) || !applies.is_possible() {
                     continue;
                 }
-                account.is_rough |= is_rough;
-                account.is_in_force[reading] = true;
-                let (origin, flaw) =
+                state.servers_differ |= servers_differ;
+                state.is_in_force[reading] = true;
+                let (origin, problem) =
                     placed.get_or_insert_with(|| origin(&**enforcer, source, section));
-                let page = &mut pages[reading];
-                let tally = &mut page.tallies[direction];
-                if let Some(why) = flaw {
+                let tally = &mut tallies[reading][direction];
+                if let Some(why) = problem {
                     tally.note_unsure(why, &origin.object);
                     continue;
                 }
                 let context = Context {
                     dns: self.dns,
                     family: servers.family,
-                    meter: &account.meter,
+                    meter: &state.meter,
                 };
                 let rules = section.rules.iter().zip(&at_servers.matches);
                 let matches = rules.map(|(rule, &at_servers)| match at_servers {
                     Truth::No => Truth::No,
-                    _ => at_servers.and(enforcer.holds(&rule.client, &account.client, context)),
+                    _ => at_servers.and(enforcer.holds(&rule.client, &state.client, context)),
                 });
-                page.has_own_allow[direction] |=
-                    tally.add(origin, section, applies, matches) && is_own;
+                let allows = tally.add(origin, section, applies, matches);
+                tally.has_vendor_allow |= allows && is_own;
             }
         }
     }
@@ -278,21 +270,21 @@ impl<'a> Ledger<'a> {
     ) -> Vec<(usize, Truth)> {
         let mut concerned = Vec::new();
         for &index in clients {
-            let account = &self.accounts[index];
-            if account.meter.left() == 0 || !(is_own || account.is_in_force[reading]) {
+            let state = &self.states[index];
+            if state.meter.left() == 0 || !(is_own || state.is_in_force[reading]) {
                 continue;
             }
             // No subject goes by its address.
             let context = Context {
                 dns: self.dns,
                 family: Family::V4,
-                meter: &account.meter,
+                meter: &state.meter,
             };
             let applies = match section.direction {
                 Direction::Egress => {
                     self.readings[reading]
                         .enforcer
-                        .governs(section, &account.client, context)
+                        .governs(section, &state.client, context)
                 }
                 Direction::Ingress => Truth::Yes,
             };
@@ -306,12 +298,12 @@ impl<'a> Ledger<'a> {
     fn at_servers(
         &self,
         reading: usize,
-        lot: usize,
+        batch: usize,
         source: Source,
         section: &Section,
         meter: &Meter,
     ) -> AtServers {
-        let (enforcer, servers) = (&self.readings[reading].enforcer, &self.servers[lot]);
+        let (enforcer, servers) = (&self.readings[reading].enforcer, &self.servers[batch]);
         let context = Context {
             dns: self.dns,
             family: servers.family,
@@ -328,7 +320,7 @@ impl<'a> Ledger<'a> {
             |part: &Condition| matches!(part, Condition::Selects(_) | Condition::Group(..));
         let matches = |condition: &Condition| {
             let by_address = servers.are_divided_by(condition)
-                || (self.are_divided[reading][lot] && condition.has(&looks_up));
+                || (self.are_divided[reading][batch] && condition.has(&looks_up));
             servers.agree(by_address, |server| {
                 enforcer.reaches(section.direction, condition, server, context)
             })
@@ -340,51 +332,52 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    fn outcome(&self, account: &Account) -> Outcome {
-        let is_spent = account.meter.left() == 0;
+    fn outcome(&self, state: &ClientState) -> Outcome {
+        let is_spent = state.meter.left() == 0;
         let spent = is_spent.then_some(Doubt::Complexity.clause());
-        if let Some(why) = account.gap.as_deref().or(spent) {
+        if let Some(why) = state.gap.as_deref().or(spent) {
             return Outcome {
                 decision: Decision::unsure(why),
                 steps_left: 0,
-                is_rough: false,
+                servers_differ: false,
             };
         }
         let mut decision = Decision::default();
-        for (servers, pages) in self.servers.iter().zip(&account.pages) {
-            let Some(pages) = pages else { continue };
+        for (servers, tallies) in self.servers.iter().zip(&state.tallies) {
+            let Some(tallies) = tallies else { continue };
             for direction in Direction::BOTH {
                 let subjects =
-                    direction.pick(std::slice::from_ref(&account.client), servers.samples());
-                decision = decision.and(self.decision(account, pages, direction, subjects));
+                    direction.pick(std::slice::from_ref(&state.client), servers.samples());
+                decision = decision.and(self.decision(state, tallies, direction, subjects));
             }
         }
         Outcome {
             decision,
-            steps_left: account.meter.left(),
-            is_rough: account.is_rough,
+            steps_left: state.meter.left(),
+            servers_differ: state.servers_differ,
         }
     }
 
     fn decision(
         &self,
-        account: &Account,
-        pages: &[Page],
+        state: &ClientState,
+        tallies: &[[Tally; 2]],
         direction: Direction,
         subjects: &[Endpoint],
     ) -> Decision {
-        let all = self.readings.iter().zip(pages).zip(&account.is_in_force);
+        let tallies = tallies.iter().map(|it| &it[direction as usize]);
+        let all = self.readings.iter().zip(tallies).zip(&state.is_in_force);
         let in_force = all.filter_map(|(it, is_in_force)| is_in_force.then_some(it));
-        let has_taken_over = (in_force.clone())
-            .any(|(it, page)| page.has_own_allow[direction as usize] && it.has_network_policy());
+        let replaces_fallback =
+            (in_force.clone()).any(|(it, tally)| tally.has_vendor_allow && it.has_network_policy());
         in_force
-            .filter(|(reading, _)| !(has_taken_over && reading.presence == Presence::Fallback))
-            .map(|(reading, page)| {
+            .filter(|(reading, _)| !(replaces_fallback && reading.presence == Presence::Fallback))
+            .map(|(reading, tally)| {
                 let defaults = subjects
                     .iter()
                     .map(|it| reading.enforcer.by_default(direction, it));
                 let by_default = defaults.fold(Decision::default(), Decision::and);
-                page.tallies[direction as usize].decision(by_default)
+                tally.decision(by_default)
             })
             .fold(Decision::default(), Decision::and)
     }
@@ -396,10 +389,10 @@ fn origin(
     source: Source,
     section: &Section,
 ) -> (Rc<Origin>, Option<&'static str>) {
-    let (place, flaw) = match enforcer.place(source, section) {
+    let (place, problem) = match enforcer.place(source, section) {
         Ok(place) => (place, None),
         Err(why) => (Place::default(), Some(why)),
     };
     let object = source.describe();
-    (Rc::new(Origin { place, object }), flaw)
+    (Rc::new(Origin { place, object }), problem)
 }
