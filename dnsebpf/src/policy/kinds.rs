@@ -112,12 +112,15 @@ const CNI_GROUPS: [&str; 9] = [
     "projectcalico.org",
 ];
 
-/// These groups show or suggest policies, or manage those of a cloud.
-const HARMLESS_GROUPS: [&str; 5] = [
+/// These groups show, suggest, require or write NetworkPolicies, or manage those of a cloud.
+const HARMLESS_GROUPS: [&str; 8] = [
     "cnrm.cloud.google.com",
+    "constraints.gatekeeper.sh",
     "controlplane.antrea.io",
     "crossplane.io",
     "kubescape.io",
+    "management.cattle.io",
+    "network.kubesphere.io",
     "upbound.io",
 ];
 

@@ -180,6 +180,17 @@ fn an_object_that_cilium_would_drop_allows_nothing() {
 }
 
 #[test]
+fn an_object_that_never_had_a_rule_does_nothing() {
+    let empty = policy(json!({"ingress": [], "egress": []}));
+    let refused = json!({"conditions": [{"type": "Valid", "status": "False"}]});
+    let empty = edited(&empty, "/status", refused);
+    let at = |generation| edited(&empty, "/metadata/generation", json!(generation));
+    assert_eq!(cilium().pod(&[&at(1)]), Served);
+    assert_eq!(cilium().pod(&[&at(1), &closed()]), Denied);
+    assert_eq!(cilium().pod(&[&at(2)]), Unsure);
+}
+
+#[test]
 fn checks_that_we_cannot_make_leave_the_pod() {
     let rules = [
         json!({"toEntities": ["cluster"], "authentication": {"mode": "required"}}),

@@ -42,6 +42,12 @@ fn known_and_harmless_kinds_are_not() {
         ("compute.gcp.upbound.io", "firewalls"),
         ("security.istio.io", "authorizationpolicies"),
         ("kyverno.io", "clusterpolicies"),
+        (
+            "constraints.gatekeeper.sh",
+            "k8srequirenamespacenetworkpolicies",
+        ),
+        ("management.cattle.io", "projectnetworkpolicies"),
+        ("network.kubesphere.io", "namespacenetworkpolicies"),
     ];
     let known = KINDS.iter().map(|kind| (kind.group, kind.plural));
     for (group, plural) in harmless.into_iter().chain(known) {

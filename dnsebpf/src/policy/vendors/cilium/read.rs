@@ -76,6 +76,18 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn sections(&self, specs: &[Json], subjects: &[Condition]) -> Read<Vec<Section>> {
+        let lists = ["egress", "egressDeny", "ingress", "ingressDeny"];
+        let others = "endpointSelector nodeSelector enableDefaultDeny labels description log";
+        for spec in specs {
+            spec.only(&format!("{} {others}", lists.join(" ")))?;
+        }
+        // `ingress: []` is a common try at default deny, and does nothing in any version. After an
+        // edit that Cilium refuses, though, the earlier rules may still hold.
+        let has_rules = |spec: &Json| lists.iter().any(|list| spec.get(list).is_filled());
+        let generation = self.object.root.get("metadata").get("generation");
+        if generation.number()? <= Some(1.0) && !specs.iter().any(has_rules) {
+            return Ok(Vec::new());
+        }
         let is_refused = |it: &Json| {
             it.get("type").text() == Ok("Valid") && it.get("status").text() == Ok("False")
         };
@@ -85,10 +97,7 @@ impl Reader<'_> {
         }
         let mut sections = Vec::new();
         for (spec, subject) in specs.iter().zip(subjects) {
-            let lists = ["egress", "egressDeny", "ingress", "ingressDeny"];
-            let others = "endpointSelector nodeSelector enableDefaultDeny labels description log";
-            spec.only(&format!("{} {others}", lists.join(" ")))?;
-            if !lists.iter().any(|list| spec.get(list).is_filled()) {
+            if !has_rules(spec) {
                 return Err("a rule has neither egress nor ingress".to_owned());
             }
             for direction in Direction::BOTH {
