@@ -81,8 +81,9 @@ struct Cluster<'a> {
 impl<'a> Cluster<'a> {
     /// The error is the decision for every client.
     fn new(store: &'a dyn Store, facts: &'a Facts, is_for_host: bool) -> Result<Self, Decision> {
+        // What a gap in one namespace puts in doubt is up to each vendor.
         let mut supporting = KINDS.iter().filter(|kind| kind.is_supporting);
-        if let Some(why) = supporting.find_map(|kind| store.gap(kind, None)) {
+        if let Some(why) = supporting.find_map(|kind| store.gap(kind, Some(""))) {
             return Err(Decision::unsure(why));
         }
         Ok(Self {

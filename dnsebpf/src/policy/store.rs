@@ -34,14 +34,17 @@ impl Source<'_> {
     }
 }
 
-/// Visits the objects of supporting kinds. The error is why one could not be read.
+/// Visits the objects of supporting kinds, in the namespaces that have no gap.
+/// The error is why one could not be read.
 pub fn each_definition(
     store: &dyn Store,
     kinds: impl Iterator<Item = &'static Kind>,
     mut visit: impl FnMut(Source, Result<Definition, String>),
 ) {
     for kind in kinds {
-        for namespace in &store.namespaces(kind) {
+        let mut namespaces = store.namespaces(kind);
+        namespaces.retain(|namespace| store.gap(kind, Some(namespace)).is_none());
+        for namespace in &namespaces {
             store.each(kind, namespace, &mut |name, policy| {
                 let why = policy.sections.into_iter().find_map(|it| it.unread);
                 let source = Source {

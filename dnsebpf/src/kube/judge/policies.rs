@@ -68,7 +68,10 @@ impl Policies {
             policies: watches.empty_table("networkpolicies", Allowance::for_policies(memory_limit)),
             supporting: watches.empty_table(
                 "policy_references",
-                Allowance::for_references(memory_limit, consequence),
+                Allowance::for_references(
+                    memory_limit,
+                    "Pods whose policies may refer to them are left to the CNI.",
+                ),
             ),
             foreign: watches
                 .empty_table("unknown_policies", Allowance::for_small_watch(consequence)),
@@ -232,7 +235,7 @@ impl Policies {
         }
         let dns_namespace = &self.scope.dns_namespace;
         let is_over_limit = !self.policies.rows().is_complete(dns_namespace)
-            || !self.supporting.rows().is_wholly_complete();
+            || !self.supporting.rows().is_complete("");
         (self.tables().iter())
             .find_map(|table| trust.doubt_about(&table.rows()))
             .or_else(|| is_over_limit.then(|| Reason::OverLimit.because(ALL_OVER_LIMIT)))

@@ -145,6 +145,32 @@ fn a_namespaces_policies_can_cost_only_its_own_pods() {
 }
 
 #[test]
+fn a_namespaces_missing_groups_and_sets_cost_only_the_pods_that_may_depend_on_them() {
+    let lacking = |group, plural, namespace: &str| {
+        let gap = (Kind::find(group, plural).unwrap(), Some(namespace.into()));
+        cluster().changed(|it| it.objects.gaps.push(gap))
+    };
+    let spec = json!({"appliedTo": [{"group": "g"}], "egress": [{"action": "Drop"}]});
+    let for_group = object("crd.antrea.io/v1beta1 NetworkPolicy", "shop/drop", spec);
+    let spec = json!({"podSelector": {"matchLabels": {"app": "db"}}});
+    let group = object("crd.antrea.io/v1beta1 Group", "shop/g", spec);
+    let without_groups_of = |it| lacking("crd.antrea.io", "groups", it).pod(&[&for_group, &group]);
+    assert_eq!(without_groups_of("bank"), Served);
+    assert_eq!(without_groups_of("shop"), Unsure);
+
+    let without_sets = lacking("crd.projectcalico.org", "networksets", "bank");
+    let denying = |destination| {
+        let rules = json!([{"action": "Deny", "destination": destination}, {"action": "Allow"}]);
+        without_sets.pod(&[&calico::global("out", None, rules)])
+    };
+    assert_eq!(denying(json!({"nets": ["192.0.2.0/24"]})), Served);
+    assert_eq!(denying(json!({"selector": "has(hostile)"})), Unsure);
+
+    let without_redirects = lacking("cilium.io", "ciliumlocalredirectpolicies", "bank");
+    assert_eq!(without_redirects.pod(&[]), Unsure);
+}
+
+#[test]
 fn groups_that_multiply_are_cut_short() {
     let group = |name, child| antrea::group(name, json!({"childGroups": vec![child; 4000]}));
     let to_group = antrea::policy("", 1, json!([{"action": "Allow", "to": [{"group": "a"}]}]));

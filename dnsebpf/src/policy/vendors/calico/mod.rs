@@ -43,6 +43,8 @@ pub struct Calico {
     sets: Vec<NetworkSet>,
     /// The indexes of the sets that have domain names.
     domain_sets: Vec<usize>,
+    /// Whether some namespace's sets are not known. Any selector may match them.
+    lacks_sets: bool,
     has_host_endpoints: bool,
     memberships: RefCell<BTreeMap<Address, Option<Memberships>>>,
 }
@@ -65,6 +67,7 @@ impl Calico {
         let mut of_hosts = kinds().filter(is_host_endpoint);
         let mut calico = Self {
             has_host_endpoints: of_hosts.any(|kind| !store.namespaces(kind).is_empty()),
+            lacks_sets: kinds().any(|kind| store.gap(kind, None).is_some()),
             ..Self::default()
         };
         let others = kinds().filter(|kind| !is_host_endpoint(kind));
@@ -251,14 +254,16 @@ impl Enforcer for Calico {
     }
 
     fn test(&self, leaf: &Condition, at: &Endpoint, context: Context) -> Truth {
+        let in_missing_set = Truth::Maybe(Doubt::Reference).and(self.lacks_sets.into());
         match leaf {
-            Condition::Selects(selector) => self.selects(selector, at, context),
+            Condition::Selects(selector) => self.selects(selector, at, context).or(in_missing_set),
             Condition::SelectsDomains(selector) => {
                 let sets = self
                     .domain_sets
                     .iter()
                     .take_while(|_| context.meter.left() > 0);
                 Truth::any(sets.map(|&set| self.sets[set].meets(selector, context)))
+                    .or(in_missing_set)
             }
             _ => at.test(leaf, context),
         }

@@ -92,8 +92,11 @@ pub fn redirects(store: &dyn Store, dns: &ClusterDns) -> Result<Vec<Redirect>, D
             })
     };
     let (mut redirects, mut problem) = (Vec::new(), None);
-    let kinds = Vendor::Cilium.supporting_kinds();
-    each_definition(store, kinds, |source, definition| {
+    let kinds = || Vendor::Cilium.supporting_kinds();
+    if let Some(why) = kinds().find_map(|kind| store.gap(kind, None)) {
+        return Err(Decision::unsure(why));
+    }
+    each_definition(store, kinds(), |source, definition| {
         let why = match definition {
             Ok(Definition::Redirect { from, labels, port }) if takes_dns(&from) => {
                 if source.namespace == dns.namespace && redirects.len() < MAX_REDIRECTS {
