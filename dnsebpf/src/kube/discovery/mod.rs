@@ -7,7 +7,7 @@ mod document;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -49,6 +49,16 @@ pub struct Discovery {
 pub struct Found {
     pub state: WatchState,
     pub offers: Vec<Offer>,
+    /// Whether a CRD has come since the last read, and discovery now fails.
+    pub misses_a_crd: bool,
+    /// Whether CRDs were not being followed at the last read. `offers` may then be ahead of them.
+    is_polled: bool,
+}
+
+impl Found {
+    fn has(&self, name: &str) -> bool {
+        self.offers.iter().any(|offer| offer.name() == name)
+    }
 }
 
 impl Discovery {
@@ -70,12 +80,15 @@ impl Discovery {
         let found = Arc::new(Mutex::new(Found {
             state: WatchState::Unknown,
             offers: Vec::new(),
+            misses_a_crd: false,
+            is_polled: false,
         }));
         let follower = Follower {
             reader: Reader::new(watches.client.clone(), interest),
             health: Health::new("API discovery", "discovery", watches.expect_refusals),
             crds: crds.clone(),
             crds_changed: of_crds.changed,
+            crds_at_last_read: BTreeSet::new(),
             found: found.clone(),
             changed: watches.changed.clone(),
         };
@@ -94,8 +107,10 @@ impl Discovery {
 
     /// Whether there is a CRD of this name. `None` if CRDs cannot be read.
     pub fn has_crd(&self, name: &str) -> Option<bool> {
+        let is_polled = self.found.lock().is_polled;
         let rows = self.crds.rows();
         let is_known = rows.state() == WatchState::Listed
+            && (rows.is_following() || !is_polled)
             && rows.is_wholly_complete()
             && rows.missing_rights().is_empty();
         is_known.then(|| rows.get("", name).is_some())
@@ -115,6 +130,7 @@ struct Follower {
     health: Health,
     crds: Table<String>,
     crds_changed: Arc<Notify>,
+    crds_at_last_read: BTreeSet<String>,
     found: Arc<Mutex<Found>>,
     changed: Arc<Notify>,
 }
@@ -171,6 +187,8 @@ impl Follower {
     async fn read(&mut self, crds: Option<&Crds>) -> anyhow::Result<bool> {
         let names = || crds.into_iter().flat_map(Crds::keys);
         let groups: Vec<_> = names().filter_map(|n| Some(n.split_once('.')?.1)).collect();
+        let held =
+            BTreeSet::from_iter(self.crds.rows().entries().map(|(id, _)| id.name.to_owned()));
         let read = timeout(READ_TIMEOUT, self.reader.read(&groups)).await;
         let read = read.unwrap_or_else(|late| Err(late.into()));
         let mut found = self.found.lock();
@@ -180,7 +198,9 @@ impl Follower {
                 self.health.recover();
                 found.state = WatchState::Listed;
                 found.offers = offers.unwrap_or_else(|| earlier.offers.clone());
-                Ok(names().all(|name| found.offers.iter().any(|offer| offer.name() == *name)))
+                (found.misses_a_crd, found.is_polled) = (false, crds.is_none());
+                self.crds_at_last_read = held;
+                Ok(names().all(|name| found.has(name)))
             }
             Err(error) => {
                 let failure = Failure {
@@ -188,6 +208,8 @@ impl Follower {
                     cause: error.root_cause().to_string(),
                 };
                 self.health.fail(&failure);
+                let mut new = held.difference(&self.crds_at_last_read);
+                found.misses_a_crd = new.any(|name| !earlier.has(name));
                 if failure.refused {
                     found.state = found.state.max(WatchState::Refused);
                 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::*;
 
-/// By path. A path that is missing gets 403, and one with `null` gets no reply.
+/// By path. A path that is missing gets 403, and one with `null` gets no reply. Watches fail.
 type Documents = Arc<Mutex<BTreeMap<&'static str, Value>>>;
 type Statuses = Arc<Mutex<Vec<u16>>>;
 
@@ -23,6 +23,13 @@ fn start(documents: &Documents) -> (Discovery, Statuses) {
         let etag = text.len().to_string();
         let status = match (&document, request.headers().get(IF_NONE_MATCH)) {
             (None, _) => 403,
+            _ if request
+                .uri()
+                .query()
+                .is_some_and(|it| it.contains("watch=")) =>
+            {
+                500
+            }
             (_, Some(known)) if *known == etag => 304,
             (Some(document), _) => document["code"].as_u64().unwrap_or(200) as u16,
         };
@@ -49,6 +56,29 @@ fn start(documents: &Documents) -> (Discovery, Statuses) {
     (Discovery::start(&watches, interest), statuses)
 }
 
+fn aggregated(plurals: &[&str]) -> Value {
+    let entry = |plural| {
+        let kind = json!({ "kind": "Policy" });
+        json!({ "resource": plural, "responseKind": kind, "scope": "Cluster", "verbs": ["list"] })
+    };
+    let resources = Vec::from_iter(plurals.iter().map(entry));
+    let versions = json!([{ "version": "v1", "resources": resources }]);
+    let stale = json!([{ "version": "v1", "freshness": "Stale" }]);
+    json!({ "items": [
+        { "metadata": { "name": "down.test" }, "versions": stale },
+        { "metadata": { "name": "cni.test" }, "versions": versions },
+    ]})
+}
+
+/// A list that has a lower `version` than the last is read anew.
+fn set_crds(documents: &Documents, version: &str, names: &[&str]) {
+    let crd = |name| json!({ "metadata": { "name": name, "resourceVersion": version } });
+    let items = Vec::from_iter(names.iter().map(crd));
+    let list = json!({ "metadata": { "resourceVersion": version }, "items": items });
+    let path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+    documents.lock().insert(path, list);
+}
+
 fn offers(discovery: &Discovery) -> Vec<String> {
     let describe = |offer: Offer| {
         let (name, is_namespaced) = (offer.name(), offer.resource.is_namespaced);
@@ -59,19 +89,6 @@ fn offers(discovery: &Discovery) -> Vec<String> {
 
 #[tokio::test(start_paused = true)]
 async fn without_the_right_to_crds_a_new_kind_is_found_by_polling() {
-    let aggregated = |plurals: &[&str]| {
-        let entry = |plural| {
-            let kind = json!({ "kind": "Policy" });
-            json!({ "resource": plural, "responseKind": kind, "scope": "Cluster", "verbs": ["list"] })
-        };
-        let resources = Vec::from_iter(plurals.iter().map(entry));
-        let versions = json!([{ "version": "v1", "resources": resources }]);
-        let stale = json!([{ "version": "v1", "freshness": "Stale" }]);
-        json!({ "items": [
-            { "metadata": { "name": "down.test" }, "versions": stale },
-            { "metadata": { "name": "cni.test" }, "versions": versions },
-        ]})
-    };
     let documents = Documents::default();
     documents.lock().insert("/apis", aggregated(&["widgets"]));
     let (discovery, statuses) = start(&documents);
@@ -127,4 +144,39 @@ async fn an_older_server_is_asked_group_by_group_and_those_that_are_down_are_pas
         offers(&discovery),
         [r#"Policy policies.cni.test ["v2", "v1"] true"#]
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failing_watch_of_crds_does_not_deny_a_kind_that_polling_finds() {
+    let documents = Documents::default();
+    set_crds(&documents, "9", &[]);
+    documents.lock().insert("/apis", aggregated(&[]));
+    let (discovery, _) = start(&documents);
+    sleep(PAUSE_WITHOUT_CRDS).await;
+    assert!(!discovery.is_pending());
+
+    documents.lock().insert("/apis", aggregated(&["policies"]));
+    sleep(PAUSE_WITHOUT_CRDS).await;
+    assert!(discovery.found().has("policies.cni.test"));
+    assert_eq!(discovery.has_crd("policies.cni.test"), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn failing_discovery_matters_only_once_a_crd_is_new() {
+    let documents = Documents::default();
+    let (unserved, new) = ("policies.down.test", "policies.cni.test");
+    set_crds(&documents, "9", &[unserved]);
+    documents.lock().insert("/apis", aggregated(&[]));
+    let (discovery, _) = start(&documents);
+    let misses_a_crd = async || {
+        sleep(3 * PAUSE_WITHOUT_CRDS).await;
+        discovery.found().misses_a_crd
+    };
+    assert!(!misses_a_crd().await);
+    documents.lock().insert("/apis", json!({ "code": 500 }));
+    assert!(!misses_a_crd().await);
+    set_crds(&documents, "8", &[unserved, new]);
+    assert!(misses_a_crd().await);
+    documents.lock().insert("/apis", aggregated(&["policies"]));
+    assert!(!misses_a_crd().await);
 }

@@ -223,11 +223,15 @@ impl Policies {
 
     /// What keeps us from judging any pod at all.
     pub fn doubt(&self, trust: Trust) -> Option<Ruling> {
-        if self.discovery.found().state == WatchState::Refused {
+        let found = self.discovery.found();
+        if found.state == WatchState::Refused {
             return Some(Reason::MissingRight.because("we may not read the API's discovery"));
         }
         if self.discovery.is_pending() {
             return Some(Reason::NotRead.because("the kinds of policy have not been found yet"));
+        }
+        if found.misses_a_crd {
+            return Some(Reason::NotRead.because("a kind of policy is new, and discovery fails"));
         }
         if self.has_too_many_kinds {
             let cause = format!("there are more than {MAX_KINDS} kinds of policy");
