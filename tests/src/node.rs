@@ -160,7 +160,8 @@ impl Node {
             addresses.concat()
         ));
         self.set_backends(DEFAULT_BACKENDS.map(|ip| ip.socket_addr()));
-        // The host's own queries would otherwise leave with a ClusterIP as their source.
+        // The host's own queries would otherwise leave with a ClusterIP as their source. Under Open
+        // vSwitch they leave by its bridge.
         self.nft(
             "table inet kube-proxy {
                 chain postrouting {

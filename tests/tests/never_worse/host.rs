@@ -1,4 +1,4 @@
-//! The host's queries to the ClusterIP, while the daemon is replaced, slow or cut off.
+//! The host at the ClusterIP: a daemon that is replaced, slow or cut off, and a pod on its uplink.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -42,4 +42,28 @@ fn a_query_that_is_handed_back_gets_one_reply() {
     assert_eq!(rig.who_answers_on(&client), Answerer::Fallback);
     let second = client.timeout(Duration::from_millis(1500)).receive();
     assert!(second.is_err(), "{second:?}");
+}
+
+/// Its packets leave by the host's uplink with its own socket attached, as a host process's do.
+#[test]
+fn a_macvlan_pod_is_not_taken_for_the_host() {
+    let rig = Rig::new();
+    let pod = rig.child("");
+    rig.ip(&format!(
+        "link add link eth0 name net1 netns {} type macvlan",
+        pod.netns_path()
+    ));
+    pod.ip(&format!(
+        "address add 192.0.2.9/24 dev net1\nlink set net1 up\nroute add default via {GATEWAY}"
+    ));
+    rig.outside().add_loopback_addresses(&[CLUSTER_IP]);
+    let beyond_the_node = MockDns::start(rig.outside(), CLUSTER_IP);
+    let _daemon = rig.start(&[]);
+    let cached = query("cached.test", RecordType::A);
+    rig.exchange(Transport::Udp, CLUSTER_IP, &cached);
+    for transport in TRANSPORTS {
+        pod.exchange(transport, CLUSTER_IP, &cached);
+    }
+    assert_eq!(rig.upstream.count("cached.test"), 1);
+    assert_eq!(beyond_the_node.count("cached.test"), 2);
 }

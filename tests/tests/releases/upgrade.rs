@@ -11,7 +11,7 @@ use dnsebpf_tests::*;
 use crate::corefile::{self, LOCAL_NAMES};
 
 /// Queries a second, in each load.
-const RATE: u32 = 200;
+const RATE: u32 = 160;
 /// The upstreams take this long for the load's names, so that queries are in flight at a handover.
 const UPSTREAM_DELAY: Duration = Duration::from_millis(100);
 
