@@ -5,6 +5,8 @@
 #[path = "../../dnsebpf/src/config/mod.rs"]
 pub mod config;
 pub mod frame;
+#[path = "../../dnsebpf/src/own_socket.rs"]
+mod own_socket;
 #[allow(dead_code, reason = "the daemon uses the rest")]
 #[path = "../../dnsebpf/src/state.rs"]
 pub mod state;
