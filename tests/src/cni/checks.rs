@@ -3,6 +3,9 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use aya::maps::{Array, Map, MapData};
+use bytemuck::must_cast;
+use dnsebpf_common::Address;
 use hickory_proto::rr::RecordType;
 use serde_json::json;
 
@@ -42,6 +45,25 @@ impl Rig {
         });
         let kubeconfig = self.write("/run/kubeconfig", kubeconfig.to_string());
         self.start(&["--kubeconfig", kubeconfig])
+    }
+
+    /// Starts a daemon that knows cluster DNS's endpoints, with no API server. It takes them over from
+    /// a dead instance, whose table is filled in here.
+    #[track_caller]
+    pub fn start_with_endpoints(&self) -> Daemon {
+        self.start(&[]).kill();
+        self.run(|| {
+            let pinned = MapData::from_pin("/sys/fs/bpf/dnsebpf/owner/ENDPOINTS").expect("a pin");
+            let mut table = Array::<_, [u64; 6]>::try_from(Map::Array(pinned)).expect("an array");
+            let endpoints = [(CLUSTER_DNS, CLUSTER_IP), (CLUSTER_DNS_V6, CLUSTER_IP_V6)];
+            for (index, (ip, service)) in (1..).zip(endpoints) {
+                let (port, has_tcp, is_current, is_on_node) = (53_u32, 1, 1, 0);
+                let fields = must_cast([port, has_tcp, is_current, is_on_node]);
+                let element = [Address::from(ip).0, Address::from(service).0, fields];
+                (table.set(index, must_cast::<_, [u64; 6]>(element), 0)).expect("an element");
+            }
+        });
+        self.start(&[])
     }
 
     /// Checks that the pod's second query for a name is a kernel hit, at every steered address.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dnsebpf_tests::cni::Cilium;
+use dnsebpf_tests::cni::{Cilium, SocketBalancer};
 use dnsebpf_tests::*;
 
 fn netkit_pod(rig: &Rig, is_l3: bool, drops_by_default: bool) -> Pod {
@@ -74,6 +74,30 @@ fn pods_are_served_or_left_and_fail_open_in_both_modes() {
     let stranger = rig.connect(Transport::Udp, l3.ip).unwrap();
     stranger.send(&query(&cached, RecordType::A)).unwrap();
     wait_until("the drop", || cilium.drops() > STEERED_IPS.len() as u64);
+}
+
+/// This is how Cilium usually runs on netkit.
+#[test]
+fn a_pod_behind_a_socket_load_balancer_is_cached_and_fails_open_with_no_kube_proxy() {
+    let cgroup = Cgroup::enter();
+    let rig = Rig::on(Node::builder().without_kube_proxy());
+    let mut cilium = Cilium::install(&rig);
+    let pod = cilium_pod(&rig, &mut cilium, true);
+    let mut balancer = SocketBalancer::attach(&cgroup);
+    balancer.set_backends(&[CLUSTER_DNS, CLUSTER_DNS_V6], 53);
+    let daemon = rig.start_with_endpoints();
+    wait_until("a fallback in each family", || {
+        daemon.log().matches("the fallback is its pod").count() >= 2
+    });
+
+    rig.assert_answerer(&pod, &STEERED_IPS, Answerer::Daemon);
+    rig.assert_kernel_hits(&daemon, &pod);
+    assert_eq!(cilium.flows_from_pods(), 0);
+    rig.cut_off_upstream();
+    rig.assert_handed_back(&pod, &STEERED_IPS);
+    daemon.kill();
+    rig.assert_answerer(&pod, &STEERED_IPS, Answerer::Fallback);
+    assert_eq!(cilium.drops(), 0);
 }
 
 #[test]
