@@ -87,7 +87,14 @@ pub fn admit_own_reply(context: &TcContext) -> Option<Verdict> {
     skb::set_tc_index(context, 0);
     // On netkit the hook runs before the packet is received, and its mark may be the pod's.
     let is_ours = skb::mark(context) == OWN_REPLY_MARK && skb::ingress_ifindex(context) != 0;
-    is_ours.then_some(Verdict::new(Outcome::OtherTraffic, TC_ACT_OK))
+    if !is_ours {
+        return None;
+    }
+    // A CNI may have redirected the query here from another device, whose MAC the reply then has.
+    Some(match skb::address_to_this_host(context) {
+        Some(()) => Verdict::new(Outcome::OtherTraffic, TC_ACT_OK),
+        None => Verdict::ERROR,
+    })
 }
 
 /// Sends a query that was handed back out of its exit, to whichever neighbour the routes name.

@@ -66,7 +66,8 @@ fn find_address(
     let host = maps::host().filter(|host| host.is_served.load(Relaxed) != 0)?;
     let packet = &workspace.exchange.packet;
     let sender = socket::sender_on_host(context, packet)?;
-    if sender.priority == OWN_PRIORITY {
+    // A CNI's DNS proxy asks on a pod's behalf, and says so by a mark. Its reply must pass the CNI.
+    if sender.priority == OWN_PRIORITY || sender.mark != 0 {
         return None;
     }
     let port = control.port.load(Relaxed) as u16;

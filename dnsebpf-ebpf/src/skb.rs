@@ -334,6 +334,15 @@ pub fn receive(ifindex: u32, outcome: Outcome) -> Verdict {
     Verdict::new(outcome, action as i32)
 }
 
+/// Has the stack accept the packet, whatever its destination MAC.
+#[inline(always)]
+pub fn address_to_this_host(context: &TcContext) -> Option<()> {
+    if packet_type(context) != PACKET_HOST {
+        context.change_type(PACKET_HOST).ok()?;
+    }
+    Some(())
+}
+
 /// Sends the packet straight into the namespace at a device's other end, whatever the MTU. This works
 /// only at ingress, and at the pod's end of a netkit device.
 #[inline(always)]
@@ -344,7 +353,7 @@ pub fn enter_peer(context: &TcContext, ifindex: u32, outcome: Outcome) -> Verdic
     }
     // A frame that was sent to a bridge's MAC is marked as meant for another host. Older kernels
     // keep that mark across the redirect, and would drop the packet.
-    if packet_type(context) != PACKET_HOST && context.change_type(PACKET_HOST).is_err() {
+    if address_to_this_host(context).is_none() {
         return Verdict::ERROR;
     }
     // SAFETY: the helper takes no pointer.

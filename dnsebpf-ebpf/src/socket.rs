@@ -15,6 +15,7 @@ pub struct Sender {
     pub peer: Address,
     pub peer_port: u16,
     pub priority: u32,
+    pub mark: u32,
 }
 
 /// Returns the packet's socket, if that is in the host's namespace.
@@ -36,6 +37,7 @@ pub fn sender_on_host(context: &TcContext, packet: &Packet) -> Option<Sender> {
             return None;
         }
         let priority = (&raw const (*socket).priority).read_volatile();
+        let mark = (&raw const (*socket).mark).read_volatile();
         let (mut ipv4, mut ipv6) = tuples(socket);
         let peer_port = u16::from_be(ipv4[2] as u16);
         let (peer, tuple, len) = if packet.is_ipv6() {
@@ -57,6 +59,7 @@ pub fn sender_on_host(context: &TcContext, packet: &Packet) -> Option<Sender> {
             peer,
             peer_port,
             priority,
+            mark,
         })
     }
 }

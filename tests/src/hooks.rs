@@ -1,8 +1,11 @@
 //! Looking at, and adding to, the programs on an interface.
 
+use std::os::fd::{AsFd, OwnedFd};
+
 use aya::Ebpf;
 use aya::programs::tc::{NlOptions, TcAttachOptions, TcHandle, qdisc_add_clsact};
 use aya::programs::{LinkOrder, SchedClassifier, TcAttachType};
+use aya_obj::generated::bpf_attach_type;
 
 use crate::namespace::Namespace;
 
@@ -12,6 +15,16 @@ static REFLECTOR: &[u8] = aya::include_bytes_aligned!("../bpf/reflect.o");
 
 pub(crate) fn has_tcx() -> bool {
     SchedClassifier::query_tcx("lo", TcAttachType::Ingress).is_ok()
+}
+
+fn with_reflector<T>(attach: impl FnOnce(&mut SchedClassifier) -> T) -> T {
+    let mut object = Ebpf::load(REFLECTOR).expect("load the object");
+    let program = object
+        .program_mut("reflect")
+        .expect("the object has `reflect`");
+    let program: &mut SchedClassifier = program.try_into().expect("a classifier");
+    program.load().expect("load `reflect`");
+    attach(program)
 }
 
 impl Namespace {
@@ -44,13 +57,16 @@ impl Namespace {
     /// Attaches a program that sends each IPv4 query straight back, for as long as the namespace
     /// lasts.
     pub fn attach_reflector(&self, interface: &str) {
-        let mut object = Ebpf::load(REFLECTOR).expect("load the object");
-        let program = object
-            .program_mut("reflect")
-            .expect("the object has `reflect`");
-        let program: &mut SchedClassifier = program.try_into().expect("a classifier");
-        program.load().expect("load `reflect`");
-        self.run(|| append(program, interface, TcAttachType::Ingress));
+        with_reflector(|program| self.run(|| append(program, interface, TcAttachType::Ingress)));
+    }
+
+    /// Attaches it to the pod's end of a netkit device, until the result is dropped. It gives other
+    /// packets no verdict.
+    pub fn attach_reflector_to_netkit(&self, interface: &str) -> OwnedFd {
+        with_reflector(|program| {
+            let program = program.fd().expect("a loaded program").as_fd();
+            self.append_to_netkit(interface, bpf_attach_type::BPF_NETKIT_PEER, program)
+        })
     }
 
     /// Adds a filter where CNIs put theirs, which counts every packet that reaches it. It needs a

@@ -122,6 +122,7 @@ pub struct SharedInterface {
     pub packets: AtomicU64,
     pub unsteered: AtomicU64,
     pub unsteered_to: SharedAddress,
+    /// Holds [`Self::unclaimed`]. The name is `Interface`'s, which is public.
     pub(crate) padding: AtomicU64,
 }
 
@@ -140,6 +141,13 @@ impl SharedInterface {
     #[inline(always)]
     pub fn is_netkit(&self) -> bool {
         self.shared.load(Relaxed) == InterfaceKind::Netkit as u32
+    }
+
+    /// How many packets we have dropped in place of a netkit device.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn unclaimed(&self) -> &AtomicU64 {
+        &self.padding
     }
 
     #[inline(always)]
@@ -174,5 +182,6 @@ impl SharedInterface {
         self.packets.store(0, Relaxed);
         self.unsteered.store(0, Relaxed);
         self.unsteered_to.store(Address::NONE);
+        self.unclaimed().store(0, Relaxed);
     }
 }

@@ -1,5 +1,5 @@
-//! The programs that only a netkit device needs. They act on notes, and count nothing: `from_pod` or
-//! `to_pod` has seen each packet before.
+//! The programs that only a netkit device needs. They act on notes, and count no outcome: `from_pod`
+//! or `to_pod` has seen each packet before.
 //!
 //! A device applies its default verdict only while it has no program at all. So if that is a drop, and
 //! the CNI's program goes, ours must do the dropping. `netkit_last` cannot simply drop, since a CNI
@@ -10,9 +10,10 @@ use aya_ebpf::bindings::{TC_ACT_OK, TC_ACT_SHOT, TC_ACT_UNSPEC};
 use aya_ebpf::helpers::bpf_redirect;
 use aya_ebpf::macros::classifier;
 use aya_ebpf::programs::TcContext;
+use dnsebpf_common::shared;
 
 use crate::netkit::{self, Note};
-use crate::skb;
+use crate::{maps, skb};
 
 /// First on the host's end.
 #[classifier]
@@ -41,9 +42,11 @@ pub fn dnsebpf_netkit_last(context: TcContext) -> i32 {
 /// tc ingress of the host's end, if the pod's end drops by default.
 #[classifier]
 pub fn dnsebpf_from_netkit(context: TcContext) -> i32 {
-    if netkit::has_note(&context, Note::Unclaimed) {
-        TC_ACT_SHOT
-    } else {
-        TC_ACT_UNSPEC
+    if !netkit::has_note(&context, Note::Unclaimed) {
+        return TC_ACT_UNSPEC;
     }
+    if let Some(interface) = maps::interface_of(skb::ifindex(&context)) {
+        shared::add(interface.unclaimed(), 1);
+    }
+    TC_ACT_SHOT
 }

@@ -23,12 +23,13 @@ use super::programs::{
 };
 
 const XDP_HOOK: &str = "xdp";
-/// The pod's end of a netkit device takes the place of tc ingress, pin and all. So a release that knows
-/// no netkit unhooks the pod at a rollback. The links that it leaves act only on notes from this one.
+/// The links on the pod's end of a netkit device are pinned under names that it has no other use for. So
+/// a release that knows no netkit removes both at a rollback, and the device's default applies again.
 const PODS_END_HOOK: &str = Direction::Ingress.name();
-/// These names end as tcx's does, so that every release's uninstall removes them after that hook.
+const GUARD_HOOK: &str = XDP_HOOK;
+/// That release leaves these two, which act only on notes from the two above. Their names end as tcx's
+/// does, so that every release's uninstall removes them last.
 const HOSTS_END_HOOK: &str = "netkit-egress";
-const GUARD_HOOK: &str = "guard-egress";
 const DROP_HOOK: &str = "drop-egress";
 
 enum UnpinnedLink {
@@ -166,11 +167,10 @@ impl Hooks {
     /// Removes all hooks. Call it for an interface that is gone too, since its pins remain.
     pub fn detach(&mut self, ifindex: u32) {
         for hook in [
-            XDP_HOOK,
             Direction::Ingress.name(),
+            XDP_HOOK,
             Direction::Egress.name(),
             HOSTS_END_HOOK,
-            GUARD_HOOK,
             DROP_HOOK,
         ] {
             self.remove_link(ifindex, hook);

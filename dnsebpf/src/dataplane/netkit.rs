@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use super::netlink::{Link, Netkit, Netlink};
 use super::pinned_link::{bpf, bpf_for_descriptor};
+use super::slots::InterfaceTable;
 
 pub const KIND: &str = "netkit";
 /// No event tells us when a program comes or goes.
@@ -98,6 +99,7 @@ pub enum Standing {
 }
 
 const WAITING: Standing = Standing::Unfit("it drops by default, and its CNI has no program on it");
+const INDISTINCT: &str = "it drops by default, and its CNI passes packets without a verdict";
 
 impl Standing {
     fn of_dropping_device(chain: &[u32], own: OwnLinks) -> Self {
@@ -120,13 +122,24 @@ impl Standing {
     }
 }
 
-/// The settings of each device, kept until the kernel announces a change to it.
 #[derive(Default)]
-pub struct Netkits(HashMap<u32, Netkit>);
+pub struct Netkits(HashMap<u32, Device>);
+
+#[derive(Default)]
+struct Device {
+    /// These are kept until the kernel announces a change to the device.
+    settings: Option<Netkit>,
+    /// How many packets the guard had dropped at the last review, if the CNI's program was ahead of it.
+    unclaimed: Option<u64>,
+    /// The guard cannot tell the packets that this CNI passes from those that no CNI has seen.
+    is_indistinct: bool,
+}
 
 impl Netkits {
-    pub fn forget(&mut self, ifindex: u32) {
-        self.0.remove(&ifindex);
+    pub fn forget_settings(&mut self, ifindex: u32) {
+        if let Some(device) = self.0.get_mut(&ifindex) {
+            device.settings = None;
+        }
     }
 
     /// Returns the standing of each netkit device among `links`.
@@ -134,28 +147,50 @@ impl Netkits {
         &mut self,
         netlink: &mut Netlink,
         links: &BTreeMap<u32, Link>,
+        table: &InterfaceTable,
         own_links: impl Fn(u32) -> OwnLinks,
     ) -> HashMap<u32, Standing> {
         self.0.retain(|index, _| links.contains_key(index));
-        let mut standing = |index| {
-            let known = self.0.get(&index).copied();
-            let Some(netkit) = known.or_else(|| netlink.netkit(index).ok()?) else {
+        let mut standing = |link: &Link| {
+            let index = link.index;
+            let device = self.0.entry(index).or_default();
+            device.settings = device.settings.or_else(|| netlink.netkit(index).ok()?);
+            let Some(netkit) = device.settings else {
                 return Standing::Unfit("its netkit settings cannot be read");
             };
-            self.0.insert(index, netkit);
             if !netkit.is_primary {
                 Standing::Unfit("only its other end takes programs")
             } else if netkit.drops {
                 Standing::Unfit("its host's end drops by default")
             } else if netkit.peer_drops {
+                // The count is read first, so that it has no drop from after the CNI's program went.
+                let unclaimed = table.unclaimed(index);
                 let chain = links_on_pods_end(index).unwrap_or_default();
-                Standing::of_dropping_device(&chain, own_links(index))
+                let standing = Standing::of_dropping_device(&chain, own_links(index));
+                device.check_guard(&link.name, standing, unclaimed)
             } else {
                 Standing::Open
             }
         };
         let netkits = links.values().filter(|link| link.kind == KIND);
-        (netkits.map(|link| (link.index, standing(link.index)))).collect()
+        (netkits.map(|link| (link.index, standing(link)))).collect()
+    }
+}
+
+impl Device {
+    /// Gives the device up for good once the guard has dropped a packet that the CNI had passed.
+    fn check_guard(&mut self, name: &str, standing: Standing, unclaimed: u64) -> Standing {
+        let is_managed = standing == Standing::Managed;
+        if is_managed && self.unclaimed.is_some_and(|before| unclaimed > before) {
+            tracing::warn!("unhooking {name}: {INDISTINCT}");
+            self.is_indistinct = true;
+        }
+        self.unclaimed = is_managed.then_some(unclaimed);
+        if self.is_indistinct {
+            Standing::Unfit(INDISTINCT)
+        } else {
+            standing
+        }
     }
 }
 

@@ -233,7 +233,7 @@ impl Reconciler {
             links, obstacles, ..
         } = &mut self.topology;
         let own_links = |index| self.hooks.own_netkit_links(index);
-        let standings = self.netkits.review(&mut self.netlink, links, own_links);
+        let standings = (self.netkits).review(&mut self.netlink, links, &self.table, own_links);
         obstacles.clear();
         for (&index, &standing) in &standings {
             if let Standing::Unfit(reason) = standing {
@@ -293,7 +293,7 @@ impl Reconciler {
         if bandwidth::foretells_limits(&link) {
             self.expect_bandwidth_limits();
         }
-        self.netkits.forget(link.index);
+        self.netkits.forget_settings(link.index);
         self.topology.links.insert(link.index, link);
     }
 
@@ -399,7 +399,8 @@ impl Reconciler {
         } else if let Some(&standing) = self.standings.get(&link.index) {
             self.table
                 .admit(link.index, status.role, InterfaceKind::Netkit)?;
-            self.hooks.attach_netkit(link, standing, is_exit)?;
+            // XDP is only for named interfaces, which are not hooked in this way.
+            return self.hooks.attach_netkit(link, standing, is_exit);
         } else {
             self.table
                 .admit(link.index, status.role, InterfaceKind::Veth)?;

@@ -49,6 +49,11 @@ impl InterfaceTable {
         table.interface(ifindex).map(SharedInterface::load)
     }
 
+    pub(super) fn unclaimed(&self, ifindex: u32) -> u64 {
+        let table = self.0.lock();
+        (table.interface(ifindex)).map_or(0, |interface| interface.unclaimed().load(Relaxed))
+    }
+
     /// Gives the interface a slot, or updates the one that it has.
     pub fn admit(&self, ifindex: u32, role: PodRole, kind: InterfaceKind) -> Result<()> {
         let mut table = self.0.lock();

@@ -153,6 +153,26 @@ fn the_default_drop_holds_whenever_the_cnis_program_is_absent_even_with_no_daemo
 }
 
 #[test]
+fn a_pod_is_unhooked_if_its_cni_passes_packets_without_a_verdict() {
+    let rig = Rig::new();
+    let pod = netkit_pod(&rig, true, true);
+    let _cni = rig.attach_reflector_to_netkit(&pod.veth);
+    let is_connected = || {
+        let client = pod.connect(Transport::Udp, UPSTREAM_V6).unwrap();
+        let client = client.timeout(Duration::from_millis(100) * slowdown());
+        (client.exchange(&query("passed.test", RecordType::A))).is_ok()
+    };
+    wait_until("the pod to be connected", is_connected);
+
+    let daemon = rig.start(&[]);
+    wait_until("the pod to be connected again", is_connected);
+    daemon.wait_for_log("passes packets without a verdict");
+    wait_until("the pod to be unhooked", || {
+        rig.netkit_programs(&pod.veth) == [1, 0]
+    });
+}
+
+#[test]
 fn an_upgrade_a_restart_and_a_rollback_lose_no_query_and_an_uninstall_leaves_nothing() {
     let rig = Rig::on(Node::builder().without_kube_proxy());
     let mut cilium = Cilium::install(&rig);
@@ -176,8 +196,8 @@ fn an_upgrade_a_restart_and_a_rollback_lose_no_query_and_an_uninstall_leaves_not
             TRANSPORTS.map(|transport| rig.who_answers(&pod, transport, CLUSTER_IP))
                 == [answerer; 2]
         });
-        // The release removes `from_pod`, and leaves the guard.
-        let programs = if answerer == Answerer::Daemon { 3 } else { 2 };
+        // The release leaves only the CNI's, so the default drop is the device's again.
+        let programs = if answerer == Answerer::Daemon { 3 } else { 1 };
         assert_eq!(rig.netkit_programs(&pod.veth)[0], programs);
     }
     daemon.stop();

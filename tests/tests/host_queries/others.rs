@@ -26,6 +26,15 @@ fn other_servers_and_other_senders_are_left_alone() {
         assert_eq!(rig.who_answers_on(&client), Answerer::Fallback);
     }
 
+    // Cilium's DNS proxy asks for a pod, whose identity is in the socket's mark.
+    let marked = rig.run(|| UdpSocket::bind("0.0.0.0:0")).unwrap();
+    socket2::SockRef::from(&marked)
+        .set_mark(0x1234_0b00)
+        .unwrap();
+    marked.connect(CLUSTER_IP.socket_addr()).unwrap();
+    let proxy = Client::Udp(marked).timeout(PATIENCE);
+    assert_eq!(rig.who_answers_on(&proxy), Answerer::Fallback);
+
     // One socket asks the ClusterIP and another server in turn, as musl does.
     let socket = rig.run(|| UdpSocket::bind("0.0.0.0:0")).unwrap();
     let ask = |socket: &UdpSocket, server: std::net::IpAddr| {
@@ -83,6 +92,23 @@ fn a_program_behind_ours_on_an_exit_sees_other_traffic() {
     daemon.stop();
     rig.uninstall();
     assert_filters_count();
+}
+
+/// As when a CNI redirects it from a device on which our program did not see it.
+#[test]
+fn a_query_that_leaves_with_another_devices_mac_is_answered() {
+    let rig = Rig::new();
+    rig.nft(
+        "table netdev cni {
+            chain egress {
+                type filter hook egress device eth0 priority 0
+                meta l4proto { tcp, udp } th dport 53 ether saddr set 02:00:00:00:00:99
+            }
+        }",
+    );
+    rig.assert_answerer(&rig, &CLUSTER_IPS, Answerer::Fallback);
+    let _daemon = rig.start(&[]);
+    rig.assert_answerer(&rig, &CLUSTER_IPS, Answerer::Daemon);
 }
 
 #[test]
