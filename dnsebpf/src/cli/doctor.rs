@@ -162,12 +162,13 @@ fn bpffs(pin_dir: &Path) -> Finding {
 
 fn network_plugin() -> Finding {
     let preflight::Interfaces { pods, .. } = preflight::count_interfaces()?;
+    let hookable = format!("pod interfaces that can be hooked: {pods}");
     match cni::on_interfaces().into_keys().next() {
-        Some(cni) => warn(format!(
-            "{cni} has policies of its own, so pods are served only if the daemon may read them; \
-             `dnsebpf status` gives each pod's verdict, and names any missing right"
+        Some(cni) => ok(format!(
+            "{hookable}; {cni} runs here, so the daemon reads its policies from the API and serves \
+             the pods that they allow"
         )),
-        None => ok(format!("pod interfaces that can be hooked: {pods}")),
+        None => ok(hookable),
     }
 }
 

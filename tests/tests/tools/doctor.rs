@@ -62,13 +62,13 @@ fn missing_capabilities_fail_by_name() {
 }
 
 #[test]
-fn a_node_with_no_bpffs_and_a_policy_cni_gets_warnings() {
+fn a_missing_bpffs_gets_a_warning_and_a_cni_with_policies_does_not() {
     let node = Node::builder().without_bpffs().build();
     node.ip("link add cilium_host type veth peer name cilium_net");
     let run = doctor(&node);
     assert_eq!(run.code, Some(0));
     assert_finding(&run, "bpffs", "warn", &["/sys/fs/bpf"]);
-    assert_finding(&run, "cni", "warn", &["Cilium"]);
+    assert_finding(&run, "cni", "ok", &["can be hooked", "Cilium"]);
 }
 
 #[test]
