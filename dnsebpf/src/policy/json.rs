@@ -102,6 +102,17 @@ impl<'a> Json<'a> {
         items.any(|item| Json::new(&item[field]).is_filled())
     }
 
+    /// The total length of the texts, at any depth, whose fields' names are wanted.
+    pub(crate) fn text_bytes(self, is_wanted: fn(&str) -> bool) -> usize {
+        let within = |name, value| Self { name, value }.text_bytes(is_wanted);
+        match self.value {
+            Value::String(text) if is_wanted(self.name) => text.len(),
+            Value::Array(items) => items.iter().map(|it| within(self.name, it)).sum(),
+            Value::Object(fields) => fields.iter().map(|(name, it)| within(name, it)).sum(),
+            _ => 0,
+        }
+    }
+
     pub fn if_set<T>(self, read: impl FnOnce(Self) -> Read<T>) -> Read<Option<T>> {
         self.is_set().then(|| read(self)).transpose()
     }

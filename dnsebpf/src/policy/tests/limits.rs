@@ -127,6 +127,19 @@ fn the_deepest_selector_can_be_stored() {
 }
 
 #[test]
+fn selectors_that_are_too_long_together_are_not_parsed() {
+    let selector = vec!["has(a)"; 1000].join("||");
+    let rule = json!({"action": "Allow", "protocol": "TCP", "source": {"notSelector": selector}});
+    let left_with = |rules: usize| {
+        let long = calico::namespaced("shop/long", json!(vec![&rule; rules]));
+        cluster().with([&long]).decision().left
+    };
+    assert_eq!(left_with(16), Some(Reason::Denied));
+    let too_long = Reason::Unsure("its selectors are too long".into());
+    assert_eq!(left_with(17), Some(too_long));
+}
+
+#[test]
 fn a_namespaces_policies_can_cost_only_its_own_pods() {
     let cluster = repeated(cluster().with([&hostile("bank")]), 110);
     let neighbour = Pod {

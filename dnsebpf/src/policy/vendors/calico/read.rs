@@ -13,6 +13,8 @@ use crate::policy::vendors::kubernetes::policy_types;
 /// Calico gives this label to namespaces and service accounts.
 const NAME_LABEL: &str = "projectcalico.org/name";
 const UDP: f64 = 17.0;
+/// For all of one object's selectors. Parsing takes about forty times their length in memory.
+const MAX_SELECTOR_BYTES: usize = 128 << 10;
 
 pub fn tier(object: Object) -> Read<Policy> {
     let spec = object.spec.only("order defaultAction")?;
@@ -53,6 +55,10 @@ pub fn host_endpoint(object: Object) -> Read<Policy> {
 }
 
 pub fn policy(object: Object) -> Read<Policy> {
+    let is_selector = |name: &str| name == "selector" || name.ends_with("Selector");
+    if object.spec.text_bytes(is_selector) > MAX_SELECTOR_BYTES {
+        return Err("its selectors are too long".to_owned());
+    }
     let subject = subject(object.spec)?;
     let sections = sections(object, &subject);
     // What is not understood may concern forwarded traffic too.
