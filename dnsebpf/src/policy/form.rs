@@ -5,6 +5,11 @@ use serde::{Deserialize, Serialize};
 use super::condition::{Condition, Field};
 use super::facts::Labels;
 
+/// About what a label, or a step of [`Condition::size`], takes in memory besides its text.
+const BYTES_PER_TERM: usize = 128;
+/// A map has room for this many labels, however few it holds.
+const MIN_LABEL_TERMS: usize = 6;
+
 /// What decides whether a part of an object can matter on this node.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Scope {
@@ -166,6 +171,19 @@ impl Policy {
     pub fn needs_service_account_labels(&self) -> bool {
         let tests = |part: &Condition| matches!(part, Condition::Label(Field::AccountLabel(_), _));
         self.conditions().any(|condition| condition.has(&tests))
+    }
+
+    /// About how much memory it takes throughout a decision. Policies are read one at a time, but
+    /// all groups and sets are at hand at once.
+    pub(crate) fn bytes_in_use(&self) -> usize {
+        let terms = match &self.defines {
+            Some(Definition::Group(members)) => members.size(),
+            Some(Definition::NetworkSet {
+                labels, addresses, ..
+            }) => addresses.size() + labels.len().max(MIN_LABEL_TERMS),
+            _ => 0,
+        };
+        terms * BYTES_PER_TERM
     }
 
     pub(super) fn conditions(&self) -> impl Iterator<Item = &Condition> {

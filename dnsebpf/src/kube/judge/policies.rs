@@ -7,11 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tracing::info;
 
-use super::store::{PolicyStore, PolicyTable, Shelf};
+use super::store::{PolicyStore, PolicyTable, Shelf, StoredPolicy};
 use super::trust::Trust;
 use crate::kube::discovery::{Discovery, Interest, Offer};
 use crate::kube::findings::{Reason, Ruling};
-use crate::kube::footprint::Packed;
 use crate::kube::limits::Allowance;
 use crate::kube::object::Object;
 use crate::kube::query::{Detail, Query};
@@ -143,7 +142,7 @@ impl Policies {
             let read = move |object: Object| {
                 let policy = policy::read(kind, &version, &object.json, &scope)?;
                 needs_service_accounts.fetch_or(policy.needs_service_account_labels(), Relaxed);
-                Some(Packed::new(&policy))
+                Some(StoredPolicy::new(&policy))
             };
             (
                 table,
@@ -153,8 +152,9 @@ impl Policies {
             let (table, query) = (&self.foreign, query.reading(Detail::Metadata));
             (
                 table,
-                self.watches
-                    .add(table, query, |_| Some(Packed::new(&Policy::default()))),
+                self.watches.add(table, query, |_| {
+                    Some(StoredPolicy::new(&Policy::default()))
+                }),
             )
         };
         let watched = Watched {

@@ -2,13 +2,33 @@
 
 use super::trust::Trust;
 use crate::kube::findings::Ruling;
-use crate::kube::footprint::Packed;
+use crate::kube::footprint::{Footprint, Packed};
 use crate::kube::table::Table;
 use crate::policy::{Kind, Policy, Store};
 
 pub const OVER_LIMIT: &str = "its namespace's objects are over a limit";
 
-pub type PolicyTable = Table<Packed<Policy>>;
+pub type PolicyTable = Table<StoredPolicy>;
+
+#[derive(PartialEq)]
+pub(crate) struct StoredPolicy(Packed<Policy>);
+
+impl StoredPolicy {
+    pub(crate) fn new(policy: &Policy) -> Self {
+        Self(Packed::new(policy))
+    }
+
+    fn unpack(&self) -> Policy {
+        (self.0.unpack()).unwrap_or_else(|| Policy::unread("it is too complex"))
+    }
+}
+
+/// A group can take fourteen times its packed size once the model has it, so that counts too.
+impl Footprint for StoredPolicy {
+    fn heap_bytes(&self) -> usize {
+        self.0.heap_bytes() + self.unpack().bytes_in_use()
+    }
+}
 
 #[derive(Clone)]
 pub struct PolicyStore {
@@ -68,10 +88,7 @@ impl Store for PolicyStore {
             let policy = packed.unpack();
             next.clone_into(&mut name);
             drop(rows);
-            visit(
-                &name,
-                policy.unwrap_or_else(|| Policy::unread("it is too complex")),
-            );
+            visit(&name, policy);
         }
     }
 

@@ -1,7 +1,35 @@
 use std::collections::BTreeSet;
 
+use serde_json::json;
+
+use super::store::StoredPolicy;
+use crate::kube::footprint::Footprint;
 use crate::kube::resource::Kind;
-use crate::policy::KINDS;
+use crate::policy::{self, KINDS, Labels, Scope};
+
+fn many_labels(count: usize) -> Labels {
+    Labels::from_iter((0..count).map(|it| (it.to_string(), String::new())))
+}
+
+#[test]
+fn groups_and_sets_count_with_what_they_take_unpacked() {
+    let counted = |group, plural, object| {
+        let kind = policy::Kind::find(group, plural).unwrap();
+        let policy = policy::read(kind, kind.versions[0], &object, &Scope::default());
+        StoredPolicy::new(&policy.unwrap()).heap_bytes()
+    };
+    let values = vec!["a".to_owned(); 4000];
+    let selector = json!({"matchExpressions": [{"key": "a", "operator": "In", "values": values}]});
+    let selecting = json!({"spec": {"podSelector": selector}});
+    assert!(counted("crd.antrea.io", "groups", selecting.clone()) > values.heap_bytes());
+
+    let labels = many_labels(4000);
+    let set = json!({"metadata": {"labels": labels}});
+    assert!(counted("crd.projectcalico.org", "networksets", set) > labels.heap_bytes());
+
+    let of_policy = counted("networking.k8s.io", "networkpolicies", selecting);
+    assert!(of_policy < values.heap_bytes() / 10, "{of_policy}");
+}
 
 /// Another test holds the manifest equal to what the chart renders.
 #[test]
