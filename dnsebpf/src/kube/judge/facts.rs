@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::trust::Trust;
 use crate::kube::dns_service::DnsService;
-use crate::kube::footprint::Packed;
+use crate::kube::footprint::{Footprint, Packed};
 use crate::kube::limits::Allowance;
 use crate::kube::object::Object;
 use crate::kube::pods::Pod;
@@ -16,7 +16,15 @@ use crate::policy::{self, Backend, ClusterDns, Labels};
 
 const CONSEQUENCE: &str = "Pods whose policies select by them are left to the CNI.";
 
-type LabelTable = Table<Packed<Labels>>;
+/// Each pod gets copies of its namespace's labels and its account's. This holds about 90 of them.
+const MAX_LABEL_BYTES: usize = 16 << 10;
+
+type LabelTable = Table<Packed<Option<Labels>>>;
+
+/// Too many are kept as `None`, which means that they are not known.
+pub(super) fn packed_labels(labels: &Labels) -> Packed<Option<Labels>> {
+    Packed::new(&(labels.heap_bytes() <= MAX_LABEL_BYTES).then(|| labels.clone()))
+}
 
 pub struct FactWatches {
     watches: Watches,
@@ -84,7 +92,7 @@ impl FactWatches {
             Allowance::for_references(self.memory_limit, CONSEQUENCE),
             move |object: Object| {
                 let labels = object.labels();
-                (keeps_unlabelled || !labels.is_empty()).then(|| Packed::new(labels))
+                (keeps_unlabelled || !labels.is_empty()).then(|| packed_labels(labels))
             },
         )
     }
@@ -118,7 +126,7 @@ impl FactWatches {
         tables.find_map(|table| {
             let rows = table.rows();
             trust.knows(&rows, "").then_some(())?;
-            rows.get("", name)?.unpack()
+            rows.get("", name)?.unpack()?
         })
     }
 
@@ -126,7 +134,7 @@ impl FactWatches {
         let rows = self.service_accounts.as_ref()?.rows();
         trust.knows(&rows, &pod.namespace).then_some(())?;
         let labels = rows.get(&pod.namespace, &pod.service_account);
-        labels.map_or(Some(Labels::new()), Packed::unpack)
+        labels.map_or(Some(Labels::new()), |packed| packed.unpack()?)
     }
 
     pub fn pod(&self, pod: &Pod, trust: Trust) -> policy::Pod {

@@ -2,6 +2,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
+use super::facts::packed_labels;
 use super::store::StoredPolicy;
 use crate::kube::footprint::Footprint;
 use crate::kube::resource::Kind;
@@ -9,6 +10,14 @@ use crate::policy::{self, KINDS, Labels, Scope};
 
 fn many_labels(count: usize) -> Labels {
     Labels::from_iter((0..count).map(|it| (it.to_string(), String::new())))
+}
+
+#[test]
+fn labels_that_are_too_many_to_copy_for_each_pod_are_not_known() {
+    let kept = |count| packed_labels(&many_labels(count)).unpack().unwrap();
+    assert_eq!(kept(0), Some(Labels::new()));
+    assert_eq!(kept(90), Some(many_labels(90)));
+    assert_eq!(kept(20_000), None);
 }
 
 #[test]
