@@ -125,12 +125,14 @@ const HARMLESS_GROUPS: [&str; 8] = [
 ];
 
 /// Kinds with one of these in their names enforce nothing, or nothing on a pod's way to cluster DNS.
-const HARMLESS_WORDS: [&str; 9] = [
+const HARMLESS_WORDS: [&str; 11] = [
     "announcement",
     "bgp",
     "egressgateway",
+    "egressnat",
     "encryption",
     "multi-network",
+    "qos",
     "sandbox",
     "srv6",
     "staged",

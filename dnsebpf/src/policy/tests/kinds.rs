@@ -30,6 +30,8 @@ fn known_and_harmless_kinds_are_not() {
         ("controlplane.antrea.io", "networkpolicies"),
         ("crd.antrea.io", "bgppolicies"),
         ("cilium.io", "ciliumegressgatewaypolicies"),
+        ("cilium.io", "ciliumegressnatpolicies"),
+        ("kubeovn.io", "qos-policies"),
         ("cilium.io", "ciliuml2announcementpolicies"),
         ("cilium.io", "tracingpolicies"),
         ("k8s.cni.cncf.io", "multi-networkpolicies"),
