@@ -48,6 +48,9 @@ pub struct Section {
     /// Whether it asks not to isolate after all, which the CNI may be set to ignore.
     #[serde(rename = "w", skip_serializing_if = "is_default")]
     pub waives_isolation: bool,
+    /// Whether any rule of its object has nodes as peers, which a CNI may refuse.
+    #[serde(rename = "n", skip_serializing_if = "is_default")]
+    pub has_node_peers: bool,
     #[serde(rename = "g", skip_serializing_if = "is_default")]
     pub stage: Stage,
     #[serde(rename = "r", skip_serializing_if = "Vec::is_empty")]

@@ -180,6 +180,23 @@ fn an_object_that_cilium_would_drop_allows_nothing() {
 }
 
 #[test]
+fn a_cluster_policy_with_nodes_allows_nothing_unless_nodes_have_labels() {
+    let spec = json!({"tier": "Admin", "priority": 1, "subject": {"namespaces": {}}, "egress": [
+        {"action": "Accept", "to": [{"namespaces": {}}]},
+        {"action": "Accept", "to": [{"nodes": {}}], "protocols": [{"tcp": {}}]},
+    ]});
+    let kind = "policy.networking.k8s.io/v1alpha2 ClusterNetworkPolicy";
+    let verdict = |node_labels| {
+        let cluster = cluster().on_cilium(&[
+            ("enable-k8s-cluster-network-policy", "true"),
+            ("enable-node-selector-labels", node_labels),
+        ]);
+        cluster.pod(&[&closed(), &object(kind, "open", spec.clone())])
+    };
+    assert_eq!((verdict("true"), verdict("false")), (Served, Unsure));
+}
+
+#[test]
 fn an_object_that_never_had_a_rule_does_nothing() {
     let empty = policy(json!({"ingress": [], "egress": []}));
     let refused = json!({"conditions": [{"type": "Valid", "status": "False"}]});

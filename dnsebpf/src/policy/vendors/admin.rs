@@ -39,7 +39,14 @@ pub fn baseline_policy(object: Object) -> Read<Policy> {
 }
 
 pub fn cluster_policy(object: Object) -> Read<Policy> {
-    tiered_policy(object.spec, V1ALPHA2)
+    let mut policy = tiered_policy(object.spec, V1ALPHA2)?;
+    let egress = object.spec.get("egress").list()?;
+    let peers = egress.iter().flat_map(|rule| rule.get("to").list());
+    let has_node_peers = peers.flatten().any(|peer| peer.get("nodes").is_set());
+    for section in &mut policy.sections {
+        section.has_node_peers = has_node_peers;
+    }
+    Ok(policy)
 }
 
 pub fn tiered_policy(spec: Json, dialect: Dialect) -> Read<Policy> {

@@ -24,6 +24,7 @@ use crate::policy::truth::{Doubt, Truth};
 const CONFIG: &str = "ConfigMap cilium-config";
 
 const CLUSTER_NAME: &str = "cluster-name";
+const CLUSTER_POLICY: &str = "enable-k8s-cluster-network-policy";
 const L7_PROXY: &str = "enable-l7-proxy";
 const NODE_LABELS: &str = "enable-node-selector-labels";
 
@@ -34,7 +35,7 @@ const SETTINGS: [(&str, &str); 14] = [
     ("enable-cilium-clusterwide-network-policy", "true"),
     ("enable-cilium-network-policy", "true"),
     ("enable-host-firewall", ""),
-    ("enable-k8s-cluster-network-policy", "false"),
+    (CLUSTER_POLICY, "false"),
     ("enable-k8s-networkpolicy", "true"),
     (L7_PROXY, "true"),
     (NODE_LABELS, "false"),
@@ -141,10 +142,7 @@ impl Enforcer for Cilium {
             Vendor::Cilium => self
                 .is_on("enable-cilium-clusterwide-network-policy")
                 .into(),
-            Vendor::Admin
-                if admin::is_cluster_policy(kind)
-                    && self.is_on("enable-k8s-cluster-network-policy") =>
-            {
+            Vendor::Admin if admin::is_cluster_policy(kind) && self.is_on(CLUSTER_POLICY) => {
                 Truth::Yes
             }
             Vendor::Admin => Truth::Maybe(Doubt::Implementation),
@@ -154,6 +152,9 @@ impl Enforcer for Cilium {
     }
 
     fn place(&self, _: Source, section: &Section) -> Result<Place, &'static str> {
+        if section.has_node_peers && self.is_on(CLUSTER_POLICY) && !self.is_on(NODE_LABELS) {
+            return Err("Cilium drops a policy with `nodes` unless node selector labels are on");
+        }
         let mut place = standard_place(section);
         place.isolates &=
             !(section.waives_isolation && self.is_on("enable-non-default-deny-policies"));
