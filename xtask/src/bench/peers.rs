@@ -11,12 +11,13 @@ use super::names::TCP_ZONE;
 pub const ENTRIES: u32 = 20_000;
 
 /// The Corefile of both CoreDNS and dnsebpf.
-pub fn corefile(address: IpAddr, metrics_port: u16, entries: u32) -> String {
+pub fn corefile(addresses: &[IpAddr], metrics_port: u16, entries: u32) -> String {
+    let addresses = Vec::from_iter(addresses.iter().map(IpAddr::to_string)).join(" ");
     let block = |zone, options| {
         format!(
             "{zone}:53 {{
                 errors
-                bind {address}
+                bind {addresses}
                 cache {{
                     success {entries} 3600
                     denial {entries} 3600
@@ -34,7 +35,7 @@ pub fn corefile(address: IpAddr, metrics_port: u16, entries: u32) -> String {
 pub fn start(node: &Node, peer: Contender, address: IpAddr) -> Process {
     match peer {
         Contender::CoreDns => {
-            let path = node.write("/run/coredns.conf", corefile(address, 9153, ENTRIES));
+            let path = node.write("/run/coredns.conf", corefile(&[address], 9153, ENTRIES));
             node.spawn("coredns", &["-conf", path])
         }
         Contender::Unbound => node.spawn(

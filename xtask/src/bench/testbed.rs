@@ -30,13 +30,19 @@ pub struct Testbed {
 impl Testbed {
     /// Starts today's dnsebpf alone, with room for `entries` and with `flags` added.
     pub fn without_peers(entries: u32, flags: &[&str]) -> Result<Self> {
-        Self::running(&binary(), entries, flags)
+        Self::running(&binary(), &[LOCAL_IP], entries, flags)
+    }
+
+    /// Starts today's dnsebpf alone, serving the ClusterIP too.
+    pub fn with_cluster_ip() -> Result<Self> {
+        let flags = ["--cluster-dns", &CLUSTER_IP.to_string()];
+        Self::running(&binary(), &[LOCAL_IP, CLUSTER_IP], peers::ENTRIES, &flags)
     }
 
     /// Starts every one of `contenders`.
     pub fn new(contenders: &Contenders) -> Result<Self> {
         let prepare = |program: &Path| {
-            let testbed = Self::running(program, peers::ENTRIES, &[])?;
+            let testbed = Self::running(program, &[LOCAL_IP], peers::ENTRIES, &[])?;
             // The release's node gets these too, so that its packets pass the same firewall rules.
             for &peer in contenders.peers() {
                 testbed.add_untracked_address(address(peer));
@@ -53,11 +59,11 @@ impl Testbed {
         Ok(testbed)
     }
 
-    fn running(program: &Path, entries: u32, flags: &[&str]) -> Result<Self> {
+    fn running(program: &Path, addresses: &[IpAddr], entries: u32, flags: &[&str]) -> Result<Self> {
         let node = Node::new();
         upstream::start(node.outside())?;
         let [plain_pod, reflected_pod, hooked_pod] = [(); 3].map(|()| node.pod());
-        let corefile = node.write("/run/Corefile", peers::corefile(LOCAL_IP, 9253, entries));
+        let corefile = node.write("/run/Corefile", peers::corefile(addresses, 9253, entries));
         let usual = [
             "run",
             "--corefile",

@@ -1,7 +1,7 @@
 //! The rows that ask for cached names.
 
 use anyhow::{Context, Result};
-use dnsebpf_tests::{LOCAL_IP, Namespace, wait_until};
+use dnsebpf_tests::{CLUSTER_IP, LOCAL_IP, Namespace, wait_until};
 
 use crate::bench::batch::CAPACITY;
 use crate::bench::contenders::Contender::{Dnsebpf, Reference};
@@ -103,6 +103,27 @@ pub fn from_host(plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>> {
         Figure::new("Hit from a host process, p50", "µs", p50),
         Figure::new(
             "Hit from a host process, answered in the kernel",
+            "%",
+            only_ours(share[&Dnsebpf]),
+        ),
+    ])
+}
+
+/// At the ClusterIP, the host's query crosses conntrack and the service proxy before it is answered.
+pub fn from_host_at_cluster_ip(plan: Plan) -> Result<Vec<Figure>> {
+    let testbed = Testbed::with_cluster_ip()?;
+    let load = |address| Generator::new(&[&testbed.node], address, UDP_ZONE, CACHED)?.warm();
+    let mut loads = [(Dnsebpf, load(CLUSTER_IP)?), (Reference, load(LOCAL_IP)?)];
+    let [p50, share] = plan.interleave(&mut loads, |_, load| {
+        let (outcome, share) =
+            testbed.with_kernel_share(|| load.closed_loop(1, plan.duration() / 2))?;
+        Ok([outcome.latency(0.5), share])
+    })?;
+    let title = "Hit from a host process at the ClusterIP";
+    Ok(vec![
+        Figure::new(format!("{title}, p50"), "µs", p50).reference("the local address"),
+        Figure::new(
+            format!("{title}, answered in the kernel"),
             "%",
             only_ours(share[&Dnsebpf]),
         ),

@@ -22,6 +22,8 @@ pub enum Row {
     Scale,
     /// Hits from a host process
     Host,
+    /// Hits from a host process that asks the ClusterIP
+    HostClusterIp,
     /// Hits over TCP
     Tcp,
     /// Misses forwarded over UDP
@@ -36,7 +38,7 @@ pub enum Row {
     Starved,
     /// Misses during a reload, a flush and prefetching, with 100,000 names
     Upkeep,
-    /// What the hook costs other traffic
+    /// What the hooks cost other traffic
     Passthrough,
     /// Memory and idle CPU
     Footprint,
@@ -52,6 +54,7 @@ impl Row {
             Self::Hit => hits::from_pod(plan, contenders),
             Self::Scale => hits::at_scale(plan),
             Self::Host => hits::from_host(plan, contenders),
+            Self::HostClusterIp => hits::from_host_at_cluster_ip(plan),
             Self::Tcp => hits::over_tcp(plan, contenders),
             Self::MissUdp => misses::forwarded(plan, contenders, UDP_ZONE, "UDP"),
             Self::MissTcp => misses::forwarded(plan, contenders, TCP_ZONE, "TCP"),

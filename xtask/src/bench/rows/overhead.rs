@@ -23,33 +23,31 @@ const SINK_PORT: u16 = 5001;
 pub fn other_traffic(plan: Plan) -> Result<Vec<Figure>> {
     let testbed = Testbed::without_peers(1000, &[])?;
     testbed.node.attach_reflector(&testbed.reflected_pod.veth);
-    let attached = |pod: &Pod, direction| {
+    let attached = |interface: &str, direction| {
         let (_, mut found) = testbed
             .node
-            .run(|| SchedClassifier::query_tcx(&pod.veth, direction))?;
+            .run(|| SchedClassifier::query_tcx(interface, direction))?;
         let program = found.pop().context("this kernel has no tcx")?;
         anyhow::Ok(SchedClassifier::from_program_info(program, "hook".into())?)
     };
-    let mut hooks = [
-        (
-            Dnsebpf,
-            vec![
-                attached(&testbed.hooked_pod, Ingress)?,
-                attached(&testbed.hooked_pod, Egress)?,
-            ],
-        ),
-        (Reference, vec![attached(&testbed.reflected_pod, Ingress)?]),
-    ];
-    let [per_packet] = plan.interleave(&mut hooks, |_, programs| {
-        let times = programs
-            .iter()
-            .map(time_on_tcp_packet)
-            .collect::<Result<Vec<_>>>()?;
-        Ok([times.into_iter().fold(0.0, f64::max)])
-    })?;
+    let bare = [attached(&testbed.reflected_pod.veth, Ingress)?];
+    let time_slower_hook = |interface| {
+        let ours = [attached(interface, Ingress)?, attached(interface, Egress)?];
+        let mut hooks = [(Dnsebpf, &ours[..]), (Reference, &bare[..])];
+        plan.interleave(&mut hooks, |_, programs| {
+            let times = programs
+                .iter()
+                .map(time_on_tcp_packet)
+                .collect::<Result<Vec<_>>>()?;
+            Ok([times.into_iter().fold(0.0, f64::max)])
+        })
+    };
+    let [per_packet] = time_slower_hook(&testbed.hooked_pod.veth)?;
+    let [on_uplink] = time_slower_hook("eth0")?;
 
     // The kernel's timing includes its own test loop.
     let own_time = per_packet[&Dnsebpf] - per_packet[&Reference];
+    let own_time_on_uplink = on_uplink[&Dnsebpf] - on_uplink[&Reference];
 
     let sink = testbed
         .node
@@ -78,6 +76,11 @@ pub fn other_traffic(plan: Plan) -> Result<Vec<Figure>> {
             "Other traffic, the hook's own time per packet",
             "ns",
             only_ours(own_time),
+        ),
+        Figure::new(
+            "Other traffic, the hook's own time per packet on the uplink",
+            "ns",
+            only_ours(own_time_on_uplink),
         ),
         Figure::new("Other traffic, bulk TCP", "Gbit/s", bulk).reference("no hook"),
     ])

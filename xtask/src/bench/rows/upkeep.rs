@@ -36,7 +36,7 @@ pub fn slowest_miss(plan: Plan) -> Result<Vec<Figure>> {
     };
     let fill =
         || Generator::new(&clients, LOCAL_IP, UDP_ZONE, Names::Cached { count: NAMES })?.warm();
-    let corefile = |round| peers::corefile(LOCAL_IP, 9253, NAMES * 2 + round);
+    let corefile = |round| peers::corefile(&[LOCAL_IP], 9253, NAMES * 2 + round);
     let flush = || {
         let output = testbed.node.dnsebpf(&["cache", "flush"]).output();
         assert!(output.is_ok_and(|output| output.status.success()));
