@@ -4,6 +4,8 @@
 //! Our reply to the host is received on the exit that its query left by. So the reverse-path check,
 //! the firewall and conntrack see what they would see of cluster DNS's reply.
 
+use core::mem::MaybeUninit;
+
 use aya_ebpf::bindings::{TC_ACT_OK, bpf_hdr_start_off};
 use aya_ebpf::helpers::{bpf_redirect_neigh, bpf_skb_change_head, bpf_skb_load_bytes_relative};
 use aya_ebpf::programs::TcContext;
@@ -23,32 +25,56 @@ const OWN_REPLY_MARK: u32 = 0x0100_0000;
 /// traffic stops here.
 #[inline(always)]
 pub fn has_port(context: &TcContext, end: End, ports: [u32; 2]) -> bool {
-    let port_at = if end == End::Source { 0 } else { 2 };
-    let is_dns = |protocol: u8, port_bytes: [u8; 2]| {
-        let port = u32::from(u16::from_be_bytes(port_bytes));
-        (port == ports[0] || port == ports[1]) && matches!(protocol, protocol::UDP | protocol::TCP)
-    };
-    let mut header = [0_u8; 44];
     match skb::ether_type(context) {
-        ETH_P_IP => {
-            load_network_header(context, &mut header[..24])
-                && header[0] == 0x45
-                && is_dns(header[9], [header[20 + port_at], header[21 + port_at]])
-        }
+        ETH_P_IP => header_with_port::<24>(context, end, ports)
+            .is_some_and(|header| header[0] == 0x45 && has_ports(header[9])),
         ETH_P_IPV6 => {
-            load_network_header(context, &mut header)
-                && is_dns(header[6], [header[40 + port_at], header[41 + port_at]])
+            header_with_port::<44>(context, end, ports).is_some_and(|header| has_ports(header[6]))
         }
         _ => false,
     }
 }
 
 #[inline(always)]
-fn load_network_header(context: &TcContext, to: &mut [u8]) -> bool {
-    let (skb, len) = (context.skb.skb.cast(), to.len() as u32);
+fn has_ports(protocol: u8) -> bool {
+    matches!(protocol, protocol::UDP | protocol::TCP)
+}
+
+/// Returns the IP header and the two ports after it, if the one at `end` is among `ports`.
+#[inline(always)]
+fn header_with_port<const LEN: usize>(
+    context: &TcContext,
+    end: End,
+    ports: [u32; 2],
+) -> Option<[u8; LEN]> {
+    let at = if end == End::Source { LEN - 4 } else { LEN - 2 };
+    let is_among = |bytes: [u8; 2]| {
+        let port = u32::from(u16::from_be_bytes(bytes));
+        port == ports[0] || port == ports[1]
+    };
+    // Looking at both places where the port can be is cheaper than finding out which is right.
+    let may_be_after = |link_len: usize| {
+        // SAFETY: the bounds are the packet's, and no helper is called while the bytes are borrowed.
+        let port = unsafe { skb::linear::<2>(context.data() + link_len + at, context.data_end()) };
+        port.is_none_or(|&port| is_among(port))
+    };
+    if !may_be_after(ETHERNET_LEN) && !may_be_after(0) {
+        return None;
+    }
+    network_header::<LEN>(context).filter(|header| is_among([header[at], header[at + 1]]))
+}
+
+/// The buffer is not zeroed first, since that takes a call of `memset`.
+#[inline(always)]
+fn network_header<const LEN: usize>(context: &TcContext) -> Option<[u8; LEN]> {
+    let mut header = MaybeUninit::<[u8; LEN]>::uninit();
+    let (skb, to) = (context.skb.skb.cast(), header.as_mut_ptr().cast());
     let start = bpf_hdr_start_off::BPF_HDR_START_NET;
-    // SAFETY: the buffer has that length.
-    unsafe { bpf_skb_load_bytes_relative(skb, 0, to.as_mut_ptr().cast(), len, start) == 0 }
+    // SAFETY: the buffer has that length, and the helper has filled it when it succeeds.
+    unsafe {
+        (bpf_skb_load_bytes_relative(skb, 0, to, LEN as u32, start) == 0)
+            .then(|| header.assume_init())
+    }
 }
 
 /// Does what [`skb::load`] does, on any exit. Call [`add_missing_header`] before changing the packet.
@@ -97,9 +123,11 @@ pub fn admit_own_reply(context: &TcContext) -> Option<Verdict> {
     })
 }
 
-/// Sends a query that was handed back out of its exit, to whichever neighbour the routes name.
+/// Sends a query that was handed back out of its exit, to whichever neighbour the routes name. It gets
+/// its mark back, without which Cilium would not take it for the host's.
 #[inline(always)]
-pub fn send_again(context: &TcContext, ifindex: u32) -> Verdict {
+pub fn send_again(context: &TcContext, ifindex: u32, mark: u32) -> Verdict {
+    skb::set_mark(context, mark);
     skb::take_hand_back_mark(context);
     // SAFETY: the helper takes a null pointer with a length of zero.
     let action = unsafe { bpf_redirect_neigh(ifindex, core::ptr::null_mut(), 0, 0) };

@@ -82,6 +82,14 @@ fn find_address(
         Some(index) => workspace.exchange.address = index as u16,
         None if endpoints::is_balanced(Balanced::host(packet.is_tcp())) => {
             endpoints::find_address(control, workspace)?;
+            // This may be kubelet's probe, which a dead pod must not pass.
+            let is_on_node = maps::endpoint(workspace.endpoint.into())?
+                .is_on_node
+                .load(Relaxed)
+                != 0;
+            if is_on_node && workspace.exchange.packet.is_tcp() {
+                return None;
+            }
         }
         None => return None,
     }

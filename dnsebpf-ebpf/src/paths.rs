@@ -24,18 +24,21 @@ pub struct Path {
     /// The destination and source MACs of a reply.
     pub macs: [u32; 3],
     pub ifindex: u32,
-    pub port: u64,
+    pub port: u32,
+    /// The mark that the host's firewall gave the query.
+    pub mark: u32,
 }
 
 /// Returns the number of the loaded packet's path, unless too many paths are in use.
 #[inline(always)]
-pub fn number(workspace: &Workspace) -> Option<u16> {
+pub fn number(workspace: &Workspace, mark: u32) -> Option<u16> {
     let packet = &workspace.exchange.packet;
     let [a, b, c, d, e]: [u64; 5] = must_cast(Path {
         server: packet.destination.copied(),
         macs: workspace.reply_macs(),
         ifindex: workspace.exchange.ifindex,
         port: workspace.endpoint_port.into(),
+        mark,
     });
     let wanted = [a, b, c, d, e, now_ns()];
     let mut hash = (a ^ b.rotate_left(32) ^ d ^ e) | 1 << 63;

@@ -6,8 +6,14 @@ use std::path::{Path, PathBuf};
 use std::process;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use aya_obj::generated::{bpf_attach_type, bpf_cmd};
+
+use crate::namespace::Namespace;
+use crate::netkit::bpf;
+
 const ROOT: &str = "/sys/fs/cgroup";
 const PREFIX: &str = "dnsebpf-test-";
+const CHILD: &str = "kubepods";
 
 /// A new version 2 cgroup below the present one. The test process stays in it until this is dropped,
 /// so it holds the sockets and processes that are made meanwhile, those of parallel tests too.
@@ -45,13 +51,37 @@ impl Cgroup {
     pub fn path(&self) -> String {
         format!("/proc/{}/fd/{}", process::id(), self.directory.as_raw_fd())
     }
+
+    /// Makes it a node's root cgroup, mounted at `path`. The test process moves into a child of it.
+    pub fn mount_as_root(&self, node: &Namespace, path: &str) {
+        node.sh(&format!(
+            "mkdir {path}; unshare --cgroup mount -t cgroup2 none {path}"
+        ));
+        let child = self.path.join(CHILD);
+        fs::create_dir(&child).expect("make the child");
+        fs::write(child.join("cgroup.procs"), "0").expect("enter the child");
+    }
+
+    /// Counts the `sendmsg` programs for IPv4 on it, and those on the child that it has as a root.
+    pub fn sendmsg_programs(&self) -> [u32; 2] {
+        [self.path.clone(), self.path.join(CHILD)].map(|path| {
+            let cgroup = File::open(path).expect("open the cgroup");
+            let hook = bpf_attach_type::BPF_CGROUP_UDP4_SENDMSG;
+            let mut attributes = [0; 16];
+            attributes[..2].copy_from_slice(&[cgroup.as_raw_fd() as u32, hook as u32]);
+            bpf(bpf_cmd::BPF_PROG_QUERY, &mut attributes);
+            attributes[6]
+        })
+    }
 }
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        let members = fs::read_to_string(self.path.join("cgroup.procs")).unwrap_or_default();
-        for pid in members.lines() {
-            let _ = fs::write(self.path.with_file_name("cgroup.procs"), pid);
+        for cgroup in [self.path.clone(), self.path.join(CHILD)] {
+            let members = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+            for pid in members.lines() {
+                let _ = fs::write(self.path.with_file_name("cgroup.procs"), pid);
+            }
         }
         remove_tree(&self.path);
     }

@@ -83,7 +83,7 @@ fn add_link(payload: &[u8]) -> io::Result<()> {
 }
 
 #[allow(unsafe_code)]
-fn bpf(command: bpf_cmd, attributes: &mut [u32; 16]) -> i32 {
+pub(crate) fn bpf(command: bpf_cmd, attributes: &mut [u32; 16]) -> i32 {
     // SAFETY: these commands touch nothing beyond the attributes.
     let result =
         unsafe { libc::syscall(libc::SYS_bpf, command as i32, attributes.as_mut_ptr(), 64) };

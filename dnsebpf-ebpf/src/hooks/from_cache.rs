@@ -68,7 +68,7 @@ fn handle(context: &TcContext) -> Option<Verdict> {
         let path = paths::get(endpoint, packet.is_ipv6())?;
         if is_handed_back {
             maps::host()?.await_reply(packet.destination_port, packet.dns_id);
-            return Some(exits::send_again(context, path.ifindex));
+            return Some(exits::send_again(context, path.ifindex, path.mark));
         }
         context.store(0, &path.macs, 0).ok()?;
         return Some(exits::deliver(context, path.ifindex, Outcome::Reply));

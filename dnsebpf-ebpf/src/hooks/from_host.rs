@@ -190,7 +190,7 @@ fn new_owner(
         }
     }
     if availability == Availability::Ready && is_at_cluster_ip(workspace) {
-        match paths::number(workspace) {
+        match paths::number(workspace, skb::mark(context)) {
             Some(number) => workspace.endpoint = number,
             None => availability = Availability::Absent,
         }

@@ -79,6 +79,9 @@ fn look_for_balancer(dataplane: &Dataplane, probe: &mut BalancerProbe) {
         return;
     }
     table.set_balanced(balanced);
+    if balanced.includes(Balanced::HOST_UDP) {
+        dataplane.host().make_way_for_balancer();
+    }
     match describe_balanced(balanced) {
         Some(sockets) => info!("a socket load balancer translates the ClusterIP for {sockets}"),
         None => info!("no socket load balancer translates the ClusterIP any more"),

@@ -4,20 +4,19 @@
 //! No socket is ever changed, so none depends on us.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use aya::maps::{HashMap, MapData};
-use aya::programs::{CgroupAttachMode, CgroupSockAddr};
+use aya::programs::cgroup_sock_addr::CgroupSockAddrLink;
 use dnsebpf_common::shared::SharedHost;
-use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, fstatfs};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::cgroup;
 use super::netlink::Link;
-use super::programs::{LoadedObject, SENDMSG};
+use super::programs::LoadedObject;
 use super::shared_memory::SharedMemory;
 
 #[derive(Clone, Debug, Default)]
@@ -49,28 +48,26 @@ pub(crate) struct HostQueries {
     shared: SharedMemory<SharedHost>,
     headerless: Mutex<HashMap<MapData, u32, u8>>,
     exits: Mutex<BTreeMap<u32, Exit>>,
-    /// Why no cgroup tells what unconnected sockets ask.
-    cgroup_error: Option<String>,
+    /// What tells us where unconnected sockets send, or why nothing does.
+    cgroup_links: Mutex<Result<Vec<CgroupSockAddrLink>, String>>,
 }
 
 impl HostQueries {
     pub(super) fn new(object: &mut LoadedObject, options: &HostOptions) -> Result<Self> {
-        let cgroup_error = match &options.cgroup {
-            Some(cgroup) if options.is_enabled => {
-                follow_sockets(object, cgroup).err().map(|error| {
-                    let error = format!("--cgroup {}: {error:#}", cgroup.display());
-                    tracing::info!("the host's unconnected sockets are not cached: {error}");
-                    error
-                })
-            }
-            _ => Some("--cgroup is not set".to_owned()),
+        let cgroup_links = match &options.cgroup {
+            Some(cgroup) if options.is_enabled => cgroup::attach(object, cgroup).map_err(|error| {
+                let error = format!("--cgroup {}: {error:#}", cgroup.display());
+                tracing::info!("the host's unconnected sockets are not cached: {error}");
+                error
+            }),
+            _ => Err("--cgroup is not set".to_owned()),
         };
         Ok(Self {
             is_enabled: options.is_enabled,
             shared: SharedMemory::map(object.take_array("HOST")?)?,
             headerless: Mutex::new(object.take_map("HEADERLESS")?.try_into()?),
             exits: Mutex::default(),
-            cgroup_error,
+            cgroup_links: Mutex::new(cgroup_links),
         })
     }
 
@@ -82,6 +79,15 @@ impl HostQueries {
     pub fn set_served(&self, is_served: bool) {
         let is_served = is_served && self.is_enabled;
         self.shared[0].is_served.store(is_served.into(), Relaxed);
+    }
+
+    /// A balancer of the host's UDP makes our cgroup programs needless. They would also hide its own, if
+    /// those are attached further up without `BPF_F_ALLOW_MULTI`.
+    pub fn make_way_for_balancer(&self) {
+        let mut links = self.cgroup_links.lock();
+        if links.is_ok() {
+            *links = Err("--cgroup was given up for a socket load balancer".to_owned());
+        }
     }
 
     /// Tells the programs how to read the exit's packets, and then has `attach` hook it.
@@ -119,33 +125,12 @@ impl HostQueries {
 
     /// A socket load balancer shows what unconnected sockets ask, as a cgroup does.
     pub(super) fn status(&self, is_balanced: bool) -> HostStatus {
+        let cgroup_error = self.cgroup_links.lock().as_ref().err().cloned();
         HostStatus {
             enabled: self.is_enabled,
-            unconnected_uncached: self.cgroup_error.clone().filter(|_| !is_balanced),
+            unconnected_uncached: cgroup_error.filter(|_| !is_balanced),
             packets: self.shared[0].packets.load(Relaxed),
             exits: self.exits.lock().values().cloned().collect(),
         }
     }
-}
-
-/// The links share their hook with other programs. They are not pinned, so they end with this process
-/// and leave nothing on the cgroup.
-fn follow_sockets(object: &mut LoadedObject, cgroup: &Path) -> Result<()> {
-    let cgroup = File::open(cgroup)?;
-    ensure!(
-        fstatfs(&cgroup)?.filesystem_type() == CGROUP2_SUPER_MAGIC,
-        "it is not a version 2 cgroup"
-    );
-    for name in SENDMSG {
-        let program: &mut CgroupSockAddr = object.program(name)?.try_into()?;
-        program
-            .load()
-            .context("this kernel loads no cgroup program")?;
-        // A link takes no mode, and always allows other programs.
-        if let Err(error) = program.attach(&cgroup, CgroupAttachMode::Single) {
-            let cause = anyhow::Error::from(error).root_cause().to_string();
-            bail!("cannot attach, as when another program has the hook to itself: {cause}");
-        }
-    }
-    Ok(())
 }

@@ -20,6 +20,7 @@
 pub(crate) mod allocator;
 mod balancer;
 mod bandwidth;
+mod cgroup;
 mod control;
 mod debug_log;
 mod endpoints;

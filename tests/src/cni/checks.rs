@@ -50,7 +50,7 @@ impl Rig {
     /// Starts a daemon that knows cluster DNS's endpoints, with no API server. It takes them over from
     /// a dead instance, whose table is filled in here.
     #[track_caller]
-    pub fn start_with_endpoints(&self) -> Daemon {
+    pub fn start_with_endpoints(&self, flags: &[&str]) -> Daemon {
         self.start(&[]).kill();
         self.run(|| {
             let pinned = MapData::from_pin("/sys/fs/bpf/dnsebpf/owner/ENDPOINTS").expect("a pin");
@@ -63,7 +63,7 @@ impl Rig {
                 (table.set(index, must_cast::<_, [u64; 6]>(element), 0)).expect("an element");
             }
         });
-        self.start(&[])
+        self.start(flags)
     }
 
     /// Checks that the pod's second query for a name is a kernel hit, at every steered address.

@@ -85,7 +85,7 @@ fn a_pod_behind_a_socket_load_balancer_is_cached_and_fails_open_with_no_kube_pro
     let pod = cilium_pod(&rig, &mut cilium, true);
     let mut balancer = SocketBalancer::attach(&cgroup);
     balancer.set_backends(&[CLUSTER_DNS, CLUSTER_DNS_V6], 53);
-    let daemon = rig.start_with_endpoints();
+    let daemon = rig.start_with_endpoints(&[]);
     wait_until("a fallback in each family", || {
         daemon.log().matches("the fallback is its pod").count() >= 2
     });

@@ -2,6 +2,7 @@
 
 use std::net::UdpSocket;
 
+use dnsebpf_tests::cni::SocketBalancer;
 use dnsebpf_tests::*;
 
 use crate::{assert_answerer, start, status};
@@ -109,6 +110,39 @@ fn a_query_that_leaves_with_another_devices_mac_is_answered() {
     rig.assert_answerer(&rig, &CLUSTER_IPS, Answerer::Fallback);
     let _daemon = rig.start(&[]);
     rig.assert_answerer(&rig, &CLUSTER_IPS, Answerer::Daemon);
+}
+
+/// Cilium tries to detach every program that it finds on the root, and fails to start if it cannot.
+#[test]
+fn the_root_cgroup_is_left_to_the_cni_and_its_balancer_ends_our_programs() {
+    let cgroup = Cgroup::enter();
+    let rig = Rig::new();
+    cgroup.mount_as_root(&rig, "/run/cgroup");
+    let _daemon = rig.start_with_endpoints(&["--cgroup=/run/cgroup"]);
+    assert_eq!(cgroup.sendmsg_programs(), [0, 1]);
+    assert_answerer(&rig, Answerer::Daemon);
+
+    let mut balancer = SocketBalancer::attach(&cgroup);
+    balancer.set_backends(&[CLUSTER_DNS, CLUSTER_DNS_V6], 53);
+    wait_until("our programs to go", || cgroup.sendmsg_programs() == [1, 0]);
+}
+
+/// Cilium tells the host's packets from a stranger's by a mark, which the firewall sets.
+#[test]
+fn a_query_that_is_handed_back_keeps_its_mark() {
+    let rig = Rig::new();
+    rig.nft(
+        "table inet cni {
+            chain output { type filter hook output priority 0; meta mark set meta mark | 0xc00; }
+        }
+        table netdev cni {
+            chain egress {
+                type filter hook egress device eth0 priority 0
+                udp dport 53 meta mark & 0xf00 != 0xc00 drop
+            }
+        }",
+    );
+    rig.assert_host_is_cached_and_fails_open();
 }
 
 #[test]

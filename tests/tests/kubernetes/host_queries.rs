@@ -66,6 +66,16 @@ fn the_host_is_cached_behind_either_balancer_unless_cluster_dns_shares_its_netwo
     }
     assert!(is_cached_over_tcp(&cluster));
 
+    // kubelet's TCP probe of a DNS pod on this node must reach that pod.
+    let local = merged(endpoint(CLUSTER_DNS), json!({ "nodeName": NODE_NAME }));
+    cluster.api.apply(&dns_slice(ENDPOINT_PORT, &[local]));
+    wait_within(APPLIES, "TCP to be left alone", || {
+        !is_cached_over_tcp(&cluster)
+    });
+    assert!(is_cached(&daemon, &clients[0]));
+    (cluster.api).apply(&dns_slice(ENDPOINT_PORT, &[endpoint(CLUSTER_DNS)]));
+    wait_within(APPLIES, "TCP to be cached", || is_cached_over_tcp(&cluster));
+
     daemon.kill();
     for client in &clients {
         let name = new_name();
