@@ -2,3 +2,4 @@
 
 mod netkit;
 mod open_vswitch;
+mod tunnels;

@@ -35,6 +35,8 @@ mount -t bpf bpf /sys/fs/bpf
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 ip link set lo up
 echo > /proc/sys/kernel/modprobe
+# A tunnel's module would otherwise put a device into every namespace.
+echo 1 > /proc/sys/net/core/fb_tunnels_only_for_init_net
 ";
 
 pub struct Initramfs(TempDir);

@@ -29,6 +29,9 @@ const OPEN_VSWITCH_PROGRAMS: [&str; 5] = [
 /// How many cores a guest has.
 pub const CORES: usize = 2;
 const TIME_LIMIT: &str = "30m";
+/// QEMU now and then crashes a kernel that patches its own code on two cores, as it does while it boots.
+const BOOT_ATTEMPTS: usize = 3;
+const START_MARKER: &str = "Running on Linux ";
 const EXIT_MARKER: &str = "guest command exited with ";
 
 #[derive(clap::Args)]
@@ -90,7 +93,7 @@ impl Guest<'_> {
             .iter()
             .any(|command| command[0].contains(CNI_SUITE))
         {
-            wanted.push(modules::OPEN_VSWITCH);
+            wanted.push(modules::CNI_DEVICES);
             add_tools_for_cni_suite(&initramfs)?;
         }
         let mut script = modules::add(&initramfs, &kernel.modules, &wanted.join(" "))?;
@@ -99,12 +102,18 @@ impl Guest<'_> {
             initramfs.add_unpacked_tool("ipvsadm")?;
             script += "export DNSEBPF_IPVS=1\n";
         }
-        script += "echo \"Linux $(uname -r)\"\nstatus=0\n";
+        script += &format!("echo \"{START_MARKER}$(uname -r)\"\nstatus=0\n");
         for command in commands {
             script += &format!("{} || status=$?\n", guest_command(&initramfs, command)?);
         }
         script += &format!("echo \"{EXIT_MARKER}$status\"\n");
-        boot(&kernel.image, &initramfs.pack(&script)?, console)
+        let packed = initramfs.pack(&script)?;
+        for _ in 0..BOOT_ATTEMPTS {
+            if boot(&kernel.image, &packed, &console)? {
+                return Ok(());
+            }
+        }
+        bail!("the guest did not boot in {BOOT_ATTEMPTS} attempts")
     }
 }
 
@@ -126,7 +135,8 @@ fn guest_command(initramfs: &Initramfs, command: &[String]) -> Result<String> {
     Ok(words.iter().map(quote).collect::<Vec<_>>().join(" "))
 }
 
-fn boot(kernel: &Path, initramfs: &Path, console: impl Fn(String)) -> Result<()> {
+/// Returns false if the guest ended before its first command.
+fn boot(kernel: &Path, initramfs: &Path, console: impl Fn(String)) -> Result<bool> {
     let mut qemu = Command::new("timeout")
         .args(["--foreground", TIME_LIMIT, "qemu-system-x86_64"])
         .args([
@@ -150,9 +160,10 @@ fn boot(kernel: &Path, initramfs: &Path, console: impl Fn(String)) -> Result<()>
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .spawn()?;
-    let mut status = None;
+    let (mut has_started, mut status) = (false, None);
     for line in BufReader::new(qemu.stdout.take().context("no console")?).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
+        has_started |= line.contains(START_MARKER);
         match line.split_once(EXIT_MARKER) {
             Some((_, code)) => status = Some(code.to_owned()),
             None => console(line),
@@ -160,8 +171,9 @@ fn boot(kernel: &Path, initramfs: &Path, console: impl Fn(String)) -> Result<()>
     }
     let qemu_status = qemu.wait()?;
     match status.as_deref() {
-        Some("0") => Ok(()),
+        Some("0") => Ok(true),
         Some(code) => bail!("{EXIT_MARKER}{code}"),
+        None if !has_started && qemu_status.success() => Ok(false),
         None => bail!("the guest crashed or ran for over {TIME_LIMIT} ({qemu_status})"),
     }
 }

@@ -15,7 +15,7 @@ use crate::shell::Run;
 pub const NODE: &str = "crc32c_generic overlay veth tun ifb bridge br_netfilter sch_ingress cls_bpf act_mirred \
                         nf_tables nft_chain_nat nft_nat nft_masq nft_redir nft_ct nf_conntrack_netlink";
 pub const IPVS: &str = "dummy ip_vs ip_vs_rr";
-pub const OPEN_VSWITCH: &str = "openvswitch";
+pub const CNI_DEVICES: &str = "openvswitch ipip sit vxlan";
 
 /// Adds the modules with their dependencies, and returns a script that loads them.
 pub fn add(initramfs: &Initramfs, modules_dir: &Path, names: &str) -> Result<String> {
