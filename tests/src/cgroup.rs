@@ -7,6 +7,8 @@ use std::process;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use aya_obj::generated::{bpf_attach_type, bpf_cmd};
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
 
 use crate::namespace::Namespace;
 use crate::netkit::bpf;
@@ -54,9 +56,12 @@ impl Cgroup {
 
     /// Makes it a node's root cgroup, mounted at `path`. The test process moves into a child of it.
     pub fn mount_as_root(&self, node: &Namespace, path: &str) {
-        node.sh(&format!(
-            "mkdir {path}; unshare --cgroup mount -t cgroup2 none {path}"
-        ));
+        node.run(|| {
+            fs::create_dir(path).expect("make the mount point");
+            unshare(CloneFlags::CLONE_NEWCGROUP).expect("a cgroup namespace");
+            let kind = Some("cgroup2");
+            mount(kind, path, kind, MsFlags::empty(), None::<&str>).expect("mount the cgroup");
+        });
         let child = self.path.join(CHILD);
         fs::create_dir(&child).expect("make the child");
         fs::write(child.join("cgroup.procs"), "0").expect("enter the child");
