@@ -153,6 +153,11 @@ fn status_says_what_is_not_cached_and_why() {
 
     let daemon = rig.start(&["--cgroup=/run"]);
     await_status("except unconnected sockets: --cgroup /run: it is not a version 2 cgroup");
+    let row = status(&rig)
+        .lines()
+        .find(|line| line.starts_with("eth0"))
+        .map(str::to_owned);
+    assert!(row.unwrap().contains("for the host"));
     rig.assert_answerer(&rig, &CLUSTER_IPS, Answerer::Daemon);
     let unconnected = rig.unconnected(CLUSTER_IP);
     assert_eq!(rig.who_answers_on(&unconnected), Answerer::Fallback);

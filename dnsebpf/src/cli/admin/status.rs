@@ -6,9 +6,7 @@ use anyhow::Result;
 
 use super::{Connection, entries, joined, percent, variant_name};
 use crate::admin::protocol::{Reply, Request, StatusReply};
-use crate::admin::status::{
-    FullStatus, Interface, PodStatus, SocketBalancer, Source, VerdictStatus,
-};
+use crate::admin::status::{FullStatus, Interface, SocketBalancer, Source, VerdictStatus};
 use crate::cli::output::table;
 use crate::config::LeftToClusterDns;
 use crate::dataplane::HostStatus;
@@ -45,7 +43,7 @@ fn render(full: &FullStatus) -> String {
             ">PACKETS",
             "NOTE",
         ];
-        let rows = (status.interfaces.iter()).map(|interface| interface_row(interface, &full.pods));
+        let rows = (status.interfaces.iter()).map(|interface| interface_row(interface, full));
         parts.push(table(headings, rows));
     }
     let upstreams = status.upstreams.iter().map(|upstream| {
@@ -163,16 +161,19 @@ fn source_row(source: &Source, left: &[LeftToClusterDns]) -> [String; 2] {
     [source.name.clone(), state]
 }
 
-fn interface_row(interface: &Interface, pods: &[PodStatus]) -> [String; 6] {
+fn interface_row(interface: &Interface, full: &FullStatus) -> [String; 6] {
+    let mut exits = full.host.iter().flat_map(|host| &host.exits);
+    let is_exit = exits.any(|exit| exit.name == interface.name && exit.error.is_none());
     let hooked = match (interface.hooked, interface.xdp) {
         (true, true) => "yes, XDP",
         (true, false) => "yes",
+        (false, _) if is_exit => "for the host",
         (false, _) => "no",
     };
     let bypass = interface
         .bypassing_to
         .map(|server| format!("bypassed: asks {server}"));
-    let pod = pods.iter().find(|pod| pod.interface == interface.name);
+    let pod = full.pods.iter().find(|pod| pod.interface == interface.name);
     let verdict = pod.map(|pod| pod.verdict.ruling.to_string());
     [
         interface.name.clone(),
