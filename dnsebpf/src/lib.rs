@@ -9,6 +9,8 @@ pub mod cache;
 pub mod cli;
 mod client;
 mod clock;
+#[allow(dead_code, unused_imports)]
+mod compare;
 pub mod config;
 pub mod daemon;
 pub mod dataplane;

@@ -27,6 +27,7 @@ const LAYERS: &[&str] = &[
     "cache",
     "dataplane",
     "observe",
+    "compare",
     "resolve",
     "host",
     "policy",
