@@ -67,6 +67,8 @@ impl fmt::Display for Summary {
 
 #[cfg(test)]
 mod tests {
+    use std::iter::once;
+
     use hickory_proto::rr::rdata::{CNAME, TXT};
     use hickory_proto::rr::{Name, RData};
 
@@ -116,7 +118,7 @@ mod tests {
 
     #[test]
     fn codes_addresses_and_text_count() {
-        let text = |text: &str| RData::TXT(TXT::try_new(vec![text.to_owned()]).unwrap());
+        let text = |text: &str| RData::TXT(TXT::try_new(once(text.as_bytes())).unwrap());
         let of_one = |data| summary(ResponseCode::NoError, &[("www.test.", 30, data)]);
         assert_ne!(of_one(address(1)), of_one(address(2)));
         assert_ne!(of_one(text("a")), of_one(text("A")));
