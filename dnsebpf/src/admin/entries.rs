@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::protocol::{CacheEntry, Reply};
+use super::protocol::cache::{CacheEntry, ListReply};
 use super::replies::Replies;
 use crate::cache::EntryMut;
 use crate::resolve::{SharedCache, Walk};
@@ -32,7 +32,7 @@ pub async fn list(
     Ok(())
 }
 
-fn describe(cached: &EntryMut, now: u64) -> Reply {
+fn describe(cached: &EntryMut, now: u64) -> ListReply {
     let (question, answer) = (cached.question, cached.entry.answer(now));
     let records = answer
         .sections(&question.to_query())
@@ -40,7 +40,7 @@ fn describe(cached: &EntryMut, now: u64) -> Reply {
         .answers;
     // An upstream chooses the record data, and must not send control codes to the operator's terminal.
     let printable = |text: String| text.replace(char::is_control, "\u{fffd}");
-    Reply::Entry(CacheEntry {
+    ListReply::Entry(CacheEntry {
         name: question.name().to_string(),
         qtype: type_name(question.qtype()).into_owned(),
         dnssec_ok: question.dnssec_ok(),

@@ -10,7 +10,7 @@ pub(crate) mod http;
 mod inspect;
 mod pods;
 pub(crate) mod probe;
-pub mod protocol;
+pub(crate) mod protocol;
 mod replies;
 pub(crate) mod socket;
 pub mod status;

@@ -7,14 +7,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use serde::de::IgnoredAny;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::OwnedReadHalf;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::protocol::{Envelope, Flushed, Reply, Request, Selection, StatusReply, VERSION};
+use super::protocol::cache::{FlushReply, Flushed, Selection};
+use super::protocol::status::StatusReply;
+use super::protocol::trace::TraceRequest;
+use super::protocol::{Control, Request};
 use super::replies::Replies;
 use super::{entries, inspect, top, trace};
 use crate::runtime::{Instance, keep_trying};
@@ -44,7 +46,7 @@ pub async fn serve(instance: Arc<Instance>) {
         if sessions.len() < MAX_SESSIONS {
             sessions.spawn(session(stream, Arc::clone(&instance)));
         } else {
-            let busy = Reply::Error(format!("{MAX_SESSIONS} sessions are already open"));
+            let busy = Control::Error(format!("{MAX_SESSIONS} sessions are already open"));
             let _ = timeout(RETRY, Replies(stream.into_split().1).send([busy])).await;
         }
     }
@@ -75,9 +77,10 @@ async fn session(stream: UnixStream, instance: Arc<Instance>) {
             _ = reader.read_u8() => Ok(()),
         }
     };
-    let last = served
-        .await
-        .map_or_else(|error| Reply::Error(format!("{error:#}")), |()| Reply::End);
+    let last = served.await.map_or_else(
+        |error| Control::Error(format!("{error:#}")),
+        |()| Control::End,
+    );
     let _ = replies.send([last]).await;
 }
 
@@ -87,15 +90,7 @@ async fn read_request(reader: &mut BufReader<OwnedReadHalf>) -> Result<Request> 
     timeout(REQUEST_TIMEOUT, reader.read_line(&mut line))
         .await
         .context("no request came")??;
-    let malformed = "the request is malformed";
-    let Envelope::<IgnoredAny> { version, .. } = serde_json::from_str(&line).context(malformed)?;
-    ensure!(
-        version == VERSION,
-        "the daemon speaks version {VERSION} of this protocol, not {version}: use its own binary"
-    );
-    Ok(serde_json::from_str::<Envelope<Request>>(&line)
-        .context(malformed)?
-        .request)
+    Request::from_line(&line)
 }
 
 async fn respond(request: Request, instance: &Instance, replies: &mut Replies) -> Result<()> {
@@ -104,8 +99,8 @@ async fn respond(request: Request, instance: &Instance, replies: &mut Replies) -
             let status = inspect::full_status(instance);
             replies.send([StatusReply { status }]).await
         }
-        Request::Top { interval, rows } => top::stream(instance, replies, interval, rows).await,
-        Request::Trace { pod, name } => {
+        Request::Top(request) => top::stream(instance, replies, request).await,
+        Request::Trace(TraceRequest { pod, name }) => {
             trace::stream(
                 instance,
                 replies,
@@ -122,7 +117,9 @@ async fn respond(request: Request, instance: &Instance, replies: &mut Replies) -
             // In a task, so that it is not left half done if the operator hangs up.
             let flushed = tokio::spawn(async move { purge.finish().await }).await?;
             tracing::info!("flushed {flushed} cache entries at an operator's request");
-            replies.send([Reply::Flushed(Flushed { flushed })]).await
+            replies
+                .send([FlushReply::Flushed(Flushed { flushed })])
+                .await
         }
     }
 }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::hash::Hash;
 
-use super::protocol::Counts;
+use super::protocol::top::Counts;
 
 const MAX_KEYS: usize = 2048;
 

@@ -1,17 +1,17 @@
 //! The busiest pods and names of each interval.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use tokio::time::{Instant, sleep};
 
 use super::directory::Directory;
-use super::protocol::{Counts, Outcome, Reply, SHORTEST_INTERVAL, TopFrame, TopRow};
+use super::protocol::Control;
+use super::protocol::top::{Counts, SHORTEST_INTERVAL, TopFrame, TopReply, TopRequest, TopRow};
 use super::replies::Replies;
 use super::tally::Tally;
 use crate::client::ClientId;
 use crate::observe::Transaction;
 use crate::observe::tap::{Watch, Watcher};
+use crate::observe::transaction::Outcome;
 use crate::runtime::Instance;
 use crate::wire::{Name, ResponseCode};
 
@@ -42,12 +42,11 @@ impl Watcher for Interval {
 pub async fn stream(
     instance: &Instance,
     replies: &mut Replies,
-    interval: Duration,
-    rows: usize,
+    TopRequest { interval, rows }: TopRequest,
 ) -> Result<()> {
     let mut watch = Watch::start(Interval::default(), instance.dataplane.as_deref());
     let mut since = Instant::now();
-    replies.send([Reply::Watching]).await?;
+    replies.send([Control::Watching]).await?;
     loop {
         sleep(interval.max(SHORTEST_INTERVAL)).await;
         let seen = std::mem::take(&mut *watch.watcher.lock());
@@ -68,6 +67,6 @@ pub async fn stream(
                 .collect(),
         };
         since = now;
-        replies.send([Reply::Top(frame)]).await?;
+        replies.send([TopReply::Top(frame)]).await?;
     }
 }

@@ -6,11 +6,13 @@ use anyhow::{Result, ensure};
 use tokio::time::sleep;
 
 use super::directory::Directory;
-use super::protocol::{Outcome, Reply, TracedQuery};
+use super::protocol::Control;
+use super::protocol::trace::{TraceReply, TracedQuery};
 use super::replies::Replies;
 use crate::client::ClientId;
 use crate::observe::Transaction;
 use crate::observe::tap::{Watch, Watcher};
+use crate::observe::transaction::Outcome;
 use crate::runtime::Instance;
 use crate::wire::{Name, rcode_name, type_name};
 
@@ -77,7 +79,7 @@ pub async fn stream(
         skipped: 0,
     };
     let mut watch = Watch::start(queue, instance.dataplane.as_deref());
-    replies.send([Reply::Watching]).await?;
+    replies.send([Control::Watching]).await?;
     loop {
         sleep(INTERVAL).await;
         let directory = Directory::of(instance);
@@ -93,11 +95,11 @@ pub async fn stream(
         let skipped = skipped + watch.take_lost();
         let lines = queries.into_iter().map(|(client, query)| {
             let pod = directory.label(client);
-            Reply::Query(TracedQuery { pod, ..query })
+            TraceReply::Query(TracedQuery { pod, ..query })
         });
         replies.send(lines).await?;
         if skipped > 0 {
-            replies.send([Reply::Skipped(skipped)]).await?;
+            replies.send([TraceReply::Skipped(skipped)]).await?;
         }
     }
 }

@@ -10,6 +10,7 @@ mod bench;
 mod check;
 mod completions;
 mod doctor;
+mod escape;
 mod go_flags;
 mod hook;
 mod node_cache;
@@ -77,7 +78,10 @@ pub fn main() -> ExitCode {
         dispatch(Cli::parse().command)
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        if error.is::<output::ReaderGone>() {
+            return ExitCode::SUCCESS;
+        }
+        output::note(format_args!("error: {error:#}"));
         ExitCode::FAILURE
     })
 }
@@ -92,9 +96,9 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Completions(args) => completions::run(&args),
         Command::Hook(command) => hook::run(&command),
         Command::Uninstall(args) => uninstall::run(&args),
-        Command::Status(args) => admin::status::run(args).map(|()| ExitCode::SUCCESS),
-        Command::Top(args) => admin::top::run(args).map(|()| ExitCode::SUCCESS),
-        Command::Trace(args) => admin::trace::run(args).map(|()| ExitCode::SUCCESS),
-        Command::Cache(args) => admin::cache::run(args).map(|()| ExitCode::SUCCESS),
+        Command::Status(args) => admin::status::run(args),
+        Command::Top(args) => admin::top::run(args),
+        Command::Trace(args) => admin::trace::run(args),
+        Command::Cache(args) => admin::cache::run(args),
     }
 }

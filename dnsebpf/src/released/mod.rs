@@ -37,8 +37,9 @@ pub mod observe {
     pub use crate::runtime::task::{Task, keep_trying};
 
     pub mod admin {
+        pub use crate::admin::protocol::released as protocol;
         pub use crate::admin::socket::{serve, socket_path};
-        pub use crate::admin::{protocol, status};
+        pub use crate::admin::status;
         pub use crate::observe::tap::record;
     }
 }

@@ -1,12 +1,12 @@
 //! `dnsebpf cache list` and `dnsebpf cache flush`
 
-use std::io::ErrorKind;
+use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{Connection, entries};
-use crate::admin::protocol::{CacheEntry, Flushed, Reply, Request, Selection};
-use crate::cli::output::table;
+use super::{Connection, FromNode, entries, node_table};
+use crate::admin::protocol::Request;
+use crate::admin::protocol::cache::{CacheEntry, FlushReply, Flushed, ListReply, Selection};
 
 const ANSWERS_SHOWN: usize = 3;
 
@@ -39,30 +39,30 @@ struct Names {
     subdomains: bool,
 }
 
-pub fn run(Args { action, connection }: Args) -> Result<()> {
+pub fn run(Args { action, connection }: Args) -> Result<ExitCode> {
     let selection = |Names { name, subdomains }| Selection { name, subdomains };
     match action {
-        Action::List(names) => list(&connection, selection(names)),
-        Action::Flush(names) => connection.ask(Request::CacheFlush(selection(names)), |reply| {
-            if let Reply::Flushed(flushed) = reply {
-                connection.print(&flushed, |&Flushed { flushed }| {
-                    format!("Flushed {}.\n", entries(flushed))
-                })?;
-            }
-            Ok(true)
-        }),
+        Action::List(names) => list(&connection, selection(names))?,
+        Action::Flush(names) => flush(&connection, selection(names))?,
     }
+    Ok(connection.exit_code())
+}
+
+fn flush(connection: &Connection, selection: Selection) -> Result<()> {
+    let replies = connection.ask(&Request::CacheFlush(selection))?;
+    let counts = (replies.into_iter()).map(|reply| reply.map(|FlushReply::Flushed(f)| f.flushed));
+    let flushed = counts.map(|count| count.value).sum();
+    connection.print(&Flushed { flushed }, |_| {
+        format!("Flushed {}.\n", entries(flushed))
+    })
 }
 
 fn list(connection: &Connection, selection: Selection) -> Result<()> {
-    let mut entries = Vec::new();
-    connection.ask(Request::CacheList(selection), |reply| {
-        if let Reply::Entry(entry) = reply {
-            entries.push(entry);
-        }
-        Ok(true)
-    })?;
-    entries.sort_by(|a, b| (&a.name, &a.qtype).cmp(&(&b.name, &b.qtype)));
+    let replies = connection.ask(&Request::CacheList(selection))?.into_iter();
+    let mut entries: Vec<FromNode<CacheEntry>> = replies
+        .map(|reply| reply.map(|ListReply::Entry(entry)| entry))
+        .collect();
+    entries.sort_by(|a, b| (&a.value.name, &a.value.qtype).cmp(&(&b.value.name, &b.value.qtype)));
     let headings = [
         "NAME",
         "TYPE",
@@ -73,10 +73,10 @@ fn list(connection: &Connection, selection: Selection) -> Result<()> {
         ">KERNEL HITS",
         "ANSWERS",
     ];
-    match connection.print(&entries, |entries| table(headings, entries.iter().map(row))) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+    connection.print(&entries, |entries| match entries[..] {
+        [] => "No entries.\n".to_owned(),
+        _ => node_table(headings, entries, row),
+    })
 }
 
 fn row(entry: &CacheEntry) -> [String; 8] {

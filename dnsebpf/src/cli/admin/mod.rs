@@ -1,115 +1,30 @@
 //! The subcommands that talk to the running daemon.
 //!
-//! Each sends one [`Request`] over the admin socket through a [`Connection`], and prints the
-//! [`Reply`] lines that come back. Both are JSON, one to a line.
+//! Each flattens a [`Connection`] into its arguments, sends one request through it, and prints the
+//! replies. A reply comes as a [`FromNode`], whose node is set only if the user chose nodes.
+//!
+//! ```ignore
+//! pub fn run(Args { connection }: Args) -> Result<ExitCode> {
+//!     let request = Request::Birds(BirdsRequest { pod: connection.pod() });
+//!     let replies = connection.ask::<BirdsReply>(&request)?; // or `watch`, if they never end
+//!     let birds = Vec::from_iter(replies.into_iter().map(|r| r.map(|BirdsReply::Bird(b)| b)));
+//!     connection.print(&birds, |birds| node_table(["NAME", ">WINGS"], birds, row))?;
+//!     Ok(connection.exit_code())
+//! }
+//! ```
 
 pub mod cache;
+mod connection;
+mod from_node;
+mod replies;
 pub mod status;
 pub mod top;
 pub mod trace;
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
-use std::num::NonZeroU64;
-use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
-use std::time::Duration;
-
-use anyhow::{Context, Result, anyhow, bail};
 use serde::Serialize;
 
-use super::output;
-use crate::admin::protocol::{Envelope, Reply, Request, VERSION};
-use crate::admin::socket_path;
-use crate::config::Settings;
-
-const TIMEOUT: Duration = Duration::from_secs(10);
-
-#[derive(Debug, clap::Args)]
-pub struct Connection {
-    /// The daemon's --run-dir, which holds its socket
-    #[arg(long, global = true, value_name = "DIR", default_value = Settings::RUN_DIR)]
-    run_dir: PathBuf,
-    /// Print JSON, for scripts
-    #[arg(long, global = true)]
-    json: bool,
-}
-
-impl Connection {
-    /// Passes each reply to `each` until that returns false, or the replies end.
-    fn ask(&self, request: Request, mut each: impl FnMut(Reply) -> io::Result<bool>) -> Result<()> {
-        self.ask_for_lines(request, |reply, _| each(reply))
-    }
-
-    /// Like [`Self::ask`], and also passes the line that each reply was read from.
-    fn ask_for_lines(
-        &self,
-        request: Request,
-        mut each: impl FnMut(Reply, &str) -> io::Result<bool>,
-    ) -> Result<()> {
-        let mut stream = self.connect()?;
-        stream.set_read_timeout(Some(TIMEOUT))?;
-        let line = serde_json::to_string(&Envelope {
-            version: VERSION,
-            request,
-        })? + "\n";
-        // Ignore a failed write. A daemon that refuses us sends its reason before it closes, and
-        // that is the more useful error.
-        let _ = stream.write_all(line.as_bytes());
-        for line in BufReader::new(&stream).lines() {
-            let line = line.map_err(|error| match error.kind() {
-                ErrorKind::WouldBlock => anyhow!("the daemon does not reply: it may be frozen"),
-                _ => error.into(),
-            })?;
-            let reply = serde_json::from_str(&line).context("the daemon's reply is malformed")?;
-            match reply {
-                Reply::Error(message) => bail!(message),
-                Reply::End => return Ok(()),
-                Reply::Watching => stream.set_read_timeout(None)?,
-                _ => {}
-            }
-            match each(reply, &line) {
-                Ok(true) => {}
-                Err(error) if error.kind() != ErrorKind::BrokenPipe => return Err(error.into()),
-                _ => return Ok(()),
-            }
-        }
-        bail!("the daemon has stopped, or handed over to a newer instance")
-    }
-
-    /// Like [`Self::ask`], for a request whose replies never end. `show` returns whether a reply
-    /// counts as an item, and this returns after `count` items.
-    fn watch(
-        &self,
-        request: Request,
-        activity: &str,
-        count: Option<NonZeroU64>,
-        mut show: impl FnMut(Reply) -> io::Result<bool>,
-    ) -> Result<()> {
-        let mut left = count.map_or(u64::MAX, NonZeroU64::get);
-        self.ask(request, |reply| {
-            match reply {
-                Reply::Watching => eprintln!("{activity}. Ctrl-C stops."),
-                reply => left -= u64::from(show(reply)?),
-            }
-            Ok(left > 0)
-        })
-    }
-
-    fn connect(&self) -> Result<UnixStream> {
-        let path = socket_path(&self.run_dir);
-        UnixStream::connect(&path).map_err(|error| {
-            let advice = match error.kind() {
-                ErrorKind::PermissionDenied => "run this as root",
-                _ => "is the daemon running on this node, with this --run-dir?",
-            };
-            anyhow!("cannot connect to {}: {error}; {advice}", path.display())
-        })
-    }
-
-    fn print<T: Serialize>(&self, value: &T, text: impl FnOnce(&T) -> String) -> io::Result<()> {
-        output::print(self.json, value, text)
-    }
-}
+pub use connection::Connection;
+pub use from_node::{FromNode, node_table};
 
 fn percent(part: u64, whole: u64) -> String {
     match whole {

@@ -1,11 +1,13 @@
 //! `dnsebpf status`
 
 use std::fmt::Write;
+use std::process::ExitCode;
 
 use anyhow::Result;
 
 use super::{Connection, entries, joined, percent, variant_name};
-use crate::admin::protocol::{Reply, Request, StatusReply};
+use crate::admin::protocol::Request;
+use crate::admin::protocol::status::StatusReply;
 use crate::admin::status::{FullStatus, Interface, SocketBalancer, Source, VerdictStatus};
 use crate::cli::output::table;
 use crate::config::LeftToClusterDns;
@@ -21,14 +23,11 @@ pub struct Args {
     connection: Connection,
 }
 
-pub fn run(Args { connection }: Args) -> Result<()> {
-    connection.ask_for_lines(Request::Status, |reply, line| {
-        if let Reply::Status(_) = reply {
-            let StatusReply { status } = serde_json::from_str(line)?;
-            connection.print(&status, render)?;
-        }
-        Ok(true)
-    })
+pub fn run(Args { connection }: Args) -> Result<ExitCode> {
+    for reply in connection.ask::<StatusReply>(&Request::Status)? {
+        connection.print(&reply.map(|reply| reply.status), |full| render(&full.value))?;
+    }
+    Ok(connection.exit_code())
 }
 
 fn render(full: &FullStatus) -> String {

@@ -2,16 +2,16 @@
 
 use std::io::{IsTerminal, stdout};
 use std::num::NonZeroU64;
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
 
 use super::{Connection, percent};
-use crate::admin::protocol::{Reply, Request, SHORTEST_INTERVAL, TopFrame, TopRow};
-use crate::cli::output::table;
+use crate::admin::protocol::Request;
+use crate::admin::protocol::top::{SHORTEST_INTERVAL, TopFrame, TopReply, TopRequest, TopRow};
+use crate::cli::output::{clear_screen, table};
 use crate::config::parse_duration;
-
-const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
@@ -31,19 +31,26 @@ pub struct Args {
     connection: Connection,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: Args) -> Result<ExitCode> {
     let (interval, rows, connection) = (args.interval, args.rows, &args.connection);
-    let live = stdout().is_terminal() && args.count.is_none();
-    let (before, after) = if live { (CLEAR_SCREEN, "") } else { ("", "\n") };
+    let live = stdout().is_terminal() && args.count.is_none() && !connection.is_json();
+    let after = if live { "" } else { "\n" };
     let activity = format!("Counting queries, {interval:?} at a time");
-    let request = Request::Top { interval, rows };
-    connection.watch(request, &activity, args.count, |reply| {
-        let Reply::Top(frame) = reply else {
-            return Ok(false);
+    let request = Request::Top(TopRequest { interval, rows });
+    let mut replies = connection.watch(&request, activity)?;
+    for _ in 0..args.count.map_or(u64::MAX, NonZeroU64::get) {
+        let Some(round) = replies.next_round(interval)? else {
+            break;
         };
-        connection.print(&frame, |frame| format!("{before}{}{after}", render(frame)))?;
-        Ok(true)
-    })
+        if live {
+            clear_screen()?;
+        }
+        for reply in round {
+            let frame = reply.map(|TopReply::Top(frame)| frame);
+            connection.print(&frame, |frame| render(&frame.value) + after)?;
+        }
+    }
+    Ok(connection.exit_code())
 }
 
 fn interval(text: &str) -> Result<Duration, String> {

@@ -1,11 +1,13 @@
 //! `dnsebpf trace`
 
 use std::num::NonZeroU64;
+use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{Connection, variant_name};
-use crate::admin::protocol::{Reply, Request, TracedQuery};
+use super::{Connection, FromNode, variant_name};
+use crate::admin::protocol::Request;
+use crate::admin::protocol::trace::{TraceReply, TraceRequest, TracedQuery};
 
 const HEADINGS: [&str; 8] = [
     "TIME (UTC)",
@@ -23,9 +25,6 @@ const HEADINGS: [&str; 8] = [
   dnsebpf trace --pod shop/web-0
   dnsebpf trace --name cluster.local --count 100 --json")]
 pub struct Args {
-    /// Only this pod's queries: [NAMESPACE/]NAME, an address or an interface
-    #[arg(long)]
-    pod: Option<String>,
     /// Only this name and the names below it
     #[arg(long)]
     name: Option<String>,
@@ -36,20 +35,27 @@ pub struct Args {
     connection: Connection,
 }
 
-pub fn run(args: Args) -> Result<()> {
-    let (pod, name, connection) = (args.pod, args.name, args.connection);
+pub fn run(args: Args) -> Result<ExitCode> {
+    let (name, connection) = (args.name, args.connection);
     let mut headings = Some(line(HEADINGS));
-    let request = Request::Trace { pod, name };
-    connection.watch(request, "Tracing queries", args.count, |reply| {
-        match &reply {
-            Reply::Skipped(count) => eprintln!("({count} queries came too fast to be shown)"),
-            Reply::Query(query) => connection.print(query, |query| {
-                headings.take().unwrap_or_default() + &render(query)
-            })?,
-            _ => {}
+    let pod = connection.pod();
+    let request = Request::Trace(TraceRequest { pod, name });
+    let mut replies = connection.watch(&request, "Tracing queries")?;
+    let mut left = args.count.map_or(u64::MAX, NonZeroU64::get);
+    while left > 0
+        && let Some(FromNode { node, value }) = replies.next(None)?
+    {
+        match value {
+            TraceReply::Skipped(count) => eprintln!("({count} queries came too fast to be shown)"),
+            TraceReply::Query(value) => {
+                connection.print(&FromNode { node, value }, |query| {
+                    headings.take().unwrap_or_default() + &render(&query.value)
+                })?;
+                left -= 1;
+            }
         }
-        Ok(matches!(reply, Reply::Query(_)))
-    })
+    }
+    Ok(connection.exit_code())
 }
 
 fn render(query: &TracedQuery) -> String {

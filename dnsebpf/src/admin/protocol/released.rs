@@ -1,13 +1,12 @@
-//! What crosses the socket: one line of JSON in, and lines of JSON out until it closes.
-//!
-//! The payloads are also what `--json` prints.
+//! The messages of the first release. They are public, so they never change, and every line that
+//! they describe still works on the socket.
 
 use std::net::IpAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::status::{FullStatus, Status};
+use crate::admin::status::Status;
 pub use crate::observe::transaction::Outcome;
 
 pub const VERSION: u32 = 1;
@@ -58,12 +57,6 @@ pub enum Reply {
     Flushed(Flushed),
     /// The last line of a complete reply. Without it, the reply was cut short.
     End,
-}
-
-/// The line that answers [`Request::Status`]. It also reads as a [`Reply::Status`].
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct StatusReply {
-    pub status: FullStatus,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
