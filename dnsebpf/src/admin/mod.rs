@@ -4,7 +4,6 @@
 //! its messages, which the command line uses too. `http` serves `/health`, `/ready` and `/metrics`,
 //! and `probe` answers `dnsebpf probe`. All of them run on the thread that answers queries.
 
-mod directory;
 mod entries;
 pub(crate) mod http;
 mod inspect;

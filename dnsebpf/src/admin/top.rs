@@ -3,15 +3,14 @@
 use anyhow::Result;
 use tokio::time::{Instant, sleep};
 
-use super::directory::Directory;
 use super::protocol::Control;
 use super::protocol::top::{Counts, SHORTEST_INTERVAL, TopFrame, TopReply, TopRequest, TopRow};
 use super::replies::Replies;
 use super::tally::Tally;
 use crate::client::ClientId;
-use crate::observe::Transaction;
 use crate::observe::tap::{Watch, Watcher};
 use crate::observe::transaction::Outcome;
+use crate::observe::{Directory, Transaction, Trouble};
 use crate::runtime::Instance;
 use crate::wire::{Name, ResponseCode};
 
@@ -25,6 +24,7 @@ struct Interval {
 impl Watcher for Interval {
     fn see(&mut self, transaction: &Transaction, outcome: Outcome) {
         let nxdomain = transaction.rcode == ResponseCode::NXDomain;
+        let trouble = Trouble::of(transaction.rcode, transaction.duration);
         let (pod, name) = (
             self.pods.counts(&transaction.client.id),
             self.names.counts(transaction.query.name()),
@@ -34,7 +34,7 @@ impl Watcher for Interval {
             counts.kernel_hits += u64::from(outcome == Outcome::KernelHit);
             counts.misses += u64::from(outcome == Outcome::Miss);
             counts.nxdomain += u64::from(nxdomain);
-            counts.errors += u64::from(!nxdomain && transaction.rcode != ResponseCode::NoError);
+            counts.errors += u64::from(trouble.is_some_and(Trouble::is_failure));
         }
     }
 }
@@ -51,7 +51,7 @@ pub async fn stream(
         sleep(interval.max(SHORTEST_INTERVAL)).await;
         let seen = std::mem::take(&mut *watch.watcher.lock());
         let now = Instant::now();
-        let directory = Directory::of(instance);
+        let directory = Directory::current().clone();
         let pods = seen.pods.busiest(rows).into_iter();
         let names = seen.names.busiest(rows).into_iter();
         let row = |name, counts| TopRow { name, counts };

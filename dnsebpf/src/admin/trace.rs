@@ -5,14 +5,13 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use anyhow::{Result, ensure};
 use tokio::time::sleep;
 
-use super::directory::Directory;
 use super::protocol::Control;
 use super::protocol::trace::{TraceReply, TracedQuery};
 use super::replies::Replies;
 use crate::client::ClientId;
-use crate::observe::Transaction;
 use crate::observe::tap::{Watch, Watcher};
 use crate::observe::transaction::Outcome;
+use crate::observe::{Directory, Transaction};
 use crate::runtime::Instance;
 use crate::wire::{Name, rcode_name, type_name};
 
@@ -66,7 +65,7 @@ pub async fn stream(
     pod: Option<&str>,
     zone: Name,
 ) -> Result<()> {
-    let clients = pod.map(|pod| Directory::of(instance).find(pod));
+    let clients = pod.map(|pod| Directory::current().find(pod));
     ensure!(
         clients.as_ref().is_none_or(|ids| !ids.is_empty()),
         "this node has no pod or interface called `{}`: `dnsebpf status` lists them",
@@ -82,7 +81,7 @@ pub async fn stream(
     replies.send([Control::Watching]).await?;
     loop {
         sleep(INTERVAL).await;
-        let directory = Directory::of(instance);
+        let directory = Directory::current().clone();
         let (queries, skipped) = {
             let queue = &mut *watch.watcher.lock();
             // A pod that is replaced under the same name gets another interface.

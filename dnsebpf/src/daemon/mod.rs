@@ -182,6 +182,8 @@ impl Daemon {
     fn open(&self, steering: &SteeringOptions) -> Result<()> {
         essential::spawn("responsiveness", observe::watch_responsiveness());
         self.follow_cluster();
+        let following = runtime::directory::follow_clients(self.instance.clone());
+        essential::spawn("directory", following);
         if let Some(path) = self.instance.settings.probe_socket.clone() {
             essential::spawn(
                 "probe socket",

@@ -355,6 +355,11 @@ impl Dataplane {
         interfaces
     }
 
+    /// Waits until an interface has come, gone or changed. Only one task may wait.
+    pub(crate) async fn interfaces_changed(&self) {
+        self.watcher.interfaces_changed().await;
+    }
+
     pub fn cache(&self) -> Arc<KernelCache> {
         Arc::clone(&self.cache)
     }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use super::control::ControlBlock;
 use super::debug_log::DebugLog;
@@ -40,6 +41,16 @@ struct SharedState {
     wake_is_pending: bool,
     has_taken_over: bool,
     interfaces: Vec<InterfaceStatus>,
+    interfaces_changed: Arc<Notify>,
+}
+
+impl SharedState {
+    fn set_interfaces(&mut self, interfaces: Vec<InterfaceStatus>) {
+        if self.interfaces != interfaces {
+            self.interfaces = interfaces;
+            self.interfaces_changed.notify_one();
+        }
+    }
 }
 
 /// The handle by which other threads make requests.
@@ -104,6 +115,11 @@ impl Watcher {
 
     pub fn interfaces(&self) -> Vec<InterfaceStatus> {
         self.state.lock().interfaces.clone()
+    }
+
+    pub async fn interfaces_changed(&self) {
+        let changed = self.state.lock().interfaces_changed.clone();
+        changed.notified().await;
     }
 }
 
@@ -188,7 +204,7 @@ impl Worker {
         self.due = Some(Instant::now());
         let mut state = self.state.lock();
         state.has_taken_over = true;
-        state.interfaces = self.reconciler.statuses();
+        state.set_interfaces(self.reconciler.statuses());
         Ok(())
     }
 
@@ -209,7 +225,8 @@ impl Worker {
         let _exclusive = self.pins.as_ref().and_then(|pins| pins.lock());
         if self.pins.as_ref().is_none_or(|pins| pins.is_owner()) {
             self.due = self.reconciler.pass().map(|delay| Instant::now() + delay);
-            self.state.lock().interfaces = self.reconciler.statuses();
+            let interfaces = self.reconciler.statuses();
+            self.state.lock().set_interfaces(interfaces);
         }
     }
 }

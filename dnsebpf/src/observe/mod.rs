@@ -6,6 +6,7 @@
 //! same series at each scrape. Nothing here decides an answer.
 
 pub(crate) mod cache_meter;
+pub(crate) mod directory;
 mod error_log;
 pub(crate) mod gauges;
 mod histogram;
@@ -20,14 +21,17 @@ pub(crate) mod tap;
 pub(crate) mod templates;
 mod traffic;
 pub(crate) mod transaction;
+pub(crate) mod trouble;
 
 pub(crate) use cache_meter::CacheMeter;
+pub(crate) use directory::Directory;
 pub use gauges::{count_failed_reload, record_loaded, watch_responsiveness};
 pub(crate) use label::{HitLabel, QueryType, ResponseClass};
 pub(crate) use recorder::Recorder;
 pub(crate) use refusals::REFUSALS;
 pub use traffic::count_unreadable;
 pub(crate) use transaction::{Outcome, Transaction};
+pub(crate) use trouble::Trouble;
 
 #[doc(hidden)]
 pub use crate::released::observe::*;

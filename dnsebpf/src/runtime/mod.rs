@@ -5,6 +5,7 @@
 //! puts it in force, and [`Maintenance`] does the cache's periodic work.
 
 mod config_metrics;
+pub(crate) mod directory;
 mod hit_totals;
 pub(crate) mod instance;
 pub(crate) mod kernel_hits;
