@@ -157,7 +157,7 @@ pub struct Interface {
     pub shared: u32,
     /// The programs note here the destination and source MACs that a reply needs.
     pub reply_macs: [u32; 3],
-    /// The programs count here the packets to a steered address.
+    /// The programs count here the packets to a steered address that were hits.
     pub packets: u64,
     /// The programs count here the DNS flows to any other address, and note the latest such
     /// address.

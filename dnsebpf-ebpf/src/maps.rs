@@ -38,6 +38,9 @@ pub static PAGES: Array<SharedPage> = Array::with_max_entries(MIN_PAGES as u32, 
 static SLOTS: HashMap<u32, u32> = HashMap::with_max_entries(2 * MAX_SLOTS, BPF_F_NO_PREALLOC);
 #[map]
 static INTERFACES: Array<SharedInterface> = Array::with_max_entries(MAX_SLOTS, BPF_F_MMAPABLE);
+/// Counts each slot's packets to a steered address that were not hits. `INTERFACES` counts the hits.
+#[map]
+pub static MISSES: Array<AtomicU64> = Array::with_max_entries(MAX_SLOTS, BPF_F_MMAPABLE);
 /// Maps each address of this node's pods to the index of its device.
 #[map]
 static POD_DEVICES: HashMap<Address, u32> =

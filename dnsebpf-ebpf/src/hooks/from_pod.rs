@@ -11,7 +11,7 @@ use dnsebpf_common::{
     Address, Audience, Connection, NeighbourKey, Outcome, Packet, Transaction, Workspace,
 };
 
-use crate::maps::{self, NEIGHBOURS};
+use crate::maps::{self, MISSES, NEIGHBOURS};
 use crate::names::{self, Name};
 use crate::netkit::{self, Note};
 use crate::skb::{self, End};
@@ -65,8 +65,8 @@ fn handle(context: &TcContext) -> Option<Verdict> {
 
     let mut outcome = Outcome::HandedBack;
     if !is_handed_back {
-        shared::add(&interface.packets, 1);
         outcome = hit::try_skb(context, control, workspace, hit::scope(steered, interface));
+        count_packet(workspace, interface, outcome);
     }
     if outcome != Outcome::Hit {
         match send_on(context, control, workspace, steered, interface, outcome) {
@@ -78,6 +78,16 @@ fn handle(context: &TcContext) -> Option<Verdict> {
         return Some(verdict);
     }
     Some(skb::to_client(context, interface, outcome))
+}
+
+/// Adds to one of two counts, so that the daemon learns each pod's hits at no cost to a hit.
+#[inline(always)]
+fn count_packet(workspace: &Workspace, interface: &SharedInterface, outcome: Outcome) {
+    if outcome == Outcome::Hit {
+        shared::add(&interface.packets, 1);
+    } else if let Some(misses) = MISSES.get(workspace.exchange.slot.into()) {
+        shared::add(misses, 1);
+    }
 }
 
 /// Returns the steered address that the pod asked, directly or through a socket load balancer.

@@ -5,6 +5,7 @@
 use std::num::NonZeroUsize;
 use std::ops::Deref;
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicU64;
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::MapData;
@@ -23,6 +24,8 @@ use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 pub unsafe trait AllAtomic: Sync {}
 
 // SAFETY: each of these consists only of atomics, and `map` checks its size.
+unsafe impl AllAtomic for AtomicU64 {}
+// SAFETY: as above.
 unsafe impl AllAtomic for SharedBucket {}
 // SAFETY: as above.
 unsafe impl AllAtomic for SharedControl {}

@@ -4,6 +4,7 @@
 //! map gives the slot of each hooked interface, and `UPLINK_MARK` for each uplink.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result};
@@ -21,6 +22,7 @@ pub struct InterfaceTable(Mutex<Table>);
 
 struct Table {
     interfaces: SharedMemory<SharedInterface>,
+    misses: SharedMemory<AtomicU64>,
     kernel_slots: aya::maps::HashMap<MapData, u32, u32>,
     /// A copy of `kernel_slots`, which can be read with no system call.
     slots: HashMap<u32, u32>,
@@ -33,6 +35,7 @@ impl InterfaceTable {
     pub fn new(object: &mut LoadedObject) -> Result<Self> {
         Ok(Self(Mutex::new(Table {
             interfaces: SharedMemory::map(object.take_array("INTERFACES")?)?,
+            misses: SharedMemory::map(object.take_array("MISSES")?)?,
             kernel_slots: object.take_map("SLOTS")?.try_into()?,
             slots: HashMap::new(),
             last_taken: FIRST_SLOT - 1,
@@ -44,9 +47,13 @@ impl InterfaceTable {
         (interface.ifindex != 0).then_some(interface)
     }
 
+    /// Its `packets` include those that were not hits.
     pub fn find(&self, ifindex: u32) -> Option<Interface> {
         let table = self.0.lock();
-        table.interface(ifindex).map(SharedInterface::load)
+        let slot = *table.slots.get(&ifindex)? as usize;
+        let mut interface = table.interfaces.get(slot)?.load();
+        interface.packets += table.misses[slot].load(Relaxed);
+        Some(interface)
     }
 
     pub(super) fn unclaimed(&self, ifindex: u32) -> u64 {
@@ -97,6 +104,7 @@ impl Table {
         let is_free = |&slot: &u32| self.interfaces[slot as usize].ifindex.load(Relaxed) == 0;
         let slot = in_turn.find(is_free)?;
         self.interfaces[slot as usize].clear_observations();
+        self.misses[slot as usize].store(0, Relaxed);
         self.last_taken = slot;
         Some(slot)
     }
