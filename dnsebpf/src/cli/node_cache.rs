@@ -63,6 +63,12 @@ pub fn run(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
         std::fs::write(path, format!("{}\n", std::process::id()))
             .with_context(|| format!("cannot write {path}"))?;
     }
+    crate::daemon::start_logging(&settings);
+    for flag in flag::ALL {
+        if !flag.is_needed && flags.own.contains_key(flag.name) {
+            tracing::info!("-{} is {}", flag.name, flag.help);
+        }
+    }
     args.serve(settings)
 }
 
@@ -205,13 +211,6 @@ impl<'a> Flags<'a> {
         settings.prometheus_endpoint = self.value(flag::PROMETHEUS_ADDRESS)?;
         if self.is_on(flag::QUIET) {
             settings.log_level = tracing::Level::WARN;
-        }
-        for flag in flag::ALL {
-            if !flag.is_needed && self.own.contains_key(flag.name) {
-                settings
-                    .notes
-                    .push(format!("-{} is {}", flag.name, flag.help));
-            }
         }
         Ok((args, settings))
     }

@@ -4,6 +4,9 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
+pub(super) const CLUSTER_DNS_UNKNOWN: &str = "cluster DNS is not known yet: cluster names fail \
+    until --cluster-dns, -upstreamsvc or the Kubernetes API gives it";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cluster {
     /// The cluster DNS Service's ClusterIPs.

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::cluster::CLUSTER_DNS_UNKNOWN;
 use super::context::Facts;
 use super::inputs::{Inputs, KnownAddresses, Reach};
 use super::load::Load;
@@ -241,6 +242,10 @@ impl Loader {
             self.inputs = inputs;
         }
         let mut warnings = proposal.warnings.clone();
+        // The API is about to say, and a watch that fails has a warning of its own.
+        if !self.has_cluster {
+            warnings.remove_warning(CLUSTER_DNS_UNKNOWN);
+        }
         // `-conf` is a relative path by default, and then nobody expects the file to be written.
         if let CorefileSource::NodeCache { conf, .. } = &self.settings.corefile
             && let Some(text) = &proposal.rendered

@@ -289,6 +289,10 @@ impl Report {
         self
     }
 
+    pub(super) fn remove_warning(&mut self, message: &str) {
+        self.warnings.retain(|warning| warning.message != message);
+    }
+
     fn takes_warning(&self, message: &str) -> bool {
         self.warnings.len() < MAX_PER_SEVERITY && !self.warns_of(message)
     }

@@ -25,7 +25,7 @@ mod trial;
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -62,6 +62,16 @@ pub(crate) struct SteeringOptions {
     pub host: HostOptions,
 }
 
+/// For a caller that has something to log ahead of [`serve`].
+pub(crate) fn start_logging(settings: &Settings) {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        allocator::fix_thresholds();
+        logging::init(settings.log_format, settings.log_level);
+        info!("dnsebpf {} is starting", env!("CARGO_PKG_VERSION"));
+    });
+}
+
 pub(crate) fn serve(
     settings: Settings,
     steering: SteeringOptions,
@@ -69,9 +79,7 @@ pub(crate) fn serve(
     host: host::Args,
     kubelet: host::KubeletArgs,
 ) -> Result<()> {
-    allocator::fix_thresholds();
-    logging::init(settings.log_format, settings.log_level);
-    info!("dnsebpf {} is starting", env!("CARGO_PKG_VERSION"));
+    start_logging(&settings);
     // Each query that waits on an upstream may hold a socket.
     if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);

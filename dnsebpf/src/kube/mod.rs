@@ -164,7 +164,7 @@ impl Kube {
             client::runtime()?.spawn(essential::task("cluster state", following));
         } else if node.options.steers {
             let cause = "there are no Kubernetes credentials";
-            node.warn_of_bypass(cause);
+            node.log_bypass(cause, false);
             warn_of_leaving(&node.findings.borrow());
             node.warn_of_loop(cause);
             client::runtime()?.spawn(essential::task("CNI detection", node.run_without_api()));

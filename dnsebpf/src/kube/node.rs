@@ -218,7 +218,8 @@ impl Node {
     }
 
     fn warn_of_judging(&mut self, judge: &Judge, dns: &DnsService, dns_state: WatchState) {
-        self.warn_of_bypass("these credentials may not list Pods and NetworkPolicies");
+        let cause = "these credentials may not list Pods and NetworkPolicies";
+        self.log_bypass(cause, !self.options.as_node_cache);
         if dns_state == WatchState::Refused || dns.cluster_ips().is_empty() {
             self.warn_of_loop("their Service cannot be read");
         } else if judge.has_cluster_dns_on_host_network(dns) {
@@ -226,10 +227,17 @@ impl Node {
         }
     }
 
-    pub fn warn_of_bypass(&mut self, cause: &str) {
+    /// Only rights that are missing by mistake are worth a warning.
+    pub fn log_bypass(&mut self, cause: &str, expects_rights: bool) {
         let findings = self.findings.borrow().clone();
-        if findings.policy == Policy::Bypassed && findings.others.reason.is_served() {
-            self.warn_once(format!("NetworkPolicy is bypassed for DNS: {cause}"));
+        if findings.policy != Policy::Bypassed || !findings.others.reason.is_served() {
+            return;
+        }
+        let message = format!("NetworkPolicy is bypassed for DNS: {cause}");
+        if expects_rights {
+            self.warn_once(message);
+        } else if self.warned.insert(message.clone()) {
+            info!("{message}");
         }
     }
 

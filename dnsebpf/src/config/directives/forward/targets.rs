@@ -7,6 +7,7 @@ use std::path::Path;
 use rustls::pki_types::ServerName;
 
 use super::{Transport, Upstream, UpstreamOrigin};
+use crate::config::cluster::CLUSTER_DNS_UNKNOWN;
 use crate::config::context::Context;
 use crate::config::inputs::Reach;
 use crate::config::report::Parsed;
@@ -175,7 +176,7 @@ fn cluster_dns(word: &Word, port: &str, cx: &Context) -> Parsed<Vec<Upstream>> {
         }
     }
     if servers.is_empty() && cx.facts.inputs.reach == Reach::Node {
-        cx.warn("cluster DNS is not known yet: cluster names fail until --cluster-dns, -upstreamsvc or the Kubernetes API gives it".to_string().into());
+        cx.warn(CLUSTER_DNS_UNKNOWN.to_owned().into());
     }
     Ok(plain(servers, UpstreamOrigin::ClusterDns))
 }
