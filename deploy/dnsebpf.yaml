@@ -30,6 +30,7 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [list, watch]
+  # Their labels choose who is served, and policies select by them.
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [list, watch]

@@ -51,6 +51,13 @@ pub enum PodRole {
     LeftToCni,
 }
 
+impl PodRole {
+    /// A further value of [`Interface::role`]: the pod is not chosen, so it always takes the
+    /// fallback. Its open connections keep their owner.
+    #[doc(hidden)]
+    pub const EXCLUDED: u32 = 3;
+}
+
 /// An address whose DNS traffic the programs handle.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

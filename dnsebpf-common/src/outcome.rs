@@ -24,7 +24,7 @@ macro_rules! outcomes {
 outcomes! {
     /// The packet was not for dnsebpf, and went on to the next program untouched.
     OtherTraffic = "other_traffic",
-    /// It was DNS from a pod whose packets the CNI must see, and went on untouched.
+    /// It was DNS from a pod that is not served, and went on to the CNI.
     LeftToCni = "left_to_cni",
     /// It was answered in the kernel, at tc.
     Hit = "hit",

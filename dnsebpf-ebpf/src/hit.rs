@@ -8,7 +8,7 @@ use aya_ebpf::programs::TcContext;
 use dnsebpf_common::bounded::{masked, reload};
 use dnsebpf_common::shared::{SharedControl, SharedHitTotals, SharedInterface, SharedSteered};
 use dnsebpf_common::{
-    CLUSTER_DNS_SCOPE, HitKey, HitTotals, Outcome, PodRole, Transaction, Workspace,
+    Address, CLUSTER_DNS_SCOPE, HitKey, HitTotals, Outcome, PodRole, Transaction, Workspace,
 };
 
 use crate::maps::{self, BUCKETS, HIT_EVENTS, HIT_TOTALS, PAGES};
@@ -43,9 +43,17 @@ pub fn admit(
     let slot = maps::slot_of(workspace.exchange.ifindex)?;
     workspace.exchange.slot = slot as u16;
     let interface = maps::interface(slot)?;
-    let served =
-        interface.has_role(PodRole::Served) || (is_cluster_dns(interface) && steered.is_local());
-    served.then_some(interface)
+    let is_admitted = interface.has_role(PodRole::Served)
+        || interface.is_excluded()
+        || (is_cluster_dns(interface) && steered.is_local());
+    is_admitted.then_some(interface)
+}
+
+/// Whether the pod's queries go to cluster DNS whatever the daemon's state. At a local address that
+/// has no fallback, nothing but the cache could answer.
+#[inline(always)]
+pub fn is_excluded(steered: &SharedSteered, interface: &SharedInterface) -> bool {
+    interface.is_excluded() && !(steered.is_local() && steered.fallback.load() == Address::NONE)
 }
 
 #[inline(always)]

@@ -161,6 +161,11 @@ impl ApiServer {
         self.request("GET", path, "", "")
     }
 
+    /// Like [`Self::get`], for a request that the server may refuse.
+    pub fn try_get(&self, path: &str) -> HttpResponse {
+        (self.send("GET", path, "", "")).expect("reach the API server")
+    }
+
     #[track_caller]
     pub fn delete(&self, object: &Value) {
         let path = format!("{}?gracePeriodSeconds=0", path_of(object));

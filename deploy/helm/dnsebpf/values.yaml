@@ -13,10 +13,19 @@ dnsService: kube-system/kube-dns
 clusterDomain: cluster.local
 # Where names outside the cluster go when there is no Corefile: `cluster` or `host`.
 upstream: cluster
+# Zones to ask upstreams about over TCP. "." is every name that has no other server block: by
+# default, those outside the cluster's zone, in-addr.arpa and ip6.arpa.
+forceTCP: []
 # Replaces the default configuration. It is stored in the ConfigMap kube-system/dnsebpf.
 corefile: ""
 # Namespaces beside kube-system whose labelled ConfigMaps are imported.
 importNamespaces: []
+# The label selector of the ConfigMaps to import. Empty means `dnsebpf/import`.
+importSelector: ""
+# Serve only the pods that match, as for a canary. Both are written as for `kubectl --selector`,
+# and empty means all. The label dnsebpf/cache=false on a Pod or Namespace always opts it out.
+namespaceSelector: ""
+podSelector: ""
 # `respect` serves a pod only if the CNI's policies would let it ask DNS. `ignore` serves every pod.
 networkPolicy: respect
 # Whether a socket load balancer sends queries straight to cluster DNS's pods: `auto`, "on" or "off".

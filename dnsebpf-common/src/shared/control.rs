@@ -132,6 +132,12 @@ impl SharedInterface {
         self.role.load(Relaxed) == role as u32
     }
 
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn is_excluded(&self) -> bool {
+        self.role.load(Relaxed) == PodRole::EXCLUDED
+    }
+
     #[inline(always)]
     pub fn is_shared(&self) -> bool {
         self.shared.load(Relaxed) == InterfaceKind::Shared as u32

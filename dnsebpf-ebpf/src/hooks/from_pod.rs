@@ -64,7 +64,9 @@ fn handle(context: &TcContext) -> Option<Verdict> {
     };
 
     let mut outcome = Outcome::HandedBack;
-    if !is_handed_back {
+    if hit::is_excluded(steered, interface) {
+        outcome = Outcome::LeftToCni;
+    } else if !is_handed_back {
         outcome = hit::try_skb(context, control, workspace, hit::scope(steered, interface));
         count_packet(workspace, interface, outcome);
     }
@@ -123,7 +125,7 @@ fn send_on(
     let owner = if steer::continues_connection(&workspace.exchange.packet) {
         let Some(owner) = steer::recorded_owner(&workspace.exchange) else {
             // The connection is older than the hook, so it keeps its ordinary path.
-            return Ok(Verdict::pass(Outcome::FallbackPassed));
+            return Ok(pass_to_fallback(miss, Outcome::FallbackPassed));
         };
         owner
     } else {
@@ -134,8 +136,12 @@ fn send_on(
     let verdict = if owner.cache_ifindex != 0 {
         fallback::forget(transaction);
         remember_macs(workspace, interface);
+        let outcome = match miss {
+            Outcome::LeftToCni => Outcome::Steered,
+            miss => miss,
+        };
         steer::address_to_daemon(context, workspace, &owner)
-            .map(|()| skb::enter_peer(context, owner.cache_ifindex as u32, miss))
+            .map(|()| skb::enter_peer(context, owner.cache_ifindex as u32, outcome))
     } else if owner.destination != Address::NONE {
         remember_macs(workspace, interface);
         fallback::translate(
@@ -146,16 +152,25 @@ fn send_on(
             packet.source,
             owner.destination,
         )
-        .map(|()| Verdict::pass(Outcome::FallbackTranslated))
+        .map(|()| pass_to_fallback(miss, Outcome::FallbackTranslated))
     } else if hit::is_cluster_dns(interface) && !packet.is_tcp() {
         Some(Verdict::LOOP)
     } else if steered.is_local() {
         return Err(Outcome::Refused);
     } else {
         fallback::forget(transaction);
-        Some(Verdict::pass(Outcome::FallbackPassed))
+        Some(pass_to_fallback(miss, Outcome::FallbackPassed))
     };
     Ok(verdict.unwrap_or(Verdict::ERROR))
+}
+
+/// The fallback's outcomes show a fault, so an excluded pod's packets do not count as those.
+#[inline(always)]
+fn pass_to_fallback(miss: Outcome, outcome: Outcome) -> Verdict {
+    Verdict::pass(match miss {
+        Outcome::LeftToCni => miss,
+        _ => outcome,
+    })
 }
 
 /// Chooses who gets a packet that starts a flow. Returns `None` if its name is listed, in which
@@ -182,7 +197,7 @@ fn new_owner(
     if !is_to_endpoint {
         fallback = fallback_address(control, steered, interface, packet);
     }
-    let mut availability = if miss == Outcome::HandedBack {
+    let mut availability = if matches!(miss, Outcome::HandedBack | Outcome::LeftToCni) {
         Availability::Absent
     } else {
         steer::availability(control, packet, client, audience)

@@ -50,7 +50,7 @@ fn handle(context: &XdpContext) -> Option<Verdict> {
     }
     workspace.exchange.ifindex = context.ingress_ifindex() as u32;
     let steered = hit::find_address(control, workspace)?;
-    let interface = hit::admit(workspace, steered)?;
+    let interface = hit::admit(workspace, steered).filter(|it| !it.is_excluded())?;
     hit::answer(control, workspace, hit::scope(steered, interface)).ok()?;
 
     let departure = workspace.turn_around();

@@ -38,6 +38,7 @@ pub fn full_status(instance: &Instance) -> FullStatus {
         pods,
         host_verdict: dataplane.map(|_| findings.host.clone().into()),
         cnis: cnis.collect(),
+        selection: findings.selection.clone(),
         missing_rights: findings.missing_rights.clone(),
         socket_balancer: dataplane.and_then(socket_balancer),
     }
@@ -73,9 +74,9 @@ fn status(instance: &Instance, tracked: Vec<InterfaceStatus>, findings: &Finding
     let sources = instance.sources.lock().clone().into_iter();
     let (mut interfaces, mut unserved) = (Vec::new(), Vec::new());
     for status in tracked {
-        let is_pod = status.is_pod;
+        let is_wanted = status.is_pod && !pods::ruling_on(&status, findings).reason.is_by_choice();
         let interface = describe(status, findings, addresses);
-        if is_pod && !interface.served && (interface.hooked || !interface.addresses.is_empty()) {
+        if is_wanted && !interface.served && (interface.hooked || !interface.addresses.is_empty()) {
             unserved.push(interface.pod.as_ref().unwrap_or(&interface.name).clone());
         }
         interfaces.push(interface);

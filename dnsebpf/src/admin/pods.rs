@@ -51,13 +51,15 @@ pub fn doubt(pods: &[PodStatus], findings: &Findings) -> Option<Problem> {
         Reason::NotRead => "Check the API server.",
         _ => "Remove that cause.",
     };
+    let alternative = if findings.selection.is_unread {
+        "Until then the selectors choose no pod."
+    } else {
+        "If no policy restricts DNS or matches on names, --network-policy ignore serves every pod."
+    };
     Some(Problem::new(
         "left_to_cni",
         format!("The cache is bypassed: pods are {ruling}."),
-        format!(
-            "{remedy} If no policy restricts DNS or matches on names, --network-policy ignore \
-             serves every pod."
-        ),
+        format!("{remedy} {alternative}"),
     ))
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::LeftToClusterDns;
 use crate::dataplane::HostStatus;
-use crate::kube::{Policy, Ruling};
+use crate::kube::{Policy, Ruling, Selection};
 use crate::resolve::forward::{UpstreamState, UpstreamStatus};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,6 +47,8 @@ pub(crate) struct FullStatus {
     pub host_verdict: Option<VerdictStatus>,
     #[serde(default)]
     pub cnis: Vec<DetectedCni>,
+    #[serde(default)]
+    pub selection: Selection,
     #[serde(default)]
     pub missing_rights: Vec<String>,
 }

@@ -38,6 +38,9 @@ pub struct Args {
     /// Where the built-in Corefile sends names outside the cluster [default: cluster]
     #[arg(long, value_name = "WHERE", conflicts_with = "corefile")]
     upstream: Option<UpstreamChoice>,
+    /// Ask upstreams over TCP for these zones. "." is every name that has no other server block
+    #[arg(long, value_name = "ZONE,ZONE", value_delimiter = ',')]
+    force_tcp: Vec<Zone>,
     /// The cluster's DNS domain
     #[arg(long, value_name = "DOMAIN", default_value = Settings::CLUSTER_DOMAIN, value_parser = cluster_domain)]
     cluster_domain: Zone,
@@ -59,6 +62,8 @@ pub struct Args {
     observe: ObserveArgs,
     #[command(flatten)]
     kube: kube::Args,
+    #[command(flatten)]
+    selectors: kube::Selectors,
     #[command(flatten)]
     host: host::Args,
     #[command(flatten)]
@@ -189,8 +194,16 @@ impl Args {
                 is_enabled: self.dataplane.host_queries,
                 cgroup: self.dataplane.cgroup,
             },
+            selectors: self.selectors,
         };
-        crate::daemon::serve(settings, steering, &self.kube, self.host, self.kubelet)?;
+        crate::daemon::serve(
+            settings,
+            steering,
+            self.force_tcp,
+            &self.kube,
+            self.host,
+            self.kubelet,
+        )?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -39,6 +39,8 @@ struct FragmentInput<'a> {
 pub(super) struct Load<'a> {
     /// The last good version of each source, from the previous load.
     earlier: &'a Saved,
+    /// The zones of `--force-tcp`.
+    pub force_tcp: &'a [Zone],
     pub warnings: Report,
     pub sources: Vec<SourceStatus>,
     /// The files of the Corefile that is in use.
@@ -56,6 +58,7 @@ impl<'a> Load<'a> {
     pub fn new(earlier: &'a Saved) -> Self {
         Self {
             earlier,
+            force_tcp: &[],
             warnings: Report::default(),
             sources: Vec::new(),
             corefile: Snapshot::default(),
@@ -96,11 +99,15 @@ impl<'a> Load<'a> {
             None => self.load_corefile(&fragments, &facts)?,
         };
 
-        let merger = self.merge_fragments(servers, &fragments, &facts);
+        let mut merger = self.merge_fragments(servers, &fragments, &facts);
         if let CorefileSource::NodeCache { template, .. } = &settings.corefile
             && let Some(text) = self.corefile.text(template)
         {
             self.rendered = Some(rendered::text(text, merger.stub_domains(), &facts));
+        }
+        for zone in self.force_tcp.iter().filter(|zone| !merger.force_tcp(zone)) {
+            let note = format!("--force-tcp {zone} has no effect: no `forward` takes its names");
+            self.warnings.warn(note.into());
         }
         config.blocks = merger.finish();
 

@@ -15,7 +15,8 @@ use super::report::{Report, Source};
 use super::saved::{self, Saved};
 use super::version::{Objections, Version, Versions};
 use super::{
-    ApiFacts, Cluster, Config, CorefileSource, Fragment, FragmentKind, Settings, coredns, rendered,
+    ApiFacts, Cluster, Config, CorefileSource, Fragment, FragmentKind, Settings, Zone, coredns,
+    rendered,
 };
 
 /// How often to ask [`Loader::changed`].
@@ -41,6 +42,7 @@ pub struct SourceStatus {
 /// belong on a thread of their own.
 pub struct Loader {
     settings: Settings,
+    force_tcp: Vec<Zone>,
     inputs: Inputs,
     /// The texts in force. A source that does not load keeps its text from here.
     state: Saved,
@@ -58,6 +60,7 @@ impl Loader {
     pub fn new(settings: Settings) -> Self {
         Self {
             settings,
+            force_tcp: Vec::new(),
             inputs: Inputs::default(),
             state: Saved::default(),
             last_good: None,
@@ -66,6 +69,10 @@ impl Loader {
             unsaved: false,
             warned: Report::default(),
         }
+    }
+
+    pub(crate) fn forcing_tcp(self, force_tcp: Vec<Zone>) -> Self {
+        Self { force_tcp, ..self }
     }
 
     /// The first load. Whatever is broken or not yet known is taken from the state directory.
@@ -153,6 +160,7 @@ impl Loader {
         let earlier = self.starting_point(&objections);
         let mut load = Load::new(&earlier);
         load.versions.objections = objections;
+        load.force_tcp = &self.force_tcp;
         for note in &self.settings.notes {
             load.warnings.warn(note.clone().into());
         }

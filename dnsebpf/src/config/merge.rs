@@ -10,7 +10,9 @@ use super::hosts::HostFragments;
 use super::overrides::Overrides;
 use super::report::Source;
 use super::servers::{self, Server, Servers};
-use super::{Block, HostTable, Hosts, Key, UpstreamOrigin, Zone, Zones, kube_dns, values};
+use super::{
+    Block, HostTable, Hosts, Key, UpstreamOrigin, Zone, Zones, force_tcp, kube_dns, values,
+};
 
 /// The TTL of entries from hosts fragments. It is the one that k3s gives to NodeHosts.
 const HOSTS_TTL: u32 = 60;
@@ -169,6 +171,13 @@ impl Merger {
         let (servers, destinations) = (&mut self.servers.list, &self.destinations);
         self.overrides
             .prevent_second_rewrites(servers, destinations, cx);
+    }
+
+    /// Call this after the last fragment. Returns whether any of the zone's names is forwarded.
+    pub fn force_tcp(&mut self, zone: &Zone) -> bool {
+        self.overrides.settle(&mut self.servers.list);
+        let key = self.key(zone);
+        force_tcp::apply(&mut self.servers, &key)
     }
 
     fn key(&self, zone: &Zone) -> Key {

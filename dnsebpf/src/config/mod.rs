@@ -33,6 +33,7 @@ mod coredns;
 mod destinations;
 mod directives;
 mod fingerprint;
+mod force_tcp;
 pub(crate) mod host_root;
 mod hosts;
 mod inputs;

@@ -10,7 +10,12 @@ use crate::dataplane::RosterRules;
 use crate::kube::{self, Findings, Kube};
 use crate::{admin, essential, host};
 
-pub(super) fn watch(settings: &Settings, kube: &kube::Args, host: &host::Args) -> Result<Kube> {
+pub(super) fn watch(
+    settings: &Settings,
+    kube: &kube::Args,
+    selectors: kube::Selectors,
+    host: &host::Args,
+) -> Result<Kube> {
     let options = kube::Options {
         state_dir: settings.state_dir.clone(),
         local_ips: settings.local_ips.clone(),
@@ -19,7 +24,7 @@ pub(super) fn watch(settings: &Settings, kube: &kube::Args, host: &host::Args) -
         cluster_dns_may_loop: host.manage_resolv_conf.is_some()
             && settings.upstream == UpstreamChoice::Cluster,
     };
-    Kube::start_within(kube, options, settings.memory_limit)
+    Kube::start_within(kube, selectors, options, settings.memory_limit)
 }
 
 impl Daemon {

@@ -41,7 +41,7 @@ use self::lock::RunLock;
 use self::signals::{Action, Signals};
 use crate::admin::{self, HttpListeners};
 use crate::cache::Projection;
-use crate::config::{Loader, Settings};
+use crate::config::{Loader, Settings, Zone};
 use crate::dataplane::leftovers::Rules;
 use crate::dataplane::{Audience, Dataplane, HostOptions, allocator};
 use crate::essential;
@@ -55,11 +55,12 @@ use crate::serve::{Listeners, Server};
 #[doc(hidden)]
 pub use crate::released::daemon::*;
 
-/// The flags that say which queries are steered besides those to a steered address.
+/// The flags that say whose queries are steered, and which besides those to a steered address.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SteeringOptions {
     pub socket_balancer: SocketBalancer,
     pub host: HostOptions,
+    pub selectors: kube::Selectors,
 }
 
 /// For a caller that has something to log ahead of [`serve`].
@@ -75,6 +76,7 @@ pub(crate) fn start_logging(settings: &Settings) {
 pub(crate) fn serve(
     settings: Settings,
     steering: SteeringOptions,
+    force_tcp: Vec<Zone>,
     kube: &kube::Args,
     host: host::Args,
     kubelet: host::KubeletArgs,
@@ -89,7 +91,7 @@ pub(crate) fn serve(
         .build()?;
     let daemon = async {
         let mut signals = Signals::install().context("cannot handle signals")?;
-        Daemon::start(settings, steering, kube, host, kubelet)
+        Daemon::start(settings, steering, force_tcp, kube, host, kubelet)
             .await?
             .run(&mut signals)
             .await
@@ -121,14 +123,15 @@ impl Daemon {
     async fn start(
         settings: Settings,
         steering: SteeringOptions,
+        force_tcp: Vec<Zone>,
         kube_args: &kube::Args,
         host: host::Args,
         kubelet: host::KubeletArgs,
     ) -> Result<Self> {
-        let kube = cluster::watch(&settings, kube_args, &host)?;
+        let kube = cluster::watch(&settings, kube_args, steering.selectors.clone(), &host)?;
         let manages_resolv_conf = host.manage_resolv_conf.is_some();
         let resolv_conf = ResolvConf::claim(host, &settings.state_dir).with_kubelet(kubelet);
-        let mut loader = Loader::new(settings.clone());
+        let mut loader = Loader::new(settings.clone()).forcing_tcp(force_tcp);
         if let Some(cluster) = kube.cluster.borrow().clone() {
             loader.set_cluster(cluster);
             loader.set_api_facts(kube.api_facts.borrow().clone());

@@ -74,15 +74,14 @@ pub(super) async fn bring_up(
     held_back: watch::Sender<Option<String>>,
 ) -> Result<()> {
     // Beside a running instance there is time to wait for the API. The saved sources may lack the
-    // very edit that this instance was started for. On a first start, only the API can say where
-    // cluster DNS is.
+    // very edit that this instance was started for, and new selectors choose no pod until then. On
+    // a first start, only the API can say where cluster DNS is.
     let waits_for_api = dataplane.is_some_and(|dataplane| {
         dataplane.has_live_predecessor() || instance.routing().config.addresses.fallback.is_empty()
     });
-    wait_for_data(|| {
-        instance.routing().unready().is_empty() && (!waits_for_api || trials.borrow().has_read_api)
-    })
-    .await;
+    let has_read_api = || trials.borrow().has_read_api && !instance.findings.load().awaits_labels();
+    wait_for_data(|| instance.routing().unready().is_empty() && (!waits_for_api || has_read_api()))
+        .await;
     trials.wait_for(|trials| trials.has_tried_sources).await?;
     let Some(dataplane) = dataplane else {
         announce(instance, Phase::Serving);

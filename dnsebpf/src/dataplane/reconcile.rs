@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use dnsebpf_common::{InterfaceKind, PodRole};
+use dnsebpf_common::InterfaceKind;
 
 use super::control::ControlBlock;
 use super::front::{Front, LOOPBACK_INDEX};
@@ -14,6 +14,7 @@ use super::host_queries::HostQueries;
 use super::netkit::{Netkits, Standing};
 use super::netlink::{Change, Link, Netlink};
 use super::pod_devices::PodDevices;
+use super::role::Role;
 use super::roles::{Assignment, Roles, RosterRules, Veth};
 use super::settings::{Options, PodRules};
 use super::slots::InterfaceTable;
@@ -209,7 +210,7 @@ impl Reconciler {
         // Uplinks are marked before the front device's program can see their packets.
         let is_uplink = |(_, treatment): &mut (_, _)| matches!(treatment, Treatment::Uplink(_));
         for (link, treatment) in plan.extract_if(.., is_uplink) {
-            due.push(self.visit(&link, treatment, PodRole::Served));
+            due.push(self.visit(&link, treatment, Role::Served));
         }
         let front_is_repaired =
             self.front
@@ -218,9 +219,9 @@ impl Reconciler {
         for (link, treatment) in plan {
             let is_abandoned = self.standings.get(&link.index) == Some(&Standing::Abandoned);
             let role = match assignment.roles.get(&link.index) {
-                _ if is_abandoned => PodRole::LeftToCni,
+                _ if is_abandoned => Role::LeftToCni,
                 Some(&role) if treatment == Treatment::Pod => role,
-                _ => PodRole::Served,
+                _ => Role::Served,
             };
             due.push(self.visit(&link, treatment, role));
         }
@@ -318,7 +319,7 @@ impl Reconciler {
     }
 
     /// Brings one interface up to date. Returns how soon it needs another visit, if it does.
-    fn visit(&mut self, link: &Link, treatment: Treatment, role: PodRole) -> Option<Duration> {
+    fn visit(&mut self, link: &Link, treatment: Treatment, role: Role) -> Option<Duration> {
         let now = Instant::now();
         let mut tracked = self.tracked.remove(&link.index)?;
         let is_exit = self.host.is_enabled() && self.selection.is_exit(link, treatment);
@@ -332,7 +333,7 @@ impl Reconciler {
             if let Treatment::Uplink(_) = treatment {
                 let _ = self.table.mark_uplink(link.index);
             }
-        } else if is_new || role != tracked.status.role {
+        } else if is_new || role != tracked.role {
             self.apply(link, treatment, role, &mut tracked);
         }
         let waiting = (tracked.applied != Some(treatment))
@@ -341,15 +342,15 @@ impl Reconciler {
         waiting
     }
 
-    fn apply(&mut self, link: &Link, treatment: Treatment, role: PodRole, tracked: &mut Tracked) {
+    fn apply(&mut self, link: &Link, treatment: Treatment, role: Role, tracked: &mut Tracked) {
         let (status, is_exit) = (&mut tracked.status, tracked.is_exit);
-        status.role = role;
+        (tracked.role, status.role) = (role, role.public());
         status.xdp = false;
         let result = match treatment {
             Treatment::Own => Ok(None),
-            Treatment::Pod | Treatment::Shared => {
-                self.hook(link, treatment, is_exit, status).map(|()| None)
-            }
+            Treatment::Pod | Treatment::Shared => self
+                .hook(link, treatment, role, is_exit, status)
+                .map(|()| None),
             Treatment::Unhooked(reason) => {
                 self.table.forget(link.index);
                 Ok(Some(reason))
@@ -389,21 +390,19 @@ impl Reconciler {
         &mut self,
         link: &Link,
         treatment: Treatment,
+        role: Role,
         is_exit: bool,
         status: &mut InterfaceStatus,
     ) -> Result<()> {
         if treatment == Treatment::Shared {
-            self.table
-                .admit(link.index, status.role, InterfaceKind::Shared)?;
+            self.table.admit(link.index, role, InterfaceKind::Shared)?;
             self.hooks.attach_pod(link, is_exit)?;
         } else if let Some(&standing) = self.standings.get(&link.index) {
-            self.table
-                .admit(link.index, status.role, InterfaceKind::Netkit)?;
+            self.table.admit(link.index, role, InterfaceKind::Netkit)?;
             // XDP is only for named interfaces, which are not hooked in this way.
             return self.hooks.attach_netkit(link, standing, is_exit);
         } else {
-            self.table
-                .admit(link.index, status.role, InterfaceKind::Veth)?;
+            self.table.admit(link.index, role, InterfaceKind::Veth)?;
             self.hooks.attach_pod(link, is_exit)?;
         }
         if let Some(mode) = self.selection.xdp_mode(link) {

@@ -10,10 +10,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::{Context, Result};
 use aya::maps::MapData;
 use dnsebpf_common::shared::SharedInterface;
-use dnsebpf_common::{FORWARDED_SLOT, Interface, InterfaceKind, MAX_SLOTS, PodRole, UPLINK_MARK};
+use dnsebpf_common::{FORWARDED_SLOT, Interface, InterfaceKind, MAX_SLOTS, UPLINK_MARK};
 use parking_lot::Mutex;
 
 use super::programs::LoadedObject;
+use super::role::Role;
 use super::shared_memory::SharedMemory;
 
 const FIRST_SLOT: u32 = FORWARDED_SLOT as u32 + 1;
@@ -62,7 +63,7 @@ impl InterfaceTable {
     }
 
     /// Gives the interface a slot, or updates the one that it has.
-    pub fn admit(&self, ifindex: u32, role: PodRole, kind: InterfaceKind) -> Result<()> {
+    pub(super) fn admit(&self, ifindex: u32, role: Role, kind: InterfaceKind) -> Result<()> {
         let mut table = self.0.lock();
         let known = table
             .slots
@@ -73,7 +74,7 @@ impl InterfaceTable {
             .or_else(|| table.take_free_slot())
             .context("too many interfaces are hooked")?;
         let interface = &table.interfaces[slot as usize];
-        interface.role.store(role as u32, Relaxed);
+        interface.role.store(role.in_kernel(), Relaxed);
         interface.shared.store(kind as u32, Relaxed);
         interface.ifindex.store(ifindex, Relaxed);
         table.set_slot(ifindex, slot)

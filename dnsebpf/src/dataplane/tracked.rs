@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use dnsebpf_common::PodRole;
 
 use super::netlink::{Link, Netlink};
+use super::role::Role;
 use super::topology::Treatment;
 
 /// How long a new pod's addresses are polled. It gets them after its veth, and no event tells us.
@@ -35,6 +36,8 @@ pub struct InterfaceStatus {
 
 pub struct Tracked {
     pub status: InterfaceStatus,
+    /// What `status.role` stands for.
+    pub role: Role,
     /// The treatment that is in effect. It is `None` at first, and when it must be applied again.
     pub applied: Option<Treatment>,
     /// Whether the treatment was last applied to it as an exit.
@@ -56,6 +59,7 @@ impl Tracked {
         };
         Self {
             status,
+            role: Role::default(),
             applied: None,
             is_exit: false,
             not_before,

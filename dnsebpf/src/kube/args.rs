@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use super::selectors::LabelSelector;
+
 /// The namespace whose ConfigMaps are trusted.
 pub const SYSTEM: &str = "kube-system";
 
@@ -24,8 +26,7 @@ pub struct Args {
     #[arg(long, value_name = "[NAMESPACE/]NAME", default_value = DNS_SERVICE)]
     pub dns_service: ServiceName,
     /// The label selector of ConfigMaps that hold server blocks or hosts lines
-    #[arg(long, value_name = "SELECTOR", default_value = IMPORT_SELECTOR)]
-    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "SELECTOR", default_value = IMPORT_SELECTOR, value_parser = selector)]
     pub import_selector: String,
     /// Import ConfigMaps from these namespaces as well as from kube-system
     #[arg(long, value_name = "NAMESPACE", value_delimiter = ',', value_parser = label)]
@@ -76,6 +77,10 @@ impl FromStr for ServiceName {
             name: label(name)?,
         })
     }
+}
+
+fn selector(text: &str) -> Result<String, String> {
+    text.parse().map(|it: LabelSelector| it.to_string())
 }
 
 fn label(text: &str) -> Result<String, String> {

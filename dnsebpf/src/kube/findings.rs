@@ -3,16 +3,15 @@
 use std::collections::btree_map::Entry;
 use std::fmt;
 use std::net::IpAddr;
-use std::path::Path;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
 use super::cni::{self, Evidence};
+use super::selectors::Selection;
 use super::verdicts::{PodVerdict, Policy, Verdict, Verdicts};
-use crate::dataplane::{PodRole, Roster, RosterPod};
+use crate::dataplane::{PodRole, Role, Roster, RosterPod};
 use crate::policy::{self, Decision};
-use crate::state;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Findings {
@@ -23,6 +22,8 @@ pub(crate) struct Findings {
     pub host: Ruling,
     /// The CNIs that were taken into account.
     pub cnis: Evidence,
+    #[serde(default)]
+    pub selection: Selection,
     #[serde(skip)]
     pub missing_rights: Vec<String>,
     #[serde(skip)]
@@ -35,6 +36,41 @@ pub(crate) struct PodFinding {
     pub name: String,
     pub ips: Vec<IpAddr>,
     pub ruling: Ruling,
+    /// Whether nothing but the selectors or the opt-out label keeps it from being served.
+    #[serde(default)]
+    is_excluded: bool,
+}
+
+impl PodFinding {
+    pub fn new(name: String, ips: Vec<IpAddr>, reason: Reason) -> Self {
+        Self {
+            name,
+            ips,
+            ruling: reason.into(),
+            is_excluded: false,
+        }
+    }
+
+    /// `ruling` is shown in place of a policy's, which still holds. Cluster DNS keeps its role.
+    pub(super) fn exclude(&mut self, ruling: Ruling) {
+        if self.ruling.reason != Reason::ClusterDns {
+            self.is_excluded |= self.ruling.reason.is_served();
+            self.ruling = ruling;
+        }
+    }
+
+    /// Forgets that policy would have let it be served.
+    pub(super) fn without_policy(mut self) -> Self {
+        self.is_excluded = false;
+        self
+    }
+
+    fn role(&self) -> Role {
+        match self.is_excluded {
+            true => Role::Excluded,
+            false => self.ruling.reason.role().into(),
+        }
+    }
 }
 
 /// What it takes to serve a pod before its Pod has an address. See [`Roster`].
@@ -62,6 +98,8 @@ pub(crate) enum Reason {
     Unchecked,
     Allowed,
     ClusterDns,
+    NotSelected,
+    OptedOut,
     UnknownPod,
     NotHooked,
     NotRead,
@@ -73,10 +111,12 @@ pub(crate) enum Reason {
 }
 
 impl Reason {
-    pub const ALL: [(Self, &str); 11] = [
+    pub const ALL: [(Self, &str); 13] = [
         (Self::Unchecked, "unchecked"),
         (Self::Allowed, "allowed"),
         (Self::ClusterDns, "cluster_dns"),
+        (Self::NotSelected, "not_selected"),
+        (Self::OptedOut, "opted_out"),
         (Self::UnknownPod, "unknown_pod"),
         (Self::NotHooked, "not_hooked"),
         (Self::NotRead, "not_read"),
@@ -94,6 +134,11 @@ impl Reason {
     /// Whether policy was read, and keeps the pod from us.
     pub fn is_by_policy(self) -> bool {
         matches!(self, Self::Denied | Self::MustSeeDns)
+    }
+
+    /// Whether somebody has chosen that the pod is not served.
+    pub fn is_by_choice(self) -> bool {
+        matches!(self, Self::NotSelected | Self::OptedOut)
     }
 
     pub fn role(self) -> PodRole {
@@ -147,7 +192,12 @@ impl Ruling {
         }
     }
 
-    /// Why the pod is left to the CNI, as a clause.
+    pub(super) fn about(self, object: String) -> Self {
+        let object = Some(object);
+        Self { object, ..self }
+    }
+
+    /// Why the pod is not served, as a clause.
     pub fn cause(&self) -> &str {
         // Only these merely add up, so that none of them denies.
         let is_standard = |object: &str| object.starts_with("NetworkPolicy.networking.k8s.io ");
@@ -165,22 +215,14 @@ impl Ruling {
 
 impl fmt::Display for Ruling {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.reason.verdict() {
-            verdict @ (Verdict::Served | Verdict::ClusterDns) => verdict.fmt(f)?,
+        match self.reason {
+            reason if reason.is_served() => reason.verdict().fmt(f)?,
+            Reason::NotSelected => write!(f, "not selected: {}", self.cause())?,
+            Reason::OptedOut => write!(f, "opted out: {}", self.cause())?,
             _ => write!(f, "left to the CNI: {}", self.cause())?,
         }
         (self.object.iter()).try_for_each(|object| write!(f, " ({object})"))
     }
-}
-
-/// The contents of [`state::PODS`].
-#[derive(Serialize, Deserialize)]
-struct Saved {
-    boot: String,
-    verdicts: Verdicts,
-    /// The first release neither writes nor reads these.
-    #[serde(default)]
-    findings: Option<Findings>,
 }
 
 impl Findings {
@@ -201,6 +243,7 @@ impl Findings {
             others,
             host,
             cnis: Evidence::new(),
+            selection: Selection::default(),
             missing_rights: Vec::new(),
             new_pods: NewPods::default(),
         }
@@ -225,8 +268,33 @@ impl Findings {
                 ruling.clone_from(cause);
             }
         }
+        self.pods.iter_mut().for_each(|pod| pod.is_excluded = false);
         self.others.clone_from(cause);
         self.new_pods.are_all_allowed = false;
+    }
+
+    /// For when the selectors cannot be applied.
+    pub(super) fn choose_none(&mut self, cause: &Ruling) {
+        self.selection.is_unread = true;
+        (self.pods.iter_mut()).for_each(|pod| pod.exclude(cause.clone()));
+        (self.host, self.others) = (cause.clone(), cause.clone());
+    }
+
+    /// Whether no pod is chosen only because a list has not come yet.
+    pub fn awaits_labels(&self) -> bool {
+        self.selection.is_unread && self.others.reason == Reason::NotRead
+    }
+
+    /// Makes saved findings fit today's selectors. Until the API has been read, a change of those
+    /// serves no pod that was not served before.
+    pub(super) fn adopt(&mut self, selection: Selection) {
+        if self.selection.has_selectors_of(&selection) {
+            return;
+        }
+        self.selection = selection;
+        if !self.selection.is_everyone() {
+            self.choose_none(&Reason::NotRead.because("labels have not been read yet"));
+        }
     }
 
     /// Leaves every pod to a CNI that has come since these findings were made.
@@ -264,15 +332,16 @@ impl Findings {
         let pods = self.pods.iter().map(|pod| RosterPod {
             name: pod.name.as_str().into(),
             addresses: pod.ips.clone(),
-            role: pod.ruling.reason.role(),
+            role: pod.role(),
         });
         Roster {
             pods: pods.collect(),
             listed_at: self.new_pods.listed_at,
             is_incomplete: self.new_pods.is_incomplete,
             role_of_any_pod: match self.policy {
-                Policy::Respected => self.new_pods.are_all_allowed.then_some(PodRole::Served),
-                Policy::Ignored | Policy::Bypassed => Some(self.others.reason.role()),
+                _ if !self.selection.is_everyone() => None,
+                Policy::Respected => self.new_pods.are_all_allowed.then_some(Role::Served),
+                Policy::Ignored | Policy::Bypassed => Some(self.others.reason.role().into()),
             },
         }
     }
@@ -285,56 +354,4 @@ impl Findings {
             plugin.is_some_and(|plugin| !known.contains(&plugin))
         }
     }
-
-    /// Only what [`Self::save`] writes, so that two can be compared.
-    pub(super) fn lasting(&self) -> Self {
-        let mut lasting = self.clone();
-        lasting.pods.retain(|pod| !pod.ips.is_empty());
-        (lasting.missing_rights, lasting.new_pods) = Default::default();
-        lasting
-    }
-
-    pub(super) fn save(self, state_dir: &Path) -> anyhow::Result<()> {
-        let saved = Saved {
-            boot: boot_id(),
-            verdicts: self.verdicts(),
-            findings: Some(self),
-        };
-        state::PODS.save(state_dir, &saved)
-    }
-
-    pub(super) fn load(state_dir: &Path) -> anyhow::Result<Option<Self>> {
-        let Some(saved) = state::PODS.load::<Saved>(state_dir)? else {
-            return Ok(None);
-        };
-        // After a reboot the same addresses belong to other pods.
-        Ok(Some(match saved.findings {
-            _ if saved.boot != boot_id() => Self::new(saved.verdicts.policy),
-            Some(findings) => findings,
-            None => Self::of_first_release(saved.verdicts),
-        }))
-    }
-
-    /// It read no CNI's policies, so none counts as taken into account.
-    fn of_first_release(verdicts: Verdicts) -> Self {
-        let pods = verdicts.pods.into_iter().map(|pod| PodFinding {
-            name: pod.name,
-            ips: pod.ips,
-            ruling: Ruling::from(match pod.verdict {
-                Verdict::Served if verdicts.cni.is_none() => Reason::Allowed,
-                Verdict::ClusterDns => Reason::ClusterDns,
-                Verdict::DeniedByPolicy => Reason::Denied,
-                _ => Reason::UnknownPod,
-            }),
-        });
-        Self {
-            pods: pods.collect(),
-            ..Self::new(verdicts.policy)
-        }
-    }
-}
-
-fn boot_id() -> String {
-    let id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
-    id.unwrap_or_default().trim().to_owned()
 }

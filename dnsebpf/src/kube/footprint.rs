@@ -24,6 +24,12 @@ pub fn tree_slot<T>() -> usize {
     2 * size_of::<T>()
 }
 
+impl Footprint for () {
+    fn heap_bytes(&self) -> usize {
+        0
+    }
+}
+
 impl Footprint for String {
     fn heap_bytes(&self) -> usize {
         allocation(self.capacity())

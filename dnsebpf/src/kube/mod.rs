@@ -9,7 +9,7 @@
 //! - `sources` has the ConfigMaps that hold configuration, the labelled ones in `imports`. `rights`
 //!   asks whether we may read what they need.
 //! - `judge` has this node's `pods`, the policies of each kind that `discovery` finds, and the signs
-//!   of a `cni`. It gives them to the model in [`crate::policy`].
+//!   of a `cni`. It gives them to the model in [`crate::policy`], and applies the `selectors`.
 //!
 //! Whenever a table changes, `node` computes a [`Cluster`] for the configuration loader and the
 //! `findings` for the dataplane. The daemon receives both through [`Kube`]. Separately,
@@ -40,6 +40,8 @@ mod resource;
 mod rights;
 mod rollout;
 mod routing;
+mod saved_findings;
+mod selectors;
 mod sources;
 mod split;
 mod table;
@@ -61,12 +63,14 @@ use crate::essential;
 pub use args::{Args, NetworkPolicy};
 pub use feed::feed;
 pub(crate) use feed::feed_within;
+use findings::PodFinding;
 pub(crate) use findings::{Findings, Reason, Ruling};
 pub use health::{FailingWatch, failing_watches, is_unreachable};
 pub(crate) use limits::over_limit;
 use node::{Node, warn_of_leaving};
 pub use rollout::wait_for_daemonset;
 pub(crate) use rollout::{BestEffort, wait_for_daemonsets};
+pub(crate) use selectors::{Selection, Selectors};
 pub use verdicts::{PodVerdict, Policy, Verdict, Verdicts};
 
 #[derive(Clone, Debug)]
@@ -105,22 +109,25 @@ pub struct Kube {
 impl Kube {
     /// Fails only if the credentials are unusable.
     pub fn start(args: &Args, options: Options) -> anyhow::Result<Self> {
-        Self::start_within(args, options, Settings::MEMORY_LIMIT)
+        Self::start_within(args, Selectors::default(), options, Settings::MEMORY_LIMIT)
     }
 
     /// Like [`Self::start`], with the `--memory-limit` from which the limits on objects follow.
     pub(crate) fn start_within(
         args: &Args,
+        selectors: Selectors,
         options: Options,
         memory_limit: usize,
     ) -> anyhow::Result<Self> {
         let client = client::from_flag_or_pod(args.kubeconfig.as_deref())?;
+        selectors.check(client.is_some(), options.steers)?;
         let saved = Findings::load(&options.state_dir).unwrap_or_else(|error| {
             warn!("ignoring the saved verdicts on pods: {error:#}");
             None
         });
         let had_access = saved.as_ref().is_some_and(|s| s.policy != Policy::Bypassed);
         let mut findings = first_findings(args.network_policy, client.is_some(), saved);
+        findings.adopt(selectors.selection());
         if options.steers {
             findings.note_interfaces(cni::on_interfaces());
         }
@@ -133,6 +140,7 @@ impl Kube {
         };
         let mut node = Node {
             args: args.clone(),
+            selectors,
             cluster: Sender::new(cluster),
             api_facts: Sender::default(),
             verdicts: Sender::new(findings.verdicts()),
@@ -213,9 +221,13 @@ fn first_findings(mode: NetworkPolicy, has_credentials: bool, saved: Option<Find
     match saved.filter(|_| has_credentials) {
         Some(saved) if saved.policy == policy => findings = saved,
         Some(saved) => {
-            // Only being cluster DNS does not depend on how policies are treated.
-            findings.pods = saved.pods;
-            (findings.pods).retain(|pod| pod.ruling.reason == Reason::ClusterDns);
+            // Only these do not depend on how policies are treated.
+            let lasts = |reason| matches!(reason, Reason::ClusterDns | Reason::OptedOut);
+            let lasting = saved
+                .pods
+                .into_iter()
+                .filter(|pod| lasts(pod.ruling.reason));
+            findings.pods = lasting.map(PodFinding::without_policy).collect();
         }
         None => {}
     }

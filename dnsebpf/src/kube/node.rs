@@ -14,6 +14,7 @@ use super::dns_service::{DnsService, DnsServiceWatch};
 use super::findings::{Findings, Reason};
 use super::health::REFUSAL_GRACE;
 use super::judge::{self, Judge};
+use super::selectors::Selectors;
 use super::sources::SourcesWatch;
 use super::table::{WatchState, Watches};
 use super::verdicts::{Policy, Verdicts};
@@ -37,6 +38,7 @@ const NEW_LIST_GRACE: Duration = Duration::from_millis(300);
 
 pub struct Node {
     pub args: Args,
+    pub selectors: Selectors,
     pub options: Options,
     pub memory_limit: usize,
     pub cluster: watch::Sender<Option<Cluster>>,
@@ -67,6 +69,7 @@ impl Node {
             Judge::start(
                 &watches,
                 &self.args,
+                &self.selectors,
                 &self.options,
                 &name,
                 self.memory_limit,
@@ -261,8 +264,14 @@ impl Node {
 /// A list that is under way is not worth a warning, and one that fails has its own.
 pub fn warn_of_leaving(findings: &Findings) {
     let cause = findings.cause_to_leave_all();
-    if let Some(ruling) = cause.filter(|ruling| ruling.reason != Reason::NotRead) {
-        warn!("every pod is {ruling}; `--network-policy ignore` serves them ahead of it");
+    match cause.filter(|ruling| ruling.reason != Reason::NotRead) {
+        Some(ruling) if findings.selection.is_unread => {
+            warn!("the selectors choose no pod: {}", ruling.cause());
+        }
+        Some(ruling) => {
+            warn!("every pod is {ruling}; `--network-policy ignore` serves them ahead of it");
+        }
+        None => {}
     }
 }
 

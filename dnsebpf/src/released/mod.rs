@@ -19,7 +19,14 @@ pub mod daemon {
 
     pub fn run(settings: Settings, kube: &kube::Args, host: host::Args) -> anyhow::Result<()> {
         let steering = crate::daemon::SteeringOptions::default();
-        crate::daemon::serve(settings, steering, kube, host, host::KubeletArgs::default())
+        crate::daemon::serve(
+            settings,
+            steering,
+            Vec::new(),
+            kube,
+            host,
+            Default::default(),
+        )
     }
 }
 

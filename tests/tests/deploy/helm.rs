@@ -13,7 +13,7 @@ const EVERY_OPTION: &str = "podMonitor.enabled=true,podMonitor.labels.release=mo
     localIPs={169.254.20.11,fd30::1},dnsService=dns/coredns,importNamespaces={tenant},\
     upstream=host,networkPolicy=ignore,metricsPort=9999,log.format=json,corefile=. {\n whoami\n},\
     extraArgs={--memory-limit=64Mi},securityContext.seLinuxOptions.type=spc_t,maxSurge=2,\
-    nodeSelector.dns=cached,socketBalancer=off";
+    nodeSelector.dns=cached,socketBalancer=off,importSelector=team=dns,forceTCP={cluster.local,.}";
 const AFFINITY: &str = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.\
     nodeSelectorTerms[0].matchExpressions[0]";
 
@@ -138,10 +138,22 @@ fn every_option_takes_effect() {
     assert!(args.contains(&"--local-ip=169.254.20.11,fd30::1"));
     assert!(args.contains(&"--kubelet-resolv-conf=/etc/resolv.kubelet.conf"));
     assert!(args.contains(&"--socket-balancer=off"));
+    assert!(args.contains(&"--import-selector=team=dns"));
+    assert!(args.contains(&"--force-tcp=cluster.local,."));
     args.push("--manage-resolv-conf=/etc/resolv.conf");
     let node = Node::new();
     let daemon = node.daemon(&args);
     daemon.metrics_at("127.0.0.1:9999");
+}
+
+#[test]
+fn selectors_reach_the_daemon_as_they_are_written_with_the_right_that_they_need() {
+    let objects = objects(r"namespaceSelector=!old,podSelector=app in (a\,b),networkPolicy=ignore");
+    let args = container(&objects)["args"].as_array().unwrap();
+    assert!(args.contains(&json!("--namespace-selector=!old")));
+    assert!(args.contains(&json!("--pod-selector=app in (a,b)")));
+    let role = of_kind(&objects, "ClusterRole")[0].to_string();
+    assert!(role.contains(r#"["namespaces"]"#), "{role}");
 }
 
 #[test]
@@ -255,6 +267,8 @@ fn the_schema_refuses_mistakes() {
         ("upstream=cloud", "upstream"),
         ("localIPs={localhost}", "localIPs"),
         ("dnsService=kube-dns", "dnsService"),
+        ("podSelector.app=web", "podSelector"),
+        ("forceTCP={a..test}", "forceTCP"),
         ("maxSurge=0", "maxSurge"),
         ("rbac.otherPolicyKinds={policies}", "otherPolicyKinds"),
         ("metricsPort=70000", "metricsPort"),

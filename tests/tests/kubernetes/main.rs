@@ -14,6 +14,7 @@ mod new_pods;
 mod policy;
 mod restore;
 mod routing;
+mod selection;
 mod socket_balancer;
 mod sources;
 mod verdicts;

@@ -75,7 +75,7 @@ groups:
           description: "`dnsebpf status` names the namespaces that are left out, and what that means for them."
       - alert: DnsebpfServesNoPod
         expr: |
-          sum by (instance) (dnsebpf_pods{verdict="left"}) > 0
+          sum by (instance) (dnsebpf_pods{verdict="left", reason!~"not_selected|opted_out"}) > 0
             unless sum by (instance) (dnsebpf_pods{verdict="served", reason!="cluster_dns"}) > 0
         for: 15m
         labels: {severity: warning}

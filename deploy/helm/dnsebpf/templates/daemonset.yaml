@@ -53,6 +53,18 @@ spec:
             {{- range .Values.importNamespaces }}
             - --import-namespace={{ . }}
             {{- end }}
+            {{- with .Values.importSelector }}
+            - {{ printf "--import-selector=%s" . | quote }}
+            {{- end }}
+            {{- with .Values.namespaceSelector }}
+            - {{ printf "--namespace-selector=%s" . | quote }}
+            {{- end }}
+            {{- with .Values.podSelector }}
+            - {{ printf "--pod-selector=%s" . | quote }}
+            {{- end }}
+            {{- with .Values.forceTCP }}
+            - {{ printf "--force-tcp=%s" (join "," .) | quote }}
+            {{- end }}
             {{- if not $hostQueries.enabled }}
             - --host-queries=off
             {{- end }}

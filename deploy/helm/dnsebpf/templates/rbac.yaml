@@ -31,11 +31,10 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [list, watch]
-  {{- if or $respectsPolicy .Values.rbac.kubernetesDirective }}
+  # Their labels choose who is served, and policies select by them.
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [list, watch]
-  {{- end }}
   {{- if $respectsPolicy }}
   {{- include "dnsebpf.policyRules" . | nindent 2 }}
   {{- end }}

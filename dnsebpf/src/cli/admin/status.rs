@@ -94,6 +94,12 @@ fn summary(full: &FullStatus) -> String {
     if let Some(policy) = status.network_policy {
         let _ = writeln!(text, "Policy:   NetworkPolicy is {}", variant_name(policy));
     }
+    if let Some(selector) = &full.selection.namespace_selector {
+        let _ = writeln!(text, "Selected: Namespaces with {selector}");
+    }
+    if let Some(selector) = &full.selection.pod_selector {
+        let _ = writeln!(text, "Selected: Pods with {selector}");
+    }
     for cni in &full.cnis {
         let _ = writeln!(text, "CNI:      {}, shown by {}", cni.name, cni.shown_by);
     }

@@ -2,6 +2,7 @@ mod coredns_custom;
 mod directives;
 mod fingerprints;
 mod footprint;
+mod force_tcp;
 mod fragments;
 mod grammar;
 mod hosts;

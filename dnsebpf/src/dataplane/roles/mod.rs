@@ -13,9 +13,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use dnsebpf_common::PodRole;
 use tokio::sync::Notify;
 
+use super::role::Role;
 use super::settings::PodRules;
 
 /// A claim that is older than the veth, and still stands after this long, is no leftover. The Pod
@@ -29,15 +29,16 @@ pub(crate) struct Roster {
     /// Every Pod that existed at this time is known, unless `is_incomplete`.
     pub listed_at: Option<Instant>,
     pub is_incomplete: bool,
-    /// The role of any pod but cluster DNS's, if its namespace and labels make no difference.
-    pub role_of_any_pod: Option<PodRole>,
+    /// The role of any pod that is not cluster DNS's and has not opted out, if its namespace and
+    /// labels make no other difference.
+    pub role_of_any_pod: Option<Role>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct RosterPod {
     pub name: Arc<str>,
     pub addresses: Vec<IpAddr>,
-    pub role: PodRole,
+    pub role: Role,
 }
 
 /// What takes the place of [`PodRules`] in the daemon.
@@ -80,7 +81,7 @@ struct Newcomer {
 
 pub struct Assignment {
     /// By the veths' indexes.
-    pub roles: HashMap<u32, PodRole>,
+    pub roles: HashMap<u32, Role>,
     /// How soon to assign again, even if nothing changes.
     pub due: Option<Duration>,
 }
@@ -119,8 +120,8 @@ impl Roles {
                 self.identify(&pods, veths, now);
                 let mut roles = self.roles(&pods, veths);
                 if names.iter().any(|name| (rules.shows_overlooked_cni)(name)) {
-                    let served = roles.values_mut().filter(|role| **role == PodRole::Served);
-                    served.for_each(|role| *role = PodRole::LeftToCni);
+                    let admitted = roles.values_mut().filter(|role| **role != Role::ClusterDns);
+                    admitted.for_each(|role| *role = Role::LeftToCni);
                     rules.review_wanted.notify_one();
                 }
                 Assignment {
@@ -130,7 +131,7 @@ impl Roles {
             }
             None => {
                 self.forget_veths();
-                let role = |veth: &Veth| (veth.index, self.rules.role(veth.addresses));
+                let role = |veth: &Veth| (veth.index, self.rules.role(veth.addresses).into());
                 Assignment {
                     roles: veths.iter().map(role).collect(),
                     due: None,
@@ -178,29 +179,36 @@ impl Roles {
             .retain(|index, _| present.contains(index) && !self.identified.contains(index));
     }
 
-    fn roles(&self, pods: &Pods, veths: &[Veth]) -> HashMap<u32, PodRole> {
+    fn roles(&self, pods: &Pods, veths: &[Veth]) -> HashMap<u32, Role> {
         let identified = veths.iter().filter(|v| self.identified.contains(&v.index));
         let placed: HashSet<_> = identified.filter_map(|v| pods.sole_claimant(v)).collect();
-        let is_denied = |pod: &RosterPod| pod.role == PodRole::LeftToCni;
+        let is_awaited = |pod: &RosterPod| pod.role == Role::Excluded && pod.addresses.is_empty();
+        let awaited_role = match pods.roster.pods.iter().any(is_awaited) {
+            true => Role::Excluded,
+            false => Role::Served,
+        };
         let role = |veth: &Veth| {
             let claimed = pods.claims(veth).map(|(_, pod)| pod.role).max();
             if let Some(role) = pods.roster.role_of_any_pod {
-                return claimed.unwrap_or(role);
+                // No policy is at stake, so the watch will do to show a Pod that has opted out.
+                return claimed.unwrap_or(role.max(awaited_role));
             }
             let Some(newcomer) = self.newcomers.get(&veth.index) else {
-                return claimed.unwrap_or(PodRole::LeftToCni);
+                return claimed.unwrap_or(Role::LeftToCni);
             };
             let is_suspect = |pod: &&RosterPod| {
                 let suspects = newcomer.suspects.as_ref();
                 suspects.is_some_and(|all| all.contains(&pod.name)) && !placed.contains(&*pod.name)
             };
-            let mut suspects = pods.roster.pods.iter().filter(is_suspect).peekable();
-            if pods.roster.is_incomplete || suspects.peek().is_none() || suspects.any(is_denied) {
-                return PodRole::LeftToCni;
+            let suspects = pods.roster.pods.iter().filter(is_suspect);
+            match suspects.map(|pod| pod.role).max() {
+                _ if pods.roster.is_incomplete => Role::LeftToCni,
+                // A pod of cluster DNS gets its own role only with its address, since another pod
+                // would get wrong answers in that role.
+                Some(Role::Served | Role::ClusterDns) => claimed.unwrap_or(Role::Served),
+                Some(role) => role.max(claimed.unwrap_or(role)),
+                None => Role::LeftToCni,
             }
-            // A pod of cluster DNS gets its own role only with its address, since another pod would
-            // get wrong answers in that role.
-            claimed.unwrap_or(PodRole::Served)
         };
         veths.iter().map(|veth| (veth.index, role(veth))).collect()
     }

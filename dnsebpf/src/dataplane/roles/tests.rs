@@ -1,4 +1,4 @@
-use PodRole::{ClusterDns, LeftToCni, Served};
+use Role::{ClusterDns, Excluded, LeftToCni, Served};
 use futures_util::FutureExt;
 
 use super::*;
@@ -37,7 +37,7 @@ impl Node {
         node
     }
 
-    fn step(&mut self) -> HashMap<u32, PodRole> {
+    fn step(&mut self) -> HashMap<u32, Role> {
         self.now += Duration::from_millis(1);
         let roster_rules = RosterRules {
             roster: self.roster.clone(),
@@ -58,7 +58,7 @@ impl Node {
         assignment.roles
     }
 
-    fn pod(&mut self, name: &str, address: Option<u8>, role: PodRole) {
+    fn pod(&mut self, name: &str, address: Option<u8>, role: Role) {
         self.roster.pods.retain(|pod| &*pod.name != name);
         self.roster.pods.push(RosterPod {
             name: name.into(),
@@ -75,7 +75,7 @@ impl Node {
         index as u32
     }
 
-    fn role(&mut self, veth: u32) -> PodRole {
+    fn role(&mut self, veth: u32) -> Role {
         self.step()[&veth]
     }
 
@@ -213,4 +213,28 @@ fn the_veths_that_a_daemon_finds_as_it_starts_need_no_list() {
     let veth = node.veth(Some(1));
     assert_eq!(node.role(veth), Served);
     assert!(!node.list());
+}
+
+#[test]
+fn a_pod_that_has_opted_out_is_not_served_before_its_address_is_known() {
+    let mut node = Node::new();
+    node.roster.role_of_any_pod = Some(Served);
+    node.pod("plain", None, Excluded);
+    let (plain, other) = (node.veth(Some(1)), node.veth(Some(2)));
+    assert_eq!((node.role(plain), node.role(other)), (Excluded, Excluded));
+    node.pod("plain", Some(1), Excluded);
+    assert_eq!((node.role(plain), node.role(other)), (Excluded, Served));
+    assert!(!node.list());
+}
+
+#[test]
+fn a_newcomer_is_excluded_while_it_may_be_a_pod_that_is_not_chosen() {
+    let mut node = Node::new();
+    node.pod("chosen", None, Served);
+    node.pod("other", None, Excluded);
+    let (chosen, other) = (node.veth(Some(1)), node.veth(Some(2)));
+    assert!(node.list());
+    assert_eq!((node.role(chosen), node.role(other)), (Excluded, Excluded));
+    node.pod("other", Some(2), Excluded);
+    assert_eq!((node.role(chosen), node.role(other)), (Served, Excluded));
 }

@@ -3,8 +3,9 @@
 //!
 //! `policies` watches the kinds that the cluster has, `facts` what they select by, and `cnis` the
 //! signs of a CNI. `trust` says whether a watch can be relied on, and `decisions` asks the model,
-//! which reads the policies through `store`.
+//! which reads the policies through `store`. `choice` then takes out the pods that are not chosen.
 
+mod choice;
 mod cnis;
 mod decisions;
 mod facts;
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
+use self::choice::Choice;
 use self::cnis::{CniWatches, Detected, calico_without_crds};
 use self::decisions::{AnyPod, Decisions};
 use self::facts::FactWatches;
@@ -35,7 +37,8 @@ use super::object::Endpoint;
 use super::pods::Pod;
 use super::query::{Detail, Query};
 use super::resource::Kind;
-use super::table::{Table, WatchState, Watches};
+use super::selectors::Selectors;
+use super::table::{Rows, Table, WatchState, Watches};
 use super::verdicts::Policy;
 use super::{Options, cni};
 use crate::essential;
@@ -48,6 +51,7 @@ pub struct Judge {
     node: String,
     cluster_dns_may_loop: bool,
     pods: Table<Pod>,
+    choice: Choice,
     /// `None` with `--network-policy ignore`.
     inputs: Option<Inputs>,
 }
@@ -65,6 +69,7 @@ impl Judge {
     pub fn start(
         watches: &Watches,
         args: &Args,
+        selectors: &Selectors,
         options: &Options,
         node: &str,
         memory_limit: usize,
@@ -79,6 +84,7 @@ impl Judge {
             node: node.to_owned(),
             cluster_dns_may_loop: options.cluster_dns_may_loop,
             pods: watches.table(query.reading(Detail::Whole), allowance, Pod::of),
+            choice: Choice::start(watches, selectors),
             inputs: (args.network_policy == NetworkPolicy::Respect).then(|| Inputs {
                 policies: Policies::start(watches, scope, memory_limit),
                 facts: FactWatches::new(watches, memory_limit),
@@ -108,15 +114,17 @@ impl Judge {
 
     /// Whether some other watch awaits its first reply.
     pub fn is_pending(&self) -> bool {
-        self.inputs.as_ref().is_some_and(|inputs| {
+        let awaits_reply = |inputs: &Inputs| {
             inputs.policies.is_pending() || inputs.facts.is_pending() || inputs.cnis.is_pending()
-        })
+        };
+        self.choice.is_pending() || self.inputs.as_ref().is_some_and(awaits_reply)
     }
 
     /// Also starts the watches that have become necessary.
     pub fn findings(&mut self, dns: &DnsService) -> Findings {
         let rows = self.pods.rows();
         let (pods, trust) = (Vec::from_iter(rows.all()), Trust::by(&rows));
+        let doubt = trust.doubt_about(&rows);
         let mut findings = match &mut self.inputs {
             None => unchecked(Policy::Ignored, &pods),
             Some(inputs) => {
@@ -125,8 +133,7 @@ impl Judge {
                 if states == [WatchState::Refused; 2] {
                     without_rights(&inputs.policies)
                 } else {
-                    let doubt = trust.doubt_about(&rows);
-                    inputs.judge(&pods, |it| rows.is_complete(it), doubt, dns, trust)
+                    inputs.judge(&pods, |it| rows.is_complete(it), doubt.clone(), dns, trust)
                 }
             }
         };
@@ -136,15 +143,19 @@ impl Judge {
         if let Some(inputs) = &self.inputs {
             findings.missing_rights.extend(inputs.missing_rights());
         }
-        drop(rows);
-        self.mark_cluster_dns(&mut findings, dns);
+        for right in self.choice.missing_rights() {
+            if !findings.missing_rights.contains(&right) {
+                findings.missing_rights.push(right);
+            }
+        }
+        self.mark_cluster_dns(&mut findings, &rows, dns);
+        self.choice.apply(&mut findings, &pods, doubt, trust);
         findings
     }
 
     /// A pod of cluster DNS that is left to the CNI could still reach us at the local address, and
     /// its queries would loop. So only a policy leaves it, and only where it cannot be asking us.
-    fn mark_cluster_dns(&self, findings: &mut Findings, dns: &DnsService) {
-        let rows = self.pods.rows();
+    fn mark_cluster_dns(&self, findings: &mut Findings, rows: &Rows<Pod>, dns: &DnsService) {
         for pod in rows.all().filter(|pod| is_cluster_dns(pod, dns)) {
             let name = pod.full_name();
             match findings.pods.iter_mut().find(|it| it.name == name) {
@@ -163,11 +174,8 @@ impl Judge {
             let may_be_here = (endpoint.node_name.as_ref()).is_none_or(|node| *node == self.node);
             if may_be_here && !endpoint.ips().any(is_known) {
                 let name = endpoint.target_ref.as_ref().map_or("?", |pod| &pod.name);
-                findings.pods.push(PodFinding {
-                    name: format!("{}/{name}", dns.namespace()),
-                    ips: endpoint.ips().collect(),
-                    ruling: Reason::ClusterDns.into(),
-                });
+                let (name, ips) = (format!("{}/{name}", dns.namespace()), endpoint.ips());
+                (findings.pods).push(PodFinding::new(name, ips.collect(), Reason::ClusterDns));
             }
         }
     }
@@ -305,11 +313,8 @@ impl Inputs {
 /// Findings that serve each of these pods that has a network namespace of its own.
 fn unchecked(policy: Policy, pods: &[&Pod]) -> Findings {
     let clients = pods.iter().filter(|pod| !pod.host_network);
-    let clients = clients.map(|pod| PodFinding {
-        name: pod.full_name(),
-        ips: pod.ips.clone(),
-        ruling: Reason::Unchecked.into(),
-    });
+    let clients =
+        clients.map(|pod| PodFinding::new(pod.full_name(), pod.ips.clone(), Reason::Unchecked));
     Findings {
         pods: clients.collect(),
         ..Findings::new(policy)
