@@ -1,8 +1,10 @@
 //! Gathers the daemon's status.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use dnsebpf_common::names::MAX_NAMES;
+use k8s_openapi::jiff::Timestamp;
 
 use super::pods;
 use super::status::{
@@ -35,6 +37,7 @@ pub fn full_status(instance: &Instance) -> FullStatus {
         base,
         host: dataplane.map(Dataplane::host_status),
         left_to_cluster_dns: instance.left_to_cluster_dns.lock().clone(),
+        source_times: source_times(instance),
         pods,
         host_verdict: dataplane.map(|_| findings.host.clone().into()),
         cnis: cnis.collect(),
@@ -42,6 +45,15 @@ pub fn full_status(instance: &Instance) -> FullStatus {
         missing_rights: findings.missing_rights.clone(),
         socket_balancer: dataplane.and_then(socket_balancer),
     }
+}
+
+fn source_times(instance: &Instance) -> BTreeMap<String, String> {
+    let applied = instance.applied.load();
+    let describe = |(name, at): (&str, _)| {
+        let at = Timestamp::try_from(at).ok()?;
+        Some((name.to_owned(), format!("{at:.0}")))
+    };
+    applied.times().filter_map(describe).collect()
 }
 
 fn socket_balancer(dataplane: &Dataplane) -> Option<SocketBalancer> {

@@ -1,6 +1,6 @@
 //! What `dnsebpf status` reports, and the problems that follow from it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
@@ -34,6 +34,10 @@ pub(crate) struct FullStatus {
     pub base: Status,
     #[serde(default)]
     pub left_to_cluster_dns: Vec<LeftToClusterDns>,
+    /// When the version in use of each source came into force, in RFC 3339. Besides `sources`, it
+    /// has what those refer to, such as imported files.
+    #[serde(default)]
+    pub source_times: BTreeMap<String, String>,
     /// Absent with the dataplane off.
     #[serde(default)]
     pub host: Option<HostStatus>,

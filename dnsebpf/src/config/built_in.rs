@@ -10,6 +10,8 @@ use super::{
     UpstreamOrigin, Zone, Zones,
 };
 
+pub(super) const NAME: &str = "built-in Corefile";
+
 pub(super) fn corefile(facts: &Facts) -> Arc<Source> {
     let settings = facts.settings;
     let local_ip = if settings.dataplane {
@@ -77,7 +79,7 @@ pub(super) fn corefile(facts: &Facts) -> Arc<Source> {
             forward . {outside}
         }}"
     );
-    Source::new("built-in Corefile", &text, "")
+    Source::new(NAME, &text, "")
 }
 
 /// The block that answers cluster DNS's own pods. It forwards only to the host's resolvers, since

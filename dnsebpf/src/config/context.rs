@@ -11,10 +11,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::host_root::HostRoot;
-use super::hosts::Entries;
+use super::hosts::NumberedEntries;
 use super::inputs::Inputs;
 use super::memory::{self, MemoryBudget};
 use super::pattern_budget::{PatternBudget, Usage};
+use super::provenance::Place;
 use super::report::{self, Parsed, Problem, Report, Span};
 use super::saved::Saved;
 use super::{ApiFacts, Cluster, Config, Pattern, Settings, resolv_conf};
@@ -38,6 +39,8 @@ pub(super) struct Facts<'a> {
     pub api: &'a ApiFacts,
     /// kube-dns's `upstreamNameservers`.
     pub custom_upstreams: Vec<SocketAddr>,
+    /// Where those are listed, if there are any.
+    pub custom_upstreams_origin: Option<Place>,
     pub patterns: PatternBudget,
     pub memory: MemoryBudget,
     /// How many words snippets have added to the fragments so far.
@@ -56,6 +59,7 @@ impl<'a> Facts<'a> {
             cluster: &earlier.cluster,
             api: &earlier.api,
             custom_upstreams: Vec::new(),
+            custom_upstreams_origin: None,
             patterns: PatternBudget::default(),
             memory: MemoryBudget::new(settings),
             words_from_snippets: Cell::default(),
@@ -128,6 +132,10 @@ impl Snapshot {
     pub fn text(&self, path: &Path) -> Option<&str> {
         self.files.get(path).map(|text| text.as_str())
     }
+
+    pub fn files(&self) -> impl Iterator<Item = (&PathBuf, &Arc<String>)> {
+        self.files.iter()
+    }
 }
 
 /// Says what one source may do, and collects its errors and warnings.
@@ -142,7 +150,7 @@ pub(super) struct Context<'a> {
     pub process: RefCell<Config>,
     pub snapshot: RefCell<Snapshot>,
     /// The hosts files that have been read. A missing one has no entries.
-    pub hosts_files: RefCell<HashMap<PathBuf, Option<Arc<Entries>>>>,
+    pub hosts_files: RefCell<HashMap<PathBuf, Option<NumberedEntries>>>,
     /// Whether Corefiles are read from `snapshot` instead of from disk.
     replaying: bool,
     patterns: Cell<Usage>,
@@ -224,6 +232,12 @@ impl<'a> Context<'a> {
             self.error(span.problem(message));
         }
         !self.is_too_large.get()
+    }
+
+    /// Does what [`Self::charge`] does for the record of where that text is.
+    pub fn charge_provenance(&self, span: &Span, bytes: usize) -> bool {
+        self.memory.borrow_mut().add_provenance(bytes);
+        self.charge(span, 0)
     }
 
     /// Does what [`Self::charge`] does for a thing that equal ones share.

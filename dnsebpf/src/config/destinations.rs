@@ -19,20 +19,21 @@ impl Destinations {
         Self { cluster_dns }
     }
 
-    /// The `forward` that takes `name`, if it leads to cluster DNS.
-    pub fn forward_to_cluster_dns<'a>(&self, block: &'a Block, name: &Zone) -> Option<&'a Forward> {
+    /// The position of the `forward` that takes `name`, if it leads to cluster DNS.
+    pub fn forward_to_cluster_dns(&self, block: &Block, name: &Zone) -> Option<usize> {
         let name = name.wire();
         if (block.kubernetes.as_ref()).is_some_and(|it| it.zones.contains(name)) {
             return None;
         }
-        let mut forwards = block.forward.iter();
-        let forward = forwards.find(|it| it.from.contains(name) && !it.except.contains(name))?;
+        let takes = |it: &Forward| it.from.contains(name) && !it.except.contains(name);
+        let position = block.forward.iter().position(takes)?;
+        let forward = &block.forward[position];
         let is_cluster_dns = |to: &Upstream| {
             to.origin == UpstreamOrigin::ClusterDns || self.cluster_dns.contains(&to.address.ip())
         };
         // The variable stands for no upstream until cluster DNS is known.
         let awaits_cluster_dns = forward.to.is_empty() && self.cluster_dns.is_empty();
-        (awaits_cluster_dns || forward.to.iter().any(is_cluster_dns)).then_some(forward)
+        (awaits_cluster_dns || forward.to.iter().any(is_cluster_dns)).then_some(position)
     }
 
     pub fn is_cluster_dns(&self, block: &Block, name: &Zone) -> bool {

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::context::Context;
 use super::inputs::Inputs;
+use super::provenance::Outline;
 use super::report::{Parsed, Source, Span};
 use super::servers::{self, MAX_KEYS, Server};
 use super::{
@@ -97,6 +98,13 @@ pub(super) fn stub_domains(source: &Arc<Source>, cx: &Context) -> Vec<Server> {
             ..Forward::default()
         };
         forward.charge(&span, cx);
+        let written = forward.to.iter().map(|to| format!(" {}", to.address));
+        let written = format!("forward .{}", String::from_iter(written));
+        let mut outline = Outline::default();
+        for directive in ["errors", "cache 30", &written] {
+            outline.imply(directive, &span, cx);
+        }
+        outline.shrink();
         let block = Block {
             keys: vec![Key {
                 zone,
@@ -108,7 +116,11 @@ pub(super) fn stub_domains(source: &Arc<Source>, cx: &Context) -> Vec<Server> {
             forward: vec![forward],
             ..Block::default()
         };
-        Some(Server { block, span })
+        Some(Server {
+            block,
+            span,
+            outline,
+        })
     };
     domains.iter().filter_map(stub).collect()
 }

@@ -9,6 +9,7 @@ use super::coredns::CoreDns;
 use super::inputs::Inputs;
 use super::kube_dns::MountedKey;
 use super::merge::Merger;
+use super::provenance::Provenance;
 use super::report::{LeftToClusterDns, Parsed, Report, Source};
 use super::saved::Saved;
 use super::servers::{self, Servers};
@@ -52,6 +53,7 @@ pub(super) struct Load<'a> {
     #[cfg(test)]
     pub estimated_memory: usize,
     pub versions: Versions,
+    provenance: Provenance,
 }
 
 impl<'a> Load<'a> {
@@ -67,6 +69,7 @@ impl<'a> Load<'a> {
             #[cfg(test)]
             estimated_memory: 0,
             versions: Versions::default(),
+            provenance: Provenance::default(),
         }
     }
 
@@ -76,7 +79,7 @@ impl<'a> Load<'a> {
         settings: &Settings,
         inputs: &Inputs,
         given: Option<Arc<Source>>,
-    ) -> Result<Config, Report> {
+    ) -> Result<Arc<Config>, Report> {
         super::forget_unused();
         let cluster = &self.earlier.cluster;
         let mounted = match &settings.kube_dns_dir {
@@ -109,7 +112,7 @@ impl<'a> Load<'a> {
             let note = format!("--force-tcp {zone} has no effect: no `forward` takes its names");
             self.warnings.warn(note.into());
         }
-        config.blocks = merger.finish();
+        config.blocks = merger.finish(&mut self.provenance);
 
         let (addresses, host_resolvers) = self.attempt(&Context::trusted(&facts), |cx| {
             addresses::decide(&config.blocks, cx)
@@ -126,6 +129,10 @@ impl<'a> Load<'a> {
         {
             self.estimated_memory = facts.memory.used();
         }
+        let config = Arc::new(config);
+        let mut provenance = std::mem::take(&mut self.provenance);
+        provenance.conclude(&config, &self.corefile, &facts);
+        self.warnings.provenance = provenance.into();
         Ok(config)
     }
 
@@ -135,9 +142,15 @@ impl<'a> Load<'a> {
             if input.fragment.kind != FragmentKind::UpstreamNameservers {
                 continue;
             }
-            let upstreams = self.load_fragment(input, facts, kube_dns::upstream_nameservers);
-            if facts.custom_upstreams.is_empty() {
-                facts.custom_upstreams = upstreams.unwrap_or_default();
+            let read = |source: &Arc<Source>, cx: &Context| {
+                let upstreams = kube_dns::upstream_nameservers(source, cx);
+                (upstreams, source.span(0..0).place())
+            };
+            if let Some((upstreams, origin)) = self.load_fragment(input, facts, read)
+                && facts.custom_upstreams.is_empty()
+                && !upstreams.is_empty()
+            {
+                (facts.custom_upstreams, facts.custom_upstreams_origin) = (upstreams, Some(origin));
             }
         }
     }
@@ -161,6 +174,7 @@ impl<'a> Load<'a> {
                     return Ok(corefile);
                 }
                 let source = built_in::corefile(facts);
+                self.provenance.note(built_in::NAME, &source.text);
                 return self.attempt(&Context::trusted(facts), |cx| parse_corefile(&source, cx));
             }
         };
@@ -299,6 +313,7 @@ impl<'a> Load<'a> {
     /// has its trial if it comes to apply here.
     fn leave_to_cluster_dns(&mut self, Fragment { name, text, .. }: &Fragment) {
         self.versions.note(name, text);
+        self.provenance.note(name, text);
         self.sources.push(SourceStatus {
             name: name.clone(),
             error: None,
@@ -342,9 +357,11 @@ impl<'a> Load<'a> {
             cx.written_for = input.written_for;
             let source = Source::new(name, text, "/");
             cx.charge(&source.span(0..0), memory::of_fragment(name, text));
+            cx.charge_provenance(&source.span(0..0), memory::of_fragments_provenance(name));
             let outcome = self.attempt(&cx, |cx| read(&source, cx));
             let value = outcome.map_err(|report| report.summary())?;
             self.good_fragments.insert(name.clone(), text.clone());
+            self.provenance.note(name, text);
             Ok(value)
         };
         let current = match input.error.or(objection.as_deref()) {
@@ -367,6 +384,9 @@ impl<'a> Load<'a> {
     fn attempt<T>(&mut self, cx: &Context, read: impl FnOnce(&Context) -> T) -> Result<T, Report> {
         let (value, warnings) = cx.finish(read(cx))?;
         self.warnings.take_warnings_of(warnings);
+        let read = cx.hosts_files.take().into_iter();
+        let files = read.filter_map(|(path, entries)| Some((path, entries?)));
+        self.provenance.hosts_files.extend(files);
         Ok(value)
     }
 }

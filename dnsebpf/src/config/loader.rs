@@ -165,7 +165,7 @@ impl Loader {
             load.warnings.warn(note.clone().into());
         }
         let config = match load.run(&self.settings, &inputs, None) {
-            Ok(config) => config.into(),
+            Ok(config) => config,
             Err(report) => {
                 self.inputs = inputs;
                 return Err(report);
@@ -331,13 +331,11 @@ pub fn check_text(text: &str) -> Result<Loaded, Report> {
 fn check_source(source: Arc<Source>, reach: Reach) -> Result<Loaded, Report> {
     let nothing = Saved::default();
     let mut load = Load::new(&nothing);
-    let config = load
-        .run(
-            &Settings::default(),
-            &Inputs::new(reach, KnownAddresses::new()),
-            Some(source),
-        )?
-        .into();
+    let config = load.run(
+        &Settings::default(),
+        &Inputs::new(reach, KnownAddresses::new()),
+        Some(source),
+    )?;
     Ok(Loaded {
         config,
         warnings: load.warnings,

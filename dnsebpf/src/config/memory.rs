@@ -26,6 +26,8 @@ pub(super) const PATTERN: usize = 3456;
 pub(super) const LISTENER: usize = 320 << 10;
 /// A running block, with its handlers, its partition of the cache and its share in hosts fragments.
 const BLOCK: usize = 1472;
+/// A block's outline, apart from its lines.
+pub(super) const OUTLINE: usize = 192;
 /// A typical `log`, `rewrite`, `template` or `hosts` line.
 const RULE: usize = 512;
 /// One zone at one address.
@@ -53,12 +55,23 @@ pub(super) const TLS_CLIENT: usize = 16 << 10;
 #[derive(Default)]
 pub(super) struct Usage {
     bytes: usize,
+    /// The record of where each line was written, which `bytes` does not include.
+    provenance: usize,
     /// The hashes of the shared things that `bytes` includes.
     shared: HashSet<u64>,
 }
 
+impl Usage {
+    pub fn add_provenance(&mut self, bytes: usize) {
+        self.provenance += bytes;
+    }
+}
+
 pub(super) struct MemoryBudget {
     limit: usize,
+    /// Provenance counts against the limit only beyond this, so that a configuration that fitted
+    /// without it still does.
+    provenance_allowance: usize,
     /// The usage of the sources that have loaded.
     good: RefCell<Usage>,
     hasher: RandomState,
@@ -66,19 +79,26 @@ pub(super) struct MemoryBudget {
 
 impl MemoryBudget {
     pub fn new(settings: &Settings) -> Self {
+        let whole = settings.memory_limit.max(Settings::MEMORY_LIMIT);
         Self {
-            limit: settings.memory_limit.max(Settings::MEMORY_LIMIT) / 3 * 2,
+            limit: whole / 3 * 2,
+            provenance_allowance: whole / 16,
             good: RefCell::default(),
             hasher: RandomState::new(),
         }
     }
 
     pub fn has_room_for(&self, source: &Usage, bytes: usize) -> bool {
-        (self.used() + source.bytes).saturating_add(bytes) <= self.limit
+        let good = self.good.borrow();
+        let excess =
+            (good.provenance + source.provenance).saturating_sub(self.provenance_allowance);
+        (good.bytes + source.bytes + excess).saturating_add(bytes) <= self.limit
     }
 
+    #[cfg(test)]
     pub fn used(&self) -> usize {
-        self.good.borrow().bytes
+        let good = self.good.borrow();
+        good.bytes + good.provenance
     }
 
     /// Adds `bytes` to `source`, if they fit.
@@ -108,6 +128,7 @@ impl MemoryBudget {
     pub fn record_good_source(&self, source: Usage) {
         let mut good = self.good.borrow_mut();
         good.bytes += source.bytes;
+        good.provenance += source.provenance;
         good.shared.extend(source.shared);
     }
 }
@@ -116,6 +137,11 @@ impl MemoryBudget {
 /// name is also in its status and its metric.
 pub(super) fn of_fragment(name: &str, text: &str) -> usize {
     3 * text.len() + 8 * (name.len() + ALLOCATION)
+}
+
+/// A fragment's version and time, and the name that its lines refer to.
+pub(super) fn of_fragments_provenance(name: &str) -> usize {
+    3 * (name.len() + ALLOCATION) + 256
 }
 
 /// Where a block runs.

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use super::context::{Context, Facts};
 use super::destinations::Destinations;
-use super::hosts::HostFragments;
+use super::hosts::{HostFragments, NumberedEntries};
 use super::overrides::Overrides;
+use super::provenance::Provenance;
 use super::report::Source;
 use super::servers::{self, Server, Servers};
 use super::{
@@ -15,7 +16,7 @@ use super::{
 };
 
 /// The TTL of entries from hosts fragments. It is the one that k3s gives to NodeHosts.
-const HOSTS_TTL: u32 = 60;
+pub(super) const HOSTS_TTL: u32 = 60;
 
 /// Each fragment takes time for its own size, however much came before it.
 pub(super) struct Merger {
@@ -30,6 +31,7 @@ pub(super) struct Merger {
     destinations: Destinations,
     overrides: Overrides,
     hosts: HostFragments,
+    numbered_hosts: Vec<(Arc<String>, NumberedEntries)>,
     /// The positions of the blocks that came from `stubDomains`.
     stub_domains: Vec<usize>,
 }
@@ -43,14 +45,15 @@ impl Merger {
             port: facts.settings.port,
             destinations: Destinations::new(facts),
             hosts: HostFragments::default(),
+            numbered_hosts: Vec::new(),
             stub_domains: Vec::new(),
             servers,
         }
     }
 
-    /// Returns the finished blocks. Each gets the hosts fragments, so that an entry is answered
-    /// whichever zone its name is in.
-    pub fn finish(mut self) -> Vec<Arc<Block>> {
+    /// Returns the finished blocks, and tells `provenance` of them. Each gets the hosts fragments, so
+    /// that an entry is answered whichever zone its name is in.
+    pub fn finish(mut self, provenance: &mut Provenance) -> Vec<Arc<Block>> {
         let hosts = (!self.hosts.is_empty()).then(|| Hosts {
             source: "hosts fragments".into(),
             table: HostTable::of_fragments(self.hosts),
@@ -61,7 +64,12 @@ impl Merger {
         });
         let mut servers = self.servers.list;
         self.overrides.settle(&mut servers);
-        let finish = |Server { mut block, .. }| {
+        provenance.hosts_fragments = self.numbered_hosts;
+        provenance.outlines.reserve_exact(servers.len());
+        let finish = |mut server: Server| {
+            server.outline.shrink();
+            (provenance.outlines).push((server.span.place(), server.outline));
+            let mut block = server.block;
             if let Some(hosts) = &hosts {
                 block.hosts.push(hosts.clone());
                 block.note_directive("hosts");
@@ -112,7 +120,8 @@ impl Merger {
     }
 
     pub fn add_hosts(&mut self, source: &Arc<Source>, cx: &Context) {
-        self.hosts.add(source, cx);
+        let added = self.hosts.add(source, cx);
+        (self.numbered_hosts).extend(added.map(|entries| (source.name.clone(), entries)));
     }
 
     pub fn add_override(&mut self, source: &Arc<Source>, cx: &Context) {
@@ -147,14 +156,16 @@ impl Merger {
             let Some(copy) = self.servers.branch(position, keys, cx) else {
                 continue;
             };
-            let block = &mut self.servers.list[copy].block;
+            let Server { block, outline, .. } = &mut self.servers.list[copy];
             // A zone that CoreDNS forwards to itself loops there on any name that it does not rewrite.
             block.detect_loops = false;
             block.directives.retain(|&name| name != "loop");
+            outline.remove_loop();
             // These zones have blocks of their own because the host's resolvers do not have their answers.
             for forward in &mut block.forward {
                 (forward.fallback).retain(|backup| backup.origin != UpstreamOrigin::ResolvConf);
             }
+            outline.remove_resolv_conf_backups();
         }
     }
 
@@ -188,7 +199,7 @@ impl Merger {
     /// Adds a fragment's blocks. They are bound to the addresses that the Corefile's own blocks
     /// serve on the same port, so a fragment never opens a listener.
     fn add_blocks(&mut self, mut added: Vec<Server>, cx: &Context) {
-        for Server { block, span } in &mut added {
+        for Server { block, span, .. } in &mut added {
             let Some(port) = block.keys.first().map(|key| key.port) else {
                 continue;
             };

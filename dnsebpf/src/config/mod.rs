@@ -14,7 +14,7 @@
 //! *set aside*: its errors go into a [`Report`], and its last good version is used instead.
 //!
 //! `memory` bounds what a configuration takes once it runs, and `interner` shares the parts that a
-//! reload leaves unchanged.
+//! reload leaves unchanged. `provenance` records where each part was written.
 //!
 //! Loading blocks on I/O, so reloads run on a thread of their own. It reads files (`inputs`), lists
 //! the host's interfaces (`addresses` and `bind`), and sends DNS queries for upstreams that are
@@ -49,6 +49,7 @@ mod overrides;
 mod pattern;
 mod pattern_budget;
 mod proposal;
+mod provenance;
 mod rendered;
 mod report;
 pub mod resolv_conf;
@@ -88,6 +89,7 @@ pub(crate) use memory::{MAX_METERED_UPSTREAMS, MAX_METERED_ZONES};
 pub use model::{Addresses, Config};
 pub use pattern::Pattern;
 pub(crate) use proposal::Proposal;
+pub(crate) use provenance::{Applied, Citation, Provenance};
 pub(crate) use report::LeftToClusterDns;
 pub use report::Report;
 pub use settings::{CorefileSource, LogFormat, Settings, UpstreamChoice};

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use super::context::Context;
 use super::destinations::{self, Destinations};
+use super::provenance::{Lines, Outline};
 use super::report::Source;
 use super::servers::{self, Server, Servers};
 use super::zone::{IPV4_REVERSE_ZONE, IPV6_REVERSE_ZONE};
@@ -26,7 +27,7 @@ struct Target {
     zones: Zones,
     has_root: bool,
     /// The `forward` lines that go after those of later overrides, last first.
-    last_forwards: Vec<Forward>,
+    last_forwards: Vec<(Forward, Lines)>,
     /// Whether the block has all its `forward` lines, and `last_forwards` none.
     is_settled: bool,
     /// The position of the first `rewrite` rule that cluster DNS has too.
@@ -75,23 +76,25 @@ impl Overrides {
                 directives: block.directives.clone(),
                 ..Block::default()
             };
-            directives::apply(&mut added, &target.zones, &nodes, cx);
+            let mut outline = directives::apply(&mut added, &target.zones, &nodes, cx);
             if !target.has_root {
                 added.forward.clear();
+                outline.forwards.clear();
             }
             let bytes = memory::of_directives(&added, block, servers.placements[target.position]);
             cx.charge(&first.name.span, bytes);
-            added
+            (added, outline)
         };
-        let additions: Vec<Block> = self.targets.iter().map(read).collect();
+        let additions: Vec<(Block, Outline)> = self.targets.iter().map(read).collect();
         if !cx.has_errors() {
-            for (target, mut added) in self.targets.iter_mut().zip(additions) {
-                let block = &mut servers.list[target.position].block;
+            for (target, (mut added, mut added_outline)) in self.targets.iter_mut().zip(additions) {
+                let Server { block, outline, .. } = &mut servers.list[target.position];
                 if std::mem::take(&mut target.is_settled) {
-                    target.hold_back_catch_all(&mut block.forward);
+                    target.hold_back_catch_all(block, outline);
                 }
-                target.hold_back_catch_all(&mut added.forward);
+                target.hold_back_catch_all(&mut added, &mut added_outline);
                 append(block, added);
+                outline.append(added_outline);
             }
         }
     }
@@ -99,8 +102,11 @@ impl Overrides {
     /// Gives the blocks the `forward` lines that were held back.
     pub fn settle(&mut self, servers: &mut [Server]) {
         for target in &mut self.targets {
-            let block = &mut servers[target.position].block;
-            block.forward.extend(target.last_forwards.drain(..).rev());
+            let Server { block, outline, .. } = &mut servers[target.position];
+            for (forward, lines) in target.last_forwards.drain(..).rev() {
+                block.forward.push(forward);
+                outline.forwards.push(lines);
+            }
             target.is_settled = true;
         }
     }
@@ -144,8 +150,8 @@ impl Overrides {
     ) {
         self.settle(servers);
         for target in &self.targets {
-            let block = &mut servers[target.position].block;
-            second_rewrites::prevent(block, target.first_shared_rule, destinations, cx);
+            let server = &mut servers[target.position];
+            second_rewrites::prevent(server, target.first_shared_rule, destinations, cx);
         }
     }
 }
@@ -174,10 +180,12 @@ impl Target {
     }
 
     /// The first `forward` that matches applies, so an override's must come before any for every
-    /// name. This moves such a line, and all that follow it, out of `forwards`.
-    fn hold_back_catch_all(&mut self, forwards: &mut Vec<Forward>) {
-        if let Some(position) = forwards.iter().position(is_catch_all) {
-            self.last_forwards.extend(forwards.drain(position..).rev());
+    /// name. This moves such a line, and all that follow it, out of the block.
+    fn hold_back_catch_all(&mut self, block: &mut Block, outline: &mut Outline) {
+        if let Some(position) = block.forward.iter().position(is_catch_all) {
+            let (forwards, lines) = (&mut block.forward, &mut outline.forwards);
+            let held = forwards.drain(position..).zip(lines.drain(position..));
+            self.last_forwards.extend(held.rev());
         }
     }
 }

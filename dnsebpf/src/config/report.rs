@@ -3,11 +3,12 @@
 use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
 use super::interner::Interner;
+use super::provenance::{self, Provenance};
 
 /// Nobody reads more problems than this. The limit also bounds the cost of checking a file that is
 /// not a Corefile at all.
@@ -17,6 +18,8 @@ const CONTEXT_CHARS: usize = 80;
 const MAX_MESSAGE_CHARS: usize = 400;
 /// A summary is kept for each broken source, of which there can be thousands.
 const MAX_SUMMARY_BYTES: usize = 1024;
+/// To find a line's number, no more of a text than this is read.
+const CHUNK_BYTES: usize = 256;
 
 pub(super) static TEXTS: Interner<String> = Interner::new();
 
@@ -33,10 +36,12 @@ pub(super) fn normalised(mut text: String) -> Arc<String> {
 /// A named text, from a file or a Kubernetes object.
 #[derive(Debug)]
 pub(super) struct Source {
-    pub name: String,
+    pub name: Arc<String>,
     pub text: Arc<String>,
     /// Where its relative imports start.
     pub directory: PathBuf,
+    /// How many lines end before each chunk of the text.
+    lines_before: OnceLock<Box<[u32]>>,
 }
 
 impl Source {
@@ -51,10 +56,25 @@ impl Source {
         directory: impl Into<PathBuf>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            name: name.into(),
+            name: Arc::new(name.into()),
             text,
             directory: directory.into(),
+            lines_before: OnceLock::new(),
         })
+    }
+
+    fn line_at(&self, offset: usize) -> u32 {
+        let text = self.text.as_bytes();
+        let count = |part: &[u8]| part.iter().filter(|&&byte| byte == b'\n').count() as u32;
+        let lines_before = self.lines_before.get_or_init(|| {
+            let totals = text.chunks(CHUNK_BYTES).scan(0, |total, chunk| {
+                *total += count(chunk);
+                Some(*total)
+            });
+            [0].into_iter().chain(totals).collect()
+        });
+        let chunk = offset / CHUNK_BYTES;
+        lines_before[chunk] + count(&text[chunk * CHUNK_BYTES..offset]) + 1
     }
 
     pub fn span(self: &Arc<Self>, bytes: Range<usize>) -> Span {
@@ -87,8 +107,14 @@ impl Span {
     }
 
     pub fn line(&self) -> usize {
-        let before = self.source.text[..self.start as usize].bytes();
-        before.filter(|&byte| byte == b'\n').count() + 1
+        self.source.line_at(self.start as usize) as usize
+    }
+
+    pub fn place(&self) -> provenance::Place {
+        provenance::Place {
+            source: self.source.name.clone(),
+            line: self.source.line_at(self.start as usize),
+        }
     }
 
     pub fn problem(&self, message: impl Into<String>) -> Problem {
@@ -129,7 +155,7 @@ impl fmt::Display for Span {
 }
 
 /// Replaces control characters with spaces, so that a file cannot send them to a terminal or a log.
-fn printable(text: impl Iterator<Item = char>) -> String {
+pub(super) fn printable(text: impl Iterator<Item = char>) -> String {
     text.map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
@@ -167,7 +193,7 @@ impl Finding {
     /// `problem` must have been shortened.
     fn new(problem: Problem) -> Self {
         let place = problem.span.map(|span| Place {
-            source: span.source.name.clone(),
+            source: span.source.name.to_string(),
             offset: span.start,
             line: span.line(),
             excerpt: span.excerpt(),
@@ -211,6 +237,8 @@ pub struct Report {
     warnings: Vec<Finding>,
     /// Not a fault, and not displayed.
     pub(crate) left_to_cluster_dns: Vec<LeftToClusterDns>,
+    /// Nor is this. Both are here because a release fixed the fields of [`super::Loaded`].
+    pub(crate) provenance: Arc<Provenance>,
 }
 
 /// A source that is not applied on the node, because cluster DNS applies it.

@@ -3,9 +3,12 @@
 //! An override that cluster DNS has too still applies here to the names that do not go there. But it
 //! can rewrite one into a name that does, where the same rules see it again.
 
+use std::collections::BTreeMap;
+
 use super::context::Context;
 use super::destinations::Destinations;
-use super::{Block, Forward, NameMatch, Rename, RewriteRule, Zone, Zones};
+use super::servers::Server;
+use super::{AnswerRenames, Forward, NameMatch, Rename, RewriteRule, Zone, Zones};
 
 /// Each rule is compared with every other, so only this many are looked at.
 const MAX_RULES: usize = 2000;
@@ -15,7 +18,7 @@ const SAMPLE_LABEL: &str = "x";
 /// Where a second rule would match, cluster DNS is given the name as it was asked. The block's
 /// rules from `first_shared` on are those that it has too.
 pub(super) fn prevent(
-    block: &mut Block,
+    Server { block, outline, .. }: &mut Server,
     first_shared: usize,
     destinations: &Destinations,
     cx: &Context,
@@ -26,7 +29,8 @@ pub(super) fn prevent(
         _ => None,
     });
     let renames: Vec<(usize, Rename)> = renames.take(MAX_RULES).collect();
-    let mut forwards = Vec::new();
+    let (mut forwards, mut forward_lines, mut rule_lines) =
+        (Vec::new(), Vec::new(), BTreeMap::new());
     for (position, rename) in &renames {
         let result = sample_result(rename);
         let name = result.parse::<Zone>().ok();
@@ -44,19 +48,34 @@ pub(super) fn prevent(
             cx.warn(warning.into());
             continue;
         };
+        forward_lines.push(
+            outline.forwards[forward]
+                .forwarding(&zone)
+                .without_exceptions(),
+        );
         forwards.push(Forward {
             from: Zones(vec![zone]),
             except: Zones::default(),
-            ..forward.clone()
+            ..block.forward[forward].clone()
         });
         // It still matches, so that later rules are skipped.
         let rewrite = &mut block.rewrite[*position];
         rewrite.stop = true;
         if let RewriteRule::Name { rename, answer } = &mut rewrite.rule {
-            (rename.to, *answer) = (text.to_owned(), Default::default());
+            let is_exact = matches!(rename.from, NameMatch::Exact(_));
+            rename.to = text.to_owned();
+            // It is what the rule's line would parse as.
+            *answer = AnswerRenames {
+                auto: is_exact,
+                ..AnswerRenames::default()
+            };
+            let kind = if is_exact { "exact" } else { "suffix" };
+            rule_lines.insert(*position, format!("rewrite name {kind} {text} {text}"));
         }
     }
     block.forward.splice(..0, forwards);
+    outline.forwards.splice(..0, forward_lines);
+    outline.replace_rewrites(rule_lines);
 }
 
 fn sample_result(Rename { from, to }: &Rename) -> String {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::addresses::MAX_STEERED;
 use super::context::Context;
 use super::memory::Placement;
+use super::provenance::Outline;
 use super::report::{Parsed, Problem, Source, Span};
 use super::syntax::{self, Node, Word};
 use super::{Block, Key, Zone, Zones, directives, memory, values};
@@ -18,6 +19,7 @@ pub(super) struct Server {
     pub block: Block,
     /// Where it is defined.
     pub span: Span,
+    pub outline: Outline,
 }
 
 /// The blocks of the sources that have loaded, in order.
@@ -93,6 +95,7 @@ impl Servers {
     pub fn branch(&mut self, position: usize, keys: BTreeSet<Key>, cx: &Context) -> Option<usize> {
         let mut copy = self.list[position].clone();
         cx.charge(&copy.span, memory::of_copy(&copy.block));
+        cx.charge_provenance(&copy.span, copy.outline.memory());
         let (moved, kept): (Vec<_>, _) =
             (copy.block.keys.drain(..)).partition(|it| keys.contains(it));
         copy.block.keys.extend(keys);
@@ -160,13 +163,15 @@ fn share_address(one: &Block, other: &Block) -> bool {
 }
 
 /// Counts the memory of a block and of its listeners, and returns whether it fits.
-fn charge(Server { block, span }: &Server, placement: Placement, cx: &Context) -> bool {
+fn charge(Server { block, span, .. }: &Server, placement: Placement, cx: &Context) -> bool {
     let ports: BTreeSet<u16> = block.keys.iter().map(|key| key.port).collect();
     let listen = |&ip: &IpAddr| {
         let mut sockets = ports.iter().map(|&port| SocketAddr::new(ip, port));
         sockets.all(|socket| cx.charge_once(span, socket, || memory::LISTENER))
     };
-    block.listen_ips().iter().all(listen) && cx.charge(span, memory::of_block(block, placement))
+    cx.charge_provenance(span, memory::OUTLINE)
+        && block.listen_ips().iter().all(listen)
+        && cx.charge(span, memory::of_block(block, placement))
 }
 
 pub(super) fn too_many_zones(span: &Span) -> Problem {
@@ -206,10 +211,11 @@ pub(super) fn parse(source: &Arc<Source>, cx: &Context) -> Vec<Server> {
             break;
         }
         let zones = zones_of(&block);
-        directives::apply(&mut block, &zones, node.children(), cx);
+        let outline = directives::apply(&mut block, &zones, node.children(), cx);
         servers.push(Server {
             block,
             span: node.name.span,
+            outline,
         });
     }
     servers

@@ -93,6 +93,15 @@ impl Zone {
         Self(wire.into())
     }
 
+    /// As people write it. The root keeps its dot, and so does a name that could pass for a CIDR.
+    pub(super) fn without_final_dot(&self) -> String {
+        let mut text = self.to_string();
+        if !self.is_root() && !text.contains('/') {
+            text.pop();
+        }
+        text
+    }
+
     /// Returns `example.org` for `*.example.org`, and `None` for a name that is not a wildcard.
     pub(super) fn under_wildcard(&self) -> Option<Self> {
         self.0.strip_prefix(b"\x01*").map(|rest| Self(rest.into()))

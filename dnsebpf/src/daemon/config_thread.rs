@@ -2,7 +2,7 @@
 //! of that delays a query.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::trial::{Target, Trials};
 use crate::config::{
-    self, ApiFacts, Cluster, Config, Loaded, Loader, POLL_INTERVAL, Proposal, Report, Zone,
+    self, ApiFacts, Applied, Cluster, Config, Loaded, Loader, POLL_INTERVAL, Proposal, Report, Zone,
 };
 use crate::dataplane::allocator;
 use crate::runtime::{Probed, Routings, Swap};
@@ -31,12 +31,21 @@ pub(super) struct Job {
 pub(super) struct Prepared {
     pub loaded: Loaded,
     pub swap: Result<Option<Swap>>,
+    pub applied: Arc<Applied>,
+    /// What differs from the configuration in force, in words.
+    pub changes: String,
 }
 
 impl Prepared {
     pub fn new(loaded: Loaded, routings: &mut Routings) -> Self {
         let swap = routings.prepare(&loaded.config);
-        Self { loaded, swap }
+        let (earlier, provenance) = (routings.applied(), &loaded.warnings.provenance);
+        Self {
+            swap,
+            applied: (earlier.followed_by(provenance.clone(), SystemTime::now())).into(),
+            changes: provenance.changes_since(&earlier.provenance),
+            loaded,
+        }
     }
 }
 
@@ -230,6 +239,8 @@ impl Target for RunningDaemon {
 
     async fn apply(&mut self, loaded: Result<Loaded, Report>) -> bool {
         let prepared = loaded.map(|loaded| Prepared::new(loaded, &mut self.routings));
+        // So that it is freed on this thread.
+        let _replaced = self.routings.applied();
         let (reply, is_applied) = oneshot::channel();
         // Both fail only if the daemon is stopping.
         let _ = self.jobs.send(Job { prepared, reply }).await;

@@ -19,8 +19,9 @@ impl Daemon {
             Err(report) => Err(report.summary()),
         };
         match &applied {
-            Ok(true) => info!("reloaded the configuration"),
-            Ok(false) => {}
+            Ok(Some(changes)) if changes.is_empty() => info!("reloaded the configuration"),
+            Ok(Some(changes)) => info!("reloaded the configuration: {changes}"),
+            Ok(None) => {}
             Err(cause) => {
                 count_failed_reload();
                 error!("keeping the running configuration: {cause}");
@@ -29,21 +30,24 @@ impl Daemon {
         let _ = reply.send(applied.is_ok());
     }
 
-    /// Returns whether the configuration has changed. After a failure, it is as it was.
-    pub(super) async fn apply(&mut self, Prepared { loaded, swap }: Prepared) -> Result<bool> {
-        self.report(&loaded);
-        let Some(swap) = swap? else {
-            return Ok(false);
+    /// Returns what has changed, if the configuration has. After a failure, it is as it was.
+    pub(super) async fn apply(&mut self, prepared: Prepared) -> Result<Option<String>> {
+        self.report(&prepared.loaded);
+        let Some(swap) = prepared.swap? else {
+            // Lines may have moved all the same.
+            self.instance.applied.store(prepared.applied);
+            return Ok(None);
         };
         // With thousands of sources and blocks, the report and the swap each take milliseconds.
         yield_now().await;
         let routing = swap.routing.clone();
         let steer = |routing: &_| kernel::steer(&self.instance, routing, &self.leftovers.borrow());
         swap.commit(&self.instance, steer).await?;
+        self.instance.applied.store(prepared.applied);
         self.listeners
             .set_host(routing.host.keys().copied().collect());
         self.http.set(&routing.config);
-        Ok(true)
+        Ok(Some(prepared.changes))
     }
 
     /// Asks for an Event for each source that is set aside, and for this instance if it is.

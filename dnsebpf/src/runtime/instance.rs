@@ -11,7 +11,7 @@ use tokio::task::spawn_blocking;
 
 use super::config_metrics;
 use super::hit_totals::HitTotals;
-use crate::config::{LeftToClusterDns, Settings, SourceStatus};
+use crate::config::{Applied, LeftToClusterDns, Settings, SourceStatus};
 use crate::dataplane::Dataplane;
 use crate::kube::{Findings, Verdicts};
 use crate::metrics;
@@ -62,6 +62,8 @@ pub struct Instance {
     pub sites: ArcSwap<RoutingCell>,
     pub sources: Mutex<Vec<SourceStatus>>,
     pub(crate) left_to_cluster_dns: Mutex<Vec<LeftToClusterDns>>,
+    /// Where the routing's configuration was written. It is replaced along with the routing.
+    pub(crate) applied: ArcSwap<Applied>,
     /// This node's pods by name, and which of them are left to the CNI.
     pub verdicts: watch::Receiver<Verdicts>,
     /// The same with their reasons, as last given to the dataplane.
@@ -95,6 +97,7 @@ impl Instance {
             sites: ArcSwap::from_pointee(RoutingCell::new(Arc::default())),
             sources: Mutex::default(),
             left_to_cluster_dns: Mutex::default(),
+            applied: ArcSwap::default(),
             verdicts,
             findings: ArcSwap::from_pointee(findings),
             phase: watch::Sender::new(Phase::Starting),

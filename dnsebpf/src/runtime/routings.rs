@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 
 use super::instance::Instance;
 use super::reloader::{Swap, wait_for_data};
-use crate::config::Config;
+use crate::config::{Applied, Config};
 use crate::resolve::{Coverage, Routing, RoutingBuilder};
 
 /// A configuration that has been started on trial, and how it answered for the cluster's zone.
@@ -45,6 +45,10 @@ impl Routings {
             query_runtime: Handle::current(),
             built: Vec::new(),
         }
+    }
+
+    pub fn applied(&self) -> Arc<Applied> {
+        self.instance.applied.load_full()
     }
 
     /// `None` if `config` is the one in force.

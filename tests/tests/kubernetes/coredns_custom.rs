@@ -23,7 +23,7 @@ fn keys_apply_once_and_only_where_they_can_work() {
             let output = cluster.node.dnsebpf(&["status"]).output().unwrap();
             let text = String::from_utf8(output.stdout).unwrap();
             let rows = text.lines().filter(|it| it.starts_with("kube-system/"));
-            let states = rows.filter_map(|row| Some(row.split_once(' ')?.1.trim()));
+            let states = rows.filter_map(|row| Some(row.rsplit_once("  ")?.1));
             states.eq(expected)
         });
     };

@@ -63,9 +63,7 @@ fn render(full: &FullStatus) -> String {
         ["UPSTREAM", "PROTOCOL", "STATE", ">REPLIES", "ZONES"],
         upstreams,
     ));
-    let sources = status.sources.iter();
-    let sources = sources.map(|source| source_row(source, &full.left_to_cluster_dns));
-    parts.push(table(["SOURCE", "STATE"], sources));
+    parts.push(source_table(full));
     parts.extend(status.problems.iter().map(|problem| {
         let message = problem.message.trim_end().replace('\n', "\n         ");
         format!("Problem: {message}\nRemedy:  {}\n", problem.remedy)
@@ -153,17 +151,28 @@ fn describe_host(host: &HostStatus, verdict: &VerdictStatus) -> String {
     text
 }
 
-fn source_row(source: &Source, left: &[LeftToClusterDns]) -> [String; 2] {
+/// The sources, and then what they refer to.
+fn source_table(full: &FullStatus) -> String {
+    let mut times = full.source_times.clone();
+    let mut rows = Vec::from_iter(full.base.sources.iter().map(|source| {
+        let state = source_state(source, &full.left_to_cluster_dns);
+        let since = times.remove(&source.name).unwrap_or_default();
+        [source.name.clone(), since, state]
+    }));
+    rows.extend((times.into_iter()).map(|(name, since)| [name, since, "applied".to_owned()]));
+    table(["SOURCE", "IN FORCE SINCE", "STATE"], rows)
+}
+
+fn source_state(source: &Source, left: &[LeftToClusterDns]) -> String {
     let left = left.iter().find(|left| left.source == source.name);
-    let state = match (&source.error, left.map(|left| &left.only_for)) {
+    match (&source.error, left.map(|left| &left.only_for)) {
         (Some(_), _) => "set aside".to_owned(),
         (None, None) => "applied".to_owned(),
         (None, Some(None)) => "left to cluster DNS".to_owned(),
         (None, Some(Some(zones))) => {
             format!("applied; left to cluster DNS for {}", zones.join(" "))
         }
-    };
-    [source.name.clone(), state]
+    }
 }
 
 fn interface_row(interface: &Interface, full: &FullStatus) -> [String; 6] {

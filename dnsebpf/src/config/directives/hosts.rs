@@ -5,14 +5,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::args::{Args, Table, set};
-use crate::config::hosts::{Entries, EntriesBuilder};
+use crate::config::hosts::{EntriesBuilder, NumberedEntries};
 use crate::config::inputs::Reach;
 use crate::config::report::{self, Parsed, Source, suggestion};
 use crate::config::syntax::Word;
 use crate::config::values::{self, duration, seconds};
 use crate::config::{Block, HostTable, Zones, memory};
 
-const SYSTEM_FILE: &str = "/etc/hosts";
+pub(in crate::config) const SYSTEM_FILE: &str = "/etc/hosts";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Hosts {
@@ -76,6 +76,7 @@ pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
         });
     }
     let inline = inline.finish(&args.name.span, args.cx, |problem| args.cx.error(problem));
+    let inline = inline.entries;
     let (source, from_file) = if args.cx.restricted {
         // AKS tells users to write a made-up file name in order to reach the ZONES argument. So a
         // bare name beside inline entries is ignored, and anything else is an attempt to read a file.
@@ -85,12 +86,12 @@ pub(super) fn parse(block: &mut Block, args: &mut Args) -> Parsed {
             args.cx
                 .require_trust(&file.span, "read the node's files: list the entries inline")?;
         }
-        (args.name.span.source.name.clone(), None)
+        (args.name.span.source.name.to_string(), None)
     } else {
         let path = file.map_or(SYSTEM_FILE, Word::text);
         let word = file.unwrap_or(args.name);
         let entries = file_entries(Path::new(path), word, options.follow_file, args)?;
-        (path.into(), entries)
+        (path.into(), entries.map(|numbered| numbered.entries))
     };
     let Options {
         ttl,
@@ -116,7 +117,7 @@ fn file_entries(
     word: &Word,
     follow: bool,
     args: &Args,
-) -> Parsed<Option<Arc<Entries>>> {
+) -> Parsed<Option<NumberedEntries>> {
     let inputs = args.cx.facts.inputs;
     if inputs.reach < Reach::Node && path == SYSTEM_FILE {
         return Ok(None);
@@ -136,7 +137,7 @@ fn file_entries(
 
 /// Other programs write hosts files, so a bad line or a file that does not exist yet is only a
 /// warning.
-fn read_file(path: &Path, word: &Word, args: &Args) -> Parsed<Option<Arc<Entries>>> {
+fn read_file(path: &Path, word: &Word, args: &Args) -> Parsed<Option<NumberedEntries>> {
     let (cx, name) = (args.cx, path.display().to_string());
     match cx.facts.inputs.read_unwatched(path) {
         Ok(text) => {

@@ -16,6 +16,7 @@ pub mod template;
 
 use self::args::{Args, set};
 use super::context::Context;
+use super::provenance::Outline;
 use super::report::{Parsed, Problem, suggestion};
 use super::syntax::{Node, Word};
 use super::{Block, Zones, values};
@@ -99,8 +100,9 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     DIRECTIVES.iter().map(|directive| directive.name)
 }
 
-/// Adds the directives in `nodes` to `block`. `zones` are those of its keys.
-pub(super) fn apply(block: &mut Block, zones: &Zones, nodes: &[Node], cx: &Context) {
+/// Adds the directives in `nodes` to `block`, and returns their outline. `zones` are those of its keys.
+pub(super) fn apply(block: &mut Block, zones: &Zones, nodes: &[Node], cx: &Context) -> Outline {
+    let mut outline = Outline::default();
     for node in nodes.iter().take_while(|_| !cx.should_stop()) {
         let Some(directive) = DIRECTIVES.iter().find(|known| node.name.is(known.name)) else {
             cx.error(unknown(&node.name));
@@ -114,6 +116,7 @@ pub(super) fn apply(block: &mut Block, zones: &Zones, nodes: &[Node], cx: &Conte
             )));
         }
         Args::read(node, zones, cx, |args| (directive.parse)(block, args));
+        outline.record(name, node, cx);
     }
     block.bind.sort();
     block.bind.dedup();
@@ -121,6 +124,8 @@ pub(super) fn apply(block: &mut Block, zones: &Zones, nodes: &[Node], cx: &Conte
         block.bind.clear();
     }
     block.shrink();
+    outline.shrink();
+    outline
 }
 
 fn unknown(word: &Word) -> Problem {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 
 use super::MAX_ADDRESSES;
+use super::numbered::LineNumbers;
 use crate::config::Zone;
 use crate::config::interner::Interner;
 
@@ -96,10 +97,13 @@ pub(super) struct Lines {
     addresses: Vec<IpAddr>,
     /// Each line's first entry.
     starts: Vec<u32>,
+    /// Where each entry was written. Indexing takes these out.
+    numbers: LineNumbers,
 }
 
 impl Lines {
-    pub fn push(&mut self, address: IpAddr, name: &[u8]) {
+    pub fn push(&mut self, number: u32, address: IpAddr, name: &[u8]) {
+        self.numbers.push(number);
         if self.addresses.last() != Some(&address) {
             self.addresses.push(address);
             // The limits on files keep this far below 4 GiB.
@@ -148,6 +152,15 @@ impl Lines {
     /// Keeps only the `wanted` entries, which are in ascending order. It works in place, since a
     /// copy would double the peak.
     fn keep(&mut self, wanted: &[u32]) {
+        let mut numbers = LineNumbers::default();
+        let entries = self.between(0, self.names.len() as u32);
+        for (entry, number) in entries.zip(self.numbers.iter()) {
+            if wanted.binary_search(&entry).is_ok() {
+                numbers.push(number);
+            }
+        }
+        self.numbers = numbers;
+
         let (mut old_line, mut line_count, mut end) = (0, 0, 0);
         for &entry in wanted {
             let is_past = |next: &u32| *next <= entry;
@@ -195,7 +208,7 @@ pub(super) struct Index {
 impl Index {
     /// Drops repeated entries. `overfull` is told of each name that has too many addresses, of
     /// which the first are kept.
-    pub fn new(mut lines: Lines, mut overfull: impl FnMut(&[u8])) -> Self {
+    pub fn new(mut lines: Lines, mut overfull: impl FnMut(&[u8])) -> (Self, LineNumbers) {
         let mut by_name = lines.sorted_by_name();
         let (mut current, mut seen) = (&[][..], HashSet::new());
         let mut is_reported = false;
@@ -224,11 +237,23 @@ impl Index {
         lines.starts.shrink_to_fit();
         let mut by_address = Vec::from_iter(0..lines.addresses.len() as u32);
         by_address.sort_unstable_by_key(|&line| (lines.addresses[line as usize], line));
-        Self {
+        let mut numbers = std::mem::take(&mut lines.numbers);
+        numbers.shrink();
+        let index = Self {
             lines,
             by_name,
             by_address,
-        }
+        };
+        (index, numbers)
+    }
+
+    /// Each entry's address and name.
+    pub fn as_written(&self) -> impl Iterator<Item = (IpAddr, &[u8])> {
+        let lines = &self.lines;
+        let addresses = lines.addresses.iter().enumerate();
+        addresses.flat_map(move |(line, &address)| {
+            (lines.on_line(line)).map(move |entry| (address, lines.name(entry)))
+        })
     }
 
     pub fn addresses_of(&self, name: &[u8]) -> impl Iterator<Item = IpAddr> {

@@ -5,8 +5,8 @@ use std::hash::{BuildHasher, Hash, RandomState};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::EntriesBuilder;
 use super::entries::{Entries, Kind};
+use super::{EntriesBuilder, NumberedEntries};
 use crate::config::context::Context;
 use crate::config::report::Source;
 
@@ -29,17 +29,20 @@ impl HostFragments {
         self.sources.is_empty()
     }
 
-    /// Adds a fragment, unless it has an error or conflicts with an earlier one.
-    pub fn add(&mut self, source: &Arc<Source>, cx: &Context) {
-        let entries = EntriesBuilder::read(source, cx, |problem| cx.error(problem));
-        self.report_conflicts(&source.name, &entries, cx);
+    /// Adds a fragment and returns its entries, unless it has none, has an error or conflicts with an
+    /// earlier one.
+    pub fn add(&mut self, source: &Arc<Source>, cx: &Context) -> Option<NumberedEntries> {
+        let numbered = EntriesBuilder::read(source, cx, |problem| cx.error(problem));
+        let entries = &numbered.entries;
+        self.report_conflicts(&source.name, entries, cx);
         let items = entries.count() + entries.exact.addresses().len();
         cx.charge(&source.span(0..0), items * INDEX_ITEM_BYTES);
         if cx.has_errors() || entries.count() == 0 {
-            return;
+            return None;
         }
         let position = self.sources.len() as u32;
-        self.sources.push((source.name.clone(), entries.clone()));
+        self.sources
+            .push((source.name.to_string(), entries.clone()));
         for kind in Kind::ALL {
             for name in entries.of(kind).names() {
                 if self.source_of_name(kind, name).is_none() {
@@ -52,6 +55,7 @@ impl HostFragments {
                 self.index.insert((self.hash(address), position));
             }
         }
+        Some(numbered)
     }
 
     /// Reports one name for each earlier fragment that gives it other addresses.

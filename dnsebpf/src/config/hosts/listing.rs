@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use smallvec::SmallVec;
 
+use super::HostsKey;
 use super::entries::Kind;
 use super::table::Addresses;
 use crate::config::zone::{IPV4_REVERSE_ZONE, IPV6_REVERSE_ZONE};
@@ -26,43 +27,55 @@ pub(crate) enum Listing {
     Fallthrough,
 }
 
+/// The position of the directive that decides a name's listing, and the key of the entries if it has any.
+pub(in crate::config) type Location<'a> = Option<(usize, Option<HostsKey<'a>>)>;
+
 impl Listing {
     /// Looks up a name in lower-case wire form. An exact entry beats any wildcard, and a longer
     /// wildcard beats a shorter one. Among equal matches, the first directive wins.
     pub fn find(all: &[Hosts], name: &[u8]) -> Self {
+        Self::search(all, name).0
+    }
+
+    pub(in crate::config) fn locate<'a>(all: &[Hosts], name: &'a [u8]) -> Location<'a> {
+        Self::search(all, name).1
+    }
+
+    fn search<'a>(all: &[Hosts], name: &'a [u8]) -> (Self, Location<'a>) {
         if let Some(ip) = reversed_address(name) {
-            return Self::find_names(all, ip);
+            return Self::search_names(all, ip);
         }
-        let in_zone = all.iter().filter(|hosts| hosts.zones.contains(name));
-        let in_zone: SmallVec<[&Hosts; 4]> = in_zone.collect();
+        let in_zone = (all.iter().enumerate()).filter(|(_, hosts)| hosts.zones.contains(name));
+        let in_zone: SmallVec<[(usize, &Hosts); 4]> = in_zone.collect();
         let ancestors = std::iter::successors(parent(name), |name| parent(name));
         let wildcards = ancestors.map(|ancestor| (Kind::Wildcard, ancestor));
         for (kind, name) in [(Kind::Exact, name)].into_iter().chain(wildcards) {
-            for &&Hosts { ref table, ttl, .. } in &in_zone {
+            for &(index, &Hosts { ref table, ttl, .. }) in &in_zone {
                 let addresses = table.addresses_of(kind, name);
                 if !addresses.is_empty() {
-                    return Self::Addresses { addresses, ttl };
+                    let key = match kind {
+                        Kind::Exact => HostsKey::Exact(name),
+                        Kind::Wildcard => HostsKey::Wildcard(name),
+                    };
+                    return (Self::Addresses { addresses, ttl }, Some((index, Some(key))));
                 }
             }
         }
-        if in_zone.iter().all(|hosts| hosts.fallthrough.contains(name)) {
-            Self::Fallthrough
-        } else {
-            Self::Unknown
+        match (in_zone.iter()).find(|(_, hosts)| !hosts.fallthrough.contains(name)) {
+            Some(&(index, _)) => (Self::Unknown, Some((index, None))),
+            None => (Self::Fallthrough, None),
         }
     }
 
-    fn find_names(all: &[Hosts], ip: IpAddr) -> Self {
-        for hosts in all.iter().filter(|hosts| hosts.reverse) {
-            let names = hosts.table.names_of(ip);
+    fn search_names(all: &[Hosts], ip: IpAddr) -> (Self, Location<'static>) {
+        for (index, hosts) in all.iter().enumerate().filter(|(_, hosts)| hosts.reverse) {
+            let (names, ttl) = (hosts.table.names_of(ip), hosts.ttl);
             if !names.is_empty() {
-                return Self::Names {
-                    names,
-                    ttl: hosts.ttl,
-                };
+                let key = HostsKey::Address(ip);
+                return (Self::Names { names, ttl }, Some((index, Some(key))));
             }
         }
-        Self::Fallthrough
+        (Self::Fallthrough, None)
     }
 }
 

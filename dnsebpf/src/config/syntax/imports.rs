@@ -23,7 +23,7 @@ pub fn expand(source: &Arc<Source>, depth: usize, cx: &Context) -> Vec<Node> {
     let mut importer = Importer {
         cx,
         snippets: HashMap::new(),
-        chain: vec![source.name.clone()],
+        chain: vec![source.name.to_string()],
         import_count: 0,
         words_read: 0,
         word_count: 0,

@@ -15,6 +15,7 @@ use super::context::Context;
 use super::report::{Problem, Source, Span};
 
 pub(super) use imports::snippet_name;
+pub(super) use tree::MAX_WORDS;
 pub(super) use variables::{CLUSTER_DNS, UPSTREAM_SERVERS, render as render_variables};
 
 /// A Corefile can have 200,000 words, so most hold no text of their own.

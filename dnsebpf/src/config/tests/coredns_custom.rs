@@ -2,7 +2,7 @@
 
 use super::*;
 
-const K3S: &str = ".:53 {
+pub(super) const K3S: &str = ".:53 {
     kubernetes cluster.local in-addr.arpa ip6.arpa {
         fallthrough in-addr.arpa ip6.arpa
     }
@@ -22,7 +22,7 @@ const CLUSTER_DNS: &str = "10.96.0.10:53";
 const HOST: &str = "198.51.100.1:53";
 
 /// Gives the loader cluster DNS's Corefile, and keys whose names tell their kinds.
-fn give(loader: &mut Loader, coredns: &str, keys: &[(&str, &str)]) {
+pub(super) fn give(loader: &mut Loader, coredns: &str, keys: &[(&str, &str)]) {
     let fragment = |&(key, text): &(&str, &str)| Fragment {
         name: format!("map/{key}"),
         kind: match key.rsplit('.').next().unwrap() {

@@ -23,7 +23,10 @@ fn portable_fingerprint(block: &Block) -> u64 {
 }
 
 fn every_directive() -> Arc<Config> {
-    let files = Files::new();
+    load_every_directive(&Files::new()).config
+}
+
+pub(super) fn load_every_directive(files: &Files) -> Loaded {
     files.write("hosts", "192.0.2.11 file.hosts.test\n");
     files.write(
         "resolv.conf",
@@ -35,7 +38,7 @@ fn every_directive() -> Arc<Config> {
     );
     let text = COREFILE.replace("DIR", files.0.path().to_str().unwrap());
     let loaded = check("Corefile", &text, files.0.path());
-    loaded.unwrap_or_else(|report| panic!("{report}")).config
+    loaded.unwrap_or_else(|report| panic!("{report}"))
 }
 
 #[test]

@@ -175,7 +175,7 @@ fn load_and_run(sources: &Sources) -> Footprint {
     forget_unused();
     builder.forget_unused();
     let (routing, usage) = measure(|| {
-        let config = Arc::new(load.run(&files.settings(), &inputs, None).ok()?);
+        let config = load.run(&files.settings(), &inputs, None).ok()?;
         let routing = builder.build(&config, &Routing::default()).unwrap();
         resolve::CarryOver::between(&Routing::default(), &routing).finish(&cache);
         Some(routing)

@@ -9,6 +9,8 @@ mod hosts;
 mod loading;
 mod patterns;
 mod properties;
+mod provenance;
+mod round_trip;
 mod templates;
 
 use std::fs;

@@ -108,7 +108,7 @@ impl Daemon {
         let (node, sources) = (self.scenario.node.clone(), self.sources.clone());
         let main_thread = async move {
             while let Some(Job { prepared, reply }) = thread.jobs.recv().await {
-                let Prepared { loaded, swap } = prepared.unwrap();
+                let Prepared { loaded, swap, .. } = prepared.unwrap();
                 if let Some(swap) = swap.unwrap() {
                     swap.commit(&node.instance, |_| Ok(())).await.unwrap();
                 }

@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 pub(super) use self::options::parse;
+pub(in crate::config) use self::targets::names_resolv_conf;
 pub use self::tls::Tls;
 use crate::config::context::Context;
 use crate::config::report::Span;

@@ -71,7 +71,7 @@ impl Targets {
             Some((scheme, _)) => Err(word.problem(format!(
                 "cannot forward over {scheme}://, only over dns:// and tls://"
             ))),
-            None if text.contains('/') || text.ends_with(".conf") => file(word, cx),
+            None if names_resolv_conf(text) => file(word, cx),
             None => self.server(word, text, Scheme::Dns, cx),
         }
     }
@@ -154,6 +154,12 @@ impl Targets {
         }
         Ok(addresses)
     }
+}
+
+/// Whether a target stands for the servers of a resolv.conf, given no `upstreamNameservers`.
+pub fn names_resolv_conf(target: &str) -> bool {
+    let is_file = target.contains('/') || target.ends_with(".conf");
+    target == UPSTREAM_SERVERS || (is_file && !target.contains("://"))
 }
 
 fn plain(addresses: Vec<SocketAddr>, origin: UpstreamOrigin) -> Vec<Upstream> {
