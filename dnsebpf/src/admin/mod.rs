@@ -4,7 +4,9 @@
 //! its messages, which the command line uses too. `http` serves `/health`, `/ready` and `/metrics`,
 //! and `probe` answers `dnsebpf probe`. All of them run on the thread that answers queries.
 
+mod config;
 mod entries;
+mod explain;
 pub(crate) mod http;
 mod inspect;
 mod pods;

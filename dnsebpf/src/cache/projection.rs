@@ -151,6 +151,10 @@ impl EntryMut<'_> {
         self.entry.scopes.iter().find_map(held).is_some()
     }
 
+    pub(crate) fn is_held_in(&self, scope: u8) -> bool {
+        (self.kernel).is_some_and(|kernel| kernel.hits(&self.question.key(scope)).is_some())
+    }
+
     /// Counts the kernel's new hits as the entry's own.
     pub(super) fn absorb_kernel_hits(&mut self, now: u64) {
         let total = self.kernel_hits();

@@ -68,6 +68,10 @@ enum Command {
     Trace(admin::trace::Args),
     /// List or flush cached answers
     Cache(admin::cache::Args),
+    /// Show how a name is answered, and by which lines of configuration
+    Explain(admin::explain::Args),
+    /// Print the configuration in force as a Corefile, with each part's source
+    Config(admin::config::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -100,5 +104,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Top(args) => admin::top::run(args),
         Command::Trace(args) => admin::trace::run(args),
         Command::Cache(args) => admin::cache::run(args),
+        Command::Explain(args) => admin::explain::run(args),
+        Command::Config(args) => admin::config::run(args),
     }
 }

@@ -150,6 +150,9 @@ impl Daemon {
         let cache = Arc::new(SharedCache::new(budget.cache_bytes, projection));
         let steered_port = dataplane.is_some().then_some(settings.port);
         let instance = Instance::new(settings, dataplane, cache.clone(), kube.verdicts.clone());
+        if let Some(reader) = kube.pod_reader.clone() {
+            instance.pod_reader.get_or_init(|| reader);
+        }
         let mut context = resolve::Context {
             kubernetes: Some(kube::feed_within(kube_args, instance.settings.memory_limit)),
             ..Default::default()

@@ -38,7 +38,7 @@ pub(crate) struct PodFinding {
     pub ruling: Ruling,
     /// Whether nothing but the selectors or the opt-out label keeps it from being served.
     #[serde(default)]
-    is_excluded: bool,
+    pub is_excluded: bool,
 }
 
 impl PodFinding {

@@ -33,6 +33,7 @@ mod ledger;
 mod limits;
 mod node;
 mod object;
+mod pod_reader;
 mod pods;
 mod query;
 mod relist;
@@ -68,6 +69,7 @@ pub(crate) use findings::{Findings, Reason, Ruling};
 pub use health::{FailingWatch, failing_watches, is_unreachable};
 pub(crate) use limits::over_limit;
 use node::{Node, warn_of_leaving};
+pub(crate) use pod_reader::{DnsPolicy, PodDns, PodReader};
 pub use rollout::wait_for_daemonset;
 pub(crate) use rollout::{BestEffort, wait_for_daemonsets};
 pub(crate) use selectors::{Selection, Selectors};
@@ -102,6 +104,8 @@ pub struct Kube {
     pub(crate) pod_list_wanted: Arc<Notify>,
     /// Has the findings made again at once.
     pub(crate) review_wanted: Arc<Notify>,
+    /// `None` without credentials.
+    pub(crate) pod_reader: Option<PodReader>,
     statuses: Sender<Vec<SourceStatus>>,
     state_dir: PathBuf,
 }
@@ -164,6 +168,10 @@ impl Kube {
             dns_endpoints: node.dns_endpoints.subscribe(),
             serves_host: node.serves_host.subscribe(),
             pod_list_wanted: node.pod_list_wanted.clone(),
+            pod_reader: client.clone().map(|client| PodReader {
+                client,
+                node: args.node_name.clone(),
+            }),
             statuses: Sender::default(),
             state_dir: node.options.state_dir.clone(),
         };

@@ -1,5 +1,6 @@
 //! `bufsize`: lowers the size of UDP reply that a client says it can take.
 
+use super::tracer::Action;
 use super::{BoxFuture, Handler, Next, ReplyShape, Request, Response};
 
 pub struct Bufsize(pub u16);
@@ -15,6 +16,7 @@ impl Handler for Bufsize {
             if edns.is_none_or(|edns| edns.udp_size <= self.0) {
                 return next.run(request).await;
             }
+            request.trace(|| Action::of(self.name(), 0, "lowers the size of reply"));
             let mut query = request.query().clone();
             if let Some(edns) = &mut query.edns {
                 edns.udp_size = self.0;

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use hickory_proto::rr::RData;
 use ipnet::Ipv6Net;
 
+use super::tracer::Action;
 use super::{BoxFuture, Handler, Next, Request, Response};
 use crate::config;
 use crate::wire::{Answer, DNSClass, Flags, Query, RecordType, ResponseCode, Section, WireError};
@@ -60,6 +61,7 @@ impl Handler for Dns64 {
             {
                 return original;
             }
+            request.trace(|| Action::of(self.name(), 0, "asks for A records to translate"));
             let mut query = request.query().clone();
             query.qtype = RecordType::A;
             let found = next.run(&request.with_query(query)).await;

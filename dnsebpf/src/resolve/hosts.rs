@@ -9,6 +9,7 @@ use hickory_proto::rr::{RData, Record};
 use prometheus_client::metrics::gauge::Gauge;
 
 use super::records::{authoritative, zone_name};
+use super::tracer::Action;
 use super::{BoxFuture, Handler, Next, Plugin, Request, Response};
 use crate::clock::{Clock, SystemClock};
 use crate::config::{self, Listing};
@@ -74,6 +75,11 @@ impl Handler for Hosts {
     }
 
     fn handle<'a>(&'a self, request: &'a Request, next: Next<'a>) -> BoxFuture<'a, Response> {
-        next.unless(self.answer(request), request)
+        let response = self.answer(request);
+        if let Some(Response { error, .. }) = &response {
+            let is_listed = error.is_none();
+            request.trace(|| Action::Hosts { is_listed });
+        }
+        next.unless(response, request)
     }
 }

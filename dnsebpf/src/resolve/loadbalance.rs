@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rand::seq::{IndexedRandom, SliceRandom};
 
+use super::tracer::Action;
 use super::{BoxFuture, Handler, Next, ReplyShape, Request, Response};
 use crate::config;
 use crate::wire::{Answer, Query, RecordSpan, RecordType, ResponseCode, Section, WireError};
@@ -81,6 +82,7 @@ impl Handler for LoadBalance {
             if answer.rcode == ResponseCode::NoError
                 && answer.counts().iter().any(|&count| count > 1)
             {
+                request.trace(|| Action::of(self.name(), 0, "may reorder the records"));
                 answer.reorder_addresses(|addresses| self.arrange(query, addresses));
                 if self.shuffles_mail_exchanges(query, answer) {
                     // Records that cannot be decoded keep their order.

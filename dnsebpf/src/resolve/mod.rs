@@ -27,6 +27,7 @@ mod request;
 mod response;
 mod routing;
 mod routing_builder;
+mod tracer;
 mod view;
 mod zone_ids;
 
@@ -58,6 +59,7 @@ pub use request::Request;
 pub use response::Response;
 pub use routing::Routing;
 pub(crate) use routing_builder::RoutingBuilder;
+pub(crate) use tracer::{Action, Cached, Step, resolve_traced};
 pub use view::{Route, View};
 
 #[doc(hidden)]

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::dependencies::{Dependencies, DependencyTracker};
 use super::probe::Probe;
+use super::tracer::{Action, Tracer};
 use super::{BoxFuture, Response, Route, View};
 use crate::client::Client;
 use crate::observe::Transaction;
@@ -19,6 +20,7 @@ pub struct Request {
     pub(crate) view: Arc<View>,
     pub(super) tracker: Option<Arc<DependencyTracker>>,
     pub(super) probe: Option<Arc<Probe>>,
+    pub(super) tracer: Option<Arc<Tracer>>,
     route: Option<usize>,
     depth: u8,
 }
@@ -32,6 +34,7 @@ impl Request {
             view,
             tracker: None,
             probe: None,
+            tracer: None,
             depth: 0,
         }
     }
@@ -56,8 +59,21 @@ impl Request {
         self.depth > 0
     }
 
+    pub(super) fn depth(&self) -> u8 {
+        self.depth
+    }
+
+    /// Records what a directive does, if the query is being explained.
+    #[inline]
+    pub(super) fn trace(&self, action: impl FnOnce() -> Action) {
+        if let Some(tracer) = &self.tracer {
+            tracer.record(self, action());
+        }
+    }
+
     /// Runs the chain of the query's block.
     pub async fn resolve(&self) -> Response {
+        self.trace(|| Action::Routed);
         match self.route() {
             Some(route) => {
                 let chain = match self.probe {
@@ -113,6 +129,7 @@ impl Request {
             view: self.view.clone(),
             tracker: self.tracker.clone(),
             probe: self.probe.clone(),
+            tracer: self.tracer.clone(),
             route: self.route,
             depth: self.depth,
         }

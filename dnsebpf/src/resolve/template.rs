@@ -5,6 +5,7 @@ use std::sync::Arc;
 use hickory_proto::rr::{RData, Record};
 
 use super::records::follow_alias;
+use super::tracer::Action;
 use super::{BoxFuture, Handler, Next, Plugin, Request, Response};
 use crate::config::{self, RecordTemplate, TemplateData, TemplateError};
 use crate::observe::templates::{Labels, count_failure, count_match};
@@ -22,7 +23,7 @@ impl Templates {
     async fn answer(&self, request: &Request) -> Option<Response> {
         let query = request.query();
         let (class, record_type) = (query.qclass.into(), query.qtype.into());
-        for template in &self.0.template {
+        for (index, template) in self.0.template.iter().enumerate() {
             let Some(zone) = zone_for(template, query) else {
                 continue;
             };
@@ -35,6 +36,7 @@ impl Templates {
                 if template.fallthrough.contains(query.name().as_wire()) {
                     continue;
                 }
+                request.trace(|| Action::of(self.name(), index, "does not match, and fails it"));
                 return Some(Response::failure(
                     "no `match` of the template fits, and it has no `fallthrough`",
                 ));
@@ -50,7 +52,10 @@ impl Templates {
                 pattern,
                 groups: &groups,
             };
-            count_match(labels(request, &data));
+            request.trace(|| Action::of(self.name(), index, "matches, and answers"));
+            if request.tracer.is_none() {
+                count_match(labels(request, &data));
+            }
             return Some(
                 expand(template, &data, request)
                     .await
@@ -133,7 +138,9 @@ fn render(
             request.mark_client_dependent();
         }
         records.extend(template.render(data).inspect_err(|error| {
-            count_failure(labels(request, data), section, &template.text, error);
+            if request.tracer.is_none() {
+                count_failure(labels(request, data), section, &template.text, error);
+            }
         })?);
     }
     Ok(records)

@@ -4,6 +4,7 @@ use hickory_proto::rr::rdata::SRV;
 use hickory_proto::rr::{Name, RData, Record};
 
 use super::records::authoritative;
+use super::tracer::Action;
 use super::{BoxFuture, Handler, Next, Request, Response};
 use crate::wire::Sections;
 
@@ -15,6 +16,7 @@ impl Handler for Whoami {
     }
 
     fn handle<'a>(&'a self, request: &'a Request, _: Next<'a>) -> BoxFuture<'a, Response> {
+        request.trace(|| Action::of(self.name(), 0, "answers"));
         request.mark_client_dependent();
         let (query, client) = (request.query(), request.client);
         let owner = query.name().to_hickory();

@@ -1,7 +1,7 @@
 //! The running daemon, as its listeners and tools see it.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use arc_swap::ArcSwap;
@@ -13,7 +13,7 @@ use super::config_metrics;
 use super::hit_totals::HitTotals;
 use crate::config::{Applied, LeftToClusterDns, Settings, SourceStatus};
 use crate::dataplane::Dataplane;
-use crate::kube::{Findings, Verdicts};
+use crate::kube::{Findings, PodReader, Verdicts};
 use crate::metrics;
 use crate::observe::{REFUSALS, gauges, process, templates};
 use crate::released::RoutingCell;
@@ -68,6 +68,8 @@ pub struct Instance {
     pub verdicts: watch::Receiver<Verdicts>,
     /// The same with their reasons, as last given to the dataplane.
     pub(crate) findings: ArcSwap<Findings>,
+    /// Set at the start, if there are credentials for the API.
+    pub(crate) pod_reader: OnceLock<PodReader>,
     pub phase: watch::Sender<Phase>,
     /// Whether this instance owns the admin socket, the saved state and resolv.conf. Of two that
     /// overlap, only one does.
@@ -100,6 +102,7 @@ impl Instance {
             applied: ArcSwap::default(),
             verdicts,
             findings: ArcSwap::from_pointee(findings),
+            pod_reader: OnceLock::new(),
             phase: watch::Sender::new(Phase::Starting),
             holds_lock: watch::Sender::new(false),
             routing_changed: Notify::new(),

@@ -4,6 +4,7 @@ mod cluster;
 mod coredns_custom;
 mod directive;
 mod discovery;
+mod explain;
 mod first_start;
 mod host;
 mod host_queries;

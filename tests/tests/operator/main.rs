@@ -2,6 +2,7 @@
 
 mod cache;
 mod console;
+mod explain;
 mod socket;
 mod status;
 mod watching;

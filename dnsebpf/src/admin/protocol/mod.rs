@@ -9,6 +9,8 @@
 //! [`Request::to_line`] sees to it that an older daemon refuses the option, and only if it is set.
 
 pub mod cache;
+pub mod config;
+pub mod explain;
 pub mod released;
 mod request;
 pub mod status;

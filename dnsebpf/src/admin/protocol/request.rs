@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::cache::Selection;
+use super::explain::ExplainRequest;
 use super::released::{self, Envelope, VERSION};
 use super::top::TopRequest;
 use super::trace::TraceRequest;
@@ -26,6 +27,8 @@ pub enum Request {
     Trace(TraceRequest),
     CacheList(Selection),
     CacheFlush(Selection),
+    Config,
+    Explain(ExplainRequest),
 }
 
 impl Request {

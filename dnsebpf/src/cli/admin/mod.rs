@@ -14,7 +14,9 @@
 //! ```
 
 pub mod cache;
+pub mod config;
 mod connection;
+pub mod explain;
 mod from_node;
 mod replies;
 pub mod status;

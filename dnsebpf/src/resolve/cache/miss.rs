@@ -65,11 +65,6 @@ impl Caching {
         question: Question,
         stale: Stale,
     ) -> Response {
-        let wait = match settings.serve_stale.and_then(|stale| stale.mode) {
-            Some(StaleMode::Immediate) => None,
-            Some(StaleMode::Verify { wait: Some(wait) }) => Some(wait),
-            Some(StaleMode::Verify { wait: None }) | None => Some(STALE_WAIT),
-        };
         if stale.may_refresh {
             // A flight does not share an answer that suits one client only, as under a subnet option.
             let refresh = match self.join_flight(request, question.clone()) {
@@ -85,7 +80,7 @@ impl Caching {
                 }),
             };
             let held = stale.response.answer.body().len();
-            if let Some(wait) = wait
+            if let Some(wait) = stale_wait(settings)
                 && let Some(_permit) = self
                     .admission
                     .admit_holding(request, Weight::Follower, held)
@@ -238,6 +233,15 @@ impl Caching {
         };
         cached.entry.postpone_refresh(now + pause);
         true
+    }
+}
+
+/// How long a client waits for a fresh answer, if it does, before it gets the stale one.
+pub(super) fn stale_wait(settings: &config::Cache) -> Option<Duration> {
+    match settings.serve_stale.and_then(|stale| stale.mode) {
+        Some(StaleMode::Immediate) => None,
+        Some(StaleMode::Verify { wait: Some(wait) }) => Some(wait),
+        Some(StaleMode::Verify { wait: None }) | None => Some(STALE_WAIT),
     }
 }
 

@@ -14,6 +14,7 @@ mod miss;
 mod outage;
 mod shared;
 mod tailored;
+mod traced;
 mod walk;
 
 use std::future::ready;
@@ -53,6 +54,9 @@ impl Handler for Caching {
         let keeps_answers = settings.is_some() || self.has_local_data;
         if !keeps_answers || !is_cacheable(query) {
             return Box::pin(next.run(request));
+        }
+        if request.tracer.is_some() {
+            return Box::pin(self.resolve_traced(settings, request, next));
         }
         if let Some(settings) = settings.filter(|_| query.has_end_to_end_option()) {
             return Box::pin(self.resolve_tailored(settings, request, next));
@@ -147,6 +151,11 @@ fn respond_from(cached: &mut EntryMut, request: &Request, now: u64) -> Response 
         dependencies.remote |= entry.source == Source::Cache;
         dependencies.stand_in |= entry.is_from_stand_in;
     });
+    response_of(entry, now)
+}
+
+#[inline]
+fn response_of(entry: &Entry, now: u64) -> Response {
     let mut answer = entry.answer(now);
     if !entry.is_fresh(now) {
         answer.map_ttls(|_| entry.stale_ttl());

@@ -38,6 +38,7 @@ use self::order::Order;
 use self::target::Target;
 use self::transport::Outgoing;
 use self::upstream::Upstream;
+use super::tracer::Action;
 use super::{BoxFuture, Context, Handler, Next, Plugin, Request, Response};
 use crate::client::Transport;
 use crate::config::{self, Forward, UpstreamOrigin, Zone};
@@ -148,6 +149,13 @@ impl Forwarder {
         };
         let started = Instant::now();
         let ending = HedgedQuery::run(self, &outgoing, transport).await;
+        request.trace(|| Action::Forward {
+            index: self.index_in(request),
+            upstream: ending.upstream,
+            is_stand_in: ending.is_from_stand_in,
+            latency: started.elapsed(),
+            response: ending.response.clone(),
+        });
         let is_silent = match ending.is_from_stand_in {
             true => self.is_cluster_dns(),
             false => ending.response.error.is_some() && self.is_cluster_dns_silent_since(started),
@@ -172,6 +180,13 @@ impl Forwarder {
             }
         }
         ending.response
+    }
+
+    /// Which of its block's `forward` lines this is.
+    fn index_in(&self, request: &Request) -> usize {
+        let routes = request.route().into_iter();
+        let mut lines = routes.flat_map(|route| route.block.behind_cache().forwarders());
+        lines.position(|it| std::ptr::eq(it, self)).unwrap_or(0)
     }
 
     fn has_host_resolvers_behind_cluster_dns(&self) -> bool {

@@ -17,6 +17,7 @@ use std::sync::Arc;
 use anyhow::Context as _;
 use hickory_proto::rr;
 
+use super::tracer::Action;
 use super::{BoxFuture, Context, Handler, Next, Plugin, Request, Response};
 use crate::clock::{Clock, SystemClock};
 use crate::config::{self, PodMode, Zone};
@@ -106,6 +107,7 @@ impl Kubernetes {
         {
             request.mark_client_dependent();
         }
+        request.trace(|| Action::of(self.name(), 0, describe(&found, falls_through)));
         match (found, query.qtype) {
             (Found::Unknown, _) => {
                 if falls_through {
@@ -170,6 +172,15 @@ impl Handler for Kubernetes {
 
     fn is_ready(&self) -> bool {
         self.watched.store.is_synced()
+    }
+}
+
+fn describe(found: &Found, falls_through: bool) -> &'static str {
+    match found {
+        Found::Unknown | Found::Missing if falls_through => "has no such name, and falls through",
+        Found::Unknown | Found::Missing => "has no such name",
+        Found::Alias(_) => "finds an ExternalName Service",
+        Found::Targets(_) | Found::Pointers(_) => "answers from the cluster's objects",
     }
 }
 

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use anyhow::Context;
 
 use self::reply::Effect;
+use super::tracer::Action;
 use super::{BoxFuture, Handler, Next, Request, Response};
 use crate::config::{self, RewriteRule};
-use crate::wire::{EdnsOptions, Query};
+use crate::wire::{EdnsOptions, Query, class_name, type_name};
 
 /// A block's rules, in written order.
 pub struct Rewrites(pub Arc<config::Block>);
@@ -20,7 +21,7 @@ impl Rewrites {
     fn apply(&self, query: &mut Query, request: &Request) -> anyhow::Result<Vec<Effect<'_>>> {
         let mut name = query.name().to_string();
         let mut effects = Vec::new();
-        for config::Rewrite { rule, stop } in &self.0.rewrite {
+        for (index, config::Rewrite { rule, stop }) in self.0.rewrite.iter().enumerate() {
             match rule {
                 RewriteRule::Name { rename, answer } => {
                     let Some(renamed) = rename.apply(&name) else {
@@ -66,6 +67,7 @@ impl Rewrites {
                 }
                 _ => continue,
             }
+            request.trace(|| Action::of(self.name(), index, describe(rule, query)));
             if *stop {
                 break;
             }
@@ -94,5 +96,18 @@ impl Handler for Rewrites {
                 .await
                 .unwrap_or_else(|error| Response::failure(format_args!("{error:#}")))
         })
+    }
+}
+
+/// What a rule that matched does. `query` is as the rule has left it.
+fn describe(rule: &RewriteRule, query: &Query) -> String {
+    match rule {
+        RewriteRule::Name { .. } => format!("asks for {} instead", query.name()),
+        RewriteRule::Type { .. } => format!("asks for {} instead", type_name(query.qtype)),
+        RewriteRule::Class { .. } => format!("asks in class {}", class_name(query.qclass)),
+        RewriteRule::Ttl { .. } => "limits the answer's TTLs".to_owned(),
+        RewriteRule::Rcode { .. } => "replaces that rcode, if the answer has it".to_owned(),
+        RewriteRule::Cname(_) => "redirects that CNAME, if the answer has it".to_owned(),
+        RewriteRule::Edns(_) => "edits the query's EDNS options".to_owned(),
     }
 }

@@ -1,0 +1,72 @@
+//! A query that is being explained. It takes no hit, joins no flight and stores nothing.
+//!
+//! The rest of the chain runs even if the answer is cached, to show where that answer comes from.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::miss::stale_wait;
+use super::{Caching, response_of};
+use crate::cache::Question;
+use crate::config;
+use crate::resolve::tracer::{Action, Cached};
+use crate::resolve::{Next, Request, Response};
+
+impl Caching {
+    /// Returns what a client would get.
+    pub(super) async fn resolve_traced(
+        &self,
+        settings: Option<&config::Cache>,
+        request: &Request,
+        next: Next<'_>,
+    ) -> Response {
+        let (state, held) = self.peek(request).unzip();
+        let is_stale = state.as_ref().is_some_and(|it| it.expired_for.is_some());
+        // Without `cache`, only local answers are kept, so having none says nothing.
+        if settings.is_some() || state.is_some() {
+            request.trace(|| Action::Cache(state));
+        }
+        let started = Instant::now();
+        let uncached = match settings {
+            Some(settings) => self.fetch(settings, request, next, None).await,
+            None => next.run(request).await,
+        };
+        let Some((held, may_refresh)) = held else {
+            return uncached;
+        };
+        let is_given = match settings.filter(|_| is_stale) {
+            None => true,
+            Some(settings) if settings.is_stale_only_in_outage() => {
+                !uncached.is_definite() && self.is_down(request).await
+            }
+            Some(settings) => {
+                let is_in_time = stale_wait(settings).is_some_and(|wait| started.elapsed() <= wait);
+                !(may_refresh && is_in_time && uncached.is_definite())
+            }
+        };
+        if !is_given {
+            return uncached;
+        }
+        request.trace(|| Action::Overruled {
+            cached: held.clone(),
+            uncached,
+            is_stale,
+        });
+        held
+    }
+
+    /// The entry's state, its answer, and whether a refresh of it may be tried.
+    fn peek(&self, request: &Request) -> Option<(Cached, (Response, bool))> {
+        let (question, now) = (Question::of(request.query()), self.now());
+        let mut state = self.cache.lock();
+        let cached = state.store.get(self.partition, &question, now)?;
+        let (entry, is_fresh) = (&*cached.entry, cached.entry.is_fresh(now));
+        let found = Cached {
+            ttl: entry.seconds_left(now),
+            expired_for: (!is_fresh).then(|| Duration::from_nanos(now - entry.expires_ns)),
+            in_kernel: is_fresh && (request.view.scope()).is_some_and(|it| cached.is_held_in(it)),
+        };
+        Some((found, (response_of(entry, now), entry.may_refresh(now))))
+    }
+}
