@@ -3,32 +3,28 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use dnsebpf_common::names::MAX_NAMES;
 use k8s_openapi::jiff::Timestamp;
 
-use super::pods;
 use super::status::{
     CacheUse, DetectedCni, FullStatus, Interface, Problem, Queries, SocketBalancer, Source, State,
     Status,
 };
+use super::{pods, problems};
 use crate::config::{Addresses, Config};
-use crate::dataplane::{
-    Dataplane, Impairment, InterfaceStatus, Outcome, PodRole, describe_balanced,
-};
-use crate::host;
-use crate::kube::{self, Findings};
+use crate::dataplane::{Dataplane, InterfaceStatus, Outcome, PodRole, describe_balanced};
+use crate::kube::Findings;
 use crate::observe::tap;
-use crate::resolve::forward;
+use crate::resolve::forward::FullUpstream;
 use crate::runtime::{Instance, Phase};
-
-const MAX_PODS_IN_MESSAGE: usize = 5;
 
 pub fn full_status(instance: &Instance) -> FullStatus {
     let (dataplane, findings) = (instance.dataplane.as_deref(), instance.findings.load_full());
     let interfaces = dataplane.map(Dataplane::interfaces).unwrap_or_default();
     let pods = pods::pod_statuses(&interfaces, &findings);
     let mut base = status(instance, interfaces, &findings);
-    base.problems.extend(pods::doubt(&pods, &findings));
+    if let Some((reason, problem)) = pods::doubt(&pods, &findings) {
+        problems::add_doubt(&mut base.problems, reason, problem);
+    }
     let cnis = findings.cnis.iter().map(|(plugin, shown_by)| DetectedCni {
         name: plugin.to_string(),
         shown_by: shown_by.clone(),
@@ -65,7 +61,11 @@ fn socket_balancer(dataplane: &Dataplane) -> Option<SocketBalancer> {
     })
 }
 
-fn status(instance: &Instance, tracked: Vec<InterfaceStatus>, findings: &Findings) -> Status {
+fn status(
+    instance: &Instance,
+    tracked: Vec<InterfaceStatus>,
+    findings: &Findings,
+) -> Status<FullUpstream> {
     let routing = instance.routing();
     let (addresses, dataplane) = (&routing.config.addresses, instance.dataplane.as_deref());
     let state = match *instance.phase.borrow() {
@@ -93,7 +93,8 @@ fn status(instance: &Instance, tracked: Vec<InterfaceStatus>, findings: &Finding
         }
         interfaces.push(interface);
     }
-    let mut problems = problems(state, dataplane);
+    let upstreams = routing.upstreams(&instance.settings.cluster_domain);
+    let mut problems = problems::of_daemon(dataplane, &upstreams);
     if dataplane.is_some_and(|dataplane| has_own_names(dataplane, &routing.config)) {
         problems.extend(unseen_names(&unserved, addresses));
     }
@@ -113,7 +114,7 @@ fn status(instance: &Instance, tracked: Vec<InterfaceStatus>, findings: &Finding
         },
         cache,
         interfaces,
-        upstreams: forward::upstreams(),
+        upstreams,
         sources: sources
             .map(|source| Source {
                 name: source.name,
@@ -123,7 +124,7 @@ fn status(instance: &Instance, tracked: Vec<InterfaceStatus>, findings: &Finding
         network_policy: dataplane.map(|_| findings.policy),
         problems,
     };
-    status.diagnosed(addresses.local.first().copied())
+    status.with_problems_of_pods_and_sources(addresses.local.first().copied())
 }
 
 fn kernel_hits(dataplane: &Dataplane) -> u64 {
@@ -169,11 +170,7 @@ fn unseen_names(unserved: &[String], steered: &Addresses) -> Option<Problem> {
     if unserved.is_empty() || steered.cluster_ips.is_empty() {
         return None;
     }
-    let (shown, rest) = unserved.split_at(unserved.len().min(MAX_PODS_IN_MESSAGE));
-    let mut pods = shown.join(", ");
-    if !rest.is_empty() {
-        pods += &format!(" and {} more", rest.len());
-    }
+    let pods = problems::listed(unserved);
     Some(Problem::new(
         "names_not_seen",
         format!(
@@ -182,58 +179,4 @@ fn unseen_names(unserved: &[String], steered: &Addresses) -> Option<Problem> {
         ),
         "Remove the cause that is noted for each pod, or give cluster DNS those names too.",
     ))
-}
-
-fn problems(state: State, dataplane: Option<&Dataplane>) -> Vec<Problem> {
-    let mut problems = Vec::new();
-    let impairments = dataplane.map(|dataplane| dataplane.fallback().impairments());
-    for (impairment, cause) in impairments.unwrap_or_default() {
-        let kind = match impairment {
-            Impairment::ClusterDns => "cluster_dns_unreachable",
-            Impairment::Upstreams => "upstreams_unreachable",
-            Impairment::Sockets => "no_sockets",
-            Impairment::Cpu => "short_of_cpu",
-        };
-        let message = format!(
-            "Queries take the fallback, since {}: {cause}.",
-            impairment.summary()
-        );
-        problems.push(Problem::new(kind, message, impairment.remedy()));
-    }
-    if dataplane.is_some_and(|dataplane| dataplane.names().names().is_incomplete()) {
-        problems.push(Problem::new(
-            "too_many_names",
-            format!("Only {MAX_NAMES} configured names and zones resolve without the daemon."),
-            "Give those that matter to cluster DNS too, or list fewer.",
-        ));
-    }
-    let is_explained =
-        dataplane.is_some_and(|dataplane| dataplane.fallback().has(Impairment::ClusterDns));
-    if state == State::WaitingForClusterDns && !is_explained {
-        problems.push(Problem::new(
-            "cluster_dns_unreachable",
-            "Cluster DNS has not answered us, so queries to its ClusterIP are not cached yet.",
-            "Check that the node can reach the cluster zone's upstream.",
-        ));
-    }
-    problems.extend(kube::failing_watches().into_iter().map(|failing| {
-        Problem::new(
-            "kubernetes_api",
-            format!("Cannot watch {}: {}", failing.watch, failing.error),
-            "Check the API server and this pod's RBAC. What was last read still applies.",
-        )
-    }));
-    problems.extend(kube::over_limit().into_iter().map(|message| {
-        Problem::new(
-            "kubernetes_limit",
-            message,
-            "Delete or shrink objects there. Policies and the kubernetes directive also get more \
-             room from a higher --memory-limit.",
-        )
-    }));
-    problems.extend(host::refusal().map(|refusal| {
-        let message = format!("The host's resolv.conf is not managed: {}.", refusal.cause);
-        Problem::new("resolv_conf", message, refusal.remedy)
-    }));
-    problems
 }

@@ -11,6 +11,7 @@ pub(crate) mod http;
 mod inspect;
 mod pods;
 pub(crate) mod probe;
+pub(crate) mod problems;
 pub(crate) mod protocol;
 mod replies;
 pub(crate) mod socket;

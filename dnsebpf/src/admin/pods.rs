@@ -41,7 +41,7 @@ pub fn pod_statuses(interfaces: &[InterfaceStatus], findings: &Findings) -> Vec<
 }
 
 /// Policy that keeps a pod from us is no problem, but being unable to tell is.
-pub fn doubt(pods: &[PodStatus], findings: &Findings) -> Option<Problem> {
+pub fn doubt(pods: &[PodStatus], findings: &Findings) -> Option<(Reason, Problem)> {
     let rulings = || pods.iter().map(|pod| &pod.verdict.ruling);
     let serves_any = rulings().any(|ruling| ruling.reason < Reason::ClusterDns);
     let in_doubt = rulings().find(|ruling| ruling.reason == Reason::Unsure && !serves_any);
@@ -56,11 +56,12 @@ pub fn doubt(pods: &[PodStatus], findings: &Findings) -> Option<Problem> {
     } else {
         "If no policy restricts DNS or matches on names, --network-policy ignore serves every pod."
     };
-    Some(Problem::new(
+    let problem = Problem::new(
         "left_to_cni",
         format!("The cache is bypassed: pods are {ruling}."),
         format!("{remedy} {alternative}"),
-    ))
+    );
+    Some((ruling.reason, problem))
 }
 
 /// Call it once in a process.

@@ -5,13 +5,14 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use super::problems::{self, upstreams::Evidence};
 use crate::config::LeftToClusterDns;
 use crate::dataplane::HostStatus;
 use crate::kube::{Policy, Ruling, Selection};
-use crate::resolve::forward::{UpstreamState, UpstreamStatus};
+use crate::resolve::forward::{FullUpstream, UpstreamStatus};
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Status {
+pub struct Status<Upstream = UpstreamStatus> {
     pub version: String,
     pub uptime_seconds: u64,
     pub state: State,
@@ -20,7 +21,7 @@ pub struct Status {
     pub queries: Queries,
     pub cache: CacheUse,
     pub interfaces: Vec<Interface>,
-    pub upstreams: Vec<UpstreamStatus>,
+    pub upstreams: Vec<Upstream>,
     pub sources: Vec<Source>,
     /// Absent with the dataplane off.
     pub network_policy: Option<Policy>,
@@ -31,7 +32,7 @@ pub struct Status {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct FullStatus {
     #[serde(flatten)]
-    pub base: Status,
+    pub base: Status<FullUpstream>,
     #[serde(default)]
     pub left_to_cluster_dns: Vec<LeftToClusterDns>,
     /// When the version in use of each source came into force, in RFC 3339. Besides `sources`, it
@@ -168,12 +169,21 @@ impl Problem {
 impl Status {
     /// Adds the problems that the other fields show. `local_ip` is offered as a remedy.
     pub fn diagnosed(mut self, local_ip: Option<IpAddr>) -> Self {
+        let upstreams = Vec::from_iter(self.upstreams.iter().cloned().map(FullUpstream::from));
+        (self.problems).extend(problems::upstreams::problems(
+            &upstreams,
+            Evidence::default(),
+        ));
+        self.with_problems_of_pods_and_sources(local_ip)
+    }
+}
+
+impl<Upstream> Status<Upstream> {
+    pub(super) fn with_problems_of_pods_and_sources(mut self, local_ip: Option<IpAddr>) -> Self {
         if let Some(problem) = self.bypass(local_ip) {
             self.state = State::Bypassed;
             self.problems.insert(0, problem);
         }
-        self.problems
-            .extend(self.upstreams.iter().filter_map(upstream_problem));
         self.problems
             .extend(self.sources.iter().filter_map(|source| {
                 let message = format!("{} is set aside: {}", source.name, source.error.as_ref()?);
@@ -195,11 +205,7 @@ impl Status {
         if pods == 0 {
             return None;
         }
-        let servers: Vec<_> = bypassing
-            .collect::<BTreeSet<_>>()
-            .iter()
-            .map(IpAddr::to_string)
-            .collect();
+        let servers = problems::listed(bypassing.collect::<BTreeSet<_>>());
         let local_ip = local_ip.map_or("a local IP".to_owned(), |ip| ip.to_string());
         let subject = if pods == 1 {
             "1 pod sends".to_owned()
@@ -209,37 +215,13 @@ impl Status {
         Some(Problem::new(
             "bypassed",
             format!(
-                "The cache is bypassed: {subject} DNS straight to {}. A pod's own dnsConfig does \
-                 this; so does a socket load balancer that was not detected.",
-                servers.join(", ")
+                "The cache is bypassed: {subject} DNS straight to {servers}. A pod's own dnsConfig does \
+                 this; so does a socket load balancer that was not detected."
             ),
             format!(
                 "If those are cluster DNS's pods, run with --socket-balancer on and with access to \
                  the API. Or point the pods, or kubelet's clusterDNS, at {local_ip}."
             ),
         ))
-    }
-}
-
-fn upstream_problem(upstream: &UpstreamStatus) -> Option<Problem> {
-    let (address, zones) = (upstream.address, upstream.zones.join(" "));
-    match upstream.state {
-        UpstreamState::Healthy | UpstreamState::Failing => None,
-        UpstreamState::Down => Some(Problem::new(
-            "upstream_down",
-            format!(
-                "Upstream {address} is down: {}",
-                upstream.error.as_deref().unwrap_or("no reply")
-            ),
-            format!(
-                "Check that it runs, and that the node can reach it over {}.",
-                upstream.protocol
-            ),
-        )),
-        UpstreamState::Looping => Some(Problem::new(
-            "loop",
-            format!("Upstream {address} sends queries for {zones} back to us, and is skipped."),
-            "Point it at a real resolver, or take it out of the Corefile or the host's resolv.conf.",
-        )),
     }
 }

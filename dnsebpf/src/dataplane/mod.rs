@@ -362,6 +362,11 @@ impl Dataplane {
         self.watcher.interfaces_changed().await;
     }
 
+    /// Returns each interface's index with its kernel hits since the last call.
+    pub(crate) fn take_hits_by_interface(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.interfaces.take_hits().into_iter()
+    }
+
     pub fn cache(&self) -> Arc<KernelCache> {
         Arc::clone(&self.cache)
     }

@@ -30,6 +30,10 @@ struct Table {
     /// Slots are taken in turn, so that a freed one is not reused soon. A late reply could
     /// otherwise go to the slot's next interface.
     last_taken: u32,
+    /// How many of each interface's hits [`InterfaceTable::take_hits`] has given out.
+    hits_taken: HashMap<u32, u64>,
+    /// Those that it has yet to give out, by interface.
+    new_hits: HashMap<u32, u64>,
 }
 
 impl InterfaceTable {
@@ -40,6 +44,8 @@ impl InterfaceTable {
             kernel_slots: object.take_map("SLOTS")?.try_into()?,
             slots: HashMap::new(),
             last_taken: FIRST_SLOT - 1,
+            hits_taken: HashMap::new(),
+            new_hits: HashMap::new(),
         })))
     }
 
@@ -55,6 +61,15 @@ impl InterfaceTable {
         let mut interface = table.interfaces.get(slot)?.load();
         interface.packets += table.misses[slot].load(Relaxed);
         Some(interface)
+    }
+
+    /// Returns each interface's hits since the last call, also if it has gone meanwhile.
+    pub(super) fn take_hits(&self) -> HashMap<u32, u64> {
+        let mut table = self.0.lock();
+        for ifindex in Vec::from_iter(table.slots.keys().copied()) {
+            table.collect_hits(ifindex);
+        }
+        std::mem::take(&mut table.new_hits)
     }
 
     pub(super) fn unclaimed(&self, ifindex: u32) -> u64 {
@@ -110,7 +125,20 @@ impl Table {
         Some(slot)
     }
 
+    fn collect_hits(&mut self, ifindex: u32) {
+        let Some(hits) = self.interface(ifindex).map(|it| it.packets.load(Relaxed)) else {
+            return;
+        };
+        // The count can fall a little, when two CPUs add to it at once.
+        let taken = self.hits_taken.entry(ifindex).or_default();
+        if hits > *taken && self.new_hits.len() < 2 * MAX_SLOTS as usize {
+            *self.new_hits.entry(ifindex).or_default() += hits - std::mem::replace(taken, hits);
+        }
+    }
+
     fn free_slot_of(&mut self, ifindex: u32) {
+        self.collect_hits(ifindex);
+        self.hits_taken.remove(&ifindex);
         if let Some(interface) = self.interface(ifindex) {
             interface.ifindex.store(0, Relaxed);
         }

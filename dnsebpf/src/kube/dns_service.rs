@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::{IpAddr, SocketAddr};
 
+use parking_lot::Mutex;
+
 use super::args::ServiceName;
 use super::limits::Allowance;
 use super::object::{Endpoint, Object, Port, PortRef, Protocol};
@@ -18,6 +20,21 @@ const DNS_PORT: u16 = 53;
 /// The most endpoints that one node forwards to. More would only add connections, and the load
 /// still spreads because each node picks different ones.
 const MAX_UPSTREAMS: usize = 8;
+
+static NO_ENDPOINTS: Mutex<Option<NoEndpoints>> = Mutex::new(None);
+
+/// The Service exists, but kube-proxy has nowhere to send this node's queries.
+#[derive(Clone, Debug)]
+pub(crate) struct NoEndpoints {
+    pub namespace: String,
+    pub name: String,
+    /// Other nodes have some, which its traffic policy keeps from us.
+    pub has_some_elsewhere: bool,
+}
+
+pub(crate) fn no_endpoints() -> Option<NoEndpoints> {
+    NO_ENDPOINTS.lock().clone()
+}
 
 pub struct DnsServiceWatch {
     name: ServiceName,
@@ -56,6 +73,10 @@ impl DnsServiceWatch {
 
     pub fn state(&self) -> WatchState {
         self.service.state().min(self.slices.state())
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.state() == WatchState::Listed && self.slices.rows().is_wholly_complete()
     }
 
     pub fn snapshot(&self) -> DnsService {
@@ -98,6 +119,17 @@ impl DnsService {
         upstreams.truncate(MAX_UPSTREAMS);
         upstreams.sort();
         Ok(upstreams)
+    }
+
+    /// Updates [`no_endpoints`]. Slices that could not be read show nothing.
+    pub fn note_endpoints(&self, node: &str, are_all_read: bool) {
+        let has_none = self.upstreams(node, &NodeZone::Unknown) == Ok(Vec::new());
+        let is_certain = are_all_read && self.port().is_some() && !self.cluster_ips().is_empty();
+        *NO_ENDPOINTS.lock() = (has_none && is_certain).then(|| NoEndpoints {
+            namespace: self.namespace.clone(),
+            name: self.name.clone(),
+            has_some_elsewhere: (self.addresses(Protocol::Udp).iter()).any(|(it, _)| it.is_ready()),
+        });
     }
 
     /// Every endpoint to which a load balancer may have sent a socket, the likeliest first.

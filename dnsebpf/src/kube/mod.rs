@@ -15,7 +15,7 @@
 //! `findings` for the dataplane. The daemon receives both through [`Kube`]. Separately,
 //! [`feed()`] runs the watches that fill the store of a `kubernetes` directive.
 //!
-//! The daemon never waits for the API to start: it uses saved state until the watches have synced.
+//! The daemon does not need the API to start: it uses saved state until the watches have synced.
 
 mod args;
 mod client;
@@ -62,6 +62,7 @@ use crate::config::{ApiFacts, Cluster, Settings, SourceStatus};
 use crate::dataplane::DnsEndpoint;
 use crate::essential;
 pub use args::{Args, NetworkPolicy};
+pub(crate) use dns_service::{NoEndpoints, no_endpoints};
 pub use feed::feed;
 pub(crate) use feed::feed_within;
 use findings::PodFinding;

@@ -102,7 +102,9 @@ impl Node {
                 }
                 WatchState::Listed => true,
             };
+            let is_complete = dns_watch.is_complete();
             let dns = dns_watch.snapshot();
+            dns.note_endpoints(&name, is_complete);
             if is_settled(WatchState::Listed) {
                 publish(&self.dns_endpoints, Some(dns.all_endpoints(&name)));
             }

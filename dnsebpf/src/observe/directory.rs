@@ -27,7 +27,6 @@ impl PodName {
         &self.0
     }
 
-    #[allow(dead_code)]
     pub fn namespace(&self) -> &str {
         self.0.split_once('/').unwrap_or_default().0
     }
@@ -79,7 +78,7 @@ impl Directory {
         CURRENT.store(Arc::new(Self::current().successor(interfaces, pods)));
     }
 
-    fn successor<'a>(
+    pub(super) fn successor<'a>(
         &self,
         interfaces: Vec<InterfaceStatus>,
         pods: impl IntoIterator<Item = (&'a str, &'a [IpAddr])>,

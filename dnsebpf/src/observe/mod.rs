@@ -12,8 +12,10 @@ pub(crate) mod gauges;
 mod histogram;
 pub(crate) mod label;
 pub mod logging;
+pub(crate) mod namespaces;
 pub(crate) mod process;
 mod query_log;
+pub(crate) mod recent;
 mod recorder;
 mod refusals;
 mod series;
@@ -22,6 +24,7 @@ pub(crate) mod templates;
 mod traffic;
 pub(crate) mod transaction;
 pub(crate) mod trouble;
+pub(crate) mod window;
 
 pub(crate) use cache_meter::CacheMeter;
 pub(crate) use directory::Directory;

@@ -11,6 +11,7 @@ use crate::cache::PartitionId;
 use crate::client::ClientId;
 use crate::metrics::register;
 use crate::observe::REFUSALS;
+use crate::observe::recent::Limit;
 use crate::wire::{Answer, ResponseCode};
 
 /// Any client may hold this many units, as long as they are free.
@@ -140,6 +141,7 @@ impl BlockAdmission {
 
     pub fn refuse(&self, request: &Request) -> Response {
         REFUSALS.count(&request.client);
+        Limit::Share.count(Some(request.client.id), 1);
         request.mark_client_dependent();
         Response {
             plugin: self.name(),

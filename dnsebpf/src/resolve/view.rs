@@ -8,7 +8,10 @@ use super::{Block, Plugin, Response};
 use crate::cache::{Entry, Kind, Presentation, Source};
 use crate::config::{Zone, Zones};
 use crate::dataplane::HitCounts;
-use crate::observe::{CacheMeter, HitLabel, QueryType, Recorder, ResponseClass, Transaction, tap};
+use crate::observe::{
+    CacheMeter, HitLabel, QueryType, Recorder, ResponseClass, Transaction, Trouble, namespaces,
+    recent, tap,
+};
 use crate::wire::{DNSClass, Query, RecordType};
 
 /// The label of the zones that have no metric series of their own.
@@ -202,6 +205,15 @@ impl View {
         response: &Response,
     ) {
         tap::record(transaction, Plugin::outcome(response.made_by()));
+        let trouble = Trouble::of(transaction.rcode, transaction.duration);
+        namespaces::count_query(transaction.client.id, transaction.duration, trouble);
+        // Admission's refusals are reported as those of a limit, and a directive's are configured.
+        let error = response.error.as_deref();
+        let is_fault = error.is_some() || response.made_by() == Some(Plugin::Forward);
+        match route {
+            Some(_) => recent::count_reply(transaction, error, !is_fault),
+            None => recent::count_reply(transaction, Some("no server block takes it"), false),
+        }
         let Some(route) = route else {
             return self.unrouted.count(transaction, response.plugin);
         };
@@ -224,6 +236,7 @@ impl View {
         response: &Response,
     ) {
         tap::record(transaction, Plugin::outcome(response.made_by()));
+        namespaces::count_query(transaction.client.id, transaction.duration, None);
         if let (Some(route), Some(error)) = (route, &response.error) {
             self.recorders[route.index].log_error(transaction, error);
         }

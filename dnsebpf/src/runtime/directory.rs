@@ -16,6 +16,8 @@ pub(crate) async fn follow_clients(instance: Arc<Instance>) {
         let interfaces = dataplane.map(|dataplane| dataplane.interfaces());
         let pods = verdicts.borrow_and_update().pods.clone();
         let pods = pods.iter().map(|pod| (&*pod.name, &*pod.ips));
+        // The old directory still names the pods that have left.
+        instance.settle_namespaces();
         Directory::update(interfaces.unwrap_or_default(), pods);
         tokio::select! {
             Ok(()) = verdicts.changed() => {}

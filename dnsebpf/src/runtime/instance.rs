@@ -15,7 +15,7 @@ use crate::config::{Applied, LeftToClusterDns, Settings, SourceStatus};
 use crate::dataplane::Dataplane;
 use crate::kube::{Findings, PodReader, Verdicts};
 use crate::metrics;
-use crate::observe::{REFUSALS, gauges, process, templates};
+use crate::observe::{REFUSALS, gauges, namespaces, process, templates};
 use crate::released::RoutingCell;
 use crate::resolve::{Routing, SharedCache};
 
@@ -90,6 +90,7 @@ impl Instance {
     ) -> Arc<Self> {
         let started = SystemTime::now();
         process::register(started);
+        namespaces::register();
         let findings = Findings::new(verdicts.borrow().policy);
         let instance = Arc::new(Self {
             settings,
@@ -174,6 +175,7 @@ impl Instance {
 
     fn sample_metrics(&self) {
         self.collect_kernel_hits();
+        self.settle_namespaces();
         REFUSALS.forget_departed();
         let current = *self.phase.borrow();
         for phase in Phase::ALL {
@@ -186,6 +188,11 @@ impl Instance {
         if let Some(dataplane) = &self.dataplane {
             gauges::record_dataplane(dataplane);
         }
+    }
+
+    pub(super) fn settle_namespaces(&self) {
+        let dataplane = self.dataplane.iter();
+        namespaces::settle(dataplane.flat_map(|dataplane| dataplane.take_hits_by_interface()));
     }
 
     fn collect_kernel_hits(&self) {

@@ -13,6 +13,7 @@ use tokio::task::AbortHandle;
 use super::unsent::Unsent;
 use crate::client::ClientId;
 use crate::metrics::register;
+use crate::observe::recent::Limit;
 
 /// What any connection takes: its socket, its task, and a full receive buffer of the first size.
 const FIXED_BYTES: usize = 14 << 10;
@@ -157,8 +158,10 @@ impl Connections {
         let mut table = self.table.lock();
         table.set_charge(account, charge);
         while table.bytes > self.budget
-            && let Some(task) = table.victim().and_then(|victim| table.remove(&victim))
+            && let Some(victim) = table.victim()
+            && let Some(task) = table.remove(&victim)
         {
+            Limit::Connections.count(Some(victim.client), 1);
             METRICS.evicted.inc();
             task.abort();
         }

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::batch::{BATCH, QueueState};
 use crate::client::ClientId;
 use crate::metrics::{Labelled, counters};
+use crate::observe::recent::Limit;
 
 /// While the queue is long, a client with this many queries in one batch is taken to be a cause.
 const HEAVY: usize = BATCH / 5;
@@ -62,8 +63,9 @@ impl Overload {
             self.last_shed_at = Some(Instant::now());
         }
         let seen = std::mem::replace(&mut self.overflows_seen, queue.overflows);
-        self.overflows
-            .inc_by(queue.overflows.wrapping_sub(seen).into());
+        let overflows = queue.overflows.wrapping_sub(seen).into();
+        self.overflows.inc_by(overflows);
+        Limit::Queue.count(None, overflows);
     }
 
     pub fn is_shedding(&self) -> bool {

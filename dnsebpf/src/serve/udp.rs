@@ -20,6 +20,7 @@ use super::overload::Overload;
 use super::{ListenerKind, Server, restart_on_panic};
 use crate::client::{ClientId, Transport};
 use crate::metrics::register;
+use crate::observe::recent::Limit;
 use crate::resolve::View;
 
 static UNSENT: LazyLock<Counter> = LazyLock::new(|| {
@@ -136,8 +137,10 @@ impl UdpListener {
                 let view = origin.view.clone();
                 let progress = server.start(packet, origin);
                 self.reply_when_ready(progress, packet, path, view, hand_back);
-            } else if !hand_back
-                .is_some_and(|hand_back| hand_back.shed(self, packet, path, &origin.view))
+                continue;
+            }
+            Limit::Queue.count(Some(origin.client.id), 1);
+            if !hand_back.is_some_and(|hand_back| hand_back.shed(self, packet, path, &origin.view))
             {
                 overload.count_discarded();
             }

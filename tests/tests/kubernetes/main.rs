@@ -5,7 +5,7 @@ mod coredns_custom;
 mod directive;
 mod discovery;
 mod explain;
-mod first_start;
+mod health;
 mod host;
 mod host_queries;
 mod host_readers;

@@ -10,7 +10,7 @@ use crate::sources::import;
 
 const IMPORTED: &str = "192.0.2.10";
 
-fn pending(name: &str, labels: Value) -> Value {
+pub fn pending(name: &str, labels: Value) -> Value {
     let mut pod = pod(name, &[LOCAL_IP]);
     pod.as_object_mut().unwrap().remove("status");
     labelled(pod, labels)

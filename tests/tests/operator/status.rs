@@ -1,5 +1,7 @@
 //! `dnsebpf status`
 
+use std::time::Duration;
+
 use dnsebpf_tests::*;
 use serde_json::json;
 
@@ -94,4 +96,26 @@ fn status_says_when_a_socket_load_balancer_bypasses_the_cache() {
 
     balanced.ask(LOCAL_IP, "a.test");
     assert_eq!(console.json("status")["state"], "serving");
+}
+
+#[test]
+fn status_reports_a_slow_upstream_and_the_pod_that_is_refused() {
+    let console = Console::new(&[]);
+    let [flooding, _] = &console.pods;
+    let delay = Duration::from_millis(1500);
+    (console.upstream).respond(move |request| Action::after(delay, request.default_reply()));
+    let _flood = Load::start(flooding, LOCAL_IP, 1700, |n| format!("{n}.test"));
+    let status = wait_for("both problems", || {
+        let status = console.json("status");
+        let problems = status["problems"].to_string();
+        (problems.contains("upstream_slow") && problems.contains("refusing_queries"))
+            .then_some(status)
+    });
+    let upstream = find(&status["upstreams"], "address", "198.51.100.1:53");
+    assert!(upstream["latency_us"].as_u64().unwrap() >= 1_500_000);
+    let text = console.text("status");
+    println!("{text}");
+    assert_row(&text, &["198.51.100.1:53", "udp", "slow", " s "]);
+    assert_row(&text, &["were refused", &format!("from {}", flooding.ip)]);
+    assert_row(&text, &["Remedy:", "dnsebpf top"]);
 }

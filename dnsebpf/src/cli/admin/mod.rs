@@ -20,6 +20,7 @@ pub mod explain;
 mod from_node;
 mod replies;
 pub mod status;
+mod status_tables;
 pub mod top;
 pub mod trace;
 

@@ -5,14 +5,14 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+use super::status_tables::{interfaces, problems, upstreams};
 use super::{Connection, entries, joined, percent, variant_name};
 use crate::admin::protocol::Request;
 use crate::admin::protocol::status::StatusReply;
-use crate::admin::status::{FullStatus, Interface, SocketBalancer, Source, VerdictStatus};
+use crate::admin::status::{FullStatus, SocketBalancer, Source, VerdictStatus};
 use crate::cli::output::table;
 use crate::config::LeftToClusterDns;
 use crate::dataplane::HostStatus;
-use crate::resolve::forward::UpstreamState;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
@@ -32,42 +32,14 @@ pub fn run(Args { connection }: Args) -> Result<ExitCode> {
 
 fn render(full: &FullStatus) -> String {
     let status = &full.base;
-    let mut parts = vec![summary(full)];
-    if !status.interfaces.is_empty() {
-        let headings = [
-            "INTERFACE",
-            "POD",
-            "ADDRESSES",
-            "HOOKED",
-            ">PACKETS",
-            "NOTE",
-        ];
-        let rows = (status.interfaces.iter()).map(|interface| interface_row(interface, full));
-        parts.push(table(headings, rows));
-    }
-    let upstreams = status.upstreams.iter().map(|upstream| {
-        let role = if upstream.fallback { " (fallback)" } else { "" };
-        let state = match (upstream.state, upstream.replies) {
-            (UpstreamState::Healthy, 0) => "no reply yet".to_owned(),
-            (state, _) => variant_name(state),
-        };
-        [
-            upstream.address.to_string(),
-            upstream.protocol.clone(),
-            state,
-            upstream.replies.to_string(),
-            upstream.zones.join(" ") + role,
-        ]
-    });
-    parts.push(table(
-        ["UPSTREAM", "PROTOCOL", "STATE", ">REPLIES", "ZONES"],
-        upstreams,
-    ));
-    parts.push(source_table(full));
-    parts.extend(status.problems.iter().map(|problem| {
-        let message = problem.message.trim_end().replace('\n', "\n         ");
-        format!("Problem: {message}\nRemedy:  {}\n", problem.remedy)
-    }));
+    let mut parts = vec![
+        summary(full),
+        interfaces(full),
+        upstreams(&status.upstreams),
+        source_table(full),
+    ];
+    parts.extend(problems(&status.problems));
+    parts.retain(|part| !part.is_empty());
     parts.join("\n")
 }
 
@@ -173,31 +145,4 @@ fn source_state(source: &Source, left: &[LeftToClusterDns]) -> String {
             format!("applied; left to cluster DNS for {}", zones.join(" "))
         }
     }
-}
-
-fn interface_row(interface: &Interface, full: &FullStatus) -> [String; 6] {
-    let mut exits = full.host.iter().flat_map(|host| &host.exits);
-    let is_exit = exits.any(|exit| exit.name == interface.name && exit.error.is_none());
-    let hooked = match (interface.hooked, interface.xdp) {
-        (true, true) => "yes, XDP",
-        (true, false) => "yes",
-        (false, _) if is_exit => "for the host",
-        (false, _) => "no",
-    };
-    let bypass = interface
-        .bypassing_to
-        .map(|server| format!("bypassed: asks {server}"));
-    let pod = full.pods.iter().find(|pod| pod.interface == interface.name);
-    let verdict = pod.map(|pod| pod.verdict.ruling.to_string());
-    [
-        interface.name.clone(),
-        interface.pod.clone().unwrap_or_default(),
-        joined(&interface.addresses),
-        hooked.to_owned(),
-        interface.packets.to_string(),
-        bypass
-            .or(interface.reason.clone())
-            .or(verdict)
-            .unwrap_or_default(),
-    ]
 }

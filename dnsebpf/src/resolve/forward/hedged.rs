@@ -65,6 +65,7 @@ pub struct HedgedQuery<'a> {
     ranks: SmallVec<[Rank<'a>; 2]>,
     attempts: SmallVec<[Attempt<'a>; 2]>,
     late: Option<(usize, BoxFuture<'static, Option<Received>>)>,
+    has_asked: bool,
     failures: u32,
     /// What to reply if no rank has anything better.
     last_resort: Option<Box<Response>>,
@@ -85,6 +86,7 @@ impl<'a> HedgedQuery<'a> {
             ranks: forwarder.ranks(now),
             attempts: SmallVec::new(),
             late: None,
+            has_asked: false,
             failures: 0,
             last_resort: None,
         };
@@ -148,11 +150,13 @@ impl<'a> HedgedQuery<'a> {
                     form,
                 } = step;
                 rank.attempts += 1;
+                let is_first = !std::mem::replace(&mut self.has_asked, true);
+                let exchange = (target.clone()).ask(self.query.clone(), first_form, form, is_first);
                 self.attempts.push(Attempt {
                     target,
                     rank: index,
                     replies: target.upstream.health.replies(),
-                    exchange: Box::pin(target.clone().ask(self.query.clone(), first_form, form)),
+                    exchange: Box::pin(exchange),
                 });
             }
         }

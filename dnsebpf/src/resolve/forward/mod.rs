@@ -16,6 +16,7 @@ mod probe;
 mod rank;
 mod ranking;
 mod reach;
+mod recent;
 mod retry;
 mod schedule;
 mod status;
@@ -43,9 +44,12 @@ use super::{BoxFuture, Context, Handler, Next, Plugin, Request, Response};
 use crate::client::Transport;
 use crate::config::{self, Forward, UpstreamOrigin, Zone};
 use crate::dataplane::Fallback;
+use crate::observe::recent::Limit;
 use crate::wire::{Answer, Name, RecordType, ResponseCode};
 
 pub(crate) use reach::Reach;
+pub(crate) use recent::Fault;
+pub(crate) use status::FullUpstream;
 pub(super) use status::forget_unused;
 pub use status::{UpstreamState, UpstreamStatus, upstreams};
 
@@ -133,6 +137,7 @@ impl Forwarder {
         let permit = self.concurrency.as_ref().map(Semaphore::try_acquire);
         if let Some(Err(_)) = permit {
             METRICS.rejects.inc();
+            Limit::MaxConcurrent.count(Some(client.id), 1);
             return Response::error(ResponseCode::Refused, "concurrent queries exceeded maximum");
         }
         let outgoing = Outgoing::for_client(query, client, self.udp_size_cap);

@@ -80,13 +80,16 @@ impl Target {
     }
 
     /// One attempt, in `form`, at a query that was first put to this upstream in `first_form`.
+    /// `is_first` marks the first attempt at any upstream.
     pub async fn ask(
         self: Arc<Self>,
         query: Arc<Outgoing>,
         first_form: Form,
         form: Form,
+        is_first: bool,
     ) -> Exchange {
         let (upstream, started) = (&self.upstream, Instant::now());
+        let first_attempt = is_first.then(|| upstream.metrics.recent.start_query(started));
         let mut exchange = upstream.ask(&query, form).await;
         if upstream.claim_test(&exchange)
             && let Some(shape) = Box::pin(upstream.test_now(self.cheap_question())).await
@@ -94,8 +97,13 @@ impl Target {
             exchange = Box::pin(upstream.ask(&query, Form { shape, ..form })).await;
         }
         upstream.learn(&query, first_form, &exchange, || self.cheap_question());
+        let now = Instant::now();
         if let Ok(answer) = &exchange.outcome {
-            upstream.metrics.observe(answer.rcode, started.elapsed());
+            upstream.metrics.observe(answer.rcode, now - started);
+            upstream.metrics.recent.note_latency(now - started);
+        }
+        if let Some(attempt) = first_attempt {
+            attempt.finish(&exchange.outcome, now);
         }
         exchange
     }

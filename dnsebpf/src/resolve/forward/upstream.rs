@@ -129,8 +129,12 @@ impl Upstream {
 
     /// Asks one of the daemon's own questions, and waits a second at most.
     pub async fn probe(&self, query: &Arc<Outgoing>) -> Result<ResponseCode, Failure> {
+        let started = Instant::now();
         match timeout(PROBE_TIMEOUT, self.send(query, Transport::Udp)).await {
-            Ok(Ok(Answer { rcode, .. }) | Err(Failure::Rejected(rcode))) => Ok(rcode),
+            Ok(Ok(Answer { rcode, .. }) | Err(Failure::Rejected(rcode))) => {
+                self.metrics.recent.note_latency(started.elapsed());
+                Ok(rcode)
+            }
             Ok(Err(failure)) => Err(failure),
             Err(_) => Err(Failure::TimedOut),
         }

@@ -2,8 +2,9 @@
 
 use dnsebpf_tests::objects::*;
 use dnsebpf_tests::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::status;
 use crate::cluster::*;
 
 /// As Kubernetes's own add-on has it.
@@ -26,8 +27,7 @@ fn stock_corefile() -> String {
 #[track_caller]
 fn assert_quiet(node: &Node, pod: &Pod, daemon: Daemon) {
     warm(&daemon, pod, &query(&new_name(), RecordType::A));
-    let status = node.dnsebpf(&["status", "--json"]).output().unwrap();
-    let status: Value = serde_json::from_slice(&status.stdout).unwrap();
+    let status = status(node);
     assert_eq!(status["problems"], json!([]));
     assert_eq!(status["state"], "serving");
     assert!(daemon.stop().success());
@@ -38,12 +38,8 @@ fn assert_quiet(node: &Node, pod: &Pod, daemon: Daemon) {
     node.sh("rm -rf /var/lib/dnsebpf");
 }
 
-#[test]
-fn no_usual_way_to_start_logs_a_warning() {
-    let cgroup = Cgroup::enter();
-    let cluster = Cluster::new();
+pub fn no_usual_way_to_start_logs_a_warning(cluster: &Cluster, cgroup: &Cgroup, pod: &Pod) {
     let (node, api) = (&cluster.node, &cluster.api);
-    let pod = cluster.pod("default/app", json!({}));
     api.apply(&object("v1", "Node", NODE_NAME, json!({})));
 
     let mut arguments = Vec::new();
@@ -71,10 +67,10 @@ fn no_usual_way_to_start_logs_a_warning() {
     let daemon = Daemon::spawn(node, manifest).ready();
     let ready = daemon.wait_for_log("ready to serve");
     assert!(ready.contains(&CLUSTER_IP.to_string()), "{ready}");
-    assert_quiet(node, &pod, daemon);
+    assert_quiet(node, pod, daemon);
 
     let without_api = node.daemon(&["run", "--cluster-dns", &CLUSTER_IP.to_string()]);
-    assert_quiet(node, &pod, without_api);
+    assert_quiet(node, pod, without_api);
 
     // node-cache's service account has no rights.
     node.write("/etc/coredns/Corefile.base", stock_corefile());
@@ -86,5 +82,5 @@ fn no_usual_way_to_start_logs_a_warning() {
     node_cache.env("KUBE_DNS_UPSTREAM_SERVICE_HOST", upstream_service);
     let daemon = Daemon::spawn(node, node_cache).ready();
     daemon.wait_for_log("NetworkPolicy is bypassed");
-    assert_quiet(node, &pod, daemon);
+    assert_quiet(node, pod, daemon);
 }

@@ -1,0 +1,101 @@
+//! Turns what the daemon knows into `status`'s problems.
+//!
+//! One cause gives one problem. What follows from it is left out, or becomes a part of its message.
+
+mod api;
+mod queries;
+#[cfg(test)]
+mod tests;
+pub(super) mod upstreams;
+
+use std::time::Duration;
+
+use dnsebpf_common::names::MAX_NAMES;
+
+use self::upstreams::Evidence;
+use super::status::Problem;
+use crate::dataplane::{Dataplane, Impairment};
+use crate::host;
+use crate::kube::{self, Reason};
+use crate::observe::window::SPAN;
+use crate::resolve::forward::FullUpstream;
+use crate::runtime::task::bind_failures;
+
+const MAX_LISTED: usize = 5;
+
+/// Those that do not show in the status of pods or sources.
+pub(super) fn of_daemon(dataplane: Option<&Dataplane>, upstreams: &[FullUpstream]) -> Vec<Problem> {
+    let impairments = dataplane.map(|dataplane| dataplane.fallback().impairments());
+    let mut evidence = Evidence {
+        impairments: impairments.unwrap_or_default(),
+        no_endpoints: kube::no_endpoints(),
+    };
+    let mut of_api = Vec::from_iter(api::problems());
+    if !upstreams.iter().any(|it| it.serves_cluster_zone)
+        && let Some(problem) = of_api.iter_mut().find(|it| it.kind == api::FAILING)
+        && (evidence.impairments.remove(&Impairment::ClusterDns)).is_some()
+    {
+        problem.message += "\nSo cluster DNS is not known, and queries take the fallback.";
+    }
+    let mut problems = upstreams::problems(upstreams, evidence);
+    problems.extend(queries::problems(!problems.is_empty()));
+    problems.extend(of_api);
+    problems.extend(bind_failures().into_iter().map(|message| {
+        let remedy = "Stop what holds the port, or choose another address. It is tried again.";
+        Problem::new("not_listening", message, remedy)
+    }));
+    if dataplane.is_some_and(|dataplane| dataplane.names().names().is_incomplete()) {
+        problems.push(Problem::new(
+            "too_many_names",
+            format!("Only {MAX_NAMES} configured names and zones resolve without the daemon."),
+            "Give those that matter to cluster DNS too, or list fewer.",
+        ));
+    }
+    problems.extend(host::refusal().map(|refusal| {
+        let message = format!("The host's resolv.conf is not managed: {}.", refusal.cause);
+        Problem::new("resolv_conf", message, refusal.remedy)
+    }));
+    problems
+}
+
+/// Adds the problem that no pod is served for `reason`.
+pub(super) fn add_doubt(problems: &mut Vec<Problem>, reason: Reason, doubt: Problem) {
+    problems.retain(|problem| problem.kind != "names_not_seen");
+    let kind = match reason {
+        Reason::NotRead | Reason::MissingRight => Some(api::FAILING),
+        Reason::OverLimit => Some(api::OVER_LIMIT),
+        _ => None,
+    };
+    match problems.iter_mut().find(|it| Some(&*it.kind) == kind) {
+        Some(cause) => cause.message += &format!("\n{}", doubt.message),
+        None => problems.push(doubt),
+    }
+}
+
+/// `a, b and c`, or the first few and how many more there are.
+pub(crate) fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let mut items = items.into_iter().map(|item| item.to_string());
+    let mut shown = Vec::from_iter(items.by_ref().take(MAX_LISTED));
+    match items.count() {
+        0 => {}
+        more => shown.push(format!("{more} more")),
+    }
+    match shown.split_last() {
+        Some((last, others)) if !others.is_empty() => format!("{} and {last}", others.join(", ")),
+        _ => shown.concat(),
+    }
+}
+
+/// With two or three digits, in the unit that suits it.
+pub(crate) fn latency(time: Duration) -> String {
+    match time.as_secs_f64() * 1000.0 {
+        ms if ms < 0.995 => format!("{ms:.2} ms"),
+        ms if ms < 9.95 => format!("{ms:.1} ms"),
+        ms if ms < 999.5 => format!("{ms:.0} ms"),
+        ms => format!("{:.1} s", ms / 1000.0),
+    }
+}
+
+fn in_window() -> String {
+    format!("in the last {} s", SPAN.as_secs())
+}
