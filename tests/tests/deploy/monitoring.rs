@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use dnsebpf_tests::*;
 use serde_json::{Value, json};
@@ -16,6 +17,8 @@ fn alerts_file() -> PathBuf {
 
 struct Scrapes {
     healthy: Metrics,
+    /// After a query that the upstream took long to answer.
+    slow: Metrics,
     /// With an object too large, the upstream and the API server gone, the Corefile broken, and a
     /// CNI whose policies cannot be read.
     troubled: Metrics,
@@ -24,10 +27,15 @@ struct Scrapes {
 static SCRAPES: LazyLock<Scrapes> = LazyLock::new(|| {
     let node = Node::new();
     let (upstream, pod) = (node.upstream(), node.pod());
-    let api = ApiServer::start(&node, NODE_IP, &[]);
+    let api = ApiServer::start(
+        &node,
+        NODE_IP,
+        &["--disable-admission-plugins=ServiceAccount"],
+    );
+    api.apply(&objects::pod("default/app", &[pod.ip]));
     let corefile = format!(". {{\n cache\n prometheus :9253\n forward . {UPSTREAM}\n}}\n");
     let kubeconfig = format!("--kubeconfig={}", api.kubeconfig("admin"));
-    let flags = [&kubeconfig, "--node-name=node"];
+    let flags = [&kubeconfig, "--node-name", objects::NODE_NAME];
     let daemon = node.daemon_with_corefile(&corefile, &flags);
     let served = |metrics: &Metrics| metrics.count("dnsebpf_pods", &[("verdict", "served")]);
     wait_until("the pod to be served", || served(&daemon.metrics()) == 1);
@@ -35,6 +43,16 @@ static SCRAPES: LazyLock<Scrapes> = LazyLock::new(|| {
         pod.ask(LOCAL_IP, name);
     }
     let healthy = daemon.metrics();
+
+    let delay = Duration::from_millis(600);
+    upstream.respond(move |request| Action::after(delay, request.default_reply()));
+    pod.ask(LOCAL_IP, "slow.test");
+    let slow = daemon.metrics();
+    // Enough fast replies that the slow one raises no alert from here on.
+    upstream.reset();
+    for name in (0..30).map(|n| format!("fast{n}.test")) {
+        pod.ask(LOCAL_IP, &name);
+    }
 
     let addresses = Vec::from_iter((1..=100).map(|host| format!("10.244.1.{host}")));
     let endpoints = vec![json!({ "addresses": addresses }); 600];
@@ -50,10 +68,12 @@ static SCRAPES: LazyLock<Scrapes> = LazyLock::new(|| {
     node.ip("link add cilium_host type bridge");
     upstream.go_silent();
     node.write("/run/Corefile", ". {\n nonsense\n}\n");
-    assert_eq!(
-        pod.ask(LOCAL_IP, "b.test").response_code,
-        ResponseCode::ServFail
-    );
+    std::thread::scope(|scope| {
+        for name in ["b.test", "c.test", "d.test"] {
+            let code = || pod.ask(LOCAL_IP, name).response_code;
+            scope.spawn(move || assert_eq!(code(), ResponseCode::ServFail));
+        }
+    });
     let troubled = wait_for("the metrics to show it all", || {
         let metrics = daemon.metrics();
         let total = |name| metrics.sum(name, &[]);
@@ -65,7 +85,11 @@ static SCRAPES: LazyLock<Scrapes> = LazyLock::new(|| {
             && total("dnsebpf_kube_watches_failing") > 0.0;
         shown.then_some(metrics)
     });
-    Scrapes { healthy, troubled }
+    Scrapes {
+        healthy,
+        slow,
+        troubled,
+    }
 });
 
 /// Checks each expression against half an hour in which counters rise by their value each minute.
@@ -166,6 +190,14 @@ fn alerts_are_valid_and_quiet_on_a_healthy_node() {
     let metrics = &SCRAPES.healthy;
     assert_names_exist(&fs::read_to_string(alerts_file()).unwrap(), metrics);
     assert_firing(metrics, &[]);
+}
+
+#[test]
+fn alerts_fire_on_a_node_whose_upstream_is_slow() {
+    assert_firing(
+        &SCRAPES.slow,
+        &["DnsebpfSlowQueries", "DnsebpfSlowUpstream"],
+    );
 }
 
 #[test]

@@ -30,7 +30,32 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Over 5% of DNS queries fail on {{ $labels.instance }}
-          description: "`dnsebpf trace` shows which names, and `dnsebpf status` which upstream."
+          description: "`dnsebpf failures` shows which pods and names, and `dnsebpf status` which upstream."
+      - alert: DnsebpfSlowQueries
+        # Queries that time out are slow too, and have the alert above.
+        expr: |
+          (
+            sum by (instance) (rate(coredns_dns_request_duration_seconds_count{job="dnsebpf"}[5m]))
+              - sum by (instance) (rate(coredns_dns_request_duration_seconds_bucket{job="dnsebpf", le="0.512"}[5m]))
+              - sum by (instance) (
+                  rate(coredns_dns_responses_total{job="dnsebpf", rcode="SERVFAIL"}[5m]) or 0 * dnsebpf_phase{job="dnsebpf"}
+                )
+          ) / sum by (instance) (rate(coredns_dns_request_duration_seconds_count{job="dnsebpf"}[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 5% of DNS queries take more than half a second on {{ $labels.instance }}
+          description: "`dnsebpf failures` shows which pods and names, and `dnsebpf status` which upstream."
+      - alert: DnsebpfSlowUpstream
+        # Hits hide a slow upstream from the alert above. One alert covers all the nodes that use it.
+        expr: |
+          1 - sum by (to) (rate(coredns_proxy_request_duration_seconds_bucket{job="dnsebpf", le="0.512"}[5m]))
+            / sum by (to) (rate(coredns_proxy_request_duration_seconds_count{job="dnsebpf"}[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The upstream {{ $labels.to }} takes more than half a second over 5% of its replies
+          description: Cache misses wait for it. Check its load, and its own upstreams.
       - alert: DnsebpfUpstreamDown
         expr: dnsebpf_upstream_healthy == 0
         for: 10m
@@ -51,7 +76,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A client on {{ $labels.instance }} has too many queries waiting
-          description: Its excess is refused. `dnsebpf top` shows which pod it is.
+          description: Its excess is refused. `dnsebpf status` names the pod.
       - alert: DnsebpfConfigError
         expr: count by (source) (dnsebpf_config_source_error == 1)
         for: 10m

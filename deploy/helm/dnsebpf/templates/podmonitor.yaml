@@ -13,6 +13,8 @@ spec:
       {{- include "dnsebpf.selector" . | nindent 6 }}
   podMetricsEndpoints:
     - interval: {{ .Values.podMonitor.interval }}
+      # The `namespace` label of our metrics is the client's, not this pod's.
+      honorLabels: true
       relabelings:
         # The pods declare no port, so the address is put together here.
         - sourceLabels: [__meta_kubernetes_pod_ip]
