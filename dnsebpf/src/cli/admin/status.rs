@@ -79,13 +79,19 @@ fn summary(full: &FullStatus) -> String {
     if let Some((host, verdict)) = full.host.as_ref().zip(full.host_verdict.as_ref()) {
         let _ = writeln!(text, "Host:     {}", describe_host(host, verdict));
     }
+    let _ = write!(text, "Queries:  {total}");
+    if total > 0 {
+        let _ = write!(
+            text,
+            " ({} kernel hits, {} userspace hits, {} misses)",
+            percent(queries.kernel_hits, total),
+            percent(queries.userspace_hits, total),
+            percent(queries.misses, total),
+        );
+    }
     let _ = writeln!(
         text,
-        "Queries:  {total} ({} kernel hits, {} userspace hits, {} misses)\n\
-         Cache:    {}, {} of {} KiB",
-        percent(queries.kernel_hits, total),
-        percent(queries.userspace_hits, total),
-        percent(queries.misses, total),
+        "\nCache:    {}, {} of {} KiB",
         entries(cache.entries),
         cache.bytes.div_ceil(1024),
         cache.budget_bytes / 1024,
