@@ -15,6 +15,7 @@ pub mod protocol {
 }
 
 pub(crate) const TCP_LEN: usize = 20;
+pub(crate) const TCP_DATA_OFFSET_AT: usize = 12;
 pub(crate) const TCP_FIN: u8 = 0x01;
 pub(crate) const TCP_SYN: u8 = 0x02;
 pub(crate) const TCP_RST: u8 = 0x04;

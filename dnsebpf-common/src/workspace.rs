@@ -4,8 +4,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::bounded::{get, get_be16, get_word, window};
-use crate::headers::{TCP_ACK, TCP_SYN};
+use crate::bounded::{get, get_be16, get_word, masked, window};
+use crate::headers::{TCP_ACK, TCP_DATA_OFFSET_AT, TCP_SYN};
 use crate::query::FLAG_RESPONSE;
 use crate::{Address, Packet, Piece, Query, protocol};
 
@@ -134,6 +134,32 @@ impl Workspace {
         } else {
             None
         }
+    }
+
+    /// The workspace up to the end of the loaded frame, which is what an observing daemon is sent.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn observation(&self) -> &[u8] {
+        let packet = &self.exchange.packet;
+        let frame_end = Self::frame_at(packet.is_ipv6()) + usize::from(packet.loaded_len);
+        &bytemuck::bytes_of(self)[..core::mem::offset_of!(Self, bytes) + masked::<511>(frame_end)]
+    }
+
+    /// Returns the loaded part of a TCP or UDP payload, and whether that is all of it.
+    #[doc(hidden)]
+    pub fn payload(&self) -> Option<(&[u8], bool)> {
+        let packet = &self.exchange.packet;
+        let frame = &self.bytes[Self::frame_at(packet.is_ipv6())..];
+        let loaded = frame.get(packet.transport_offset.into()..packet.loaded_len.into())?;
+        let segment = loaded.get(..packet.transport_len.into());
+        let header_len = match packet.protocol {
+            _ if packet.is(Piece::Later) => return None,
+            protocol::UDP => UDP_LEN,
+            protocol::TCP => usize::from(loaded.get(TCP_DATA_OFFSET_AT)? >> 4) * 4,
+            _ => return None,
+        };
+        let is_whole = segment.is_some() && packet.is(Piece::Whole);
+        Some((segment.unwrap_or(loaded).get(header_len..)?, is_whole))
     }
 
     /// Copies a frame in and parses its headers, as the programs do with the kernel's helpers.

@@ -7,7 +7,7 @@ use dnsebpf_common::shared::{self, ClientIndex};
 use dnsebpf_common::{Address, Packet, Piece, Transaction, Translation, TranslationKey, Workspace};
 
 use crate::skb::{self, End};
-use crate::{endpoints, flows, maps};
+use crate::{endpoints, flows, maps, observe};
 
 /// Readdresses a query to `fallback`. Its reply will be sent to `reply_to`, out of `ifindex`.
 #[inline(always)]
@@ -99,6 +99,7 @@ pub fn find(packet: &Packet, ifindex: u32, port: u32) -> Option<Translation> {
 /// Call this for a packet from the fallback. The counts tell the daemon whether the fallback works.
 #[inline(always)]
 pub fn note_reply(workspace: &Workspace) {
+    observe::report(workspace);
     if workspace.is_reply()
         && let Some(steering) = maps::steering()
     {

@@ -9,7 +9,7 @@ use dnsebpf_common::shared::{self, Balanced, OWN_PRIORITY, SharedControl};
 use dnsebpf_common::{ConnectionKey, Piece, Tag, Workspace};
 
 use crate::skb::{self, End};
-use crate::{endpoints, exits, flows, maps, socket, steer};
+use crate::{endpoints, exits, flows, maps, observe, socket, steer};
 
 /// A path is numbered only for a miss. Any number but zero makes a hit come from the server's port.
 const UNNUMBERED_PATH: u16 = 1;
@@ -40,8 +40,12 @@ pub fn admit(
     if steer::continues_connection(&workspace.exchange.packet) {
         workspace.exchange.packet.destination_port = port;
         let owner = steer::recorded_owner(&workspace.exchange)?;
-        // The fallback's connections have no tag.
-        let (tag, path) = Tag::decode(owner.destination)?.split_endpoint();
+        let Some(tag) = Tag::decode(owner.destination) else {
+            // The fallback's connections have no tag.
+            observe::report(workspace);
+            return None;
+        };
+        let (tag, path) = tag.split_endpoint();
         (workspace.exchange.address, workspace.endpoint) = (tag.address.into(), path);
     } else {
         let found = find_address(context, control, workspace);

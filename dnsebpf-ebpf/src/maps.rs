@@ -86,6 +86,8 @@ pub static HIT_TOTALS: HashMap<HitKey, HitTotals> =
     HashMap::with_max_entries(2048, BPF_F_NO_PREALLOC);
 #[map]
 pub static HIT_EVENTS: RingBuf = RingBuf::with_byte_size(256 * 1024, 0);
+#[map]
+pub static OBSERVED: RingBuf = RingBuf::with_byte_size(4096, 0);
 
 #[inline(always)]
 pub fn control() -> Option<&'static SharedControl> {

@@ -9,7 +9,6 @@ pub mod cache;
 pub mod cli;
 mod client;
 mod clock;
-#[allow(dead_code, unused_imports)]
 mod compare;
 pub mod config;
 pub mod daemon;
@@ -21,6 +20,7 @@ pub mod metrics;
 pub mod observe;
 mod own_socket;
 mod policy;
+mod preview;
 mod released;
 pub mod resolve;
 mod runtime;

@@ -6,6 +6,8 @@ use std::ops::Deref;
 use std::path::Path;
 use std::process::Command;
 
+use serde_json::Value;
+
 use crate::addresses::Endpoint;
 use crate::metrics::Metrics;
 use crate::namespace::Namespace;
@@ -50,6 +52,15 @@ impl Namespace {
         Daemon::spawn(self, command).ready()
     }
 
+    /// Waits until what `dnsebpf preview --json` prints satisfies `is_done`, and returns it.
+    #[track_caller]
+    pub fn preview_when(&self, is_done: impl Fn(&Value) -> bool) -> Value {
+        wait_for("the preview", || {
+            let output = self.dnsebpf(&["preview", "--json"]).output().ok()?;
+            serde_json::from_slice(&output.stdout).ok().filter(&is_done)
+        })
+    }
+
     /// Runs `dnsebpf uninstall`, and panics if it fails.
     #[track_caller]
     pub fn uninstall(&self) {
@@ -78,6 +89,13 @@ impl Daemon {
     #[track_caller]
     pub fn ready(self) -> Self {
         self.wait_for_log("ready to serve");
+        self
+    }
+
+    /// Waits until an instance with `--mode observe` has hooked the pods.
+    #[track_caller]
+    pub fn observing(self) -> Self {
+        self.wait_for_log("observing queries to");
         self
     }
 

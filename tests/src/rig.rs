@@ -90,6 +90,17 @@ impl Rig {
         Daemon::spawn(self, command).ready()
     }
 
+    /// Starts a daemon with `--mode observe` and `flags`, and waits until it has hooked the pods.
+    #[track_caller]
+    pub fn observe(&self, flags: &[&str]) -> Daemon {
+        let mut command = self.command(binary());
+        command
+            .args(Self::arguments())
+            .arg("--mode=observe")
+            .args(flags);
+        Daemon::spawn(self, command).observing()
+    }
+
     pub fn new_name(&self) -> String {
         format!(
             "n{}.rig.test",

@@ -6,6 +6,8 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# With `observe`, every query takes its ordinary path, and `dnsebpf preview` shows what serving would change.
+mode: serve
 # Link-local addresses to serve, beside the cluster DNS Service's. Empty means 169.254.20.10.
 localIPs: []
 # The cluster DNS Service, as NAMESPACE/NAME.

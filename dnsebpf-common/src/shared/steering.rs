@@ -21,6 +21,10 @@ pub struct SharedSteering {
     pub endpoint_port: AtomicU32,
     /// A [`super::Balanced`]. The daemon sets it.
     pub balanced: AtomicU32,
+    /// If this is not zero, the daemon only observes. It sets this before any program is attached.
+    pub observes: AtomicU64,
+    /// How many packets it was not shown, because it was behind.
+    pub unobserved: AtomicU64,
     /// How many connections have taken the fallback because of `bypass_connections`.
     pub connections_bypassed: AtomicU64,
     /// How many replies and accepted connections clients have had from the fallback.

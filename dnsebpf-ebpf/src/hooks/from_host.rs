@@ -20,7 +20,7 @@ use crate::names::{self, Name};
 use crate::skb::{self, End};
 use crate::steer::Availability;
 use crate::verdict::Verdict;
-use crate::{exits, fallback, hit, host_query, maps, paths, steer};
+use crate::{exits, fallback, hit, host_query, maps, observe, paths, steer};
 
 #[classifier]
 pub fn dnsebpf_from_host(context: TcContext) -> i32 {
@@ -117,6 +117,9 @@ fn send_on(
     steered: &SharedSteered,
     miss: Outcome,
 ) -> Result<Verdict, Outcome> {
+    if miss != Outcome::HandedBack {
+        observe::report(workspace);
+    }
     let mut recorded = None;
     if steer::continues_connection(&workspace.exchange.packet) {
         recorded = steer::recorded_owner(&workspace.exchange);

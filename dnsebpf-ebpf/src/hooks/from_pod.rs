@@ -17,7 +17,7 @@ use crate::netkit::{self, Note};
 use crate::skb::{self, End};
 use crate::steer::Availability;
 use crate::verdict::Verdict;
-use crate::{arrivals, endpoints, exits, fallback, hit, steer};
+use crate::{arrivals, endpoints, exits, fallback, hit, observe, steer};
 
 #[classifier]
 pub fn dnsebpf_from_pod(context: TcContext) -> i32 {
@@ -59,6 +59,10 @@ fn handle(context: &TcContext) -> Option<Verdict> {
         return None;
     };
     let Some(interface) = hit::admit(workspace, steered) else {
+        // `from_host` meets a query to a local address next.
+        if !steered.is_local() {
+            observe::report(workspace);
+        }
         fallback::forget(&workspace.exchange);
         return Some(Verdict::pass(Outcome::LeftToCni));
     };
@@ -122,6 +126,9 @@ fn send_on(
     interface: &SharedInterface,
     miss: Outcome,
 ) -> Result<Verdict, Outcome> {
+    if miss != Outcome::HandedBack {
+        observe::report(workspace);
+    }
     let owner = if steer::continues_connection(&workspace.exchange.packet) {
         let Some(owner) = steer::recorded_owner(&workspace.exchange) else {
             // The connection is older than the hook, so it keeps its ordinary path.

@@ -132,6 +132,9 @@ fn bind_on_host(endpoint: Endpoint) -> io::Result<std::net::TcpListener> {
             socket.set_only_v6(false)?;
         }
         socket.bind(&address.into())?;
+        // node-cache exits if it cannot have its port, and may restart beside us. Set after `bind`, this
+        // lets it share ours, but never lets us take a share of its.
+        socket.set_reuse_port(true)?;
         socket.listen(BACKLOG)?;
         io::Result::Ok(socket.into())
     };

@@ -31,6 +31,7 @@ pub fn full_status(instance: &Instance) -> FullStatus {
     });
     FullStatus {
         base,
+        mode: instance.mode(),
         host: dataplane.map(Dataplane::host_status),
         left_to_cluster_dns: instance.left_to_cluster_dns.lock().clone(),
         source_times: source_times(instance),

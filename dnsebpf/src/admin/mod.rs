@@ -10,6 +10,7 @@ mod explain;
 pub(crate) mod http;
 mod inspect;
 mod pods;
+mod preview;
 pub(crate) mod probe;
 pub(crate) mod problems;
 pub(crate) mod protocol;

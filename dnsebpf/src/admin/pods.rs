@@ -8,7 +8,7 @@ use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 
 use super::status::{PodStatus, Problem};
-use crate::dataplane::{Dataplane, InterfaceStatus, PodRole};
+use crate::dataplane::{Dataplane, InterfaceStatus, Mode, PodRole};
 use crate::kube::{Findings, Reason, Ruling};
 use crate::runtime::Instance;
 
@@ -83,7 +83,11 @@ impl Collector for PodGauge {
         let mut family =
             encoder.encode_descriptor("dnsebpf_pods", help, None, MetricType::Gauge)?;
         for (reason, name) in Reason::ALL {
-            let verdict = if reason.is_served() { "served" } else { "left" };
+            let verdict = match instance.mode() {
+                _ if !reason.is_served() => "left",
+                Mode::Serve => "served",
+                Mode::Observe => "observed",
+            };
             let counted = (pods.iter()).filter(|pod| pod.verdict.ruling.reason == reason);
             let labels = [("reason", name), ("verdict", verdict)];
             (family.encode_family(&labels)?).encode_gauge(&(counted.count() as i64))?;

@@ -8,7 +8,8 @@ use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixListener;
 
-use crate::runtime::{Instance, keep_trying};
+use crate::dataplane::Mode;
+use crate::runtime::{Instance, Phase, keep_trying};
 
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -30,7 +31,11 @@ pub async fn answer_probes(instance: Arc<Instance>, path: PathBuf) {
             tokio::time::sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        let phase = instance.phase.borrow().name();
-        let _ = stream.write_all(phase.as_bytes()).await;
+        let phase = match *instance.phase.borrow() {
+            // A rollout that backs out of serving must not halt because cluster DNS is out of reach.
+            Phase::LocalOnly if instance.mode() == Mode::Observe => Phase::Serving,
+            phase => phase,
+        };
+        let _ = stream.write_all(phase.name().as_bytes()).await;
     }
 }

@@ -18,7 +18,7 @@ use super::protocol::status::StatusReply;
 use super::protocol::trace::TraceRequest;
 use super::protocol::{Control, Request};
 use super::replies::Replies;
-use super::{config, entries, explain, inspect, top, trace};
+use super::{config, entries, explain, inspect, preview, top, trace};
 use crate::runtime::{Instance, keep_trying};
 use crate::wire::Name;
 
@@ -111,6 +111,7 @@ async fn respond(request: Request, instance: &Instance, replies: &mut Replies) -
         }
         Request::Config => config::send(instance, replies).await,
         Request::Explain(request) => explain::send(instance, replies, request).await,
+        Request::Preview => replies.send(preview::report(instance)?).await,
         Request::CacheList(selection) => {
             entries::list(&instance.cache, selector(&selection)?, replies).await
         }

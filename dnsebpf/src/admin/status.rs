@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::problems::{self, upstreams::Evidence};
 use crate::config::LeftToClusterDns;
-use crate::dataplane::HostStatus;
+use crate::dataplane::{HostStatus, Mode};
 use crate::kube::{Policy, Ruling, Selection};
 use crate::resolve::forward::{FullUpstream, UpstreamStatus};
 
@@ -33,6 +33,8 @@ pub struct Status<Upstream = UpstreamStatus> {
 pub(crate) struct FullStatus {
     #[serde(flatten)]
     pub base: Status<FullUpstream>,
+    #[serde(default)]
+    pub mode: Mode,
     #[serde(default)]
     pub left_to_cluster_dns: Vec<LeftToClusterDns>,
     /// When the version in use of each source came into force, in RFC 3339. Besides `sources`, it

@@ -72,6 +72,8 @@ enum Command {
     Explain(admin::explain::Args),
     /// Print the configuration in force as a Corefile, with each part's source
     Config(admin::config::Args),
+    /// Show what serving would change, on a node that only observes
+    Preview(admin::preview::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -106,5 +108,6 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Cache(args) => admin::cache::run(args),
         Command::Explain(args) => admin::explain::run(args),
         Command::Config(args) => admin::config::run(args),
+        Command::Preview(args) => admin::preview::run(args),
     }
 }

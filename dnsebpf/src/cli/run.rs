@@ -11,7 +11,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::config::{self, CorefileSource, Endpoint, LogFormat, Settings, UpstreamChoice, Zone};
 use crate::daemon::{SocketBalancer, SteeringOptions};
-use crate::dataplane::HostOptions;
+use crate::dataplane::{HostOptions, Mode};
 use crate::{host, kube};
 
 const MIN_MEMORY: usize = 16 << 20;
@@ -21,6 +21,7 @@ const EXAMPLES: &str = "\
 Examples:
   dnsebpf run                                      In a pod: find cluster DNS through the API
   dnsebpf run --cluster-dns 10.96.0.10             With no API
+  dnsebpf run --mode observe                       Change nothing; see `dnsebpf preview`
   dnsebpf run --corefile Corefile --dataplane off  As an ordinary DNS server, with no eBPF";
 
 #[derive(clap::Args)]
@@ -77,6 +78,12 @@ struct DataplaneArgs {
     #[arg(long, default_value = "on", action = ArgAction::Set, value_name = "on|off", hide_possible_values = true,
         value_parser = PossibleValuesParser::new(["on", "off"]).map(|word| word == "on"))]
     dataplane: bool,
+    /// Whether to answer queries, or only to look at them
+    #[arg(long, value_name = "MODE", value_enum, default_value_t)]
+    mode: Mode,
+    /// While observing, compare at most this many answers a second with cluster DNS's
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(..=1000))]
+    compare_rate: u32,
     /// Also answer hits at XDP on this interface
     #[arg(long, value_name = "IFACE", value_delimiter = ',')]
     xdp: Vec<String>,
@@ -167,6 +174,9 @@ impl Args {
     /// Refuses addresses with which the daemon would start and answer nobody.
     fn check(&self, settings: &Settings) -> anyhow::Result<()> {
         if !settings.dataplane {
+            if self.dataplane.mode == Mode::Observe {
+                bail!("--mode observe needs the dataplane, which --dataplane off leaves out");
+            }
             return Ok(());
         }
         if let Some(ip) = settings.local_ips.iter().find(|ip| ip.is_loopback()) {
@@ -189,6 +199,8 @@ impl Args {
     pub(super) fn serve(self, settings: Settings) -> anyhow::Result<ExitCode> {
         self.check(&settings)?;
         let steering = SteeringOptions {
+            mode: self.dataplane.mode,
+            compare_rate: self.dataplane.compare_rate,
             socket_balancer: self.dataplane.socket_balancer,
             host: HostOptions {
                 is_enabled: self.dataplane.host_queries,

@@ -8,11 +8,11 @@ use tokio::sync::watch;
 use tokio::task::{JoinError, spawn_blocking};
 
 use super::budget::Budget;
-use super::{fallback_address, impairments};
+use super::{SteeringOptions, fallback_address, impairments};
 use crate::config::Settings;
 use crate::dataplane::leftovers::Rules;
 use crate::dataplane::{
-    AddressKind, Dataplane, HEARTBEAT_INTERVAL, HostOptions, Options, SteeredAddress, Steering,
+    AddressKind, Dataplane, HEARTBEAT_INTERVAL, Mode, Options, SteeredAddress, Steering,
 };
 use crate::essential;
 use crate::resolve::Routing;
@@ -21,7 +21,7 @@ use crate::runtime::Instance;
 /// `None` under `--dataplane off`.
 pub(super) fn start(
     settings: &Settings,
-    host: &HostOptions,
+    steering: &SteeringOptions,
     budget: &Budget,
     cluster_dns_may_loop: bool,
 ) -> Result<Option<Arc<Dataplane>>> {
@@ -40,7 +40,11 @@ pub(super) fn start(
         cluster_dns_may_loop,
         debug: settings.bpf_debug,
     };
-    let dataplane = Arc::new(Dataplane::start_with(options, host)?);
+    let dataplane = Arc::new(Dataplane::start_with(
+        options,
+        &steering.host,
+        steering.mode,
+    )?);
     essential::spawn("heartbeat", send_heartbeats(dataplane.clone()));
     Ok(Some(dataplane))
 }
@@ -104,7 +108,10 @@ async fn keep_names_listed(instance: Arc<Instance>, dataplane: Arc<Dataplane>) {
 }
 
 fn list_names(instance: &Instance, dataplane: &Dataplane) {
-    let names = (instance.routing()).configured_names(&instance.settings.cluster_domain);
+    let mut names = (instance.routing()).configured_names(&instance.settings.cluster_domain);
+    if dataplane.mode() == Mode::Observe {
+        names.forget_configured();
+    }
     (dataplane.fallback()).set_has_configured_names(names.has_configured());
     if let Err(error) = dataplane.names().replace(names) {
         tracing::warn!("{error:#}");

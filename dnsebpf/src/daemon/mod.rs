@@ -43,11 +43,12 @@ use crate::admin::{self, HttpListeners};
 use crate::cache::Projection;
 use crate::config::{Loader, Settings, Zone};
 use crate::dataplane::leftovers::Rules;
-use crate::dataplane::{Audience, Dataplane, HostOptions, allocator};
+use crate::dataplane::{Audience, Dataplane, HostOptions, Mode, allocator};
 use crate::essential;
 use crate::host::{self, ResolvConf};
 use crate::kube::{self, Kube};
 use crate::observe::{self, logging};
+use crate::preview::Preview;
 use crate::resolve::{self, RoutingBuilder, SharedCache};
 use crate::runtime::{self, Instance, Maintenance, Phase, Routings};
 use crate::serve::{Listeners, Server};
@@ -58,6 +59,8 @@ pub use crate::released::daemon::*;
 /// The flags that say whose queries are steered, and which besides those to a steered address.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SteeringOptions {
+    pub mode: Mode,
+    pub compare_rate: u32,
     pub socket_balancer: SocketBalancer,
     pub host: HostOptions,
     pub selectors: kube::Selectors,
@@ -125,11 +128,14 @@ impl Daemon {
         steering: SteeringOptions,
         force_tcp: Vec<Zone>,
         kube_args: &kube::Args,
-        host: host::Args,
+        mut host: host::Args,
         kubelet: host::KubeletArgs,
     ) -> Result<Self> {
         let kube = cluster::watch(&settings, kube_args, steering.selectors.clone(), &host)?;
         let manages_resolv_conf = host.manage_resolv_conf.is_some();
+        if steering.mode == Mode::Observe {
+            host.manage_resolv_conf = None;
+        }
         let resolv_conf = ResolvConf::claim(host, &settings.state_dir).with_kubelet(kubelet);
         let mut loader = Loader::new(settings.clone()).forcing_tcp(force_tcp);
         if let Some(cluster) = kube.cluster.borrow().clone() {
@@ -142,10 +148,11 @@ impl Daemon {
         let loaded = loader.announce(&mut first);
 
         let budget = Budget::new(settings.memory_limit);
-        let dataplane = kernel::start(&settings, &steering.host, &budget, manages_resolv_conf)?;
+        let dataplane = kernel::start(&settings, &steering, &budget, manages_resolv_conf)?;
         let leftovers = leftovers::follow(&settings)?;
         let projection = dataplane
             .as_ref()
+            .filter(|_| steering.mode == Mode::Serve)
             .map(|dataplane| dataplane.cache() as Arc<dyn Projection>);
         let cache = Arc::new(SharedCache::new(budget.cache_bytes, projection));
         let steered_port = dataplane.is_some().then_some(settings.port);
@@ -215,6 +222,14 @@ impl Daemon {
             if let Some(events) = dataplane.take_events() {
                 let following = runtime::follow_hit_events(self.instance.clone(), events);
                 essential::spawn("kernel hits", following);
+            }
+            if let Some(observations) = dataplane.take_observations() {
+                // The cache is all but unused, so the preview takes its memory.
+                let bytes = self.instance.cache.store().budget();
+                let preview = Preview::new(steering.compare_rate, bytes);
+                let (instance, dataplane) = (self.instance.clone(), dataplane.clone());
+                let observing = runtime::observe(instance, dataplane, observations?, preview);
+                essential::spawn("observing", observing);
             }
         }
         Ok(())

@@ -14,7 +14,7 @@ use tracing::{info, warn};
 use super::config_thread::Progress;
 use super::predecessor;
 use crate::config::Zone;
-use crate::dataplane::{Audience, Dataplane, Fallback, Impairment, Inherited};
+use crate::dataplane::{Audience, Dataplane, Fallback, Impairment, Inherited, Mode};
 use crate::resolve::{Coverage, Listener, ProbeOutcome};
 use crate::runtime::{Instance, Phase, wait_for_data};
 use crate::wire::{Name, Query, RecordType};
@@ -155,7 +155,8 @@ async fn reason_to_wait(
     coverage: &Coverage,
     trials: Progress,
 ) -> Option<Fault> {
-    if !dataplane.has_live_predecessor() {
+    // Observing is a way to back out, so it must work whatever is broken.
+    if !dataplane.has_live_predecessor() || instance.mode() == Mode::Observe {
         return None;
     }
     let own_fault = |cause| Fault {
@@ -230,7 +231,13 @@ fn announce(instance: &Instance, phase: Phase) {
     let addresses: Vec<_> = steered
         .chain(routing.host.keys().map(ToString::to_string))
         .collect();
-    info!("ready to serve at {}", addresses.join(", "));
+    match instance.mode() {
+        Mode::Serve => info!("ready to serve at {}", addresses.join(", ")),
+        Mode::Observe => info!(
+            "observing queries to {}; `dnsebpf preview` shows what serving would change",
+            addresses.join(", ")
+        ),
+    }
 }
 
 #[cfg(test)]

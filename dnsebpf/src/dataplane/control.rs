@@ -100,6 +100,10 @@ impl ControlBlock {
         self.shared().events_lost.load(Relaxed)
     }
 
+    pub fn port(&self) -> u16 {
+        self.shared().port.load(Relaxed) as u16
+    }
+
     pub fn front_ifindex(&self) -> u32 {
         self.shared().front_ifindex.load(Relaxed)
     }
@@ -143,6 +147,16 @@ impl ControlBlock {
             .filter(|&ip| ip != Address::NONE)
             .map(IpAddr::from)
             .collect()
+    }
+
+    /// Returns the first steered ClusterIP of a family.
+    pub fn cluster_ip(&self, ipv6: bool) -> Option<IpAddr> {
+        let _locked = self.assignments.lock();
+        (self.shared().addresses.iter())
+            .filter(|steered| !steered.is_local())
+            .map(|steered| steered.ip.load())
+            .find(|&ip| ip != Address::NONE && ip.is_ipv6() == ipv6)
+            .map(IpAddr::from)
     }
 
     /// Replaces the steered addresses. One that stays keeps its index, and is steered throughout.

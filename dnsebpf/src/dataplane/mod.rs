@@ -4,9 +4,9 @@
 //!
 //! - `programs` loads the embedded object. `pins` keeps its maps and links in a bpffs, where the
 //!   next instance finds them.
-//! - `control`, `slots` and `kernel_cache` write the maps, through `shared_memory`. `statistics`
-//!   and `events` read what the programs report. `liveness` lets the programs see that the daemon
-//!   died. `fallback` and `names` decide with them what bypasses a daemon that is alive.
+//! - `control`, `slots` and `kernel_cache` write the maps, through `shared_memory`. `statistics`,
+//!   `events` and `observations` read what the programs report. `liveness` lets the programs see that
+//!   the daemon died. `fallback` and `names` decide with them what bypasses a daemon that is alive.
 //! - `endpoints` lists cluster DNS's pods, and `balancer` finds out whether sockets are sent
 //!   straight to them.
 //! - `namespace` holds the sockets that receive misses. `front` keeps the device by which host
@@ -38,6 +38,7 @@ mod names;
 mod namespace;
 mod netkit;
 pub mod netlink;
+mod observations;
 mod pinned_link;
 mod pins;
 mod pod_devices;
@@ -65,6 +66,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use aya::maps::{MapData, RingBuf};
 pub(crate) use dnsebpf_common::shared::Balanced;
 use dnsebpf_common::shared::SharedSteering;
 pub use dnsebpf_common::{AddressKind, Audience, Outcome, PodRole};
@@ -83,11 +85,13 @@ pub(crate) use self::host_queries::{HostOptions, HostQueries, HostStatus};
 pub use self::kernel_cache::{Inherited, KernelCache};
 pub(crate) use self::names::{NameKey, NameTable, Names};
 use self::namespace::PrivateNamespace;
+pub(crate) use self::observations::{Asker, Observation, Observations};
 use self::pins::Pins;
 use self::programs::LoadedObject;
 use self::reconcile::Reconciler;
 pub(crate) use self::role::Role;
 pub(crate) use self::roles::{Roster, RosterPod, RosterRules};
+pub(crate) use self::settings::Mode;
 pub use self::settings::{Options, PodRules, SteeredAddress, Steering};
 use self::shared_memory::SharedMemory;
 use self::slots::InterfaceTable;
@@ -117,6 +121,8 @@ pub struct Arrival {
 
 /// One instance's programs, maps and private namespace.
 pub struct Dataplane {
+    mode: Mode,
+    steering: Arc<SharedMemory<SharedSteering>>,
     control: Arc<ControlBlock>,
     interfaces: Arc<InterfaceTable>,
     cache: Arc<KernelCache>,
@@ -126,6 +132,7 @@ pub struct Dataplane {
     names: NameTable,
     statistics: Statistics,
     events: Mutex<Option<HitEvents>>,
+    observed: Mutex<Option<RingBuf<MapData>>>,
     namespace: PrivateNamespace,
     pins: Option<Arc<Pins>>,
     watcher: Watcher,
@@ -134,14 +141,14 @@ pub struct Dataplane {
 impl Dataplane {
     /// Loads the programs and opens the listeners. Nothing is steered until [`Self::take_over`].
     pub fn start(options: Options) -> Result<Self> {
-        Self::start_with(options, &HostOptions::default())
+        Self::start_with(options, &HostOptions::default(), Mode::Serve)
     }
 
-    pub(crate) fn start_with(options: Options, host: &HostOptions) -> Result<Self> {
+    pub(crate) fn start_with(options: Options, host: &HostOptions, mode: Mode) -> Result<Self> {
         programs::check_capabilities()?;
         let instance = format!("{:06x}", rand::random::<u32>() >> 8);
         let pins = Pins::open(&options.pin_dir, &instance)?.map(Arc::new);
-        let mut object = LoadedObject::new(&options, pins.as_deref())?;
+        let mut object = LoadedObject::new(&options, mode, pins.as_deref())?;
         let namespace = PrivateNamespace::new(&instance, options.port)?;
 
         let cache = Arc::new(KernelCache::new(&mut object)?);
@@ -158,6 +165,7 @@ impl Dataplane {
         )?);
         // The kernel's order of eviction is approximate, so a quarter is left spare.
         (steering[0].flows_per_period).store(object.flows / 2, Relaxed);
+        (steering[0].observes).store((mode == Mode::Observe).into(), Relaxed);
         let endpoints = EndpointTable::new(&mut object, steering.clone(), predecessor.as_deref())?;
         let host = Arc::new(HostQueries::new(&mut object, host)?);
         let names = NameTable::new(&mut object)?;
@@ -166,6 +174,10 @@ impl Dataplane {
         let pod_devices = pod_devices::PodDevices::new(&mut object)?;
         let statistics = Statistics::new(&mut object)?;
         let events = HitEvents::new(&mut object)?;
+        let observed = match mode {
+            Mode::Serve => None,
+            Mode::Observe => Some(object.take_map(programs::OBSERVED)?.try_into()?),
+        };
         let debug_log = options.debug.then(|| object.debug_log()).transpose()?;
 
         let mut hooks = Hooks::new(object, pins.clone());
@@ -184,6 +196,9 @@ impl Dataplane {
         let watcher = Watcher::spawn(reconciler, pins.clone(), Arc::clone(&control), debug_log)?;
         let events = Mutex::new(Some(events));
         Ok(Self {
+            mode,
+            steering: steering.clone(),
+            observed: Mutex::new(observed),
             control,
             interfaces,
             cache,
@@ -310,7 +325,16 @@ impl Dataplane {
 
     /// Sets whose misses come to this instance. The others' go to the fallback.
     pub fn serve(&self, audience: Audience) {
-        self.control.set_audience(audience);
+        let most = match self.mode {
+            Mode::Serve => Audience::Everyone,
+            // The local addresses have no ordinary path, and the fallback cannot take all their queries.
+            Mode::Observe => Audience::LocalAddresses,
+        };
+        self.control.set_audience(audience.min(most));
+    }
+
+    pub(crate) fn mode(&self) -> Mode {
+        self.mode
     }
 
     /// Call this from the thread that answers queries, so that misses bypass it when it hangs.
@@ -367,6 +391,10 @@ impl Dataplane {
         self.interfaces.take_hits().into_iter()
     }
 
+    pub(crate) fn is_hooked(&self, ifindex: u32) -> bool {
+        self.interfaces.find(ifindex).is_some()
+    }
+
     pub fn cache(&self) -> Arc<KernelCache> {
         Arc::clone(&self.cache)
     }
@@ -397,6 +425,26 @@ impl Dataplane {
 
     pub fn trace_hits(&self, on: bool) {
         self.control.set_tracing(on);
+    }
+
+    /// Returns the stream of observed packets, once, and only under `--mode observe`.
+    pub(crate) fn take_observations(&self) -> Option<Result<Observations>> {
+        self.observed.lock().take().map(Observations::new)
+    }
+
+    /// See [`Observations::read`].
+    pub(crate) async fn read_observations(
+        &self,
+        observations: &mut Observations,
+        most: usize,
+        each: impl FnMut(Observation),
+    ) -> io::Result<bool> {
+        (observations.read(&self.control, &self.interfaces, most, each)).await
+    }
+
+    /// How many packets were not observed because their reader was behind.
+    pub(crate) fn unobserved(&self) -> u64 {
+        self.steering[0].unobserved.load(Relaxed)
     }
 
     /// Stops serving. Call it after draining. The hooks, the fallback and the kernel's cache stay

@@ -40,6 +40,13 @@ impl Names {
         has_room
     }
 
+    /// Keeps only which names are the cluster's, so that the fallback gets every query that it can.
+    pub fn forget_configured(&mut self) {
+        for entry in self.entries.values_mut() {
+            entry.flags &= NameEntry::IN_CLUSTER;
+        }
+    }
+
     pub fn has_configured(&self) -> bool {
         (self.entries.values()).any(|entry| entry.flags & NameEntry::CONFIGURED != 0)
     }

@@ -7,12 +7,12 @@ use super::netlink::Netlink;
 pub use super::pins::is_on_bpffs;
 use super::programs::LoadedObject;
 pub use super::programs::check_capabilities;
-use super::settings::Options;
+use super::settings::{Mode, Options};
 use super::topology::{Selection, Topology, Treatment};
 
 /// Takes the programs through the verifier, and unloads them.
 pub fn try_programs() -> Result<()> {
-    LoadedObject::new(&Options::default(), None).map(drop)
+    LoadedObject::new(&Options::default(), Mode::Serve, None).map(drop)
 }
 
 pub struct Interfaces {

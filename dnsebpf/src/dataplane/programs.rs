@@ -11,7 +11,7 @@ use nix::sys::utsname::uname;
 
 use super::debug_log::DebugLog;
 use super::pins::Pins;
-use super::settings::Options;
+use super::settings::{Mode, Options};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/dnsebpf.o");
 
@@ -29,6 +29,7 @@ pub const XDP: &str = "dnsebpf_xdp";
 pub const BUCKETS: &str = "BUCKETS";
 pub const CONTROL: &str = "CONTROL";
 pub const ENDPOINTS: &str = "ENDPOINTS";
+pub const OBSERVED: &str = "OBSERVED";
 pub const PAGES: &str = "PAGES";
 /// An instance shares these maps with its predecessor, so that flows survive the handover.
 const FLOW_TABLES: [&str; 4] = [
@@ -39,6 +40,8 @@ const FLOW_TABLES: [&str; 4] = [
 ];
 /// With entries of about 128 bytes this leaves buckets a third full, and hardly any overflows.
 const CACHE_BYTES_PER_BUCKET: usize = 256;
+/// This holds about 8,000 observed packets.
+const MAX_RING_BYTES: usize = 4 << 20;
 
 /// Each CPU reserves this many of an LRU map's free entries. Other CPUs evict live entries instead
 /// of using those, so the maps are made larger by that much.
@@ -55,8 +58,13 @@ pub struct LoadedObject {
 }
 
 impl LoadedObject {
-    pub fn new(options: &Options, pins: Option<&Pins>) -> Result<Self> {
-        let pages = (options.cache_bytes / size_of::<Page>()).clamp(MIN_PAGES, MAX_PAGES);
+    pub fn new(options: &Options, mode: Mode, pins: Option<&Pins>) -> Result<Self> {
+        // An instance that observes caches nothing in the kernel, so its ring gets that memory.
+        let (cache_bytes, ring_bytes) = match mode {
+            Mode::Serve => (options.cache_bytes, 0),
+            Mode::Observe => (0, (options.cache_bytes / 2).min(MAX_RING_BYTES)),
+        };
+        let pages = (cache_bytes / size_of::<Page>()).clamp(MIN_PAGES, MAX_PAGES);
         let buckets = (pages * size_of::<Page>() / CACHE_BYTES_PER_BUCKET).next_power_of_two();
         let cpus = aya::util::nr_cpus().map_or(1, |count| count as u32);
         let flows = options.flows + LRU_RESERVE_PER_CPU * cpus;
@@ -67,6 +75,7 @@ impl LoadedObject {
             .btf(None)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("HIT_TOTALS", HIT_LABELS * cpus.max(4))
+            .map_max_entries(OBSERVED, ring_bytes.max(1) as u32)
             .map_max_entries(PAGES, pages as u32)
             .map_max_entries(BUCKETS, buckets as u32);
         if !(options.xdp.is_empty() && options.include.is_empty()) {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use dnsebpf_common::{AddressKind, PodRole};
 use glob::Pattern;
+use serde::{Deserialize, Serialize};
 
 /// The settings that are fixed for the life of an instance.
 #[derive(Clone, Debug)]
@@ -89,4 +90,14 @@ impl PodRules {
             .filter_map(|address| self.by_address.get(address));
         listed.max().copied().unwrap_or(self.unknown)
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Mode {
+    /// Answer pods' queries
+    #[default]
+    Serve,
+    /// Let every query take its ordinary path, and work out what `dnsebpf preview` shows
+    Observe,
 }

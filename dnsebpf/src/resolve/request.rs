@@ -21,6 +21,7 @@ pub struct Request {
     pub(super) tracker: Option<Arc<DependencyTracker>>,
     pub(super) probe: Option<Arc<Probe>>,
     pub(super) tracer: Option<Arc<Tracer>>,
+    pub(super) skips_cache: bool,
     route: Option<usize>,
     depth: u8,
 }
@@ -35,6 +36,7 @@ impl Request {
             tracker: None,
             probe: None,
             tracer: None,
+            skips_cache: false,
             depth: 0,
         }
     }
@@ -43,6 +45,14 @@ impl Request {
         Self {
             probe: Some(probe),
             ..Self::new(query, Client::DAEMON, view)
+        }
+    }
+
+    /// The same request, which neither reads nor fills the cache. Nor do the look-ups that it causes.
+    pub(crate) fn without_cache(self) -> Self {
+        Self {
+            skips_cache: true,
+            ..self
         }
     }
 
@@ -130,6 +140,7 @@ impl Request {
             tracker: self.tracker.clone(),
             probe: self.probe.clone(),
             tracer: self.tracer.clone(),
+            skips_cache: self.skips_cache,
             route: self.route,
             depth: self.depth,
         }

@@ -12,10 +12,11 @@ use tokio::task::spawn_blocking;
 use super::config_metrics;
 use super::hit_totals::HitTotals;
 use crate::config::{Applied, LeftToClusterDns, Settings, SourceStatus};
-use crate::dataplane::Dataplane;
+use crate::dataplane::{Dataplane, Mode};
 use crate::kube::{Findings, PodReader, Verdicts};
 use crate::metrics;
 use crate::observe::{REFUSALS, gauges, namespaces, process, templates};
+use crate::preview::Preview;
 use crate::released::RoutingCell;
 use crate::resolve::{Routing, SharedCache};
 
@@ -76,6 +77,8 @@ pub struct Instance {
     pub holds_lock: watch::Sender<bool>,
     /// Wakes one task when the routing has been replaced.
     pub(crate) routing_changed: Notify,
+    /// Set only under `--mode observe`.
+    pub(crate) preview: OnceLock<Mutex<Preview>>,
     has_been_ready: AtomicBool,
     kernel_hits: Mutex<HitTotals>,
 }
@@ -107,11 +110,16 @@ impl Instance {
             phase: watch::Sender::new(Phase::Starting),
             holds_lock: watch::Sender::new(false),
             routing_changed: Notify::new(),
+            preview: OnceLock::new(),
             has_been_ready: AtomicBool::new(false),
             kernel_hits: Mutex::default(),
         });
         config_metrics::register(Arc::downgrade(&instance), Self::routing);
         instance
+    }
+
+    pub(crate) fn mode(&self) -> Mode {
+        (self.dataplane.as_deref()).map_or(Mode::Serve, Dataplane::mode)
     }
 
     pub fn routing(&self) -> Arc<Routing> {

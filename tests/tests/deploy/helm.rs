@@ -157,6 +157,23 @@ fn selectors_reach_the_daemon_as_they_are_written_with_the_right_that_they_need(
 }
 
 #[test]
+fn only_observe_mode_is_a_flag() {
+    for (values, observes) in [
+        ("mode=observe", true),
+        ("mode=serve", false),
+        ("mode=null", false),
+    ] {
+        let objects = objects(values);
+        let args = container(&objects)["args"].as_array().unwrap();
+        assert_eq!(
+            args.contains(&"--mode=observe".into()),
+            observes,
+            "{values}"
+        );
+    }
+}
+
+#[test]
 fn the_cgroup_is_named_and_mounted_only_for_the_hosts_queries() {
     for (values, is_mounted, is_off) in [
         ("hostQueries.enabled=true", true, false),

@@ -29,6 +29,7 @@ const LAYERS: &[&str] = &[
     "observe",
     "compare",
     "resolve",
+    "preview",
     "host",
     "policy",
     "kube",

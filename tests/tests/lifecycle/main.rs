@@ -2,6 +2,7 @@
 
 mod damage;
 mod layout;
+mod modes;
 mod privileges;
 mod replacement;
 mod shutdown;

@@ -3,6 +3,7 @@
 mod cache;
 mod console;
 mod explain;
+mod preview;
 mod socket;
 mod status;
 mod watching;

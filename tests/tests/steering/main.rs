@@ -4,5 +4,6 @@ mod clients;
 mod hits;
 mod hooks;
 mod isolation;
+mod observing;
 mod paths;
 mod xdp;

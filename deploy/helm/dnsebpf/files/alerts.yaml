@@ -101,7 +101,7 @@ groups:
       - alert: DnsebpfServesNoPod
         expr: |
           sum by (instance) (dnsebpf_pods{verdict="left", reason!~"not_selected|opted_out"}) > 0
-            unless sum by (instance) (dnsebpf_pods{verdict="served", reason!="cluster_dns"}) > 0
+            unless sum by (instance) (dnsebpf_pods{verdict!="left", reason!="cluster_dns"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -35,6 +35,9 @@ spec:
           {{- include "dnsebpf.image" . | nindent 10 }}
           args:
             - run
+            {{- if eq (.Values.mode | default "serve") "observe" }}
+            - --mode=observe
+            {{- end }}
             {{- with .Values.localIPs }}
             - {{ printf "--local-ip=%s" (join "," .) | quote }}
             {{- end }}

@@ -29,6 +29,7 @@ pub enum Request {
     CacheFlush(Selection),
     Config,
     Explain(ExplainRequest),
+    Preview,
 }
 
 impl Request {

@@ -18,6 +18,7 @@ pub mod config;
 mod connection;
 pub mod explain;
 mod from_node;
+pub mod preview;
 mod replies;
 pub mod status;
 mod status_tables;

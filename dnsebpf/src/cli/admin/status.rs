@@ -9,10 +9,10 @@ use super::status_tables::{interfaces, problems, upstreams};
 use super::{Connection, entries, joined, percent, variant_name};
 use crate::admin::protocol::Request;
 use crate::admin::protocol::status::StatusReply;
-use crate::admin::status::{FullStatus, SocketBalancer, Source, VerdictStatus};
+use crate::admin::status::{FullStatus, SocketBalancer, Source, State, VerdictStatus};
 use crate::cli::output::table;
 use crate::config::LeftToClusterDns;
-use crate::dataplane::HostStatus;
+use crate::dataplane::{HostStatus, Mode};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
@@ -49,12 +49,15 @@ fn summary(full: &FullStatus) -> String {
     let total = queries.kernel_hits + queries.userspace_hits + queries.misses;
     let mut text = format!(
         "State:    {} (dnsebpf {}, up {}h{:02}m{:02}s)\n",
-        variant_name(status.state),
+        describe_state(full),
         status.version,
         seconds / 3600,
         seconds / 60 % 60,
         seconds % 60,
     );
+    if full.mode == Mode::Observe {
+        text += "          Nothing is served or cached yet: see `dnsebpf preview`.\n";
+    }
     if !status.addresses.is_empty() {
         let _ = writeln!(text, "Steering: {}", joined(&status.addresses));
     }
@@ -97,6 +100,14 @@ fn summary(full: &FullStatus) -> String {
         cache.budget_bytes / 1024,
     );
     text
+}
+
+fn describe_state(full: &FullStatus) -> String {
+    match (full.mode, full.base.state) {
+        (Mode::Serve, state) => variant_name(state),
+        (Mode::Observe, State::Serving) => "observing".to_owned(),
+        (Mode::Observe, state) => format!("observing, {}", variant_name(state)),
+    }
 }
 
 fn describe_balancer(balancer: &SocketBalancer) -> String {

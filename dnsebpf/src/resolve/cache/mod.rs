@@ -52,7 +52,7 @@ impl Handler for Caching {
         let query = request.query();
         let settings = self.settings_for(query);
         let keeps_answers = settings.is_some() || self.has_local_data;
-        if !keeps_answers || !is_cacheable(query) {
+        if !keeps_answers || !is_cacheable(query) || request.skips_cache {
             return Box::pin(next.run(request));
         }
         if request.tracer.is_some() {
