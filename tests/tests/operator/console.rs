@@ -73,7 +73,7 @@ pub fn corefile(extra: &str) -> String {
     )
 }
 
-fn words(command: &str) -> Vec<&str> {
+pub fn words(command: &str) -> Vec<&str> {
     command.split(' ').collect()
 }
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 use dnsebpf_tests::*;
 use serde_json::Value;
 
-use crate::console::Console;
+use crate::console::{Console, words};
 
 fn ip(last: usize) -> IpAddr {
     [192, 0, 2, last as u8].into()
@@ -80,32 +80,24 @@ fn it_lists_the_answers_that_would_differ_and_no_others() {
     assert_eq!(names(&preview), differing, "{preview}");
     assert_eq!(preview["sampling"]["compared"], 7, "{preview}");
 
-    let text = String::from_utf8(rig.dnsebpf(&["preview"]).output().unwrap().stdout).unwrap();
-    println!("{text}");
-    for expected in [
+    let assert_prints = |command: &str, parts: &[&str]| {
+        let output = rig.dnsebpf(&words(command)).output().unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        let is_right = parts.iter().all(|part| text.contains(part)) && !text.contains("Problem");
+        assert!(is_right, "{parts:?}\n{text}");
+    };
+    let listed = "  dnsebpf:     A 192.0.2.9 (hosts)\n  cluster DNS: A 192.0.2.1\n";
+    let parts = [
         "1 of 1 pods, and 100.0% of the queries",
         "sampled at up to 50 a second",
-        &format!(
-            "as from {pod_ip})\n  dnsebpf:     A 192.0.2.9 (hosts)\n  cluster DNS: A 192.0.2.1\n"
-        ),
+        &format!("last from {pod_ip})\n{listed}"),
         "  dnsebpf:     A 192.0.2.1 (forward)\n  cluster DNS: NXDOMAIN\n",
-    ] {
-        assert!(text.contains(expected), "{expected}\n{text}");
-    }
-    let status = String::from_utf8(rig.dnsebpf(&["status"]).output().unwrap().stdout).unwrap();
-    println!("{status}");
-    assert!(
-        status.contains("observing") && !status.contains("Problem"),
-        "{status}"
-    );
-    let wrong = rig
-        .dnsebpf(&["preview", "--pod", "shop/gone"])
-        .output()
-        .unwrap();
-    assert!(
-        String::from_utf8_lossy(&wrong.stderr).contains("`shop/gone`"),
-        "{wrong:?}"
-    );
+    ];
+    assert_prints("preview", &parts);
+    assert_prints("preview --pod shop/gone", &["`shop/gone`"]);
+    assert_prints("status", &["State:    observing", "would be served"]);
+    let explain = format!("explain listed.test. --pod {pod_ip}");
+    assert_prints(&explain, &["only observed; it would be served"]);
 }
 
 #[test]

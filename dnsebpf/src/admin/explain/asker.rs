@@ -13,6 +13,7 @@ use crate::admin::protocol::explain::{Answerer, Asker, ExplainRequest};
 use crate::client::ClientId;
 use crate::config::{Addresses, Settings, read_text};
 use crate::dataplane::InterfaceStatus;
+use crate::dataplane::Mode;
 use crate::kube::{PodDns, Reason, Ruling};
 use crate::observe::Directory;
 use crate::resolve::{Routing, View};
@@ -208,6 +209,11 @@ fn judge(
         } else {
             (Answerer::OtherServer, unseen)
         };
+    }
+    if instance.mode() == Mode::Observe {
+        let otherwise = ruling.map_or("served".to_owned(), Ruling::to_string);
+        let verdict = format!("only observed; it would be {otherwise}");
+        return (Answerer::ClusterDns, verdict);
     }
     match ruling {
         None => (Answerer::Dnsebpf, "taken to be served".to_owned()),

@@ -233,7 +233,7 @@ fn differences(report: &Report) -> String {
         let pod = &found[0].value.last_asked_by;
         let _ = write!(
             text,
-            "\n{name} {qtype} (queries: {queries}{nodes}, as from {pod})\n{answers}"
+            "\n{name} {qtype} (queries: {queries}{nodes}, last from {pod})\n{answers}"
         );
     }
     text
@@ -285,7 +285,7 @@ mod tests {
             "200 queries in 0h00m50s, 12.0 a second",
             "4 of 4 pods",
             "4 of 6 recent questions, sampled at up to 10 a second",
-            "db.test. A (queries: 8, on 2 nodes, as from shop/web)\n  \
+            "db.test. A (queries: 8, on 2 nodes, last from shop/web)\n  \
              dnsebpf:     A 192.0.2.1 (hosts)\n  cluster DNS: NXDOMAIN\n",
         ] {
             assert_eq!(text.matches(expected).count(), 1, "{expected}\n{text}");

@@ -55,11 +55,11 @@ fn summary(full: &FullStatus) -> String {
         seconds / 60 % 60,
         seconds % 60,
     );
+    let addresses = joined(&status.addresses);
     if full.mode == Mode::Observe {
-        text += "          Nothing is served or cached yet: see `dnsebpf preview`.\n";
-    }
-    if !status.addresses.is_empty() {
-        let _ = writeln!(text, "Steering: {}", joined(&status.addresses));
+        let _ = writeln!(text, "Watching: {addresses}; see `dnsebpf preview`");
+    } else if !addresses.is_empty() {
+        let _ = writeln!(text, "Steering: {addresses}");
     }
     if let Some(balancer) = &full.socket_balancer {
         let _ = writeln!(text, "Balancer: {}", describe_balancer(balancer));
@@ -80,7 +80,11 @@ fn summary(full: &FullStatus) -> String {
         let _ = writeln!(text, "Missing:  the right to {right}");
     }
     if let Some((host, verdict)) = full.host.as_ref().zip(full.host_verdict.as_ref()) {
-        let _ = writeln!(text, "Host:     {}", describe_host(host, verdict));
+        let _ = writeln!(
+            text,
+            "Host:     {}",
+            describe_host(host, verdict, full.mode)
+        );
     }
     let _ = write!(text, "Queries:  {total}");
     if total > 0 {
@@ -121,14 +125,18 @@ fn describe_balancer(balancer: &SocketBalancer) -> String {
     text
 }
 
-fn describe_host(host: &HostStatus, verdict: &VerdictStatus) -> String {
+fn describe_host(host: &HostStatus, verdict: &VerdictStatus, mode: Mode) -> String {
     if !host.enabled {
         return "not cached at the ClusterIP: --host-queries is off".to_owned();
     }
     if !verdict.served {
         return format!("not cached at the ClusterIP: {}", verdict.ruling);
     }
-    let mut text = format!("cached at the ClusterIP; packets: {}", host.packets);
+    let treatment = match mode {
+        Mode::Serve => "cached",
+        Mode::Observe => "observed",
+    };
+    let mut text = format!("{treatment} at the ClusterIP; packets: {}", host.packets);
     if let Some(reason) = &host.unconnected_uncached {
         let _ = write!(text, "\n          except unconnected sockets: {reason}");
     }

@@ -9,6 +9,7 @@ use super::{joined, variant_name};
 use crate::admin::problems::latency;
 use crate::admin::status::{FullStatus, Interface, Problem};
 use crate::cli::output::table;
+use crate::dataplane::Mode;
 use crate::resolve::forward::{FullUpstream, UpstreamState};
 
 /// A note that so many interfaces share is given once, below the table.
@@ -62,7 +63,10 @@ fn interface_row(interface: &Interface, full: &FullStatus) -> [String; 6] {
         .bypassing_to
         .map(|server| format!("bypassed: asks {server}"));
     let pod = full.pods.iter().find(|pod| pod.interface == interface.name);
-    let verdict = pod.map(|pod| pod.verdict.ruling.to_string());
+    let verdict = pod.map(|pod| match full.mode {
+        Mode::Serve => pod.verdict.ruling.to_string(),
+        Mode::Observe => format!("would be {}", pod.verdict.ruling),
+    });
     [
         interface.name.clone(),
         interface.pod.clone().unwrap_or_default(),
