@@ -9,7 +9,6 @@ use ::kube::client::ConfigExt;
 use ::kube::config::{KubeConfigOptions, Kubeconfig};
 use ::kube::{Client, Config};
 use anyhow::{Context, anyhow};
-use futures_util::FutureExt;
 use hyper_timeout::TimeoutConnector;
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
@@ -17,6 +16,7 @@ use tokio::runtime::{Builder, Handle};
 use tower::{BoxError, ServiceBuilder};
 use tracing::warn;
 
+use super::kubeconfig::Selection;
 use crate::config::Tls;
 use crate::essential;
 
@@ -52,14 +52,7 @@ pub fn from_kubeconfig(path: &Path, context: Option<String>) -> anyhow::Result<C
         context,
         ..KubeConfigOptions::default()
     };
-    let read = || {
-        let loading = Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options);
-        // The function is async but never waits, so polling it once is enough.
-        let config = loading
-            .now_or_never()
-            .context("it did not load at once")??;
-        connect(config)
-    };
+    let read = || connect(Selection::of(Kubeconfig::read_from(path)?, &options)?.into_config()?);
     read().with_context(|| format!("cannot use the kubeconfig {}", path.display()))
 }
 

@@ -29,6 +29,7 @@ mod footprint;
 mod health;
 mod imports;
 mod judge;
+pub(crate) mod kubeconfig;
 mod ledger;
 mod limits;
 mod node;
