@@ -1,12 +1,14 @@
 //! `dnsebpf check`
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
+use serde_json::json;
 
+use super::output;
 use crate::config;
 
 const EXAMPLES: &str = "\
@@ -24,6 +26,9 @@ pub struct Args {
     /// Where relative imports start [default: the file's directory]
     #[arg(long, value_name = "DIR")]
     import_dir: Option<PathBuf>,
+    /// Print JSON, for scripts
+    #[arg(long)]
+    json: bool,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
@@ -37,27 +42,30 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     };
     let text = text.with_context(|| format!("cannot read {name}"))?;
     let directory = args.import_dir.as_deref().or(args.file.parent());
-    match config::check(&name, &text, directory.unwrap_or(Path::new(""))) {
-        Ok(loaded) => {
-            if !loaded.warnings.is_empty() {
-                writeln!(io::stderr(), "{}", loaded.warnings)?;
-            }
-            writeln!(
-                io::stdout(),
-                "{name}: valid, {}",
-                counted(loaded.config.blocks.len(), "server block")
-            )?;
-            Ok(ExitCode::SUCCESS)
-        }
-        Err(report) => {
-            writeln!(
-                io::stderr(),
-                "{report}\n{name}: invalid, {}",
-                counted(report.error_count(), "error")
-            )?;
-            Ok(ExitCode::FAILURE)
-        }
+    let checked = config::check(&name, &text, directory.unwrap_or(Path::new("")));
+    let (report, blocks) = match &checked {
+        Ok(loaded) => (&loaded.warnings, Some(loaded.config.blocks.len())),
+        Err(report) => (report, None),
+    };
+    if !args.json && !report.is_empty() {
+        output::note(report);
     }
+    let result = json!({
+        "file": name,
+        "valid": checked.is_ok(),
+        "server_blocks": blocks,
+        "errors": Vec::from_iter(report.errors()),
+        "warnings": Vec::from_iter(report.warnings()),
+    });
+    output::print(args.json, &result, |_| match blocks {
+        Some(blocks) => format!("{name}: valid, {}\n", counted(blocks, "server block")),
+        None => {
+            let errors = counted(report.error_count(), "error");
+            output::note(format_args!("{name}: invalid, {errors}"));
+            String::new()
+        }
+    })?;
+    Ok(ExitCode::from(u8::from(checked.is_err())))
 }
 
 fn counted(count: usize, noun: &str) -> String {

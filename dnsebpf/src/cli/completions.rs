@@ -1,10 +1,10 @@
 //! `dnsebpf completions`
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use clap::CommandFactory;
 use clap_complete::Shell;
+use serde_json::json;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -13,6 +13,9 @@ use clap_complete::Shell;
   dnsebpf completions fish > ~/.config/fish/completions/dnsebpf.fish")]
 pub struct Args {
     shell: Shell,
+    /// Print JSON, for scripts
+    #[arg(long)]
+    json: bool,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
@@ -24,6 +27,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         "dnsebpf",
         &mut script,
     );
-    std::io::stdout().write_all(&script)?;
+    let script = String::from_utf8(script)?;
+    let result = json!({"shell": args.shell.to_string(), "script": script});
+    super::output::print(args.json, &result, |_| script)?;
     Ok(ExitCode::SUCCESS)
 }

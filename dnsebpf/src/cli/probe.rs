@@ -8,7 +8,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::json;
 
+use super::output;
 use crate::runtime::Phase;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -22,6 +24,9 @@ pub struct Args {
     /// The socket that the instance was given
     #[arg(long, value_name = "PATH", env = "DNSEBPF_PROBE_SOCKET")]
     probe_socket: PathBuf,
+    /// Print JSON, for scripts
+    #[arg(long)]
+    json: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -45,6 +50,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         Check::Live => phase != Phase::Starting,
         Check::Ready => phase == Phase::Serving,
     });
+    let result = json!({"passed": passes, "phase": reply});
+    output::print(args.json, &result, |_| String::new())?;
     ensure!(passes, "its phase is {reply}");
     Ok(ExitCode::SUCCESS)
 }

@@ -129,6 +129,9 @@ struct ObserveArgs {
     /// How log lines are written
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
+    /// The same as --log-format json
+    #[arg(long)]
+    json: bool,
     /// error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: tracing::Level,
@@ -165,7 +168,11 @@ impl Args {
             metrics_address: observe.metrics_address,
             health_address: observe.health_address,
             probe_socket: observe.probe_socket.clone(),
-            log_format: observe.log_format,
+            log_format: if observe.json {
+                LogFormat::Json
+            } else {
+                observe.log_format
+            },
             log_level: observe.log_level,
             ..Settings::default()
         }

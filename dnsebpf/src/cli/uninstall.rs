@@ -6,7 +6,9 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use serde::Serialize;
 
+use super::output;
 use crate::config::{Settings, parse_duration};
 use crate::daemon::lock;
 use crate::{dataplane, host, state};
@@ -37,24 +39,57 @@ pub struct Args {
     /// How long to wait for a daemon that is still stopping
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse_duration)]
     wait: Duration,
+    /// Print JSON, for scripts
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    /// The installation that the node was left to.
+    served_by: Option<String>,
+    restored: Option<String>,
+    removed: Vec<String>,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
+    output::print(args.json, &uninstall(args)?, render)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn render(report: &Report) -> String {
+    if let Some(installation) = &report.served_by {
+        return format!("nothing removed: this node is served by {installation}\n");
+    }
+    if report.removed.is_empty() && report.restored.is_none() {
+        return "nothing to remove\n".to_owned();
+    }
+    let restored = report
+        .restored
+        .iter()
+        .map(|path| format!("restored {path}\n"));
+    let removed = report
+        .removed
+        .iter()
+        .map(|item| format!("removed {item}\n"));
+    restored.chain(removed).collect()
+}
+
+fn uninstall(args: &Args) -> Result<Report> {
     // A node that has run no daemon since it booted has no such file.
     let run_lock = File::options()
         .write(true)
         .open(lock::path(&args.run_dir))
         .ok();
     if let Owner::Other(installation) = wait_for_daemon(args, run_lock.as_ref())? {
-        println!("nothing removed: this node is served by {installation}");
-        return Ok(ExitCode::SUCCESS);
+        return Ok(Report {
+            served_by: Some(installation),
+            ..Report::default()
+        });
     }
     // Restore resolv.conf first. Otherwise its first resolver would be an address that no longer
     // exists.
     let restored = host::restore(&args.state_dir)?;
-    if let Some(path) = &restored {
-        println!("restored {}", path.display());
-    }
     let mut removed = dataplane::uninstall(&args.pin_dir)?;
     removed.extend(
         state::remove_all(&args.state_dir)?
@@ -64,13 +99,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if let Some(file) = &run_lock {
         file.set_len(0)?;
     }
-    for item in &removed {
-        println!("removed {item}");
-    }
-    if removed.is_empty() && restored.is_none() {
-        println!("nothing to remove");
-    }
-    Ok(ExitCode::SUCCESS)
+    Ok(Report {
+        served_by: None,
+        restored: restored.map(|path| path.display().to_string()),
+        removed,
+    })
 }
 
 /// Whose the node's hooks and files are.

@@ -258,6 +258,11 @@ impl Report {
         self.errors.is_empty() && self.warnings.is_empty()
     }
 
+    /// Each error as one line.
+    pub(crate) fn errors(&self) -> impl Iterator<Item = String> + '_ {
+        self.errors.iter().map(|error| error.headline(""))
+    }
+
     /// Each warning as one line, for a log.
     pub fn warnings(&self) -> impl Iterator<Item = String> + '_ {
         self.warnings.iter().map(|warning| warning.headline(""))

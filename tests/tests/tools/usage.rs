@@ -94,3 +94,32 @@ fn a_probe_reaches_its_own_instance_alone() {
     let _restarted = start("/run/new");
     assert!(passes("/run/new"));
 }
+
+#[test]
+fn check_probe_and_uninstall_print_json() {
+    let node = Node::new();
+    let json = |words: &str| {
+        let words = Vec::from_iter(words.split(' ').chain(["--json"]));
+        let output = finish(node.dnsebpf(&words));
+        let value: serde_json::Value = serde_json::from_str(&output.stdout).unwrap();
+        (output.code.unwrap(), value)
+    };
+    node.write("/run/Corefile", ". {\ncahce\n}\n");
+    let (code, report) = json("check /run/Corefile");
+    assert!(code == 1 && report["valid"] == false, "{report}");
+    assert!(
+        report["errors"][0]
+            .as_str()
+            .unwrap()
+            .starts_with("/run/Corefile:2: ")
+    );
+
+    let _cluster_dns = node.cluster_dns();
+    let cluster_dns = format!("--cluster-dns={CLUSTER_IP}");
+    let daemon = node.daemon(&["run", &cluster_dns, "--probe-socket=/run/probe"]);
+    let (code, probe) = json("probe live --probe-socket=/run/probe");
+    assert!(code == 0 && probe["passed"] == true, "{probe}");
+    daemon.stop();
+    let (code, report) = json("uninstall");
+    assert!(code == 0 && report["removed"][0].is_string(), "{report}");
+}
