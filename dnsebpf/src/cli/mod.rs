@@ -3,7 +3,8 @@
 //! [`main`] hands a command line that starts with a flag to `node_cache`, which reads node-cache's
 //! flags in Go's syntax (`go_flags`). clap parses any other. Both `node_cache` and `run` produce
 //! the [`Settings`](crate::config::Settings) with which the daemon starts. The subcommands in
-//! `admin` query a running daemon over its socket, and `output` prints results as tables or JSON.
+//! `admin` query running daemons, and `output` prints results as tables or JSON. `plugin` offers
+//! those subcommands to kubectl.
 
 mod admin;
 mod bench;
@@ -16,20 +17,24 @@ mod hook;
 mod node_cache;
 mod node_cache_flags;
 mod output;
+mod plugin;
 mod probe;
 mod run;
+#[cfg(test)]
+mod tests;
 mod uninstall;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 const EXAMPLES: &str = "\
 Examples:
   dnsebpf doctor                          Check this node before installing
   dnsebpf run --cluster-dns 10.96.0.10    Cache for this node's pods
   dnsebpf check Corefile                  Validate a Corefile
+  dnsebpf status --all-nodes              See every node, through a kubeconfig
   dnsebpf bench --server 169.254.20.10    Measure DNS latency from where you are
 
 In place of node-cache, with its flags (see `dnsebpf -help`):
@@ -58,6 +63,9 @@ enum Command {
     Completions(completions::Args),
     #[command(subcommand, hide = true)]
     Hook(hook::Command),
+    /// Pass one request to the daemon, for a tool on another machine
+    #[command(hide = true)]
+    Relay(admin::relay::Args),
     /// Remove every hook, pin, interface and route, and restore resolv.conf
     Uninstall(uninstall::Args),
     /// Show the running daemon's pods, upstreams, configuration and problems
@@ -77,11 +85,17 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
-    let outcome = if node_cache::is_its_command_line(&arguments) {
+    let mut arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
+    let (mut command, is_plugin) = (Cli::command(), plugin::is_running_as_one());
+    if is_plugin {
+        command = plugin::command(&command);
+    }
+    plugin::put_tool_first(&command, &mut arguments);
+    let outcome = if !is_plugin && node_cache::is_its_command_line(&arguments) {
+        drop(command);
         node_cache::run(&arguments)
     } else {
-        dispatch(Cli::parse().command)
+        dispatch(parse(command, arguments).unwrap_or_else(|error| error.exit()))
     };
     outcome.unwrap_or_else(|error| {
         if error.is::<output::ReaderGone>() {
@@ -90,6 +104,12 @@ pub fn main() -> ExitCode {
         output::note(format_args!("error: {error:#}"));
         ExitCode::FAILURE
     })
+}
+
+fn parse(command: clap::Command, arguments: Vec<OsString>) -> Result<Command, clap::Error> {
+    let name = OsString::from(command.get_name());
+    let matches = command.try_get_matches_from([name].into_iter().chain(arguments))?;
+    Ok(Cli::from_arg_matches(&matches)?.command)
 }
 
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
@@ -101,6 +121,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Probe(args) => probe::run(&args),
         Command::Completions(args) => completions::run(&args),
         Command::Hook(command) => hook::run(&command),
+        Command::Relay(args) => admin::relay::run(args),
         Command::Uninstall(args) => uninstall::run(&args),
         Command::Status(args) => admin::status::run(args),
         Command::Top(args) => admin::top::run(args),

@@ -10,6 +10,9 @@ use serde::Serialize;
 
 use super::escape;
 
+/// A longer cell, such as a huge TXT record, sticks out and widens no other row.
+const MAX_WIDTH: usize = 320;
+
 /// Whatever read our output has ended, as `head` does. That is no failure.
 #[derive(Debug, thiserror::Error)]
 #[error("the output is closed")]
@@ -64,7 +67,10 @@ pub fn table<'a>(
     if rows.len() == 1 {
         return String::new();
     }
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let width = |column: usize| {
+        let widths = rows.iter().map(|row| row[column].chars().count());
+        widths.filter(|width| *width <= MAX_WIDTH).max()
+    };
     let widths: Vec<usize> = (0..headings.len()).filter_map(width).collect();
     let mut text = String::new();
     for row in &rows {
@@ -91,5 +97,13 @@ mod tests {
         let expected = "NAME       N  NOTE\na       1000  -\nlonger     7  x\n";
         assert_eq!(super::table(["NAME", ">N", "NOTE"], rows), expected);
         assert_eq!(super::table(["NAME"], Vec::<[String; 1]>::new()), "");
+    }
+
+    #[test]
+    fn a_cell_can_neither_start_a_row_nor_widen_the_others() {
+        let huge = "x".repeat(70_000);
+        let rows = [["a\nb", "1"], [&huge, "2"]].map(|row| row.map(String::from));
+        let expected = format!("NAME    N\na\\010b  1\n{huge}  2\n");
+        assert_eq!(super::table(["NAME", "N"], rows), expected);
     }
 }

@@ -63,6 +63,7 @@ use crate::config::{ApiFacts, Cluster, Settings, SourceStatus};
 use crate::dataplane::DnsEndpoint;
 use crate::essential;
 pub use args::{Args, NetworkPolicy};
+pub(crate) use client::runtime;
 pub(crate) use dns_service::{NoEndpoints, no_endpoints};
 pub use feed::feed;
 pub(crate) use feed::feed_within;

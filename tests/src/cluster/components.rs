@@ -1,5 +1,7 @@
 //! The programs of a cluster, and their configuration.
 
+use std::net::IpAddr;
+
 use nix::sys::resource::{Resource, getrlimit};
 use serde_json::json;
 
@@ -48,13 +50,14 @@ pub fn start_containerd(node: &Namespace, sandbox: &Sandbox, cni: CniPlugin) -> 
     spawn(sandbox, "containerd", &format!("--config={config}"))
 }
 
-pub fn start_the_rest(
+pub fn start_kubelet(
     node: &Namespace,
     sandbox: &Sandbox,
-    api: &ApiServer,
-    proxy: ProxyMode,
-) -> Vec<Process> {
-    let (ca, signing_key) = (ApiServer::CA, ApiServer::SERVICE_ACCOUNT_KEY);
+    kubeconfig: &str,
+    name: &str,
+    ip: IpAddr,
+) -> Process {
+    let ca = ApiServer::CA;
     let (_, open_files) = getrlimit(Resource::RLIMIT_NOFILE).expect("the limit on open files");
     node.sh("ln -s resolv.conf /etc/resolv.kubelet.conf");
     let kubelet_config = json!({
@@ -83,6 +86,19 @@ pub fn start_the_rest(
         "imageGCHighThresholdPercent": 100,
     });
     let kubelet_config = node.write("/run/kubelet.json", kubelet_config.to_string());
+    let flags = format!(
+        "--kubeconfig={kubeconfig} --config={kubelet_config} --node-ip={ip} --hostname-override={name}"
+    );
+    spawn(sandbox, "kubelet", &flags)
+}
+
+pub fn start_the_rest(
+    node: &Namespace,
+    sandbox: &Sandbox,
+    api: &ApiServer,
+    proxy: ProxyMode,
+) -> Vec<Process> {
+    let (ca, signing_key) = (ApiServer::CA, ApiServer::SERVICE_ACCOUNT_KEY);
     let mode = format!("{proxy:?}").to_lowercase();
     let alone = "--leader-elect=false --secure-port=0";
     let start = |program, user, flags: &str| {
@@ -93,11 +109,7 @@ pub fn start_the_rest(
         )
     };
     vec![
-        start(
-            "kubelet",
-            "system:node:node",
-            &format!("--config={kubelet_config} --node-ip={NODE_IP} --hostname-override={NODE_NAME}"),
-        ),
+        start_kubelet(node, sandbox, &api.kubeconfig("system:node:node"), NODE_NAME, NODE_IP),
         start(
             "kube-controller-manager",
             "system:kube-controller-manager",

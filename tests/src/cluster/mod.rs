@@ -1,9 +1,10 @@
-//! A real one-node Kubernetes cluster in a sealed node: the control plane, kubelet, containerd,
-//! kube-proxy, a CNI plugin and CoreDNS.
+//! A real Kubernetes cluster in a sealed node: the control plane, kubelet, containerd, kube-proxy,
+//! a CNI plugin and CoreDNS. A [`Worker`] is a second node.
 
 mod cgroups;
 mod components;
 mod sandbox;
+mod worker;
 
 use std::fs::{self, File};
 use std::ops::Deref;
@@ -19,6 +20,7 @@ use crate::paths::{binary, tool};
 use crate::process::Process;
 use crate::wait::wait_within;
 use sandbox::Sandbox;
+pub use worker::Worker;
 
 /// How long anything in the cluster may take, allowing for a busy machine.
 const CLUSTER_PATIENCE: Duration = Duration::from_secs(180);
@@ -72,16 +74,7 @@ impl Cluster {
         let sandbox = Sandbox::new(&node, NODE_NAME);
         let containerd = components::start_containerd(&node, &sandbox, cni);
         let api = components::start_api_server(&node);
-        containerd.wait_for_log("containerd successfully booted");
-        for archive in IMAGES.iter() {
-            let path = node.write("/run/image.tar", archive);
-            output_of(
-                sandbox
-                    .command("ctr")
-                    .arg(CTR_NAMESPACE)
-                    .args(["images", "import", path]),
-            );
-        }
+        import_images(&node, &sandbox, &containerd, &*IMAGES);
         let mut components = components::start_the_rest(&node, &sandbox, &api, proxy);
         components.push(containerd);
         let cluster = Self {
@@ -93,6 +86,15 @@ impl Cluster {
         cluster.apply(include_str!("coredns.yaml"));
         cluster.wait_for_rollout("deployment/coredns");
         cluster
+    }
+
+    pub fn api(&self) -> &ApiServer {
+        &self.api
+    }
+
+    /// The command line of every process of this node's cluster programs and containers.
+    pub fn command_lines(&self) -> Vec<String> {
+        self.sandbox.command_lines()
     }
 
     /// Runs kubectl in the kube-system namespace and returns its output. Panics if it fails.
@@ -149,9 +151,14 @@ impl Cluster {
     /// Sends SIGKILL to the container of the one pod that has the label.
     #[track_caller]
     pub fn kill_container(&self, label: &str) {
+        self.signal_container(label, "SIGKILL");
+    }
+
+    #[track_caller]
+    pub fn signal_container(&self, label: &str, signal: &str) {
         let ids = self.pod_fields(label, "status.containerStatuses[0].containerID");
         let id = ids[0].trim_start_matches("containerd://");
-        let kill = ["tasks", "kill", "--signal=SIGKILL", id];
+        let kill = ["tasks", "kill", "--signal", signal, id];
         output_of(self.sandbox.command("ctr").arg(CTR_NAMESPACE).args(kill));
     }
 
@@ -198,6 +205,14 @@ impl Drop for Cluster {
                 );
             }
         }
+    }
+}
+
+fn import_images(node: &Namespace, sandbox: &Sandbox, containerd: &Process, images: &[Vec<u8>]) {
+    containerd.wait_for_log("containerd successfully booted");
+    for archive in images {
+        let import = ["images", "import", node.write("/run/image.tar", archive)];
+        output_of(sandbox.command("ctr").arg(CTR_NAMESPACE).args(import));
     }
 }
 

@@ -90,6 +90,13 @@ impl Sandbox {
         nsenter
     }
 
+    pub fn command_lines(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.path("/proc")).expect("the sandbox's processes");
+        (entries.filter_map(|entry| fs::read_to_string(entry.ok()?.path().join("cmdline")).ok()))
+            .map(|line| line.replace('\0', " "))
+            .collect()
+    }
+
     /// A path by which the test process reaches what is mounted at `path` inside.
     pub fn path(&self, path: &str) -> PathBuf {
         format!("/proc/{}/root{path}", self.init_pid).into()

@@ -1,5 +1,6 @@
 //! The shipped manifests and chart on a real cluster, from installation to removal.
 
+mod remote;
 mod trial;
 
 use dnsebpf_tests::cluster::{CniPlugin, ProxyMode};
@@ -24,6 +25,7 @@ fn iptables_and_bridge_and_then_as_node_cache() {
     trial.roll_out_chart("privileges=userNamespace");
     trial.remove_with_manifest();
     trial.stand_in_for_node_cache();
+    remote::find_the_daemon_in_node_caches_pod(&trial.cluster);
 }
 
 #[test]
@@ -42,6 +44,7 @@ fn nftables_and_bridge_on_a_node_that_leaves_the_selector() {
     trial.crash_loop();
     trial.label_node("dns=cached");
     trial.roll_out_chart("privileges=sysAdmin,nodeSelector.dns=cached");
+    remote::use_the_tools_from_outside(&trial.cluster, &trial.pod);
     trial.leave_node_selector("dns=plain");
     trial.remove_with_helm();
 }

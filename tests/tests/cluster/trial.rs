@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use dnsebpf_tests::cluster::{Cluster, CniPlugin, ProxyMode};
 use dnsebpf_tests::*;
 
-const DAEMON: &str = "app.kubernetes.io/name=dnsebpf";
+pub const DAEMON: &str = "app.kubernetes.io/name=dnsebpf";
 const DAEMON_SET: &str = "daemonset/dnsebpf";
 const API_NAME: &str = "kubernetes.default.svc.cluster.local";
 const API_ADDRESS: &str = "10.96.0.1";
@@ -14,10 +14,10 @@ const RATE: u32 = 100;
 
 pub struct Trial {
     /// The network namespace of an ordinary pod that was running before the installation.
-    pod: Namespace,
+    pub pod: Namespace,
     state_before: String,
     _upstream: MockDns,
-    cluster: Cluster,
+    pub cluster: Cluster,
 }
 
 impl Trial {

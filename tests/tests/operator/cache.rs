@@ -45,3 +45,29 @@ fn the_cache_is_listed_and_flushed_across_both_tiers() {
     assert_eq!(ask_all(), [4, 3, 2, 2]);
     console.assert_refused("cache flush a..test", "not a domain name");
 }
+
+#[test]
+fn record_data_cannot_control_the_terminal() {
+    let console = Console::new(&[]);
+    console.upstream.respond(|request| {
+        let text = "a\x1b[2J\r\n\u{9b}\u{202e}z";
+        let text = hickory_proto::rr::rdata::TXT::try_new([text.as_bytes()].into_iter()).unwrap();
+        request.answer(30, [RData::TXT(text)])
+    });
+    console.pods[0].exchange(Transport::Udp, LOCAL_IP, &query("t.test", RecordType::TXT));
+    for (command, lines) in [("cache list t.test", 2), ("cache list t.test -o json", 1)] {
+        let text = console.text(command);
+        assert!(
+            text.contains("[2J") && text.lines().count() == lines,
+            "{text:?}"
+        );
+        assert!(
+            !text.contains(['\x1b', '\r', '\u{9b}', '\u{202e}']),
+            "{text:?}"
+        );
+    }
+    console.assert_refused("cache list --pod shop/nobody", "no pod `shop/nobody`");
+    console.assert_refused("cache list --pod a/b -n c", "not in the namespace `c`");
+    console.assert_refused("cache list --all-nodes", "there is no kubeconfig");
+    console.assert_refused("cache list --request-timeout soon", "'soon'");
+}

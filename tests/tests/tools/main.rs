@@ -3,6 +3,7 @@
 mod bench;
 mod doctor;
 mod leftovers;
+mod proxy;
 mod usage;
 
 use std::process::Command;

@@ -20,7 +20,7 @@ pub mod trace;
 
 use serde::{Deserialize, Serialize};
 
-pub use request::{Request, explain_refusal};
+pub use request::{Request, TOO_OLD, explain_refusal};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -17,7 +17,7 @@ use super::trace::TraceRequest;
 
 const STRICT: &str = "strict";
 const MALFORMED: &str = "the request is malformed";
-const TOO_OLD: &str = "the daemon is older than this command";
+pub const TOO_OLD: &str = "the daemon is older than this command";
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -53,6 +53,13 @@ impl Request {
             Some(request) => read_in_full(request).context(TOO_OLD),
             None => Self::deserialize(request).context(MALFORMED),
         }
+    }
+
+    /// Whether the daemon is given a pod to look up.
+    pub fn names_a_pod(&self) -> bool {
+        let request = serde_json::to_value(self).unwrap_or_default();
+        let mut commands = request.as_object().into_iter().flatten();
+        commands.any(|(_, options)| options["pod"].is_string())
     }
 
     /// The same request in the release's terms, if nothing of it is lost there.

@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use serde::Serialize;
 
 use super::{Connection, FromNode, entries, node_table};
 use crate::admin::protocol::Request;
@@ -25,8 +26,14 @@ pub struct Args {
 #[derive(Debug, clap::Subcommand)]
 enum Action {
     /// List cached answers, and say which are in the kernel
+    #[command(after_help = "Examples:
+  dnsebpf cache list
+  dnsebpf cache list db.corp.example --all-nodes")]
     List(Names),
     /// Drop cached answers from the daemon and the kernel
+    #[command(after_help = "Examples:
+  dnsebpf cache flush db.corp.example --all-nodes
+  dnsebpf cache flush corp.example --subdomains")]
     Flush(Names),
 }
 
@@ -48,12 +55,25 @@ pub fn run(Args { action, connection }: Args) -> Result<ExitCode> {
     Ok(connection.exit_code())
 }
 
+#[derive(Serialize)]
+struct FlushReport {
+    flushed: usize,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    nodes: Vec<FromNode<Flushed>>,
+}
+
 fn flush(connection: &Connection, selection: Selection) -> Result<()> {
-    let replies = connection.ask(&Request::CacheFlush(selection))?;
-    let counts = (replies.into_iter()).map(|reply| reply.map(|FlushReply::Flushed(f)| f.flushed));
-    let flushed = counts.map(|count| count.value).sum();
-    connection.print(&Flushed { flushed }, |_| {
-        format!("Flushed {}.\n", entries(flushed))
+    let replies = connection.ask(&Request::CacheFlush(selection))?.into_iter();
+    let mut nodes = Vec::from_iter(replies.map(|reply| reply.map(|FlushReply::Flushed(it)| it)));
+    let flushed = (nodes.iter().map(|it| it.value.flushed)).fold(0, usize::saturating_add);
+    nodes.retain(|it| it.node.is_some());
+    let place = match &nodes[..] {
+        [] => String::new(),
+        [only] => format!(" on {}", only.node.as_deref().unwrap_or_default()),
+        several => format!(" on {} nodes", several.len()),
+    };
+    connection.print(&FlushReport { flushed, nodes }, |_| {
+        format!("Flushed {}{place}.\n", entries(flushed))
     })
 }
 

@@ -16,10 +16,13 @@
 pub mod cache;
 pub mod config;
 mod connection;
+mod daemons;
 pub mod explain;
 mod from_node;
+mod node_summary;
+mod object_names;
 pub mod preview;
-mod replies;
+pub mod relay;
 pub mod status;
 mod status_tables;
 pub mod top;

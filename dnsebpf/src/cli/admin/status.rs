@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::status_tables::{interfaces, problems, upstreams};
-use super::{Connection, entries, joined, percent, variant_name};
+use super::{Connection, entries, joined, node_summary, percent, variant_name};
 use crate::admin::protocol::Request;
 use crate::admin::protocol::status::StatusReply;
 use crate::admin::status::{FullStatus, SocketBalancer, Source, State, VerdictStatus};
@@ -17,6 +17,8 @@ use crate::dataplane::{HostStatus, Mode};
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   dnsebpf status
+  dnsebpf status --all-nodes
+  dnsebpf status --pod shop/web-0
   dnsebpf status --json | jq '.problems'")]
 pub struct Args {
     #[command(flatten)]
@@ -24,8 +26,20 @@ pub struct Args {
 }
 
 pub fn run(Args { connection }: Args) -> Result<ExitCode> {
-    for reply in connection.ask::<StatusReply>(&Request::Status)? {
-        connection.print(&reply.map(|reply| reply.status), |full| render(&full.value))?;
+    let replies = connection.ask::<StatusReply>(&Request::Status)?.into_iter();
+    let statuses = Vec::from_iter(replies.map(|reply| reply.map(|reply| reply.status)));
+    if connection.is_for_many_nodes() {
+        node_summary::print(&connection, &statuses)?;
+    } else {
+        for status in &statuses {
+            let node = status
+                .node
+                .as_ref()
+                .map(|node| format!("Node:     {node}\n"));
+            connection.print(status, |_| {
+                node.unwrap_or_default() + &render(&status.value)
+            })?;
+        }
     }
     Ok(connection.exit_code())
 }
