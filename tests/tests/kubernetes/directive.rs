@@ -71,6 +71,16 @@ fn a_change_replaces_cached_answers_whatever_their_ttl() {
         reaching_db.iter().for_each(|name| is(name, &[address]));
     }
 
+    let mut explain = node.dnsebpf(&["explain", "alias.default.svc.cluster.local."]);
+    let text = String::from_utf8(explain.output().unwrap().stdout).unwrap();
+    for effect in [
+        "an ExternalName",
+        "looks up db.",
+        "from the cluster's objects",
+    ] {
+        assert!(text.contains(effect), "{text}");
+    }
+
     let name = "web.default.svc.cluster.local";
     let reverse = query("7.7.96.10.in-addr.arpa", RecordType::PTR);
     let has_pointers = |count| {

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::Connection;
+use super::{Connection, FromNode};
 use crate::admin::protocol::Request;
 use crate::admin::protocol::config::ConfigReply;
 
@@ -28,7 +28,16 @@ struct Variant {
 }
 
 pub fn run(Args { connection }: Args) -> Result<ExitCode> {
-    let replies = connection.ask(&Request::Config)?;
+    let variants = group(&connection.ask(&Request::Config)?);
+    match &variants[..] {
+        [local] if local.nodes.is_empty() => connection.print(local, |it| it.corefile.clone())?,
+        _ => connection.print(&variants, |variants| render(variants))?,
+    }
+    Ok(connection.exit_code())
+}
+
+/// Each different text, the commonest first.
+fn group(replies: &[FromNode<ConfigReply>]) -> Vec<Variant> {
     let mut variants: Vec<Variant> = Vec::new();
     for pieces in replies.chunk_by(|a, b| a.node == b.node) {
         let texts = pieces.iter().map(|piece| &piece.value);
@@ -40,11 +49,7 @@ pub fn run(Args { connection }: Args) -> Result<ExitCode> {
         }
     }
     variants.sort_by_key(|variant| std::cmp::Reverse(variant.nodes.len()));
-    match &variants[..] {
-        [local] if local.nodes.is_empty() => connection.print(local, |it| it.corefile.clone())?,
-        _ => connection.print(&variants, |variants| render(variants))?,
-    }
-    Ok(connection.exit_code())
+    variants
 }
 
 fn render(variants: &[Variant]) -> String {
@@ -59,4 +64,23 @@ fn render(variants: &[Variant]) -> String {
         }
     };
     Vec::from_iter(variants.iter().enumerate().map(section)).join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nodes_with_the_same_text_are_printed_once() {
+        let pieces = [("a", "one\n"), ("b", "tw"), ("b", "o\n"), ("c", "two\n")];
+        let replies = pieces.map(|(node, text)| FromNode {
+            node: Some(node.to_owned()),
+            value: ConfigReply::Text(text.to_owned()),
+        });
+        assert_eq!(
+            render(&group(&replies)),
+            "# Configuration 1 of 2, on b, c\ntwo\n\n# Configuration 2 of 2, on a\none\n"
+        );
+        assert_eq!(render(&group(&replies[1..])), "# On b, c\ntwo\n");
+    }
 }

@@ -153,7 +153,7 @@ impl Explanation {
         let mut text = format!("{pod} asks {server}, and is {}.\n", asker.verdict);
         text += match asker.answered_by {
             Answerer::Dnsebpf => "",
-            Answerer::ClusterDns => "So it gets cluster DNS's answer, if policy lets it ask.\n",
+            Answerer::ClusterDns => "So its queries go on to cluster DNS, whose answer it gets.\n",
             Answerer::OtherServer => "So it gets that server's answer, which is not shown.\n",
         };
         if self.lookups.len() > 1 {
@@ -235,4 +235,41 @@ fn shortened(text: String) -> String {
         return text;
     }
     String::from_iter(text.chars().take(MAX_LINE_CHARS - 3)) + "..."
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn on(node: &str, line: u32, cache: &str) -> FromNode<Explanation> {
+        let cited = |text| json!([{"source": "ns/map/key", "line": line, "text": text}]);
+        let answer = json!({"rcode": "NOERROR", "records": ["TXT a\u{1b}\nb"]});
+        let asker = json!({
+            "server": "10.96.0.10", "answered_by": "dnsebpf", "verdict": "served",
+            "search": [], "ndots": 5, "notes": [],
+        });
+        let lookups = json!([{
+            "name": "a.test.", "type": "TXT", "answer": answer, "cluster_dns": {"error": "refused"},
+            "steps": [
+                {"directive": "cache", "depth": 0, "effect": cache, "lines": []},
+                {"directive": "template", "depth": 0, "effect": "answers", "lines": cited("template")},
+            ],
+        }]);
+        let value = Explanation {
+            asker: serde_json::from_value(asker).unwrap(),
+            lookups: serde_json::from_value(lookups).unwrap(),
+        };
+        let node = Some(node.to_owned());
+        FromNode { node, value }
+    }
+
+    #[test]
+    fn nodes_share_a_section_unless_their_answers_or_lines_differ() {
+        let text = render_nodes(&[on("a", 7, "miss"), on("b", 2, "miss"), on("c", 2, "hit")]);
+        let headings = Vec::from_iter(text.lines().filter(|line| line.starts_with("On ")));
+        assert_eq!(headings, ["On b, with the same answers on c:", "On a:"]);
+        assert!(text.contains(r"TXT a\027\010b"), "{text}");
+    }
 }

@@ -10,7 +10,7 @@ use super::{Outline, Place, Provenance};
 use crate::config::directives::hosts::SYSTEM_FILE;
 use crate::config::merge::HOSTS_TTL;
 use crate::config::report::printable;
-use crate::config::syntax::MAX_WORDS;
+use crate::config::syntax::{MAX_IMPORTS, MAX_WORDS};
 use crate::config::{
     Block, Hosts, Key, LeftToClusterDns, SourceStatus, Template, Zone, Zones, servers, values,
 };
@@ -37,12 +37,13 @@ impl Provenance {
         self.write_preamble(sources, left, &mut writer)?;
         let snippet_words = self.write_hosts_snippets(&mut writer)?;
         let metrics = (self.outlines.iter()).find_map(|(_, it)| it.find("prometheus", 0));
-        let blocks = self.config.blocks.iter().zip(&self.outlines);
+        let (blocks, mut imports) = (self.config.blocks.iter().zip(&self.outlines), 0);
         for ((block, (place, outline)), snippets) in blocks.zip(self.fragments_by_block()) {
             writeln!(writer.out)?;
             writer.line(0, format_args!("{} {{", header(block)), Some(place))?;
             writer.inherited(block, outline, metrics.as_ref())?;
             writer.directives(block, place, outline)?;
+            imports += snippets.len();
             for index in snippets {
                 let (source, _) = &self.hosts_fragments[index];
                 writer.line(1, format_args!("import hosts-{}", index + 1), Some(source))?;
@@ -50,10 +51,10 @@ impl Provenance {
             }
             writeln!(writer.out, "}}")?;
         }
-        if writer.words > MAX_WORDS {
+        if writer.words > MAX_WORDS || imports > MAX_IMPORTS {
             writer.comment(format_args!(
-                "With its snippets expanded this has over {MAX_WORDS} words, which is too many to \
-                 load. Move hosts entries into a file."
+                "This is too long to load: the limits are {MAX_WORDS} words with snippets expanded, and \
+                 {MAX_IMPORTS} imports. Move the hosts entries into a file."
             ))?;
         }
         Ok(())

@@ -10,7 +10,7 @@ use crate::config::context::Context;
 use crate::config::report::{Parsed, Source};
 
 const MAX_DEPTH: usize = 16;
-const MAX_IMPORTS: usize = 10_000;
+pub const MAX_IMPORTS: usize = 10_000;
 /// The limit on all text together. A file counts each time that it is imported.
 const MAX_TOTAL_BYTES: usize = 16 << 20;
 /// A snippet lets a short fragment stand for a long one. This limit, on the words that snippets add

@@ -14,7 +14,7 @@ use self::lexer::{Lexer, Token};
 use super::context::Context;
 use super::report::{Problem, Source, Span};
 
-pub(super) use imports::snippet_name;
+pub(super) use imports::{MAX_IMPORTS, snippet_name};
 pub(super) use tree::MAX_WORDS;
 pub(super) use variables::{CLUSTER_DNS, UPSTREAM_SERVERS, render as render_variables};
 

@@ -184,6 +184,21 @@ fn hundreds_of_hosts_keys_and_blocks_still_load() {
     assert_round_trip(&files, files.settings(), &loader.start().unwrap());
 }
 
+#[test]
+fn a_text_that_is_too_long_to_load_says_so() {
+    let files = Files::new();
+    let blocks = (0..100).map(|n| format!("z{n} {{\nrewrite name a b\n}}\n"));
+    files.write("Corefile", String::from_iter(blocks));
+    for (entries, loads) in [(900, true), (1000, false)] {
+        let hosts = String::from_iter((0..entries).map(|n| format!("10.0.0.1 h{n}\n")));
+        let mut loader = files.loader();
+        give(&mut loader, "", &[("hosts", &hosts)]);
+        let text = written(&loader.reload().unwrap());
+        assert_eq!(check("printed", &text, "".as_ref()).is_ok(), loads);
+        assert_eq!(text.contains("# This is too long to load"), !loads);
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 150,

@@ -123,26 +123,14 @@ impl Caching {
         request: &Request,
         next: Next<'_>,
     ) -> Response {
-        let in_outage = async {
-            // Names outside the zone may have upstreams that still work, such as backups.
-            let is_in_zone = self.outage.zone.contains(request.query().name().as_wire());
-            sleep(if is_in_zone { SHORT_WAIT } else { STALE_WAIT }).await;
-            loop {
-                if let Some(expired) = self.expired_if_down(request).await {
-                    return expired;
-                }
-                sleep(PROBE_INTERVAL).await;
-            }
-        };
+        let in_outage = self.while_late(request, || self.expired_if_down(request));
         let question = Question::of(request.query());
         let response = tokio::select! {
             biased;
             response = self.resolve_miss(settings, request, next, question) => response,
             expired = in_outage => return expired,
         };
-        // A server that refuses is not down, and may well answer the pod itself.
-        let is_refused = response.error.is_none() && response.answer.rcode == ResponseCode::Refused;
-        if response.is_definite() || is_refused {
+        if shows_life(&response) {
             return response;
         }
         if let Some(expired) = self.expired_if_down(request).await {
@@ -154,6 +142,23 @@ impl Caching {
             self.forget_expired(request);
         }
         response
+    }
+
+    /// Once a refresh counts as late, tries `check` at intervals until it gives something.
+    pub(super) async fn while_late<T, F: Future<Output = Option<T>>>(
+        &self,
+        request: &Request,
+        check: impl Fn() -> F,
+    ) -> T {
+        // Names outside the zone may have upstreams that still work, such as backups.
+        let is_in_zone = self.outage.zone.contains(request.query().name().as_wire());
+        sleep(if is_in_zone { SHORT_WAIT } else { STALE_WAIT }).await;
+        loop {
+            if let Some(found) = check().await {
+                return found;
+            }
+            sleep(PROBE_INTERVAL).await;
+        }
     }
 
     /// Whether this is a question's first SERVFAIL for a while. libc asks again at once, and would
@@ -240,4 +245,10 @@ impl Caching {
         }
         *probe.wait().await
     }
+}
+
+/// A server that refuses is not down, and may well answer the pod itself.
+pub(super) fn shows_life(response: &Response) -> bool {
+    let is_refused = response.error.is_none() && response.answer.rcode == ResponseCode::Refused;
+    response.is_definite() || is_refused
 }

@@ -2,11 +2,13 @@
 //!
 //! The rest of the chain runs even if the answer is cached, to show where that answer comes from.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::miss::stale_wait;
+use super::outage::shows_life;
 use super::{Caching, response_of};
 use crate::cache::Question;
 use crate::config;
@@ -28,17 +30,26 @@ impl Caching {
             request.trace(|| Action::Cache(state));
         }
         let started = Instant::now();
-        let uncached = match settings {
-            Some(settings) => self.fetch(settings, request, next, None).await,
-            None => next.run(request).await,
+        let mut fetching = pin!(async {
+            match settings {
+                Some(settings) => self.fetch(settings, request, next, None).await,
+                None => next.run(request).await,
+            }
+        });
+        let awaits_outage = is_stale && settings.is_some_and(|it| it.is_stale_only_in_outage());
+        let if_down = || async { self.is_down(request).await.then_some(()) };
+        let (uncached, was_down) = tokio::select! {
+            biased;
+            response = &mut fetching => (response, false),
+            () = self.while_late(request, if_down), if awaits_outage => (fetching.await, true),
         };
         let Some((held, may_refresh)) = held else {
             return uncached;
         };
         let is_given = match settings.filter(|_| is_stale) {
             None => true,
-            Some(settings) if settings.is_stale_only_in_outage() => {
-                !uncached.is_definite() && self.is_down(request).await
+            Some(_) if awaits_outage => {
+                was_down || (!shows_life(&uncached) && self.is_down(request).await)
             }
             Some(settings) => {
                 let is_in_time = stale_wait(settings).is_some_and(|wait| started.elapsed() <= wait);

@@ -17,5 +17,6 @@ mod rank;
 mod reload;
 mod replies;
 mod stale;
+mod traced;
 mod walks;
 mod whole_answers;
