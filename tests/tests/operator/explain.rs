@@ -157,7 +157,11 @@ fn a_large_configuration_is_printed_whole_within_the_memory_that_it_had() {
     console.text("config");
     let rules = String::from_iter((0..30_000).map(|n| format!("rewrite name a{n}.test b.test\n")));
     console.node.write("/run/Corefile", corefile(&rules));
-    console.daemon.wait_for_log("reloaded the configuration");
+    // Saving it follows the reload, and takes memory too.
+    wait_until("the configuration to be saved", || {
+        let saved = std::fs::read_to_string(console.node.path("/var/lib/dnsebpf/config.json"));
+        saved.is_ok_and(|text| text.contains("a29999"))
+    });
     let before = console.daemon.memory().resident;
     let text = console.text("config");
     assert_eq!(text.matches("rewrite name").count(), 30_000);
@@ -165,7 +169,11 @@ fn a_large_configuration_is_printed_whole_within_the_memory_that_it_had() {
         &text,
         &["rewrite name a29999.test b.test", "# /run/Corefile:30009"],
     );
-    assert!(console.daemon.memory().resident < before + (1 << 20));
+    let after = console.daemon.memory().resident;
+    assert!(
+        after < before + text.len() as u64 / 2,
+        "{before} to {after}"
+    );
     let last = path(&only_lookup(&console, "a29999.test."));
     assert_eq!(last, "block:6 cache:9 rewrite:30009 forward:30011");
 }

@@ -12,8 +12,7 @@ use crate::admin::pods::ruling_on;
 use crate::admin::protocol::explain::{Answerer, Asker, ExplainRequest};
 use crate::client::ClientId;
 use crate::config::{Addresses, Settings, read_text};
-use crate::dataplane::InterfaceStatus;
-use crate::dataplane::Mode;
+use crate::dataplane::{InterfaceStatus, Mode};
 use crate::kube::{PodDns, Reason, Ruling};
 use crate::observe::Directory;
 use crate::resolve::{Routing, View};
@@ -94,6 +93,7 @@ impl Situation {
             steered.or(routing.host.get(&SocketAddr::new(ip, server.port())))
         };
         let view = at(server.ip()).or_else(|| at(usual_server(routing)));
+        let view = view.or_else(|| at(Ipv4Addr::UNSPECIFIED.into()));
         let view = view.or(routing.host.values().next());
         view.cloned().unwrap_or_default()
     }
@@ -182,7 +182,8 @@ fn usual_server(routing: &Routing) -> IpAddr {
     let steered = (addresses.cluster_ips.iter().chain(&addresses.local)).copied();
     let mut steered = steered.filter(|_| !routing.steered.is_empty());
     let listener = routing.host.keys().next().map(SocketAddr::ip);
-    (steered.next().or(listener)).unwrap_or(Ipv4Addr::UNSPECIFIED.into())
+    let listener = listener.filter(|ip| !ip.is_unspecified());
+    (steered.next().or(listener)).unwrap_or(Ipv4Addr::LOCALHOST.into())
 }
 
 /// Who answers the pod at `server`, and why.
