@@ -4,8 +4,10 @@
 //! costs no query. A few of the `questions` each second are taken as a `sample`, which is resolved as
 //! it would be if served, and goes into that question's `comparison`. Only `sample` does I/O.
 
+mod blocks;
 mod cache_model;
 mod comparison;
+mod differences;
 mod packet;
 mod questions;
 pub(crate) mod report;
@@ -19,22 +21,19 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use self::blocks::{asks_cluster_dns, block_of, cache_of, origin};
 use self::cache_model::Cost;
 use self::comparison::Finding;
+use self::differences::Differences;
 use self::questions::{Question, Questions, Schedule};
 use self::report::{Difference, Estimate, Sampling};
 use self::sample::{Answers, Sample};
 use crate::cache::judge;
 use crate::compare::Summary;
-use crate::config::{self, UpstreamOrigin};
 use crate::dataplane::{Asker, Observation};
 use crate::resolve::Routing;
-use crate::wire::{Answer, Name, Query, RecordType, type_name};
+use crate::wire::{Answer, Name, Query, RecordType};
 
-const MAX_DIFFERENCES: usize = 500;
-/// A listed difference holds this much of each answer.
-const MAX_RECORDS_LISTED: usize = 8;
-const MAX_TEXT_LISTED: usize = 256;
 const PAUSE_AFTER_SILENCE: Duration = Duration::from_secs(30);
 
 type Key = (Name, RecordType);
@@ -46,7 +45,7 @@ pub(crate) struct Preview {
     /// By interface. `None` stands for the host and the pods that are not hooked.
     pub clients: HashMap<Option<u32>, Estimate>,
     questions: Questions,
-    differences: HashMap<Key, Difference>,
+    differences: Differences,
     unanswered: u64,
 }
 
@@ -58,7 +57,7 @@ impl Preview {
             total: Estimate::default(),
             clients: HashMap::new(),
             questions: Questions::within(bytes),
-            differences: HashMap::new(),
+            differences: Differences::default(),
             unanswered: 0,
         }
     }
@@ -192,29 +191,14 @@ impl Preview {
             Finding::Undecided => {}
             Finding::Same => {
                 question.has_difference = false;
-                self.differences.remove(key);
+                self.differences.0.remove(key);
             }
             Finding::Different => {
                 question.has_difference = true;
-                self.list(answers, ours, theirs);
+                let table = &self.questions.table;
+                self.differences.0.retain(|key, _| table.contains_key(key));
+                self.differences.list(answers, ours, theirs);
             }
-        }
-    }
-
-    fn list(&mut self, answers: &Answers, ours: Summary, theirs: Summary) {
-        let table = &self.questions.table;
-        self.differences.retain(|key, _| table.contains_key(key));
-        let key = &answers.key;
-        if self.differences.len() < MAX_DIFFERENCES || self.differences.contains_key(key) {
-            let difference = Difference {
-                name: key.0.to_string(),
-                qtype: type_name(key.1).into_owned(),
-                dnsebpf: abridged(ours),
-                answered_by: answers.ours.plugin.to_owned(),
-                error: answers.ours.error.as_deref().map(shortened),
-                cluster_dns: abridged(theirs),
-            };
-            self.differences.insert(key.clone(), difference);
         }
     }
 
@@ -228,7 +212,7 @@ impl Preview {
                     queries: question.queries,
                     ..Question::new(question.asker, origin, now)
                 };
-                self.differences.remove(key);
+                self.differences.0.remove(key);
             }
         }
     }
@@ -251,7 +235,7 @@ impl Preview {
 
     /// Each with the number of its queries, and the client that asked last.
     pub fn differences(&self) -> impl Iterator<Item = (&Difference, u64, Asker)> {
-        self.differences.iter().filter_map(|(key, difference)| {
+        self.differences.0.iter().filter_map(|(key, difference)| {
             let question = self.questions.table.get(key)?;
             (question.has_difference).then_some((difference, question.queries, question.asker))
         })
@@ -266,20 +250,6 @@ fn query_of((name, qtype): &Key) -> Query {
     Query::new(name.clone(), *qtype)
 }
 
-fn block_of<'a>(routing: &'a Routing, asker: &Asker, query: &Query) -> Option<&'a config::Block> {
-    let route = routing.steered_view(asker.asked, false)?.route(query)?;
-    Some(&route.block.config)
-}
-
-fn origin(block: Option<&config::Block>, query: &Query) -> u64 {
-    block.map_or(0, |block| block.origin(query.name().as_wire()))
-}
-
-fn cache_of<'a>(block: &'a config::Block, query: &Query) -> Option<&'a config::Cache> {
-    let cache = block.cache.as_ref();
-    cache.filter(|cache| cache.zones.contains(query.name().as_wire()))
-}
-
 fn learn_lifetime(question: &mut Question, query: &Query, answer: &Answer, routing: &Routing) {
     if let Some(cache) =
         block_of(routing, &question.asker, query).and_then(|it| cache_of(it, query))
@@ -287,37 +257,5 @@ fn learn_lifetime(question: &mut Question, query: &Query, answer: &Answer, routi
         // The time only serves to judge signatures, which this query does not ask for.
         let lifetime_ns = judge(cache, query, answer, 0).lifetime_ns;
         question.cache.learn(Duration::from_nanos(lifetime_ns));
-    }
-}
-
-fn asks_cluster_dns(block: &config::Block, query: &Query, routing: &Routing) -> bool {
-    let (name, addresses) = (query.name().as_wire(), &routing.config.addresses);
-    let takes = |it: &&config::Forward| it.from.contains(name) && !it.except.contains(name);
-    let mut upstreams = block
-        .forward
-        .iter()
-        .find(takes)
-        .into_iter()
-        .flat_map(|it| &it.to);
-    upstreams.any(|upstream| {
-        upstream.origin == UpstreamOrigin::ClusterDns
-            || addresses.fallback.contains(&upstream.address.ip())
-    })
-}
-
-fn abridged(mut summary: Summary) -> Summary {
-    let left_out = summary.records.len().saturating_sub(MAX_RECORDS_LISTED);
-    let listed = summary.records.iter().take(MAX_RECORDS_LISTED);
-    summary.records = listed.map(|record| shortened(record)).collect();
-    if left_out > 0 {
-        summary.records.push(format!("and {left_out} more"));
-    }
-    summary
-}
-
-fn shortened(text: &str) -> String {
-    match text.floor_char_boundary(MAX_TEXT_LISTED) {
-        end if end < text.len() => format!("{}...", &text[..end]),
-        _ => text.to_owned(),
     }
 }
