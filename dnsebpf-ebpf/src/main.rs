@@ -11,7 +11,7 @@
 //! The host's queries to the ClusterIP are found on the devices that they leave by (`exits`).
 //! `host_query` recognises them by their `socket`, and `paths` keeps their way back.
 //!
-//! Under `--mode observe` the cache is empty, every query takes the fallback, and `observe` copies it.
+//! Under `--mode observe` the cache is empty, and `observe` copies each query and reply.
 //!
 //! The programs use only helpers and instructions that Linux 5.15 has. For targets other than BPF,
 //! this crate is only checked, and does nothing.

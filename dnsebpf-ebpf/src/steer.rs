@@ -11,7 +11,7 @@ use dnsebpf_common::{
 
 use crate::hit::now_ns;
 use crate::skb::{self, End};
-use crate::{flows, maps, observe};
+use crate::{flows, maps};
 
 /// Whether this is a TCP segment other than the one that opens its connection.
 #[inline(always)]
@@ -29,8 +29,8 @@ pub fn recorded_owner(transaction: &Transaction) -> Option<Connection> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Availability {
     Ready,
-    /// It would answer late, it cannot reach cluster DNS, or it only observes. It still gets what the
-    /// fallback cannot take.
+    /// It would answer late, or it cannot reach cluster DNS. It still gets what the fallback cannot
+    /// take.
     Impaired,
     /// It is dead or frozen, or does not serve this client.
     Absent,
@@ -47,9 +47,7 @@ pub fn availability(
     if !control.serves(audience, || now_ns) {
         return Availability::Absent;
     }
-    let is_impaired = if observe::is_on() {
-        true
-    } else if packet.is_tcp() {
+    let is_impaired = if packet.is_tcp() {
         maps::steering().is_some_and(|steering| steering.bypass_connections.load(Relaxed) != 0)
     } else {
         backlog(control, packet).is_some_and(|backlog| backlog.is_too_long_for(client, now_ns))
@@ -122,7 +120,6 @@ fn count(
 ) {
     match (availability, backlog(control, packet)) {
         (Availability::Ready, Some(backlog)) => backlog.note_sent(client, now_ns()),
-        (Availability::Impaired, _) if observe::is_on() => {}
         (Availability::Impaired, Some(backlog)) => shared::add(&backlog.bypassed, 1),
         (Availability::Impaired, None) => {
             if let Some(steering) = maps::steering() {

@@ -117,7 +117,9 @@ fn send_on(
     steered: &SharedSteered,
     miss: Outcome,
 ) -> Result<Verdict, Outcome> {
-    if miss != Outcome::HandedBack {
+    // The daemon would take a packet for any other port for a reply.
+    let is_dns = (workspace.exchange.packet).is_dns_to(control.port.load(Relaxed));
+    if is_dns && miss != Outcome::HandedBack {
         observe::report(workspace);
     }
     let mut recorded = None;

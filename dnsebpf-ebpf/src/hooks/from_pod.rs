@@ -212,12 +212,12 @@ fn new_owner(
     if availability == Availability::Impaired && steered.is_local() && fallback == Address::NONE {
         availability = Availability::Ready;
     }
-    if availability != Availability::Ready {
+    if availability != Availability::Ready || observe::is_on() {
         if !is_to_endpoint && skb::has_listener_on_host(context, packet, control.port.load(Relaxed))
         {
             // Another cache has taken the address over, and gets the packet as it is.
-            fallback = packet.destination.copied();
-        } else {
+            (fallback, availability) = (packet.destination.copied(), Availability::Absent);
+        } else if availability != Availability::Ready {
             let scope = hit::scope(steered, interface);
             match names::look_up(workspace, scope, miss, availability) {
                 Name::Answered => return None,

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::context::Facts;
 use super::report::Source;
 use super::{
-    Block, Cache, Endpoint, Errors, Forward, Key, Policy, Transport, Upstream, UpstreamChoice,
-    UpstreamOrigin, Zone, Zones,
+    Addresses, Block, Cache, Endpoint, Errors, Forward, Key, Policy, Transport, Upstream,
+    UpstreamChoice, UpstreamOrigin, Zone, Zones,
 };
 
 pub(super) const NAME: &str = "built-in Corefile";
@@ -112,4 +112,30 @@ pub(super) fn cluster_dns_pods(facts: &Facts, host_resolvers: Vec<SocketAddr>) -
         ..Block::default()
     }
     .with_fingerprint()
+}
+
+/// The block that passes each query on to cluster DNS, and caches nothing. `None` while no address of
+/// cluster DNS is known.
+pub(crate) fn relay_block(addresses: &Addresses, port: u16) -> Option<Block> {
+    let upstream = |&ip| Upstream {
+        address: SocketAddr::new(ip, 53),
+        transport: Transport::Dns,
+        origin: UpstreamOrigin::ClusterDns,
+    };
+    let forward = Forward {
+        to: vec![upstream(addresses.fallback.first()?)],
+        fallback: addresses.endpoints.iter().map(upstream).collect(),
+        ..Forward::default()
+    };
+    let block = Block {
+        keys: vec![Key {
+            zone: Zone::root(),
+            port,
+        }],
+        directives: vec!["errors", "forward"],
+        errors: Some(Errors::default()),
+        forward: vec![forward],
+        ..Block::default()
+    };
+    Some(block.with_fingerprint())
 }

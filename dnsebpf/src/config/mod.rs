@@ -64,6 +64,7 @@ mod zone;
 
 pub use addresses::is_link_local;
 pub use block::{Block, Key};
+pub(crate) use built_in::relay_block;
 pub(crate) use cluster::ApiFacts;
 pub use cluster::{Cluster, Fragment, FragmentKind};
 pub(crate) use cluster_domain::infer_cluster_domain;

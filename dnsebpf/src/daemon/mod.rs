@@ -168,7 +168,8 @@ impl Daemon {
         context.shared.fallback =
             (instance.dataplane.as_ref()).map(|dataplane| dataplane.fallback().clone());
         let server = Server::new(instance.clone(), budget.serving);
-        let builder = RoutingBuilder::new(cache, budget.waiting_room, steered_port, context);
+        let mut builder = RoutingBuilder::new(cache, budget.waiting_room, steered_port, context);
+        builder.relays = steering.mode == Mode::Observe;
         let mut routings = Routings::new(instance.clone(), builder);
         let prepared = Prepared::new(loaded, &mut routings);
         let (config_thread, follower) = ConfigThread::new(

@@ -327,7 +327,7 @@ impl Dataplane {
     pub fn serve(&self, audience: Audience) {
         let most = match self.mode {
             Mode::Serve => Audience::Everyone,
-            // The local addresses have no ordinary path, and the fallback cannot take all their queries.
+            // The local addresses have no ordinary path, and the fallback does not work for every pod.
             Mode::Observe => Audience::LocalAddresses,
         };
         self.control.set_audience(audience.min(most));

@@ -16,6 +16,7 @@ use super::slots::InterfaceTable;
 pub(crate) struct Observation<'a> {
     /// `None` for a reply.
     pub asker: Option<Asker>,
+    pub client_port: u16,
     pub is_tcp: bool,
     /// As much of the payload as the programs load, which is about 400 bytes.
     pub payload: &'a [u8],
@@ -81,13 +82,14 @@ fn decode<'a>(
 ) -> Option<Observation<'a>> {
     let (payload, is_whole) = workspace.payload()?;
     let packet = &workspace.exchange.packet;
-    // The direction is told by the port, so that no pod can pass its packet off as a reply.
+    // The port tells the direction. The QR bit would let a pod pass its packet off as a reply.
     let asker = if packet.destination_port == control.port() {
         Some(asker(workspace, control, interfaces)?)
     } else {
         None
     };
     Some(Observation {
+        client_port: asker.map_or(packet.destination_port, |it| it.source.port()),
         asker,
         is_tcp: packet.is_tcp(),
         payload,

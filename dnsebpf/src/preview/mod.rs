@@ -25,6 +25,7 @@ use self::blocks::{asks_cluster_dns, block_of, cache_of, origin};
 use self::cache_model::Cost;
 use self::comparison::Finding;
 use self::differences::Differences;
+use self::packet::Message;
 use self::questions::{Question, Questions, Schedule};
 use self::report::{Difference, Estimate, Sampling};
 use self::sample::{Answers, Sample};
@@ -68,25 +69,24 @@ impl Preview {
 
     pub fn see(&mut self, observation: &Observation, routing: &Routing, now: Instant) {
         for message in packet::messages(observation) {
-            match (observation.asker, message.whole) {
-                (Some(asker), _) => {
-                    let estimate = self.see_query(&message.question, asker, routing, now);
-                    self.total += estimate;
-                    *self.clients.entry(asker.interface).or_default() += estimate;
-                }
-                (None, Some(reply)) => self.see_reply(&message.question, reply, routing),
-                (None, None) => {}
-            }
+            let Some(asker) = observation.asker else {
+                self.see_reply(&message, routing);
+                continue;
+            };
+            let estimate = self.see_query(&message, asker, routing, now);
+            self.total += estimate;
+            *self.clients.entry(asker.interface).or_default() += estimate;
         }
     }
 
     fn see_query(
         &mut self,
-        query: &Query,
-        asker: Asker,
+        message: &Message,
+        mut asker: Asker,
         routing: &Routing,
         now: Instant,
     ) -> Estimate {
+        let query = &message.question;
         let mut estimate = Estimate {
             queries: 1,
             ..Estimate::default()
@@ -100,13 +100,16 @@ impl Preview {
         if query.obstacle_to_relaying().is_some() {
             return estimate;
         }
-        let (key, block) = (key_of(query), block_of(routing, &asker, query));
-        if !self.questions.table.contains_key(&key) {
-            self.questions.make_room(now);
+        let key = key_of(query);
+        match self.questions.table.get(&key) {
+            Some(known) => asker.asked = known.asker.asked,
+            None => self.questions.make_room(now),
         }
+        let block = block_of(routing, &asker, query);
         let question = (self.questions.table.entry(key))
             .or_insert_with(|| Box::new(Question::new(asker, origin(block, query), now)));
         (question.asker, question.asked_at) = (asker, now);
+        question.awaited = message.is_plain_query().then_some(message.exchange);
         question.queries += 1;
         let cost = match block.and_then(|block| cache_of(block, query)) {
             _ if question.is_local => Cost::Hit,
@@ -120,11 +123,14 @@ impl Preview {
         estimate
     }
 
-    fn see_reply(&mut self, query: &Query, reply: &[u8], routing: &Routing) {
-        let Some(question) = self.questions.table.get_mut(&key_of(query)) else {
+    /// Replies to pods that would not be served, as from a CNI's DNS proxy, are not awaited.
+    fn see_reply(&mut self, reply: &Message, routing: &Routing) {
+        let query = &reply.question;
+        let question = self.questions.table.get_mut(&key_of(query));
+        let Some(question) = question.filter(|it| it.awaited == Some(reply.exchange)) else {
             return;
         };
-        let answer = Answer::parse(reply, query).ok();
+        let answer = (reply.whole).and_then(|bytes| Answer::parse(bytes, query).ok());
         let Some(answer) = answer.filter(|answer| !answer.is_truncated()) else {
             return;
         };
@@ -137,7 +143,7 @@ impl Preview {
     pub fn take_samples(&mut self, most: usize, now: Instant) -> Vec<Sample> {
         let mut due: Vec<_> = (self.questions.table.iter_mut())
             .filter(|(_, question)| match question.schedule {
-                Schedule::NeverCompared => true,
+                Schedule::New => true,
                 // A name that nobody has asked since is not worth a query, unless it is listed.
                 Schedule::Due(at) => {
                     at <= now
@@ -148,7 +154,7 @@ impl Preview {
             .collect();
         if most < due.len() {
             due.select_nth_unstable_by_key(most, |(_, question)| {
-                let is_new = question.schedule == Schedule::NeverCompared;
+                let is_new = question.schedule == Schedule::New;
                 Reverse((question.comparison.is_under_way(), is_new, question.queries))
             });
             due.truncate(most);
@@ -186,7 +192,7 @@ impl Preview {
         };
         let [ours, theirs] = [&answers.ours.answer, theirs].map(|it| Summary::of(&query, it));
         let (finding, due) = (question.comparison).add([&ours, &theirs], answers.ttl(), now);
-        question.schedule = Schedule::Due(due);
+        (question.schedule, question.is_compared) = (Schedule::Due(due), true);
         match finding {
             Finding::Undecided => {}
             Finding::Same => {
@@ -204,6 +210,8 @@ impl Preview {
 
     /// Compares again whatever the new configuration may answer differently.
     pub fn reconfigure(&mut self, routing: &Routing, now: Instant) {
+        let is_steered = |asker: &Asker| routing.steered_view(asker.asked, false).is_some();
+        (self.questions.table).retain(|_, question| is_steered(&question.asker));
         for (key, question) in &mut self.questions.table {
             let query = query_of(key);
             let origin = origin(block_of(routing, &question.asker, &query), &query);
@@ -225,7 +233,7 @@ impl Preview {
         Sampling {
             rate: self.rate,
             questions: count(|_| true),
-            compared: count(|it| it.schedule != Schedule::NeverCompared),
+            compared: count(|it| it.is_compared),
             undecided: count(|it| it.comparison.is_under_way() && !it.has_difference),
             unanswered: self.unanswered,
             forgotten: self.questions.forgotten,

@@ -5,17 +5,31 @@ use crate::wire::framing::declared_len;
 use crate::wire::{DNSClass, Flags, HEADER_LEN, Name, Query};
 
 pub(super) struct Message<'a> {
+    /// The client's port and the message's ID, which a reply shares with its query.
+    pub exchange: (u16, u16),
     /// Only its name and type are the message's.
     pub question: Query,
     /// The message, if all of it was copied.
     pub whole: Option<&'a [u8]>,
 }
 
+impl Message<'_> {
+    /// Whether this query asks for the same answer as `question` does.
+    pub fn is_plain_query(&self) -> bool {
+        let query = self.whole.and_then(|bytes| Query::parse(bytes).ok());
+        query.is_some_and(|query| {
+            query.flags.has(Flags::RD)
+                && !query.flags.has(Flags::CD)
+                && !query.has_end_to_end_option()
+        })
+    }
+}
+
 /// The packet's standard queries of class IN, or the replies to such. In a TCP segment they are found
 /// only if it starts with a message's length.
 pub(super) fn messages<'a>(observation: &Observation<'a>) -> impl Iterator<Item = Message<'a>> {
     let (is_tcp, is_whole) = (observation.is_tcp, observation.is_whole);
-    let is_reply = observation.asker.is_none();
+    let (is_reply, port) = (observation.asker.is_none(), observation.client_port);
     let mut rest = observation.payload;
     std::iter::from_fn(move || {
         let (bytes, is_whole) = if is_tcp {
@@ -27,6 +41,7 @@ pub(super) fn messages<'a>(observation: &Observation<'a>) -> impl Iterator<Item 
             (std::mem::take(&mut rest), is_whole)
         };
         Some(Message {
+            exchange: (port, u16::from_be_bytes(*bytes.first_chunk()?)),
             question: question_in(bytes, is_reply)?,
             whole: is_whole.then_some(bytes),
         })

@@ -12,7 +12,7 @@ use crate::wire::Answer;
 
 pub(super) struct Question {
     pub queries: u64,
-    /// The latest client, and when it asked.
+    /// The latest client, and when it asked. The address that it asked stays the first client's.
     pub asker: Asker,
     pub asked_at: Instant,
     pub cache: CacheModel,
@@ -22,14 +22,17 @@ pub(super) struct Question {
     pub origin: u64,
     pub comparison: Comparison,
     pub schedule: Schedule,
-    /// The latest reply to a client, kept only while a comparison is waiting for one.
+    /// The latest query's port and ID, if its reply can be compared with ours.
+    pub awaited: Option<(u16, u16)>,
+    /// The latest such reply since the last round.
     pub reply: Option<Answer>,
+    pub is_compared: bool,
     pub has_difference: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Schedule {
-    NeverCompared,
+    New,
     Due(Instant),
     Running,
 }
@@ -44,8 +47,10 @@ impl Question {
             is_local: false,
             origin,
             comparison: Comparison::default(),
-            schedule: Schedule::NeverCompared,
+            schedule: Schedule::New,
+            awaited: None,
             reply: None,
+            is_compared: false,
             has_difference: false,
         }
     }

@@ -46,6 +46,7 @@ impl Observer {
     fn see(&mut self, asker: Option<Asker>, is_tcp: bool, payload: &[u8]) {
         let observation = Observation {
             asker,
+            client_port: 40_000,
             is_tcp,
             payload,
             is_whole: true,
@@ -171,6 +172,25 @@ fn a_pod_that_would_not_be_served_is_counted_and_its_names_are_sent_nowhere() {
             ..Estimate::default()
         };
         assert_eq!(observer.preview.clients[&Some(1)], expected);
+    });
+}
+
+#[test]
+fn only_the_reply_to_a_served_pods_plain_query_is_compared() {
+    run(async {
+        let mut observer = Observer::new("cache").await;
+        let (plain, mut unchecked) = [1, 2].map(|id| query(id, "a.test", RecordType::A)).into();
+        unchecked.metadata.checking_disabled = true;
+        observer.exchange(pod(1), "a.test", |query| address(1, query));
+        // This reply has another ID, and the next one's query has CD.
+        observer.see(None, false, &nxdomain(&unchecked).to_vec().unwrap());
+        observer.see(Some(pod(2)), false, &unchecked.to_vec().unwrap());
+        observer.see(None, false, &nxdomain(&unchecked).to_vec().unwrap());
+        observer.see(None, false, &nxdomain(&plain).to_vec().unwrap());
+        assert_eq!(observer.preview.sampling().compared, 0);
+        observer.tick().await;
+        let sampling = observer.preview.sampling();
+        assert_eq!((sampling.compared, sampling.undecided), (1, 0));
     });
 }
 
@@ -309,7 +329,7 @@ proptest! {
                 *edited = byte;
             }
         }
-        let observation = Observation { asker: Some(pod(1)), is_tcp, payload: &payload, is_whole: true };
+        let observation = Observation { asker: Some(pod(1)), client_port: 1, is_tcp, payload: &payload, is_whole: true };
         let count = packet::messages(&observation).count();
         prop_assert!(count <= 1 && count >= is_intact.into());
     }

@@ -26,6 +26,8 @@ pub(crate) struct RoutingBuilder {
     metered_keys: HashMap<PartitionId, usize>,
     /// The port that the dataplane steers, if it is on.
     steered_port: Option<u16>,
+    /// Whether pods' queries are passed on to cluster DNS, whatever the configuration says.
+    pub relays: bool,
 }
 
 impl RoutingBuilder {
@@ -43,6 +45,7 @@ impl RoutingBuilder {
             zone_ids: ZoneIds::default(),
             metered_keys: HashMap::new(),
             steered_port,
+            relays: false,
         }
     }
 
@@ -75,6 +78,16 @@ impl RoutingBuilder {
                 [(Zone::root(), HitLabel::CLUSTER_DNS_ZONE, block)],
                 1,
             ));
+            if self.relays
+                && let Some(relay) = config::relay_block(&config.addresses, port)
+            {
+                let block = self.block(&Arc::new(relay), &mut partitions, &running)?;
+                let relay = self.view(format!("dns://relay:{port}"), port, None, &[&block]);
+                routing.blocks.push(block);
+                for (_, view) in &routing.steered {
+                    view.relay.get_or_init(|| relay.clone());
+                }
+            }
         }
         Ok(Arc::new(routing))
     }

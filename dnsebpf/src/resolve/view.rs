@@ -1,8 +1,8 @@
 //! The server blocks behind one address.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use super::{Block, Plugin, Response};
 use crate::cache::{Entry, Kind, Presentation, Source};
@@ -79,6 +79,8 @@ pub struct View {
     metered: usize,
     takes_any_class: bool,
     retired: AtomicBool,
+    /// Under `--mode observe`, the view that takes this one's place for pods.
+    pub(super) relay: OnceLock<Arc<View>>,
 }
 
 /// A view with no blocks, which refuses every query.
@@ -108,6 +110,7 @@ impl View {
             metered,
             takes_any_class: false,
             retired: AtomicBool::new(false),
+            relay: OnceLock::new(),
         };
         let other = Zones(vec![OTHER_ZONES.parse().expect("a valid name")]);
         let mut other_cache_meter = None;
@@ -154,6 +157,11 @@ impl View {
 
     pub fn scope(&self) -> Option<u8> {
         self.scope
+    }
+
+    /// The view that answers a hooked pod's query to this one's address.
+    pub(crate) fn for_pods(self: &Arc<Self>) -> &Arc<Self> {
+        self.relay.get().unwrap_or(self)
     }
 
     pub fn routes(&self) -> &[Route] {

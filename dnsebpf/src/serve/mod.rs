@@ -144,7 +144,10 @@ impl Server {
             ListenerKind::Steered { port } => {
                 let arrival = (self.decode_tag)(local)?;
                 let id = ClientId::of(arrival.hooked.then_some(arrival.interface), peer.ip());
-                let view = routing.steered_view(arrival.address, arrival.cluster_dns)?;
+                let mut view = routing.steered_view(arrival.address, arrival.cluster_dns)?;
+                if arrival.hooked {
+                    view = view.for_pods();
+                }
                 Some(Origin {
                     client: client(id, SocketAddr::new(arrival.address, port)),
                     view: view.clone(),

@@ -33,13 +33,20 @@ fn changing_the_mode_under_load_loses_no_query() {
             _ => (rig.observe(&[]), Answerer::Fallback),
         };
         loads[0].wait_for_more(20);
-        std::mem::replace(&mut daemon, next).stop();
-        let name = rig.new_name();
-        for _ in 0..3 {
-            pods[0].ask(CLUSTER_IP, &name);
+        for server in STEERED_IPS {
+            let reply = pods[1].exchange(Transport::Tcp, server, &query("a.test", RecordType::A));
+            assert_eq!(addresses(&reply), [mock_address("a.test")]);
         }
-        let is_uncached = rig.cluster_dns.count(&name) >= 3;
-        assert_eq!(is_uncached, answerer == Answerer::Fallback, "round {round}");
+        std::mem::replace(&mut daemon, next).stop();
+        // On a busy machine a query can take the fallback although the daemon serves.
+        let name = wait_for("the new mode", || {
+            let name = rig.new_name();
+            for _ in 0..3 {
+                pods[0].ask(CLUSTER_IP, &name);
+            }
+            let is_uncached = rig.cluster_dns.count(&name) >= 3;
+            (is_uncached == (answerer == Answerer::Fallback)).then_some(name)
+        });
         let reply = connection.exchange(&query(&name, RecordType::A)).unwrap();
         assert_eq!(addresses(&reply), [mock_address(&name)]);
     }

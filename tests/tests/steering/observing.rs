@@ -5,7 +5,7 @@ use dnsebpf_tests::*;
 const LISTED: &str = "listed.test";
 
 #[test]
-fn every_query_is_counted_and_reaches_cluster_dns_as_its_client_sent_it() {
+fn every_query_is_counted_and_is_answered_by_cluster_dns() {
     let rig = Rig::new();
     rig.configure(&format!(
         "hosts {{\n192.0.2.9 {LISTED}\nfallthrough\n}}\nforward . {UPSTREAM}"
@@ -21,14 +21,15 @@ fn every_query_is_counted_and_reaches_cluster_dns_as_its_client_sent_it() {
         sent += 1;
         let requests = rig.cluster_dns.requests_for(LISTED);
         assert_eq!(requests.len(), sent, "at {server} over {transport:?}");
-        assert_eq!(requests[sent - 1].message, question);
+        // The daemon relays what is sent to a local address.
+        assert!(LOCAL_IPS.contains(&server) || requests[sent - 1].message == question);
         requests[sent - 1].source.ip()
     };
     for transport in TRANSPORTS {
         for pod in &pods {
             for server in STEERED_IPS {
                 let source = ask(pod, transport, server);
-                assert!(server.is_ipv6() || source == pod.ip, "{source}");
+                assert!(server != CLUSTER_IP || source == pod.ip, "{source}");
             }
         }
         ask(&rig, transport, CLUSTER_IP);
@@ -42,9 +43,23 @@ fn every_query_is_counted_and_reaches_cluster_dns_as_its_client_sent_it() {
     assert_eq!(queries, [8, 8, 2], "{preview}");
     assert_eq!(daemon.kernel_hits(), 0);
 
-    // The fallback does not take this query, which has no other path.
+    // The host must resolve outside names there even while cluster DNS is down.
     assert_eq!(
         rig.who_answers(&rig, Transport::Udp, LOCAL_IP),
         Answerer::Daemon
     );
+}
+
+#[test]
+fn a_pod_that_may_ask_only_the_local_address_still_resolves() {
+    let rig = Rig::new();
+    let pod = rig.pod();
+    rig.sh(&format!(
+        "nft 'add table inet cni
+            add chain inet cni egress {{ type filter hook forward priority 0; }}
+            add rule inet cni egress iifname {} drop'",
+        pod.veth
+    ));
+    let _daemon = rig.observe(&["--compare-rate=0"]);
+    rig.assert_answerer(&pod, &LOCAL_IPS, Answerer::Fallback);
 }

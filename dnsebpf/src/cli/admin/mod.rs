@@ -3,7 +3,7 @@
 //! Each flattens a [`Connection`] into its arguments, sends one request through it, and prints the
 //! replies. A reply comes as a [`FromNode`], whose node is set only if the user chose nodes.
 //!
-//! ```ignore
+//! ```text
 //! pub fn run(Args { connection }: Args) -> Result<ExitCode> {
 //!     let request = Request::Birds(BirdsRequest { pod: connection.pod() });
 //!     let replies = connection.ask::<BirdsReply>(&request)?; // or `watch`, if they never end
