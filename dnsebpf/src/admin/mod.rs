@@ -4,9 +4,11 @@
 //! its messages, which the command line uses too. `http` serves `/health`, `/ready` and `/metrics`,
 //! and `probe` answers `dnsebpf probe`. All of them run on the thread that answers queries.
 
+mod client_filter;
 mod config;
 mod entries;
 mod explain;
+mod failures;
 pub(crate) mod http;
 mod inspect;
 mod pods;

@@ -15,10 +15,9 @@ use tokio::time::{sleep, timeout};
 
 use super::protocol::cache::{FlushReply, Flushed, Selection};
 use super::protocol::status::StatusReply;
-use super::protocol::trace::TraceRequest;
 use super::protocol::{Control, Request};
 use super::replies::Replies;
-use super::{config, entries, explain, inspect, preview, top, trace};
+use super::{config, entries, explain, failures, inspect, preview, top, trace};
 use crate::runtime::{Instance, keep_trying};
 use crate::wire::Name;
 
@@ -100,18 +99,11 @@ async fn respond(request: Request, instance: &Instance, replies: &mut Replies) -
             replies.send([StatusReply { status }]).await
         }
         Request::Top(request) => top::stream(instance, replies, request).await,
-        Request::Trace(TraceRequest { pod, name }) => {
-            trace::stream(
-                instance,
-                replies,
-                pod.as_deref(),
-                parse_name(name.as_deref())?,
-            )
-            .await
-        }
         Request::Config => config::send(instance, replies).await,
         Request::Explain(request) => explain::send(instance, replies, request).await,
         Request::Preview => replies.send(preview::report(instance)?).await,
+        Request::Trace(request) => trace::stream(instance, replies, request).await,
+        Request::Failures(request) => failures::list(instance, replies, request).await,
         Request::CacheList(selection) => {
             entries::list(&instance.cache, selector(&selection)?, replies).await
         }
@@ -127,7 +119,7 @@ async fn respond(request: Request, instance: &Instance, replies: &mut Replies) -
     }
 }
 
-fn parse_name(text: Option<&str>) -> Result<Name> {
+pub(super) fn parse_name(text: Option<&str>) -> Result<Name> {
     let text = text.unwrap_or(".");
     text.parse()
         .map_err(|error| anyhow!("`{text}` is not a domain name: {error}"))

@@ -70,7 +70,9 @@ enum Command {
     Uninstall(uninstall::Args),
     /// Show the running daemon's pods, upstreams, configuration and problems
     Status(admin::status::Args),
-    /// Watch the busiest pods and names
+    /// Show the queries that failed, were refused or were slow, by pod, name and cause
+    Failures(admin::failures::Args),
+    /// Watch the pods and names that are busiest, fail most or are slowest
     Top(admin::top::Args),
     /// Watch queries as they are answered
     Trace(admin::trace::Args),
@@ -124,6 +126,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Relay(args) => admin::relay::run(args),
         Command::Uninstall(args) => uninstall::run(&args),
         Command::Status(args) => admin::status::run(args),
+        Command::Failures(args) => admin::failures::run(args),
         Command::Top(args) => admin::top::run(args),
         Command::Trace(args) => admin::trace::run(args),
         Command::Cache(args) => admin::cache::run(args),

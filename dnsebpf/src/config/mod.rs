@@ -75,6 +75,7 @@ pub use directives::forward::{
 pub use directives::hosts::Hosts;
 pub use directives::kubernetes::{Kubeconfig, Kubernetes, PodMode};
 pub use directives::local::{Chaos, Dns64, LoadBalance};
+pub(crate) use directives::logging::PodField;
 pub use directives::logging::{Consolidate, Errors, Log, LogClasses, LogField};
 pub use directives::names as directive_names;
 pub use directives::rewrite::{

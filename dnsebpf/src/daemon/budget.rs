@@ -17,6 +17,8 @@ pub(super) struct Budget {
     pub flows: u32,
     /// The room for queries that wait for an upstream: 4,096 units of 2 KiB.
     pub waiting_room: usize,
+    /// The history of failures: 512 KiB.
+    pub history_bytes: usize,
     /// 512 TCP connections, or 10 MiB with their buffers in the kernel, and 2 MiB for each UDP socket.
     pub serving: serve::Limits,
 }
@@ -31,6 +33,7 @@ impl Budget {
             kernel_cache_bytes: spare / 16,
             flows: (spare >> 13).min(1 << 20) as u32,
             waiting_room: spare >> 13,
+            history_bytes: (spare / 64).min(1 << 20),
             serving: serve::Limits {
                 tcp_connections: spare >> 16,
                 socket_buffer_bytes: (spare / 16).min(16 << 20),

@@ -148,6 +148,7 @@ impl Daemon {
         let loaded = loader.announce(&mut first);
 
         let budget = Budget::new(settings.memory_limit);
+        observe::history::lock().set_budget(budget.history_bytes);
         let dataplane = kernel::start(&settings, &steering, &budget, manages_resolv_conf)?;
         let leftovers = leftovers::follow(&settings)?;
         let projection = dataplane

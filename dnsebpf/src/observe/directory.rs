@@ -141,15 +141,6 @@ impl Directory {
             ClientId::Daemon => "dnsebpf".to_owned(),
         })
     }
-
-    /// The clients that `text` names: a pod, with or without its namespace, an interface or an address.
-    pub fn find(&self, text: &str) -> Vec<ClientId> {
-        let named = self.clients().filter(|(_, known)| known.is_called(text));
-        let mut ids = Vec::from_iter(named.map(|(id, _)| id));
-        let address = text.parse().ok().map(ClientId::Address);
-        ids.extend(address.filter(|id| !ids.contains(id)));
-        ids
-    }
 }
 
 #[cfg(test)]
@@ -172,11 +163,11 @@ mod tests {
         let unnamed = Directory::default().successor(veth(7), []);
         assert_eq!(unnamed.label(ClientId::Interface(7)), "10.0.0.7");
         let directory = unnamed.successor(veth(7), [("shop/web", &WEB[..])]);
+        let known = directory.get(ClientId::Interface(7)).unwrap();
         for text in ["shop/web", "web", "veth7", "10.0.0.7"] {
-            let found = directory.find(text);
-            assert!(found.contains(&ClientId::Interface(7)), "{text}");
+            assert!(known.is_called(text), "{text}");
         }
-        assert_eq!(directory.find("other/web"), []);
+        assert!(!known.is_called("other/web"));
         assert_eq!(directory.label(ClientId::Address(WEB[0])), "shop/web");
         let pod = directory.pod(ClientId::Interface(7)).unwrap();
         assert_eq!((pod.namespace(), pod.name()), ("shop", "web"));

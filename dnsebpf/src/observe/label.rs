@@ -53,6 +53,25 @@ impl QueryType {
     }
 }
 
+/// A set of [`QueryType`]s.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct QueryTypes(u32);
+
+impl QueryTypes {
+    pub fn of(qtype: RecordType) -> Self {
+        Self(1 << QueryType::of(qtype).0)
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.0 |= other.0;
+    }
+
+    pub fn names(self) -> impl Iterator<Item = &'static str> {
+        let present = (0..QueryType::COUNT).filter(move |index| self.0 >> index & 1 == 1);
+        present.map(|index| QueryType(index).name())
+    }
+}
+
 /// All that the metrics need to know about a hit, beside the address that was asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct HitLabel {

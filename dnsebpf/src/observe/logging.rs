@@ -13,6 +13,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::directory::PodName;
 use crate::config::LogFormat;
 use crate::metrics::register;
 
@@ -66,12 +67,16 @@ pub fn flush() {
     STDERR.drain();
 }
 
-pub(super) fn print_query(line: &str) {
+/// Only JSON has room for the pod: a line of text must stay as its format says.
+pub(super) fn print_query(line: &str, pod: Option<&PodName>) {
     let line = match FORMAT.get() {
-        Some(LogFormat::Json) => format!(
-            "{}\n",
-            serde_json::json!({"level": "INFO", "message": line})
-        ),
+        Some(LogFormat::Json) => {
+            let mut object = serde_json::json!({"level": "INFO", "message": line});
+            if let Some(pod) = pod {
+                object["pod"] = pod.as_str().into();
+            }
+            format!("{object}\n")
+        }
         _ => format!("[INFO] {line}\n"),
     };
     STDOUT.push(line.as_bytes());

@@ -2,16 +2,19 @@
 //!
 //! The resolver hands each answered query to a [`Recorder`], as a [`Transaction`]. The recorder runs
 //! the `prometheus`, `log` and `errors` directives, and `tap` shows the transaction to `top` and
-//! `trace`. The kernel counts its own hits under a [`HitLabel`], and those counts are added to the
-//! same series at each scrape. Nothing here decides an answer.
+//! `trace`, and to the `history` of failures. The kernel counts its own hits under a [`HitLabel`],
+//! and those counts are added to the same series at each scrape. Nothing here decides an answer.
 
 pub(crate) mod cache_meter;
+pub(crate) mod cause;
 pub(crate) mod directory;
 mod error_log;
 pub(crate) mod gauges;
 mod histogram;
+pub(crate) mod history;
 pub(crate) mod label;
 pub mod logging;
+pub(crate) mod name_table;
 pub(crate) mod namespaces;
 pub(crate) mod process;
 mod query_log;

@@ -42,6 +42,14 @@ struct Counts {
 }
 
 impl Counts {
+    fn count_trouble(&mut self, trouble: Option<Trouble>) {
+        match trouble {
+            Some(Trouble::Failed) => self.failed += 1,
+            Some(Trouble::Refused) => self.refused += 1,
+            Some(Trouble::Slow) | None => {}
+        }
+    }
+
     fn queries(&self) -> u64 {
         self.durations.iter().sum()
     }
@@ -89,11 +97,7 @@ impl Table {
         let seconds = duration.as_secs_f64();
         counts.durations[BOUNDS.partition_point(|&bound| bound < seconds)] += 1;
         counts.seconds += seconds;
-        match trouble {
-            Some(Trouble::Failed) => counts.failed += 1,
-            Some(Trouble::Refused) => counts.refused += 1,
-            Some(Trouble::Slow) | None => {}
-        }
+        counts.count_trouble(trouble);
     }
 
     fn count_kernel_hits(&mut self, interface: u32, hits: u64) {
@@ -146,6 +150,13 @@ pub(crate) fn count_query(client: ClientId, duration: Duration, trouble: Option<
     // Addresses can be made up without end, so only a pod's may take room.
     if matches!(client, ClientId::Interface(_)) || Directory::current().pod(client).is_some() {
         TABLE.lock().count_query(client, duration, trouble);
+    }
+}
+
+/// For a kernel hit on a cached failure. The hit itself is in its interface's count.
+pub(crate) fn count_failed_hit(interface: u32, trouble: Trouble) {
+    if let Some(counts) = TABLE.lock().counts_of(ClientId::Interface(interface)) {
+        counts.count_trouble(Some(trouble));
     }
 }
 

@@ -3,9 +3,10 @@
 use std::fmt::{self, Write};
 use std::net::IpAddr;
 
-use super::{Transaction, logging};
+use super::directory::PodName;
+use super::{Directory, Transaction, logging};
 use crate::client::Transport;
-use crate::config::LogField;
+use crate::config::{LogField, PodField};
 use crate::wire::{MIN_UDP_SIZE, class_name, rcode_name, type_name};
 
 fn write_field(out: &mut String, field: LogField, of: &Transaction) -> fmt::Result {
@@ -44,9 +45,34 @@ fn buffer_size(transaction: &Transaction) -> u16 {
     }
 }
 
+#[derive(Clone, Copy)]
+enum Field {
+    Query(LogField),
+    Pod(PodField),
+}
+
+/// The field whose placeholder `text` starts with, and the rest of the text.
+fn leading_field(text: &str) -> Option<(Field, &str)> {
+    let of_query = LogField::PLACEHOLDERS
+        .iter()
+        .map(|&(name, it)| (name, Field::Query(it)));
+    let of_pod = PodField::PLACEHOLDERS
+        .iter()
+        .map(|&(name, it)| (name, Field::Pod(it)));
+    (of_query.chain(of_pod)).find_map(|(name, field)| Some((field, text.strip_prefix(name)?)))
+}
+
+fn pod_field(field: PodField, pod: &PodName) -> &str {
+    match field {
+        PodField::FullName => pod.as_str(),
+        PodField::Namespace => pod.namespace(),
+        PodField::Name => pod.name(),
+    }
+}
+
 /// A format, split at its placeholders. Unknown ones stay as they are written.
 pub(super) struct LineFormat {
-    parts: Vec<(String, LogField)>,
+    parts: Vec<(String, Field)>,
     tail: String,
 }
 
@@ -54,15 +80,14 @@ impl LineFormat {
     pub fn new(format: &str) -> Self {
         let (mut parts, mut text, mut rest) = (Vec::new(), String::new(), format);
         while let Some(next) = rest.chars().next() {
-            let mut known = LogField::PLACEHOLDERS.iter();
-            if let Some((name, field)) = known.find(|(name, _)| rest.starts_with(name)) {
-                parts.push((std::mem::take(&mut text), *field));
-                rest = &rest[name.len()..];
+            if let Some((field, after)) = leading_field(rest) {
+                parts.push((std::mem::take(&mut text), field));
+                rest = after;
             } else if let Some((_, after)) = rest
                 .strip_prefix("{/")
                 .and_then(|label| label.split_once('}'))
             {
-                // There is no metadata, and CoreDNS prints a dash for a label that is unset.
+                // There is no other metadata, and CoreDNS prints a dash for a label that is unset.
                 text.push('-');
                 rest = after;
             } else {
@@ -75,11 +100,16 @@ impl LineFormat {
 
     pub fn print(&self, transaction: &Transaction) {
         let mut line = String::with_capacity(160);
+        let directory = Directory::current();
+        let pod = directory.pod(transaction.client.id);
         for (text, field) in &self.parts {
             line.push_str(text);
-            let _ = write_field(&mut line, *field, transaction);
+            match *field {
+                Field::Query(field) => _ = write_field(&mut line, field, transaction),
+                Field::Pod(field) => line.push_str(pod.map_or("-", |pod| pod_field(field, pod))),
+            }
         }
         line.push_str(&self.tail);
-        logging::print_query(&line);
+        logging::print_query(&line, pod);
     }
 }

@@ -1,4 +1,5 @@
-//! Shows each answered query to the running `top` and `trace` sessions, and counts it for `status`.
+//! Shows each answered query to the running `top` and `trace` sessions, counts it for `status`, and
+//! gives it to the history of failures if something was wrong with it.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,8 +7,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
 
+use super::Trouble;
+use super::cause::{Cause, Fault};
+use super::history::{self, Incident};
 use super::transaction::{Outcome, Transaction};
 use crate::dataplane::Dataplane;
+use crate::wire::Answer;
 
 type Watchers = Vec<Arc<Mutex<dyn Watcher>>>;
 
@@ -18,20 +23,70 @@ pub(crate) static HITS: AtomicU64 = AtomicU64::new(0);
 pub(crate) static MISSES: AtomicU64 = AtomicU64::new(0);
 
 pub trait Watcher: Send + 'static {
-    fn see(&mut self, transaction: &Transaction, outcome: Outcome);
+    fn see(&mut self, transaction: &Transaction, details: &Details);
+}
+
+/// What a [`Transaction`] does not say. The functions are called only if someone needs to know.
+pub(crate) struct Details<'a> {
+    pub outcome: Outcome,
+    /// The query took the fallback, and the transaction's reply was not sent.
+    pub is_handed_back: bool,
+    pub answer: &'a dyn Fn() -> Option<Answer>,
+    pub cause: &'a dyn Fn() -> Cause,
+}
+
+impl Details<'_> {
+    /// A query is handed back only if the daemon has no reply that it trusts.
+    #[inline]
+    pub fn trouble(&self, transaction: &Transaction) -> Option<Trouble> {
+        match Trouble::of(transaction.rcode, transaction.duration) {
+            None | Some(Trouble::Slow) if self.is_handed_back => Some(Trouble::Failed),
+            trouble => trouble,
+        }
+    }
+
+    pub fn fault(&self, transaction: &Transaction) -> Option<Fault> {
+        let (trouble, cause) = (self.trouble(transaction)?, (self.cause)());
+        let has_rcode = match self.is_handed_back {
+            true => matches!(cause, Cause::Upstream(_) | Cause::Directive(_)),
+            // A slow name's answers and denials belong together.
+            false => trouble.is_failure(),
+        };
+        Some(Fault {
+            trouble,
+            rcode: has_rcode.then(|| transaction.rcode.into()),
+            is_handed_back: self.is_handed_back,
+            cause,
+        })
+    }
 }
 
 #[inline]
-pub fn record(transaction: &Transaction, outcome: Outcome) {
-    match outcome {
+pub(crate) fn record(transaction: &Transaction, details: &Details) {
+    match details.outcome {
         Outcome::KernelHit => {}
         Outcome::Hit | Outcome::Local => _ = HITS.fetch_add(1, Relaxed),
         Outcome::Miss | Outcome::Shed => _ = MISSES.fetch_add(1, Relaxed),
     }
+    if details.trouble(transaction).is_some() {
+        remember(transaction, details);
+    }
     if IS_WATCHED.load(Relaxed) {
         for watcher in &*WATCHERS.lock() {
-            watcher.lock().see(transaction, outcome);
+            watcher.lock().see(transaction, details);
         }
+    }
+}
+
+#[cold]
+fn remember(transaction: &Transaction, details: &Details) {
+    if let Some(fault) = details.fault(transaction) {
+        history::record(Incident {
+            client: transaction.client,
+            query: Some(transaction.query),
+            duration: transaction.duration,
+            fault,
+        });
     }
 }
 
@@ -85,7 +140,7 @@ mod tests {
     use super::*;
 
     impl Watcher for () {
-        fn see(&mut self, _: &Transaction, _: Outcome) {}
+        fn see(&mut self, _: &Transaction, _: &Details) {}
     }
 
     #[test]

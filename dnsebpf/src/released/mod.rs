@@ -47,7 +47,19 @@ pub mod observe {
         pub use crate::admin::protocol::released as protocol;
         pub use crate::admin::socket::{serve, socket_path};
         pub use crate::admin::status;
-        pub use crate::observe::tap::record;
+
+        use crate::observe::cause::Cause;
+        use crate::observe::{Outcome, Transaction, tap};
+
+        pub fn record(transaction: &Transaction, outcome: Outcome) {
+            let details = tap::Details {
+                outcome,
+                is_handed_back: false,
+                answer: &|| None,
+                cause: &|| Cause::Upstream(None),
+            };
+            tap::record(transaction, &details);
+        }
     }
 }
 

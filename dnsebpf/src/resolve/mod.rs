@@ -42,6 +42,7 @@ pub mod kubernetes;
 mod loadbalance;
 mod nsid;
 mod rewrite;
+mod tap_reply;
 mod template;
 mod whoami;
 

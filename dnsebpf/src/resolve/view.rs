@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use super::tap_reply::tap_reply;
 use super::{Block, Plugin, Response};
 use crate::cache::{Entry, Kind, Presentation, Source};
 use crate::config::{Zone, Zones};
 use crate::dataplane::HitCounts;
 use crate::observe::{
     CacheMeter, HitLabel, QueryType, Recorder, ResponseClass, Transaction, Trouble, namespaces,
-    recent, tap,
+    recent,
 };
 use crate::wire::{DNSClass, Query, RecordType};
 
@@ -53,7 +54,9 @@ impl Route {
         Some(Presentation {
             udp_size_cap: block.shape.udp_size_cap,
             rotate: block.shape.rotate,
-            log: block.log_rule(name, || label.class()).is_some(),
+            // The history of failures needs to know who got a cached one.
+            log: label.class() == ResponseClass::Error
+                || block.log_rule(name, || label.class()).is_some(),
             label: label.pack(),
             origin: if entry.inheritable {
                 block.config.origin(name)
@@ -212,7 +215,7 @@ impl View {
         transaction: &Transaction,
         response: &Response,
     ) {
-        tap::record(transaction, Plugin::outcome(response.made_by()));
+        tap_reply(route, transaction, response, false);
         let trouble = Trouble::of(transaction.rcode, transaction.duration);
         namespaces::count_query(transaction.client.id, transaction.duration, trouble);
         // Admission's refusals are reported as those of a limit, and a directive's are configured.
@@ -243,7 +246,7 @@ impl View {
         transaction: &Transaction,
         response: &Response,
     ) {
-        tap::record(transaction, Plugin::outcome(response.made_by()));
+        tap_reply(route, transaction, response, true);
         namespaces::count_query(transaction.client.id, transaction.duration, None);
         if let (Some(route), Some(error)) = (route, &response.error) {
             self.recorders[route.index].log_error(transaction, error);

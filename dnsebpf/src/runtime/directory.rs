@@ -4,7 +4,7 @@ use std::future::pending;
 use std::sync::Arc;
 
 use super::instance::Instance;
-use crate::observe::Directory;
+use crate::observe::{Directory, history};
 
 pub(crate) async fn follow_clients(instance: Arc<Instance>) {
     let (mut verdicts, dataplane) = (instance.verdicts.clone(), instance.dataplane.as_deref());
@@ -19,6 +19,7 @@ pub(crate) async fn follow_clients(instance: Arc<Instance>) {
         // The old directory still names the pods that have left.
         instance.settle_namespaces();
         Directory::update(interfaces.unwrap_or_default(), pods);
+        history::lock().name_clients(&Directory::current(), history::now());
         tokio::select! {
             Ok(()) = verdicts.changed() => {}
             () = interfaces_changed() => {}

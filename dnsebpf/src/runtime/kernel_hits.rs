@@ -1,4 +1,4 @@
-//! Brings single kernel hits into the query log, `top` and `trace`.
+//! Brings single kernel hits into the query log, the history of failures, `top` and `trace`.
 
 use std::io;
 use std::net::SocketAddr;
@@ -6,15 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::instance::Instance;
+use crate::cache::{Question, Source};
 use crate::client::{Client, ClientId, Transport};
 use crate::dataplane::{HitEvent, HitEvents};
-use crate::observe::{HitLabel, Outcome, Transaction, tap};
+use crate::observe::cause::Cause;
+use crate::observe::{HitLabel, Outcome, Transaction, namespaces, tap};
 use crate::wire::{Edns, Flags, Name, Query};
 
 /// Queries get a turn after this many events.
 const EVENTS_PER_TURN: usize = 64;
 
-/// The kernel sends events only for blocks with `log`, and while someone is tracing.
+/// The kernel sends events only for cached failures, for blocks with `log`, and while someone is tracing.
 pub async fn follow_hit_events(instance: Arc<Instance>, events: HitEvents) -> io::Result<()> {
     let mut events = events.into_async()?;
     loop {
@@ -55,8 +57,28 @@ fn report(instance: &Instance, event: &HitEvent) {
         reply_len: event.reply_len.into(),
         duration: Duration::ZERO,
     };
-    tap::record(&transaction, Outcome::KernelHit);
-    if let Some((view, route)) = instance.routing().route_of_hit(event.address, label) {
+    let routing = instance.routing();
+    let route = routing.route_of_hit(event.address, label);
+    let details = tap::Details {
+        outcome: Outcome::KernelHit,
+        is_handed_back: false,
+        // The event has no records, but the kernel's entry is a copy of the daemon's.
+        answer: &|| {
+            let (partition, now) = (route?.1.block.partition, instance.cache.clock().now_ns());
+            let mut store = instance.cache.store();
+            let cached = store.get(partition, &Question::of(&query), now)?;
+            Some(cached.entry.answer(now))
+        },
+        cause: &|| match label.source {
+            Source::Cache => Cause::Cache,
+            directive => Cause::Directive(directive.name()),
+        },
+    };
+    tap::record(&transaction, &details);
+    if let Some(trouble) = details.trouble(&transaction).filter(|_| event.hooked) {
+        namespaces::count_failed_hit(event.interface, trouble);
+    }
+    if let Some((view, route)) = route {
         view.log_query(route, &transaction, || label.class());
     }
 }

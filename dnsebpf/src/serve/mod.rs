@@ -82,6 +82,7 @@ pub(crate) enum ListenerKind {
 }
 
 /// Who asked, and what answers them.
+#[derive(Clone)]
 struct Origin {
     client: Client,
     view: Arc<View>,

@@ -17,11 +17,11 @@ use super::batch::{BATCH, Datagrams, Path, queue_state};
 use super::hand_back::HandBack;
 use super::job::{Progress, Reply};
 use super::overload::Overload;
-use super::{ListenerKind, Server, restart_on_panic};
+use super::{ListenerKind, Origin, Server, restart_on_panic};
 use crate::client::{ClientId, Transport};
 use crate::metrics::register;
+use crate::observe::history;
 use crate::observe::recent::Limit;
-use crate::resolve::View;
 
 static UNSENT: LazyLock<Counter> = LazyLock::new(|| {
     let help = "UDP replies that the socket did not take";
@@ -134,14 +134,15 @@ impl UdpListener {
         }
         for (packet, path, origin) in queries {
             if !overload.sheds(origin.client.id, &senders) {
-                let view = origin.view.clone();
-                let progress = server.start(packet, origin);
-                self.reply_when_ready(progress, packet, path, view, hand_back);
+                let progress = server.start(packet, origin.clone());
+                self.reply_when_ready(progress, packet, path, origin, hand_back);
                 continue;
             }
             Limit::Queue.count(Some(origin.client.id), 1);
-            if !hand_back.is_some_and(|hand_back| hand_back.shed(self, packet, path, &origin.view))
-            {
+            let is_handed_back =
+                hand_back.is_some_and(|hand_back| hand_back.shed(self, packet, path, &origin.view));
+            history::record_shed(&origin.client, is_handed_back);
+            if !is_handed_back {
                 overload.count_discarded();
             }
         }
@@ -152,7 +153,7 @@ impl UdpListener {
         progress: Progress,
         query: &[u8],
         path: Path,
-        view: Arc<View>,
+        origin: Origin,
         hand_back: Option<&Arc<HandBack>>,
     ) {
         match (progress, hand_back) {
@@ -167,7 +168,7 @@ impl UdpListener {
             }
             (Progress::Pending(work), Some(hand_back)) => {
                 let (hand_back, listener) = (hand_back.clone(), self.clone());
-                tokio::spawn(hand_back.supervise(listener, query.into(), path, view, work));
+                tokio::spawn(hand_back.supervise(listener, query.into(), path, origin, work));
             }
         }
     }

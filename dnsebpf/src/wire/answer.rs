@@ -1,6 +1,8 @@
 //! A reply without its question, in the form that the userspace and kernel caches both store.
 
+use std::net::SocketAddr;
 use std::ops::Range;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -21,6 +23,17 @@ pub struct Answer {
     pub options: EdnsOptions,
     pub(super) counts: [u16; 3],
     pub(super) body: Vec<u8>,
+    pub(super) sender: Sender,
+}
+
+/// The upstream that sent an answer, for the operator's tools. It makes no two answers unequal.
+#[derive(Clone, Debug, Default, Eq)]
+pub(super) struct Sender(Option<Arc<SocketAddr>>);
+
+impl PartialEq for Sender {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,7 +79,17 @@ impl Answer {
             options: EdnsOptions::default(),
             counts,
             body,
+            sender: Sender::default(),
         }
+    }
+
+    /// `None` for one that was cached, rebuilt or made here.
+    pub(crate) fn upstream(&self) -> Option<SocketAddr> {
+        self.sender.0.as_deref().copied()
+    }
+
+    pub(crate) fn set_upstream(&mut self, address: Arc<SocketAddr>) {
+        self.sender = Sender(Some(address));
     }
 
     /// The header's flags word, holding QR, the answer's own flags and the low bits of its rcode.

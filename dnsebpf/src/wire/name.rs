@@ -64,6 +64,10 @@ impl Name {
         &self.0
     }
 
+    pub(crate) fn heap_bytes(&self) -> usize {
+        usize::from(self.0.spilled()) * self.0.capacity()
+    }
+
     pub fn is_root(&self) -> bool {
         self.0.len() == 1
     }

@@ -44,6 +44,7 @@ pub fn use_the_tools_from_outside(cluster: &Cluster, client: &Namespace) {
     merges_status(&laptop);
     merges_the_cache(&laptop, ask_both);
     finds_a_pods_node(&laptop, client);
+    finds_a_namespaces_failures(&laptop, client);
     follows_kubectls_flags(&laptop);
     needs_only_the_documented_rights(&laptop);
     names_a_frozen_daemon(&laptop);
@@ -152,6 +153,21 @@ fn finds_a_pods_node(laptop: &Laptop, client: &Namespace) {
         Value::Null
     );
     assert_eq!(on_the_node("kube-system/released", "admin"), "worker");
+}
+
+fn finds_a_namespaces_failures(laptop: &Laptop, client: &Namespace) {
+    let transfer = query("transfer.test", RecordType::AXFR);
+    client.exchange(Transport::Tcp, CLUSTER_IP, &transfer);
+    laptop
+        .run("failures -n kube-system --node node,worker", SOME_SILENT)
+        .has(&["node ", "kube-system/client-", "transfer.test.", "REFUSED"])
+        .has(&["No reply from worker", "older than this command"]);
+    laptop
+        .run("failures --pod kube-system/gone", 1)
+        .has(&["`kube-system/gone`, neither now nor in the history"]);
+    laptop
+        .run("trace -n nosuch", 1)
+        .has(&["there is no pod in the namespace `nosuch`"]);
 }
 
 fn follows_kubectls_flags(laptop: &Laptop) {

@@ -1,6 +1,7 @@
 //! A daemon with two pods, and ways to read what the tools print.
 
 use std::process::Output;
+use std::time::Duration;
 
 use dnsebpf_tests::*;
 use serde_json::Value;
@@ -71,6 +72,16 @@ pub fn corefile(extra: &str) -> String {
          . {{\nbind {LOCAL_IP} {CLUSTER_IP}\nprometheus :9253\ncache 30\n{extra}\n\
          forward . /etc/resolv.conf {{\nmax_fails 1\nhealth_check 100ms\n}}\n}}\n"
     )
+}
+
+/// An upstream's script, in which a name's first label says what goes wrong.
+pub fn troubled(request: &Request) -> Action {
+    match request.name.split('.').next() {
+        Some("servfail") => request.empty(ResponseCode::ServFail).into(),
+        Some("refused") => request.empty(ResponseCode::Refused).into(),
+        Some("slow") => Action::after(Duration::from_millis(600), request.default_reply()),
+        _ => request.default_reply().into(),
+    }
 }
 
 pub fn words(command: &str) -> Vec<&str> {

@@ -3,6 +3,7 @@
 mod cache;
 mod console;
 mod explain;
+mod failures;
 mod preview;
 mod socket;
 mod status;

@@ -1,6 +1,10 @@
 //! `dnsebpf top` and `dnsebpf trace`
 
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
 use dnsebpf_tests::*;
+use serde_json::{Value, json};
 
 use crate::console::*;
 
@@ -111,4 +115,77 @@ fn a_watcher_that_stops_reading_holds_up_no_query_and_too_many_are_refused() {
     watchers[0].wait_for_log("came too fast to be shown");
     drop(watchers);
     wait_until("a free session", || console.run("status").status.success());
+}
+
+#[test]
+fn top_sorts_and_groups_and_trace_filters_and_shows_answers() {
+    let console = Console::new(&[]);
+    let [busy, unlucky] = &console.pods;
+    console.upstream.respond(troubled);
+    let by_rcode = console.watch("trace --json --rcode refused,SERVFAIL --count 1");
+    let by_time = console.watch("trace --json --slower-than 590ms --count 1");
+    let answers = console.watch("trace --json --answers --name api.cdn.test --count 2");
+    let sorts = ["queries", "failures", "latency"];
+    let tops =
+        sorts.map(|key| console.watch(&format!("top --json --sort {key} --interval 3s --count 1")));
+    for n in 0..20 {
+        busy.ask(LOCAL_IP, "api.cdn.test");
+        busy.ask(LOCAL_IP, &format!("r{n}.cdn.test"));
+        busy.ask(LOCAL_IP, &format!("x{n}.y{n}.cdn.test"));
+    }
+    unlucky.ask(LOCAL_IP, "refused.test");
+    unlucky.ask(LOCAL_IP, "slow.test");
+
+    let lines = |process: &Process| {
+        assert!(process.wait().success());
+        json_lines(process)
+    };
+    let frames = tops.each_ref().map(|top| lines(top).remove(0));
+    let first = |frame: &Value| json!([frame["pods"][0]["name"], frame["names"][0]["name"]]);
+    let expected = [
+        json!([busy.ip, "*.cdn.test."]),
+        json!([unlucky.ip, "refused.test."]),
+        json!([unlucky.ip, "slow.test."]),
+    ];
+    assert_eq!(frames.each_ref().map(first), expected);
+    let names = &frames[0]["names"];
+    assert_eq!(names[0]["queries"], 40);
+    assert_eq!(find(names, "name", "api.cdn.test.")["queries"], 20);
+
+    assert_eq!(
+        lines(&by_rcode)[0]["cause"],
+        format!("{UPSTREAM}:53 said REFUSED")
+    );
+    assert_eq!(lines(&by_time)[0]["name"], "slow.test.");
+    let shown = lines(&answers).into_iter();
+    let record = format!("A {}", mock_address("api.cdn.test"));
+    assert_eq!(
+        Value::from_iter(shown.map(|it| json!([it["outcome"], it["answers"]]))),
+        json!([["miss", [record]], ["kernel_hit", [record]]])
+    );
+    for (command, named) in [
+        ("trace --rcode OOPS", "`OOPS`"),
+        ("trace --slower-than 5", "`5`"),
+        ("trace --duration 0", "`0`"),
+        ("top --sort size", "size"),
+        ("top --namespace nowhere", "`nowhere`"),
+    ] {
+        console.assert_refused(command, named);
+    }
+}
+
+#[test]
+fn on_a_quiet_node_watching_ends_with_its_reader_or_its_duration() {
+    let console = Console::new(&[]);
+    assert_eq!(console.text("trace --duration 200ms"), "");
+    for arguments in [&["trace"][..], &["top", "--interval", "1h"]] {
+        let mut command = console.node.dnsebpf(arguments);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        let mut notes = BufReader::new(child.stderr.take().unwrap()).lines();
+        assert!(notes.next().unwrap().unwrap().contains("Ctrl-C stops"));
+        drop(child.stdout.take());
+        wait_until("its end", || child.try_wait().unwrap().is_some());
+        assert!(child.wait().unwrap().success() && notes.next().is_none());
+    }
 }

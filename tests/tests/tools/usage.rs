@@ -2,10 +2,11 @@ use dnsebpf_tests::*;
 
 use crate::finish;
 
-const SUBCOMMANDS: [&str; 11] = [
+const SUBCOMMANDS: [&str; 12] = [
     "run",
     "check",
     "status",
+    "failures",
     "top",
     "trace",
     "cache",

@@ -11,6 +11,7 @@
 pub mod cache;
 pub mod config;
 pub mod explain;
+pub mod failures;
 pub mod preview;
 pub mod released;
 mod request;

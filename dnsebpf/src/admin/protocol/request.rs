@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::cache::Selection;
 use super::explain::ExplainRequest;
+use super::failures::FailuresRequest;
 use super::released::{self, Envelope, VERSION};
 use super::top::TopRequest;
 use super::trace::TraceRequest;
@@ -25,6 +26,7 @@ pub enum Request {
     Status,
     Top(TopRequest),
     Trace(TraceRequest),
+    Failures(FailuresRequest),
     CacheList(Selection),
     CacheFlush(Selection),
     Config,

@@ -142,6 +142,11 @@ impl Connection {
         self.node.len() > 1 || is_every_node && self.cluster_config().is_some()
     }
 
+    /// Whether several nodes are asked about a namespace, which most of them may lack.
+    pub fn filters_many_nodes(&self) -> bool {
+        self.is_for_many_nodes() && self.namespace().is_some()
+    }
+
     /// The nodes that have failed so far, each with its cause.
     pub fn silent_nodes(&self) -> BTreeMap<String, String> {
         self.silent.causes()
@@ -277,9 +282,17 @@ impl Connection {
             selector: self.daemon_selector.as_deref(),
         };
         let nodes = match self.pod().filter(|_| self.node.is_empty()) {
+            // A pod that has gone, or has moved, is still in the history of the node that it was on.
+            Some(pod) if matches!(request, Request::Failures(_)) => {
+                let node = (!self.all_nodes).then(|| runtime.block_on(node_of_pod(&search, &pod)));
+                Vec::from_iter(node.and_then(Result::ok))
+            }
             Some(pod) => vec![runtime.block_on(node_of_pod(&search, &pod))?],
             None => self.node.clone(),
         };
+        if let Some(namespace) = self.namespace().filter(|_| watches) {
+            runtime.block_on(search.ensure_has_pods(&namespace))?;
+        }
         let daemons = runtime.block_on(search.daemons(&nodes))?;
         let running = daemons.values().flatten().count();
         ensure!(

@@ -18,6 +18,7 @@ pub mod config;
 mod connection;
 mod daemons;
 pub mod explain;
+pub mod failures;
 mod from_node;
 mod node_summary;
 mod object_names;
@@ -27,6 +28,7 @@ pub mod status;
 mod status_tables;
 pub mod top;
 pub mod trace;
+mod wall_clock;
 
 use serde::Serialize;
 
@@ -37,6 +39,16 @@ fn percent(part: u64, whole: u64) -> String {
     match whole {
         0 => "-".to_owned(),
         _ => format!("{:.1}%", 100.0 * part as f64 / whole as f64),
+    }
+}
+
+/// Zero stands for what was not timed.
+fn latency(microseconds: u64) -> String {
+    match microseconds as f64 {
+        0.0 => "-".to_owned(),
+        time @ ..1e3 => format!("{:.2}ms", time / 1e3),
+        time @ ..1e6 => format!("{:.1}ms", time / 1e3),
+        time => format!("{:.2}s", time / 1e6),
     }
 }
 

@@ -1,5 +1,7 @@
 //! `dnsebpf top`
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::io::{IsTerminal, stdout};
 use std::num::NonZeroU64;
 use std::process::ExitCode;
@@ -7,17 +9,27 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Connection, percent};
+use super::{Connection, FromNode, latency, node_table, percent};
 use crate::admin::protocol::Request;
-use crate::admin::protocol::top::{SHORTEST_INTERVAL, TopFrame, TopReply, TopRequest, TopRow};
-use crate::cli::output::{clear_screen, table};
+use crate::admin::protocol::top::{
+    Counts, SHORTEST_INTERVAL, Sort, TopFrame, TopReply, TopRequest, TopRow,
+};
+use crate::cli::output::clear_screen;
 use crate::config::parse_duration;
+
+/// Each node sends this many rows at least, since a name that is far down on each may
+/// be first in their sum.
+const ROWS_TO_MERGE: usize = 100;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   dnsebpf top
-  dnsebpf top --interval 10s --count 1 --json")]
+  dnsebpf top --namespace shop --sort failures
+  dnsebpf top --sort latency --interval 10s --count 1 --json")]
 pub struct Args {
+    /// What comes first
+    #[arg(long, value_enum, value_name = "KEY", default_value_t)]
+    sort: Sort,
     /// How long each view covers
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = interval)]
     interval: Duration,
@@ -32,22 +44,39 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let (interval, rows, connection) = (args.interval, args.rows, &args.connection);
+    let (interval, connection) = (args.interval, &args.connection);
     let live = stdout().is_terminal() && args.count.is_none() && !connection.is_json();
     let after = if live { "" } else { "\n" };
     let activity = format!("Counting queries, {interval:?} at a time");
-    let request = Request::Top(TopRequest { interval, rows });
-    let mut replies = connection.watch(&request, activity)?;
+    let least_rows = if connection.is_json() {
+        0
+    } else {
+        ROWS_TO_MERGE
+    };
+    let request = TopRequest {
+        interval,
+        rows: args.rows.max(least_rows),
+        sort: Some(args.sort).filter(|&sort| sort != Sort::default()),
+        pod: connection.pod(),
+        namespace: connection.namespace(),
+        may_be_absent: connection.filters_many_nodes(),
+    };
+    let is_filtered = request.pod.is_some() || request.namespace.is_some();
+    let mut replies = connection.watch(&Request::Top(request), activity)?;
     for _ in 0..args.count.map_or(u64::MAX, NonZeroU64::get) {
         let Some(round) = replies.next_round(interval)? else {
             break;
         };
+        let frames = round.into_iter().map(|it| it.map(|TopReply::Top(it)| it));
+        let frames = Vec::from_iter(frames);
         if live {
             clear_screen()?;
         }
-        for reply in round {
-            let frame = reply.map(|TopReply::Top(frame)| frame);
-            connection.print(&frame, |frame| render(&frame.value) + after)?;
+        if connection.is_json() {
+            (frames.iter()).try_for_each(|frame| connection.print(frame, |_| String::new()))?;
+        } else {
+            let view = View::of(&frames, args.sort, args.rows);
+            connection.print(&(), |()| view.render(is_filtered) + after)?;
         }
     }
     Ok(connection.exit_code())
@@ -61,42 +90,136 @@ fn interval(text: &str) -> Result<Duration, String> {
     ))
 }
 
-fn render(frame: &TopFrame) -> String {
-    let rate = |queries: u64| format!("{:.1}", queries as f64 / frame.seconds);
-    let section = |title, rows: &[TopRow]| {
+/// One frame of each node, together. A pod is on one node, and a name is summed over all.
+#[derive(Default)]
+struct View {
+    seconds: f64,
+    total: Counts,
+    unattributed: u64,
+    pods: Vec<FromNode<TopRow>>,
+    names: Vec<FromNode<TopRow>>,
+}
+
+impl View {
+    fn of(frames: &[FromNode<TopFrame>], sort: Sort, rows: usize) -> Self {
+        let (mut view, mut names) = (Self::default(), BTreeMap::<_, Counts>::new());
+        for FromNode { node, value: frame } in frames {
+            view.seconds += frame.seconds / frames.len() as f64;
+            view.total.add(&frame.total);
+            view.unattributed += frame.unattributed;
+            view.pods.extend(frame.pods.iter().map(|row| FromNode {
+                node: node.clone(),
+                value: row.clone(),
+            }));
+            for row in &frame.names {
+                names.entry(row.name.clone()).or_default().add(&row.counts);
+            }
+        }
+        let names = names.into_iter().map(|(name, counts)| FromNode {
+            node: None,
+            value: TopRow { name, counts },
+        });
+        view.names = names.collect();
+        for list in [&mut view.pods, &mut view.names] {
+            list.sort_by_key(|row| Reverse(sort.key(&row.value.counts)));
+            list.truncate(rows);
+        }
+        view
+    }
+
+    fn rate(&self, queries: u64) -> String {
+        format!("{:.1}", queries as f64 / self.seconds)
+    }
+
+    fn render(&self, is_filtered: bool) -> String {
+        let (total, unattributed) = (&self.total, self.unattributed);
+        // Nothing shows whether they were the chosen pods'.
+        let extra_hits = if is_filtered { 0 } else { unattributed };
+        let queries = total.queries + extra_hits;
+        let mut text = match queries {
+            0 => "No queries.\n".to_owned(),
+            _ => format!(
+                "{} queries/s: {} kernel hits, {} misses, {} failed\n",
+                self.rate(queries),
+                percent(total.kernel_hits + extra_hits, queries),
+                percent(total.misses, queries),
+                percent(total.errors, queries),
+            ),
+        };
+        if unattributed > 0 {
+            text += &format!("{unattributed} kernel hits came too fast to be listed below.\n");
+        }
+        for (title, rows) in [("POD", &self.pods), ("NAME", &self.names)] {
+            if !rows.is_empty() {
+                text += &format!("\n{}", self.section(title, rows));
+            }
+        }
+        text
+    }
+
+    fn section(&self, title: &str, rows: &[FromNode<TopRow>]) -> String {
         let headings = [
             ">QUERIES/S",
             ">KERNEL",
             ">MISSES",
             ">NXDOMAIN",
-            ">ERRORS",
+            ">FAILED",
+            ">LATENCY",
+            ">SLOWEST",
             title,
         ];
-        let rows = rows.iter().map(|TopRow { name, counts }| {
+        node_table(headings, rows, |TopRow { name, counts }| {
             let share = |part| percent(part, counts.queries);
             [
-                rate(counts.queries),
+                self.rate(counts.queries),
                 share(counts.kernel_hits),
                 share(counts.misses),
                 share(counts.nxdomain),
                 share(counts.errors),
+                latency(counts.mean_latency_us()),
+                latency(counts.slowest_us),
                 name.clone(),
             ]
-        });
-        table(headings, rows)
-    };
-    let (total, unattributed) = (&frame.total, frame.unattributed);
-    let queries = total.queries + unattributed;
-    let note = match unattributed {
-        0 => String::new(),
-        _ => format!("\n{unattributed} kernel hits came too fast to be listed below."),
-    };
-    format!(
-        "{} queries/s: {} kernel hits, {} misses{note}\n\n{}\n{}",
-        rate(queries),
-        percent(total.kernel_hits + unattributed, queries),
-        percent(total.misses, queries),
-        section("POD", &frame.pods),
-        section("NAME", &frame.names),
-    )
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pods_keep_their_nodes_and_names_are_summed_before_they_are_ranked() {
+        let row = |name: &str, queries, errors| TopRow {
+            name: name.to_owned(),
+            counts: Counts {
+                queries,
+                errors,
+                ..Counts::default()
+            },
+        };
+        let frame = |node: &str, errors| FromNode {
+            node: Some(node.to_owned()),
+            value: TopFrame {
+                seconds: 2.0,
+                total: row("", 100, errors + 3).counts,
+                unattributed: 0,
+                pods: vec![row(&format!("shop/{node}"), 100, errors + 3)],
+                names: vec![row(node, 90, errors), row("shared.", 10, 3)],
+            },
+        };
+        let text = View::of(&[frame("a", 4), frame("b", 5)], Sort::Failures, 1).render(false);
+        let lines = Vec::from_iter(text.lines().map(|it| Vec::from_iter(it.split_whitespace())));
+        let ends = |line: usize| (lines[line][0], *lines[line].last().unwrap());
+        assert_eq!(
+            [0, 2, 3, 5, 6].map(ends),
+            [
+                ("100.0", "failed"),
+                ("NODE", "POD"),
+                ("b", "shop/b"),
+                ("QUERIES/S", "NAME"),
+                ("10.0", "shared.")
+            ]
+        );
+    }
 }

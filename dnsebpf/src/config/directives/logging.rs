@@ -65,6 +65,22 @@ impl LogField {
     ];
 }
 
+/// The placeholders that name the client's pod. The last two are CoreDNS's.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum PodField {
+    FullName,
+    Namespace,
+    Name,
+}
+
+impl PodField {
+    pub const PLACEHOLDERS: [(&str, Self); 3] = [
+        ("{pod}", Self::FullName),
+        ("{/kubernetes/client-namespace}", Self::Namespace),
+        ("{/kubernetes/client-pod-name}", Self::Name),
+    ];
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LogClasses {
     pub success: bool,
@@ -150,17 +166,25 @@ pub(super) fn log(block: &mut Block, args: &mut Args) -> Parsed {
                 "CoreDNS takes a lone format for a name and logs nothing; write `log . FORMAT`",
             ));
         }
-        if last.text().contains("{/") {
-            args.cx
-                .warn(last.problem("metadata placeholders have no value here"));
+        let of_pod = PodField::PLACEHOLDERS.map(|(placeholder, _)| placeholder);
+        let has_value = |at: usize| of_pod.iter().any(|it| last.text()[at..].starts_with(it));
+        if !last.text().match_indices("{/").all(|(at, _)| has_value(at)) {
+            args.cx.warn(last.problem(format!(
+                "of the metadata placeholders, only {} and {} have a value here",
+                of_pod[1], of_pod[2]
+            )));
         }
         format = last
             .text()
             .replace("{combined}", COMBINED)
             .replace("{common}", COMMON);
         let known = LogField::PLACEHOLDERS.map(|(placeholder, _)| placeholder);
+        let known = [&known[..], &of_pod].concat();
         for unknown in placeholders(&format).filter(|found| !known.contains(found)) {
-            let hint = suggestion(unknown, known.into_iter().chain(["{common}", "{combined}"]));
+            let hint = suggestion(
+                unknown,
+                known.iter().copied().chain(["{common}", "{combined}"]),
+            );
             args.cx.warn(last.problem(format!(
                 "`{unknown}` is not a placeholder, and is printed as it is{}",
                 hint.unwrap_or_default()

@@ -70,7 +70,7 @@ const DIRECTIVES: &[Directive] = &[
     repeatable("log", logging::log),
     once("loop", |block, _| set(&mut block.detect_loops, true)),
     repeatable("metadata", |_, args| {
-        args.no_effect("no directive here publishes metadata")
+        args.no_effect("`log` names the pod without it, and there is no other metadata")
     }),
     repeatable("multisocket", |_, args| {
         args.no_effect("hits are answered in the kernel, on every core")

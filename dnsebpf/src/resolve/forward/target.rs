@@ -98,7 +98,8 @@ impl Target {
         }
         upstream.learn(&query, first_form, &exchange, || self.cheap_question());
         let now = Instant::now();
-        if let Ok(answer) = &exchange.outcome {
+        if let Ok(answer) = &mut exchange.outcome {
+            answer.set_upstream(upstream.shared_address.clone());
             upstream.metrics.observe(answer.rcode, now - started);
             upstream.metrics.recent.note_latency(now - started);
         }

@@ -40,6 +40,8 @@ struct Settings {
 
 pub struct Upstream {
     pub address: SocketAddr,
+    /// The same, for each answer to carry in one word.
+    pub shared_address: Arc<SocketAddr>,
     /// How it is asked when the client came by UDP.
     pub protocol: Protocol,
     pub health: Health,
@@ -112,6 +114,7 @@ impl Upstream {
         let check = &settings.health_check;
         Ok(Self {
             address,
+            shared_address: Arc::new(address),
             protocol,
             health: Health::new(address, check, settings.max_fails, Arc::clone(&metrics)),
             liveness: Liveness::default(),

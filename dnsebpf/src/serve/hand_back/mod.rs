@@ -21,11 +21,13 @@ use self::facts::{CHECKS, Facts, Reason};
 use super::batch::Path;
 use super::job::Reply;
 use super::udp::UdpListener;
-use super::{ListenerKind, Server};
+use super::{ListenerKind, Origin, Server};
 use crate::dataplane::{Dataplane, Fallback, HandedBack};
 use crate::metrics::{Labelled, counters};
-use crate::resolve::{BoxFuture, Response, View};
-use crate::wire::Query;
+use crate::observe::Transaction;
+use crate::observe::cause::SILENT_CLUSTER_DNS;
+use crate::resolve::{BoxFuture, Plugin, Response, View};
+use crate::wire::{Flags, Query};
 
 /// An answer with records is seldom worse than the fallback's, so it is held back only this long.
 const RECORDS_HOLD: Duration = Duration::from_millis(250);
@@ -79,7 +81,7 @@ impl HandBack {
         listener: Arc<UdpListener>,
         query: Box<[u8]>,
         path: Path,
-        view: Arc<View>,
+        origin: Origin,
         mut work: BoxFuture<'static, Reply>,
     ) {
         let started = Instant::now();
@@ -89,7 +91,7 @@ impl HandBack {
                 return self.settle(&listener, &query, path, reply, None);
             }
             let Some(facts) = self
-                .facts_of_datagram(&query, path, &view)
+                .facts_of_datagram(&query, path, &origin.view)
                 .filter(|facts| facts.is_overdue(wait))
             else {
                 continue;
@@ -100,7 +102,9 @@ impl HandBack {
                 biased;
                 reply = &mut work => self.settle(&listener, &query, path, reply, Some(handed_back)),
                 // There is no better answer to wait for, and the name need not go to a backup upstream.
-                true = self.fallback().answers_after(handed_back), if is_same_server && wait > Duration::ZERO => {}
+                true = self.fallback().answers_after(handed_back), if is_same_server && wait > Duration::ZERO => {
+                    record_abandoned(&query, &origin, started.elapsed());
+                }
             };
         }
         self.settle(&listener, &query, path, work.await, None);
@@ -232,6 +236,27 @@ impl HandBack {
         listener.queue(path, |out| out.extend_from_slice(query));
         handed_back
     }
+}
+
+/// For a query that the fallback answered while the daemon was still waiting.
+fn record_abandoned(packet: &[u8], origin: &Origin, duration: Duration) {
+    let Ok(query) = Query::parse(packet) else {
+        return;
+    };
+    let response = Response {
+        plugin: Plugin::Forward.name(),
+        ..Response::failure(SILENT_CLUSTER_DNS)
+    };
+    let transaction = Transaction {
+        client: &origin.client,
+        query: &query,
+        query_len: packet.len(),
+        rcode: response.answer.rcode,
+        reply_flags: Flags::default(),
+        reply_len: 0,
+        duration,
+    };
+    (origin.view).record_handed_back(origin.view.route(&query), &transaction, &response);
 }
 
 fn has_records(response: &Response) -> bool {

@@ -149,6 +149,17 @@ impl Search<'_> {
         found.is_ok_and(|found| found.is_empty())
     }
 
+    /// It passes if we may not look.
+    pub async fn ensure_has_pods(&self, namespace: &str) -> Result<()> {
+        let api = Api::<PartialObjectMeta<Pod>>::namespaced(self.client.clone(), namespace);
+        let found = call(self.timeout, api.list(&ListParams::default().limit(1))).await;
+        ensure!(
+            !found.is_ok_and(|page| page.items.is_empty()),
+            "there is no pod in the namespace `{namespace}`"
+        );
+        Ok(())
+    }
+
     /// Reads in pages, and keeps only what `keep` makes of each object.
     async fn list<K: Clone + Debug + DeserializeOwned, T>(
         &self,
