@@ -44,7 +44,8 @@ pub fn start_containerd(node: &Namespace, sandbox: &Sandbox, cni: CniPlugin) -> 
         restrict_oom_score_adj = true
         # A profile would be loaded for the whole machine.
         disable_apparmor = true
-        cni = {{ bin_dir = {plugins:?}, conf_dir = "/run/cni.d" }}"#
+        cni = {{ bin_dir = {plugins:?}, conf_dir = "/run/cni.d" }}
+        registry = {{ config_path = "/etc/containerd/certs.d" }}"#
     );
     let config = node.write("/run/containerd.toml", config);
     spawn(sandbox, "containerd", &format!("--config={config}"))

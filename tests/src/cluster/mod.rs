@@ -108,6 +108,13 @@ impl Cluster {
         output_of(self.client("helm").args(args))
     }
 
+    /// Runs a script as the cluster's administrator, and returns its output. Panics if it fails.
+    #[track_caller]
+    pub fn sh_as_admin(&self, script: &str) -> String {
+        let kubeconfig = self.api.kubeconfig("admin");
+        self.sh(&format!("export KUBECONFIG={kubeconfig}\n{script}"))
+    }
+
     fn client(&self, program: &str) -> Command {
         let mut command = self.node.command(program);
         command.env("KUBECONFIG", self.api.kubeconfig("admin"));
@@ -165,7 +172,13 @@ impl Cluster {
     /// The network namespace of the one pod that has the label.
     #[track_caller]
     pub fn pod_network(&self, label: &str) -> Namespace {
-        let address = format!(" {}/", self.pod_fields(label, "status.podIP")[0]);
+        self.network_at(&self.pod_fields(label, "status.podIP")[0])
+    }
+
+    /// The network namespace of the pod that has the address.
+    #[track_caller]
+    pub fn network_at(&self, address: &str) -> Namespace {
+        let address = format!(" {address}/");
         fs::read_dir(self.sandbox.path("/run/netns"))
             .expect("the pods' namespaces")
             .filter_map(|entry| File::open(entry.ok()?.path()).ok())

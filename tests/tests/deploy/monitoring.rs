@@ -201,6 +201,17 @@ fn alerts_fire_on_a_node_whose_upstream_is_slow() {
 }
 
 #[test]
+fn a_node_whose_pods_are_not_chosen_raises_no_alert() {
+    let mut metrics = SCRAPES.healthy.clone();
+    let samples = metrics.samples.iter_mut();
+    for sample in samples.filter(|it| it.name == "dnsebpf_pods") {
+        let is_by_choice = ["not_selected", "opted_out"].contains(&&*sample.labels["reason"]);
+        sample.value = f64::from(is_by_choice);
+    }
+    assert_firing(&metrics, &[]);
+}
+
+#[test]
 fn alerts_fire_on_a_troubled_node() {
     let alerts = [
         "DnsebpfApiObjectsOverLimit",

@@ -1,0 +1,88 @@
+//! Runs docs/recipes.md from top to bottom on one cluster, and checks what pods see at each step.
+
+mod names;
+mod operating;
+mod page;
+mod registry;
+
+use std::time::{Duration, Instant};
+
+use dnsebpf_tests::cluster::{Cluster, CniPlugin, ProxyMode};
+use dnsebpf_tests::*;
+
+use self::page::Recipe;
+
+const DAEMON: &str = "app.kubernetes.io/name=dnsebpf";
+
+struct Scene {
+    /// The network namespace of `shop/web`.
+    web: Namespace,
+    /// That of a pod in another namespace.
+    other: Namespace,
+    /// The node's resolver, to which CoreDNS forwards.
+    upstream: MockDns,
+    cluster: Cluster,
+}
+
+#[test]
+fn each_recipe_does_what_it_says() {
+    let scene = Scene::start();
+    let page = std::fs::read_to_string(workspace_dir().join("docs/recipes.md")).unwrap();
+    for mut recipe in page::recipes(&page, &scene.cluster) {
+        let check = match recipe.title {
+            "A canary, and backing out" => operating::canary,
+            "On call" => operating::on_call,
+            "Custom hosts for each workload cluster" => names::custom_hosts,
+            "host.k3d.internal that survives restarts" => names::k3d_host,
+            "A registry behind a Service" => names::registry,
+            "force_tcp for each zone" => names::force_tcp,
+            title => panic!("no test runs the recipe {title:?}"),
+        };
+        let started = Instant::now();
+        check(&scene, &mut recipe);
+        recipe.assert_finished();
+        println!("{}: {:.1?}", recipe.title, started.elapsed());
+    }
+}
+
+impl Scene {
+    fn start() -> Self {
+        let cluster = Cluster::start(ProxyMode::Iptables, CniPlugin::Ptp);
+        let manifest = cluster.write("/run/shop.yaml", include_str!("shop.yaml"));
+        cluster.sh_as_admin(&format!("kubectl apply --filename={manifest}"));
+        let [web, other] = ["web --namespace=shop", "other --namespace=kube-system"].map(|pod| {
+            cluster.network_at(&cluster.sh_as_admin(&format!(
+                "kubectl wait pod/{pod} --for=condition=Ready --timeout=3m >/dev/null
+                 kubectl get pod/{pod} --output=jsonpath={{.status.podIP}}"
+            )))
+        });
+        let upstream = cluster.upstream();
+        wait_until("kube-proxy to lead to CoreDNS", || {
+            let client = web.connect(Transport::Udp, CLUSTER_IP).unwrap();
+            let client = client.timeout(Duration::from_millis(500));
+            client.exchange(&query("a.test", RecordType::A)).is_ok()
+        });
+        Self {
+            web,
+            other,
+            upstream,
+            cluster,
+        }
+    }
+
+    /// Runs a block that installs or upgrades the chart, and waits until the old pod has gone.
+    #[track_caller]
+    fn roll_out(&self, recipe: &mut Recipe, text: &str) {
+        recipe.run(text);
+        self.cluster.wait_for_rollout("daemonset/dnsebpf");
+        (self.cluster).wait_for_pods(DAEMON, "metadata.name", |names| names.len() == 1);
+    }
+
+    /// Waits until `shop/web` gets this address.
+    #[track_caller]
+    fn expect_address(&self, name: &str, address: std::net::IpAddr) {
+        wait_until(&format!("{name} to be {address}"), || {
+            addresses(&self.web.ask(CLUSTER_IP, name)) == [address]
+        });
+    }
+}
