@@ -112,6 +112,18 @@ mod tests {
     }
 
     #[test]
+    fn what_the_kernel_dropped_is_kept_for_status() {
+        let mut overload = Overload::new();
+        for overflows in [0, 4, 9] {
+            overload.note_backlog(&QueueState {
+                overflows,
+                ..queue(100)
+            });
+        }
+        assert_eq!(Limit::Queue.excess().map(|excess| excess.count), Some(9));
+    }
+
+    #[test]
     fn shedding_lasts_until_the_queue_is_empty_and_spares_quiet_clients() {
         let mut overload = Overload::new();
         overload.note_backlog(&queue(90));

@@ -99,17 +99,17 @@ fn status_says_when_a_socket_load_balancer_bypasses_the_cache() {
 }
 
 #[test]
-fn status_reports_a_slow_upstream_and_the_pod_that_is_refused() {
-    let console = Console::new(&[]);
+fn status_reports_a_slow_upstream_a_refused_pod_and_a_missing_listener() {
+    let console = Console::new(&["--metrics-address", &format!("{GATEWAY}:9353")]);
     let [flooding, _] = &console.pods;
     let delay = Duration::from_millis(1500);
     (console.upstream).respond(move |request| Action::after(delay, request.default_reply()));
     let _flood = Load::start(flooding, LOCAL_IP, 1700, |n| format!("{n}.test"));
-    let status = wait_for("both problems", || {
+    let status = wait_for("all three problems", || {
         let status = console.json("status");
         let problems = status["problems"].to_string();
-        (problems.contains("upstream_slow") && problems.contains("refusing_queries"))
-            .then_some(status)
+        let kinds = ["upstream_slow", "refusing_queries", "not_listening"];
+        (kinds.iter().all(|kind| problems.contains(kind))).then_some(status)
     });
     let upstream = find(&status["upstreams"], "address", "198.51.100.1:53");
     assert!(upstream["latency_us"].as_u64().unwrap() >= 1_500_000);

@@ -5,8 +5,8 @@ use super::{latency, listed, queries, upstreams};
 use crate::dataplane::Impairment;
 use crate::kube::NoEndpoints;
 use crate::resolve::forward::FullUpstream;
-use crate::simulation::run;
 use crate::simulation::script::Scenario;
+use crate::simulation::{LOCAL_IP, run};
 
 async fn scenario(corefile: &str, script: &str) -> Scenario {
     let mut scenario = Scenario::new();
@@ -84,7 +84,7 @@ fn replicas_that_fail_alike_are_one_problem_which_an_idle_half_minute_ends() {
             ask n{1..8}.test => SERVFAIL within 1s";
         let mut node = scenario(TWO, script).await;
         let failing = "upstream_failing: Upstreams 10.0.0.1:53 and 10.0.0.2:53 are failing: 8 of 8 \
-                       queries in the last 30 s got SERVFAIL.";
+                       queries in the last 30 s got an error (SERVFAIL).";
         assert_problems(&node, &[failing]);
         node.play("wait 30s").await;
         assert_problems(&node, &[]);
@@ -160,6 +160,18 @@ fn max_concurrent_is_named_as_the_cause_of_its_refusals() {
         let refusing = "max_concurrent: 5 queries were refused in the last 30 s, from interface 1 \
                         (4) and interface 2 (1).";
         assert_problems(&scenario(corefile, script).await, &[refusing]);
+    });
+}
+
+#[test]
+fn the_client_whose_connections_are_reset_is_named() {
+    run(async {
+        let mut node = scenario(ONE, "").await;
+        let _open = Vec::from_iter((0..520).map(|_| node.node.connect(3, LOCAL_IP)));
+        node.play("wait 1ms").await;
+        let reset = "too_many_connections: 8 TCP connections were reset in the last 30 s, from \
+                     interface 3.";
+        assert_problems(&node, &[reset]);
     });
 }
 

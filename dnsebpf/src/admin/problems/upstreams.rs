@@ -173,7 +173,7 @@ fn of_group(group: &[&FullUpstream], condition: Condition) -> Problem {
     let (kind, message, remedy) = match fault {
         Fault::Failing => (
             "upstream_failing",
-            format!("{subject} failing: {share} got {error}."),
+            format!("{subject} failing: {share} got an error ({error})."),
             "`dnsebpf failures` shows whether only some names fail. The upstream's log says why.",
         ),
         Fault::TimingOut => (
