@@ -34,13 +34,11 @@ groups:
       - alert: DnsebpfSlowQueries
         # Queries that time out are slow too, and have the alert above.
         expr: |
-          (
-            sum by (instance) (rate(coredns_dns_request_duration_seconds_count{job="dnsebpf"}[5m]))
-              - sum by (instance) (rate(coredns_dns_request_duration_seconds_bucket{job="dnsebpf", le="0.512"}[5m]))
-              - sum by (instance) (
-                  rate(coredns_dns_responses_total{job="dnsebpf", rcode="SERVFAIL"}[5m]) or 0 * dnsebpf_phase{job="dnsebpf"}
-                )
-          ) / sum by (instance) (rate(coredns_dns_request_duration_seconds_count{job="dnsebpf"}[5m])) > 0.05
+          1 - sum by (instance) (rate(coredns_dns_request_duration_seconds_bucket{job="dnsebpf", le="0.512"}[5m]))
+            / sum by (instance) (rate(coredns_dns_request_duration_seconds_count{job="dnsebpf"}[5m])) > 0.05
+          unless
+          sum by (instance) (rate(coredns_dns_responses_total{job="dnsebpf", rcode="SERVFAIL"}[5m]))
+            / sum by (instance) (rate(coredns_dns_responses_total{job="dnsebpf"}[5m])) > 0.05
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -136,10 +136,13 @@ impl Pod {
 
     /// `None` for a pod that was not named, and with the dataplane off.
     fn ruling(&self, instance: &Instance) -> Option<Ruling> {
-        instance.dataplane.as_ref()?;
+        let dataplane = instance.dataplane.as_ref()?;
         let findings = instance.findings.load();
         if self.label.is_none() {
             return findings.cause_to_leave_all().cloned();
+        }
+        if self.dns.host_network && !dataplane.host().is_enabled() {
+            return Some(Reason::NotHooked.because("--host-queries is off"));
         }
         if self.dns.host_network {
             return Some(findings.host.clone());
@@ -219,6 +222,9 @@ fn judge(
     match ruling {
         None => (Answerer::Dnsebpf, "taken to be served".to_owned()),
         Some(ruling) if ruling.reason.is_served() => (Answerer::Dnsebpf, ruling.to_string()),
+        Some(_) if addresses.local.contains(&server) && pod.dns.host_network => {
+            (Answerer::Dnsebpf, "served, as the host is".to_owned())
+        }
         Some(ruling) if addresses.local.contains(&server) && !pod.is_excluded(instance) => {
             let verdict = format!("served if the CNI lets it through, being {ruling}");
             (Answerer::Dnsebpf, verdict)

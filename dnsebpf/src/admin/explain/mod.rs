@@ -28,6 +28,8 @@ use crate::wire::{Edns, Query, RecordType, type_name};
 
 /// Longer than libc waits, and shorter than the command line does.
 const PATIENCE: Duration = Duration::from_secs(8);
+/// Once cluster DNS has been silent, so that each further name does not wait as long.
+const SHORT_PATIENCE: Duration = Duration::from_secs(1);
 /// What glibc offers under `options edns0`.
 const UDP_SIZE: u16 = 1200;
 
@@ -44,25 +46,26 @@ pub async fn send(
     let mut search = Search::new(&request.name, &asker.search, asker.ndots, request.libc)?;
     replies.send([ExplainReply::Asker(asker.clone())]).await?;
 
-    let mut unreachable = None;
+    let mut patience = PATIENCE;
     while let Some(name) = search.next_name() {
         let mut query = Query::new(name, qtype);
         query.edns = situation.has_edns.then(|| Edns::new(UDP_SIZE, false));
-        let lookup = look_up(instance, &situation, query, unreachable.take()).await?;
+        let lookup = look_up(instance, &situation, query, patience).await?;
         search.note(lookup.answer_from(asker.answered_by));
-        // Each further name would wait as long for it.
-        unreachable = Some(lookup.cluster_dns.clone()).filter(|it| it.answer().is_none());
+        if lookup.cluster_dns.answer().is_none() {
+            patience = SHORT_PATIENCE;
+        }
         replies.send([ExplainReply::Lookup(lookup.into())]).await?;
     }
     Ok(())
 }
 
-/// Cluster DNS is asked unless its answer is `known`.
+/// `patience` is how long to wait for cluster DNS.
 async fn look_up(
     instance: &Instance,
     situation: &Situation,
     query: Query,
-    known: Option<ClusterDnsAnswer>,
+    patience: Duration,
 ) -> Result<Lookup> {
     // With no `await` between them, these are of the same load.
     let (routing, applied) = (instance.routing(), instance.applied.load_full());
@@ -74,12 +77,7 @@ async fn look_up(
     };
     let view = situation.view(&routing, client.local);
     let ours = resolve_traced(query.clone(), client, view, PATIENCE);
-    let theirs = async {
-        match known {
-            Some(known) => known,
-            None => cluster_dns_answer(&routing.config.addresses, &query).await,
-        }
-    };
+    let theirs = cluster_dns_answer(&routing.config.addresses, &query, patience);
     let ((response, trace), cluster_dns) = tokio::join!(ours, theirs);
     let steps = spawn_blocking(move || steps::describe(trace, &applied.provenance)).await?;
     let answer = Summary::of(&query, &response.answer);
@@ -95,14 +93,14 @@ async fn look_up(
     })
 }
 
-async fn cluster_dns_answer(addresses: &Addresses, query: &Query) -> ClusterDnsAnswer {
-    match tokio::time::timeout(PATIENCE, ask_cluster_dns(addresses, query)).await {
+async fn cluster_dns_answer(addresses: &Addresses, query: &Query, patience: Duration) -> ClusterDnsAnswer {
+    match tokio::time::timeout(patience, ask_cluster_dns(addresses, query)).await {
         Ok(Ok(reply)) => ClusterDnsAnswer::Reply {
             answer: Summary::of(query, &reply.answer),
             server: reply.server,
             latency_us: reply.latency.as_micros() as u64,
         },
         Ok(Err(error)) => ClusterDnsAnswer::Error(format!("{error:#}")),
-        Err(_) => ClusterDnsAnswer::Error(format!("no reply in {PATIENCE:?}")),
+        Err(_) => ClusterDnsAnswer::Error(format!("no reply in {patience:?}")),
     }
 }

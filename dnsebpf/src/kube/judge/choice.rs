@@ -61,6 +61,11 @@ impl Choice {
         trust: Trust,
     ) {
         findings.selection = self.selectors.selection();
+        // A Namespace that has opted out must not be served just because its list is late.
+        if doubt.is_none() && self.opted_out.state() == WatchState::Unknown {
+            let cause = Reason::NotRead.because("namespaces have not been listed yet");
+            return findings.choose_none(&cause);
+        }
         if !findings.selection.is_everyone() {
             if let Some(doubt) = doubt.or_else(|| self.doubt(trust)) {
                 return findings.choose_none(&doubt);

@@ -65,17 +65,19 @@ pub struct HedgedQuery<'a> {
     ranks: SmallVec<[Rank<'a>; 2]>,
     attempts: SmallVec<[Attempt<'a>; 2]>,
     late: Option<(usize, BoxFuture<'static, Option<Received>>)>,
-    has_asked: bool,
+    awaits_counting: bool,
     failures: u32,
     /// What to reply if no rank has anything better.
     last_resort: Option<Box<Response>>,
 }
 
 impl<'a> HedgedQuery<'a> {
+    /// The outcome counts towards its first upstream's recent figures only if `is_counted`.
     pub async fn run(
         forwarder: &'a Forwarder,
         query: &'a Arc<Outgoing>,
         transport: Transport,
+        is_counted: bool,
     ) -> Ending {
         let mut now = Instant::now();
         let mut hedged = Self {
@@ -86,7 +88,7 @@ impl<'a> HedgedQuery<'a> {
             ranks: forwarder.ranks(now),
             attempts: SmallVec::new(),
             late: None,
-            has_asked: false,
+            awaits_counting: is_counted,
             failures: 0,
             last_resort: None,
         };
@@ -150,7 +152,7 @@ impl<'a> HedgedQuery<'a> {
                     form,
                 } = step;
                 rank.attempts += 1;
-                let is_first = !std::mem::replace(&mut self.has_asked, true);
+                let is_first = std::mem::take(&mut self.awaits_counting);
                 let exchange = (target.clone()).ask(self.query.clone(), first_form, form, is_first);
                 self.attempts.push(Attempt {
                     target,

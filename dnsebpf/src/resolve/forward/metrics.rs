@@ -12,7 +12,6 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 
-use super::recent::Recent;
 use super::transport::{Counters, Protocol};
 use crate::config::MAX_METERED_UPSTREAMS;
 use crate::metrics::{Labelled, register, time_histogram};
@@ -98,7 +97,6 @@ pub struct UpstreamMetrics {
     durations: Mutex<HashMap<u16, Histogram>>,
     pub probe_failures: Counter,
     pub healthy: Gauge,
-    pub recent: Recent,
 }
 
 impl UpstreamMetrics {
@@ -121,7 +119,6 @@ impl UpstreamMetrics {
                 .probe_failures
                 .get_or_create_owned(&proxy_labels(&to)),
             durations: Mutex::default(),
-            recent: Recent::default(),
             healthy,
             to,
         }

@@ -153,7 +153,9 @@ impl Forwarder {
             outgoing.transport
         };
         let started = Instant::now();
-        let ending = HedgedQuery::run(self, &outgoing, transport).await;
+        // `explain` is used on names that fail, and must not make an upstream look bad.
+        let is_counted = request.tracer.is_none();
+        let ending = HedgedQuery::run(self, &outgoing, transport, is_counted).await;
         request.trace(|| Action::Forward {
             index: self.index_in(request),
             upstream: ending.upstream,

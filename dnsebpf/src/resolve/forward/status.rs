@@ -134,7 +134,7 @@ impl Rows {
             let key = (upstream.address, upstream.protocol.name());
             let row = self.0.entry(key).or_insert_with(|| Row {
                 full: FullUpstream {
-                    summary: upstream.metrics.recent.summary(),
+                    summary: upstream.recent.summary(),
                     ..status.clone().into()
                 },
                 primary_zones: BTreeSet::new(),

@@ -89,7 +89,7 @@ impl Target {
         is_first: bool,
     ) -> Exchange {
         let (upstream, started) = (&self.upstream, Instant::now());
-        let first_attempt = is_first.then(|| upstream.metrics.recent.start_query(started));
+        let first_attempt = is_first.then(|| upstream.recent.start_query(started));
         let mut exchange = upstream.ask(&query, form).await;
         if upstream.claim_test(&exchange)
             && let Some(shape) = Box::pin(upstream.test_now(self.cheap_question())).await
@@ -101,7 +101,7 @@ impl Target {
         if let Ok(answer) = &mut exchange.outcome {
             answer.set_upstream(upstream.shared_address.clone());
             upstream.metrics.observe(answer.rcode, now - started);
-            upstream.metrics.recent.note_latency(now - started);
+            upstream.recent.note_latency(now - started);
         }
         if let Some(attempt) = first_attempt {
             attempt.finish(&exchange.outcome, now);

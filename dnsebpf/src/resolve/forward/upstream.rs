@@ -11,6 +11,7 @@ use super::health::Health;
 use super::liveness::Liveness;
 use super::metrics::UpstreamMetrics;
 use super::needs::Needs;
+use super::recent::Recent;
 use super::transport::{
     Dialer, Failure, Outgoing, PacketBudget, Protocol, StreamPool, TlsClient, UdpPool,
 };
@@ -52,6 +53,7 @@ pub struct Upstream {
     streams: Arc<StreamPool>,
     budget: Option<Arc<PacketBudget>>,
     pub metrics: Arc<UpstreamMetrics>,
+    pub recent: Arc<Recent>,
 }
 
 impl Upstream {
@@ -123,6 +125,7 @@ impl Upstream {
             streams: StreamPool::new(dialer, max_idle_connections),
             budget,
             metrics,
+            recent: shared.get_or_insert((address, protocol), |_| Recent::default()),
         })
     }
 
@@ -135,7 +138,7 @@ impl Upstream {
         let started = Instant::now();
         match timeout(PROBE_TIMEOUT, self.send(query, Transport::Udp)).await {
             Ok(Ok(Answer { rcode, .. }) | Err(Failure::Rejected(rcode))) => {
-                self.metrics.recent.note_latency(started.elapsed());
+                self.recent.note_latency(started.elapsed());
                 Ok(rcode)
             }
             Ok(Err(failure)) => Err(failure),

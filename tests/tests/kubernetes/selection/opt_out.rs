@@ -31,7 +31,7 @@ pub fn the_label_applies_both_ways_and_loses_no_query(scene: &Scene, daemon: &Da
         Load::start(db, server, 100, name)
     });
     let question = query(IMPORTED_NAME, RecordType::A);
-    let mut connections = Vec::new();
+    let (mut connections, mut delays) = (Vec::new(), Vec::new());
     let mut set = |object: &Value, is_on: bool| {
         let opened = SERVERS.map(|server| (db.connect(Transport::Tcp, server).unwrap(), !is_on));
         for (connection, _) in &opened {
@@ -44,7 +44,7 @@ pub fn the_label_applies_both_ways_and_loses_no_query(scene: &Scene, daemon: &Da
             assert!(started.elapsed() < APPLIES);
             std::thread::sleep(Duration::from_millis(2));
         }
-        println!("{} {is_on}: {:?}", object["kind"], started.elapsed());
+        delays.push(started.elapsed());
         for server in SERVERS {
             for transport in [Transport::Udp, Transport::Tcp] {
                 let reply = db.exchange(transport, server, &question);
@@ -63,6 +63,10 @@ pub fn the_label_applies_both_ways_and_loses_no_query(scene: &Scene, daemon: &Da
             set(&object, true);
         }
     }
+    // The slowest depends on how busy the machine is.
+    delays.sort();
+    println!("{delays:?}");
+    assert!(delays[delays.len() / 2] < Duration::from_secs(1));
     for report in Load::finish_all(loads) {
         println!("{report}");
         report.assert_all_answered();

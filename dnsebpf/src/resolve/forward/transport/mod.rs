@@ -28,7 +28,7 @@ pub use pool::StreamPool;
 pub use tls::TlsClient;
 pub use udp::UdpPool;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Protocol {
     Udp,
     Tcp,
