@@ -71,7 +71,7 @@ impl HostQueries {
         })
     }
 
-    pub(super) fn is_enabled(&self) -> bool {
+    pub fn is_enabled(&self) -> bool {
         self.is_enabled
     }
 

@@ -111,9 +111,12 @@ impl Table {
         let pods = directory.clients().filter_map(|(_, it)| it.pod.as_ref());
         let present: HashSet<_> = pods.map(|pod| pod.namespace()).collect();
         let namespaces = &mut self.namespaces;
-        let has_overflow = present.iter().any(|&name| !namespaces.contains_key(name));
         for (name, namespace) in &mut *namespaces {
-            namespace.is_present = present.contains(&**name) || (&**name == OTHER && has_overflow);
+            namespace.is_present = present.contains(&**name);
+        }
+        // A series that began with its first counts would hide them from `rate`.
+        for name in present {
+            series_for(namespaces, name).is_present = true;
         }
         self.clients.retain(|&client, (counts, since)| {
             let Some(pod) = directory.pod(client) else {
@@ -139,7 +142,7 @@ fn series_for<'a>(all: &'a mut BTreeMap<Box<str>, Namespace>, name: &str) -> &'a
         all.contains_key(name) || all.len() - usize::from(all.contains_key(OTHER)) < MAX_NAMESPACES
     };
     if !fits(all) {
-        all.retain(|_, namespace| namespace.is_present);
+        all.retain(|name, namespace| namespace.is_present || &**name == OTHER);
     }
     let label = if fits(all) { name } else { OTHER };
     all.entry(label.into()).or_default()
@@ -252,6 +255,8 @@ mod tests {
         assert_eq!(queries(&mut table), "");
 
         let all = directory(&[(1, Some("a/x")), (2, Some("a/y")), (3, Some("b/z"))]);
+        table.settle(&directory(&[(1, None), (3, Some("b/z"))]));
+        assert_eq!(queries(&mut table), "b=0");
         table.count_kernel_hits(3, 1);
         table.settle(&all);
         assert_eq!(queries(&mut table), "a=5 b=1");

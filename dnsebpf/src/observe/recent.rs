@@ -105,7 +105,8 @@ pub(crate) struct Excess {
 #[derive(Default)]
 struct Replies {
     all: u64,
-    failed: Troubled,
+    failed_upstream: Troubled,
+    failed_here: Troubled,
     slow: Troubled,
 }
 
@@ -115,17 +116,27 @@ struct Troubled {
     example: String,
 }
 
-/// Counts a reply that the daemon sent. `error` is why it failed here. A failure that `is_meant`,
-/// such as a template's, counts as an answer.
-pub(crate) fn count_reply(transaction: &Transaction, error: Option<&str>, is_meant: bool) {
+/// Where a reply's code came from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum CodeSource<'a> {
+    /// A directive or a limit gave it on purpose, so it counts as an answer.
+    Configuration,
+    /// An upstream gave it, now or before it was cached, or the query to one met this error.
+    Upstream(Option<&'a str>),
+    Error(&'a str),
+}
+
+/// Counts a reply that the daemon sent, or a cached failure that the kernel did.
+pub(crate) fn count_reply(transaction: &Transaction, source: CodeSource) {
     REPLIES.with_borrow_mut(|window| {
         let slot = window.current(Instant::now());
         slot.all += 1;
         let trouble = Trouble::of(transaction.rcode, transaction.duration);
-        let troubled = match trouble {
-            Some(Trouble::Slow) => &mut slot.slow,
-            Some(_) if !is_meant => &mut slot.failed,
-            _ => return,
+        let (troubled, error) = match (trouble, source) {
+            (Some(Trouble::Slow), _) => (&mut slot.slow, None),
+            (Some(_), CodeSource::Upstream(error)) => (&mut slot.failed_upstream, error),
+            (Some(_), CodeSource::Error(error)) => (&mut slot.failed_here, Some(error)),
+            (Some(_), CodeSource::Configuration) | (None, _) => return,
         };
         troubled.count += 1;
         if troubled.count == 1 {
@@ -147,8 +158,12 @@ pub(crate) struct Widespread {
     pub example: String,
 }
 
-pub(crate) fn failures() -> Option<Widespread> {
-    widespread(|slot| &slot.failed)
+pub(crate) fn failures_here() -> Option<Widespread> {
+    widespread(|slot| &slot.failed_here)
+}
+
+pub(crate) fn failures_upstream() -> Option<Widespread> {
+    widespread(|slot| &slot.failed_upstream)
 }
 
 pub(crate) fn slowness() -> Option<Widespread> {

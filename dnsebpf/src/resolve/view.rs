@@ -9,6 +9,7 @@ use super::{Block, Plugin, Response};
 use crate::cache::{Entry, Kind, Presentation, Source};
 use crate::config::{Zone, Zones};
 use crate::dataplane::HitCounts;
+use crate::observe::recent::CodeSource;
 use crate::observe::{
     CacheMeter, HitLabel, QueryType, Recorder, ResponseClass, Transaction, Trouble, namespaces,
     recent,
@@ -218,13 +219,13 @@ impl View {
         tap_reply(route, transaction, response, false);
         let trouble = Trouble::of(transaction.rcode, transaction.duration);
         namespaces::count_query(transaction.client.id, transaction.duration, trouble);
-        // Admission's refusals are reported as those of a limit, and a directive's are configured.
-        let error = response.error.as_deref();
-        let is_fault = error.is_some() || response.made_by() == Some(Plugin::Forward);
-        match route {
-            Some(_) => recent::count_reply(transaction, error, !is_fault),
-            None => recent::count_reply(transaction, Some("no server block takes it"), false),
-        }
+        let source = match (route, response.made_by(), response.error.as_deref()) {
+            (None, ..) => CodeSource::Error("no server block takes it"),
+            (_, Some(Plugin::Forward | Plugin::Cache), error) => CodeSource::Upstream(error),
+            (_, _, Some(error)) => CodeSource::Error(error),
+            (_, _, None) => CodeSource::Configuration,
+        };
+        recent::count_reply(transaction, source);
         let Some(route) = route else {
             return self.unrouted.count(transaction, response.plugin);
         };

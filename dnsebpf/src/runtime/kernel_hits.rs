@@ -10,6 +10,7 @@ use crate::cache::{Question, Source};
 use crate::client::{Client, ClientId, Transport};
 use crate::dataplane::{HitEvent, HitEvents};
 use crate::observe::cause::Cause;
+use crate::observe::recent::{self, CodeSource};
 use crate::observe::{HitLabel, Outcome, Transaction, namespaces, tap};
 use crate::wire::{Edns, Flags, Name, Query};
 
@@ -75,8 +76,13 @@ fn report(instance: &Instance, event: &HitEvent) {
         },
     };
     tap::record(&transaction, &details);
-    if let Some(trouble) = details.trouble(&transaction).filter(|_| event.hooked) {
-        namespaces::count_failed_hit(event.interface, trouble);
+    if let Some(trouble) = details.trouble(&transaction) {
+        if event.hooked {
+            namespaces::count_failed_hit(event.interface, trouble);
+        }
+        if label.source == Source::Cache {
+            recent::count_reply(&transaction, CodeSource::Upstream(None));
+        }
     }
     if let Some((view, route)) = route {
         view.log_query(route, &transaction, || label.class());

@@ -93,7 +93,11 @@ async fn look_up(
     })
 }
 
-async fn cluster_dns_answer(addresses: &Addresses, query: &Query, patience: Duration) -> ClusterDnsAnswer {
+async fn cluster_dns_answer(
+    addresses: &Addresses,
+    query: &Query,
+    patience: Duration,
+) -> ClusterDnsAnswer {
     match tokio::time::timeout(patience, ask_cluster_dns(addresses, query)).await {
         Ok(Ok(reply)) => ClusterDnsAnswer::Reply {
             answer: Summary::of(query, &reply.answer),

@@ -6,16 +6,22 @@ use crate::observe::Directory;
 use crate::observe::recent::{self, Excess, Limit, Widespread};
 use crate::observe::trouble::SLOW;
 
-/// `is_explained` says that another problem accounts for failed and slow queries.
+/// `is_explained` says that another problem accounts for what goes wrong at the upstreams.
 pub fn problems(is_explained: bool) -> Vec<Problem> {
     let at_limit = |limit: Limit| Some(of_limit(limit, limit.excess()?));
     let mut problems = Vec::from_iter(Limit::ALL.into_iter().filter_map(at_limit));
+    let failures_here = recent::failures_here();
+    problems.extend(failures_here.map(|found| of_replies("queries_failing", found, "failed")));
     if is_explained || Limit::MaxConcurrent.excess().is_some() {
         return problems;
     }
     let slow = format!("took over {}", latency(SLOW));
     for (kind, found, verb) in [
-        ("queries_failing", recent::failures(), "failed"),
+        (
+            "queries_failing",
+            recent::failures_upstream(),
+            "failed upstream",
+        ),
         ("queries_slow", recent::slowness(), &slow),
     ] {
         problems.extend(found.map(|found| of_replies(kind, found, verb)));

@@ -129,6 +129,29 @@ fn a_configured_error_is_no_problem_but_a_name_that_no_block_takes_is() {
 }
 
 #[test]
+fn a_failing_upstream_hides_no_failure_of_another_kind() {
+    run(async {
+        let script = "upstream 10.0.0.1 => SERVFAIL
+            ask n{1..20}.stub.test => SERVFAIL
+            ask n{1..5}.test => REFUSED";
+        let node = scenario("stub.test {\nforward . 10.0.0.1\n}", script).await;
+        assert_problems(&node, &["upstream_failing", "queries_failing: 5 of the 25"]);
+    });
+}
+
+#[test]
+fn one_cached_failure_that_is_asked_often_is_a_problem() {
+    run(async {
+        let script = "upstream 10.0.0.1 => SERVFAIL
+            ask broken.test over tcp => SERVFAIL
+            ask broken.test over tcp => SERVFAIL
+            ask broken.test over tcp => SERVFAIL";
+        let node = scenario(". {\ncache\nforward . 10.0.0.1\n}", script).await;
+        assert_problems(&node, &["queries_failing: 3 of the 3"]);
+    });
+}
+
+#[test]
 fn refusals_name_their_clients_and_their_rate() {
     run(async {
         let script = "upstream 10.0.0.1 => A 192.0.2.1
