@@ -1,5 +1,6 @@
 //! The shipped manifests and chart on a real cluster, from installation to removal.
 
+mod laptop;
 mod recipes;
 mod remote;
 mod trial;

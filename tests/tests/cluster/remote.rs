@@ -7,21 +7,19 @@
 //! | `dead` | No kubelet, and a pod that is said to run |
 //! | `empty` | No kubelet and no pod |
 
-use std::process::Command;
-
 use dnsebpf_tests::cluster::{Cluster, Worker};
 use dnsebpf_tests::*;
 use serde_json::{Value, json};
 
+use crate::laptop::{Laptop, Outcome, field, json_lines};
+
 const CHART_DAEMON: &str = "app.kubernetes.io/instance=dnsebpf";
 const SOME_SILENT: i32 = 3;
-/// For a busy machine. A node that fails does so at once.
-const PATIENT: &str = "--request-timeout=60";
 
 pub fn find_the_daemon_in_node_caches_pod(cluster: &Cluster) {
     Laptop::new(cluster)
         .run("status --node node", 0)
-        .has(&["kube-system/client-"]);
+        .has(&["/etc/coredns/Corefile.base", "applied"]);
 }
 
 /// The chart's DaemonSet must select only the first node.
@@ -42,6 +40,7 @@ pub fn use_the_tools_from_outside(cluster: &Cluster, client: &Namespace) {
     };
 
     merges_status(&laptop);
+    looks_in_other_namespaces(&laptop);
     merges_the_cache(&laptop, ask_both);
     finds_a_pods_node(&laptop, client);
     finds_a_namespaces_failures(&laptop, client);
@@ -51,7 +50,17 @@ pub fn use_the_tools_from_outside(cluster: &Cluster, client: &Namespace) {
     merges_streams_and_leaves_no_process(&laptop, &worker, ask_both);
 
     drop(worker);
-    cluster.kubectl(&["delete", "pods", "--selector=test=remote", "--force"]);
+    for namespace in ["kube-system", "default", "kube-public"] {
+        cluster.kubectl(&[
+            "delete",
+            "pods",
+            "-n",
+            namespace,
+            "-l",
+            "test=remote",
+            "--force",
+        ]);
+    }
     cluster.kubectl(&["delete", "nodes", "worker", "dead", "empty"]);
 }
 
@@ -63,13 +72,30 @@ fn add_nodes_without_kubelet(cluster: &Cluster) {
             "status": {"addresses": [{"type": "InternalIP", "address": GATEWAY}]},
         }));
     }
-    let labels = json!({"app.kubernetes.io/name": "dnsebpf", "test": "remote"});
+    add_pod_on_the_dead_node(cluster, "kube-system", "dnsebpf", "Running");
+}
+
+fn add_pod_on_the_dead_node(cluster: &Cluster, namespace: &str, label: &str, phase: &str) {
+    let labels = json!({"app.kubernetes.io/name": label, "test": "remote"});
     cluster.api().apply(&json!({
         "apiVersion": "v1", "kind": "Pod",
-        "metadata": {"name": "dead", "namespace": "kube-system", "labels": labels},
+        "metadata": {"name": "dead", "namespace": namespace, "labels": labels},
         "spec": {"nodeName": "dead", "containers": [{"name": "dnsebpf", "image": "none"}]},
-        "status": {"phase": "Running"},
+        "status": {"phase": phase},
     }));
+}
+
+fn looks_in_other_namespaces(laptop: &Laptop) {
+    let status = |flags| {
+        let selector = "--daemon-selector app.kubernetes.io/name=elsewhere";
+        laptop.run(&format!("status {selector} {flags}"), 1)
+    };
+    status("").has(&["found no dnsebpf pod in kube-system"]);
+    add_pod_on_the_dead_node(laptop.cluster, "default", "elsewhere", "Pending");
+    status("").has(&["Using the dnsebpf pods in default"]);
+    add_pod_on_the_dead_node(laptop.cluster, "kube-public", "elsewhere", "Pending");
+    status("").has(&["default and kube-public", "--daemon-namespace"]);
+    status("--daemon-namespace default").has(&["the pod dead is not running: Pending"]);
 }
 
 fn merges_status(laptop: &Laptop) {
@@ -284,83 +310,4 @@ fn merges_streams_and_leaves_no_process(laptop: &Laptop, worker: &Worker, ask_bo
     laptop.cluster.ask(LOCAL_IP, "after.traced.test");
     assert_eq!(trace.wait().code(), Some(SOME_SILENT));
     assert!(trace.log().contains("after.traced.test."));
-}
-
-/// kubectl with the plugin on its path. It runs on the first node, whose socket it never uses.
-struct Laptop<'a> {
-    cluster: &'a Cluster,
-}
-
-impl<'a> Laptop<'a> {
-    fn new(cluster: &'a Cluster) -> Self {
-        let link = format!("ln -s {} /run/plugins/kubectl-dnsebpf", binary().display());
-        cluster.sh(&format!("mkdir /run/plugins; {link}"));
-        Self { cluster }
-    }
-
-    fn command(&self, words: &str) -> Command {
-        let mut kubectl = self.cluster.command(tool("kubectl"));
-        kubectl.env("PATH", "/run/plugins");
-        kubectl.env("KUBECONFIG", self.cluster.api().kubeconfig("admin"));
-        kubectl.arg("dnsebpf").args(words.split_whitespace());
-        kubectl.args((!words.contains("--request-timeout")).then_some(PATIENT));
-        kubectl
-    }
-
-    fn try_run(&self, words: &str) -> Outcome {
-        Outcome::of(self.command(words))
-    }
-
-    #[track_caller]
-    fn run(&self, words: &str, code: i32) -> Outcome {
-        let outcome = self.try_run(words);
-        assert_eq!(outcome.code, code, "{words}\n{}", outcome.text);
-        outcome
-    }
-
-    #[track_caller]
-    fn watch(&self, words: &str) -> Process {
-        let process = Process::spawn(self.command(words));
-        process.wait_for_log("Ctrl-C stops");
-        process
-    }
-}
-
-struct Outcome {
-    code: i32,
-    /// Standard error, then standard output.
-    text: String,
-}
-
-impl Outcome {
-    fn of(mut command: Command) -> Self {
-        let output = command.output().unwrap();
-        let text = String::from_utf8([output.stderr, output.stdout].concat()).unwrap();
-        eprintln!("$ {:?}\n{text}", Vec::from_iter(command.get_args()));
-        let code = output.status.code().unwrap();
-        Self { code, text }
-    }
-
-    #[track_caller]
-    fn has(&self, cells: &[&str]) -> &Self {
-        let has_all = |line: &str| cells.iter().all(|cell| line.contains(cell));
-        assert!(self.text.lines().any(has_all), "no line has {cells:?}");
-        self
-    }
-
-    fn json(&self) -> Vec<Value> {
-        json_lines(&self.text)
-    }
-}
-
-fn json_lines(text: &str) -> Vec<Value> {
-    (text
-        .lines()
-        .filter_map(|line| serde_json::from_str(line).ok()))
-    .collect()
-}
-
-fn field(objects: &[Value], name: &str) -> Vec<String> {
-    let text = |object: &Value| object[name].as_str().unwrap_or_default().to_owned();
-    objects.iter().map(text).collect()
 }

@@ -1,8 +1,9 @@
 //! The socket that the tools share.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
+use std::process::Stdio;
 
 use dnsebpf_tests::*;
 
@@ -35,4 +36,24 @@ fn the_socket_is_for_root_and_survives_bad_requests_and_replacement() {
     });
     successor.kill();
     console.assert_refused("status", "is the daemon running");
+}
+
+#[test]
+fn the_relay_answers_heartbeats_and_ends_with_its_input() {
+    let console = Console::new(&[]);
+    let request = r#"{"version":1,"request":{"trace":{"name":"quiet.test"}}}"#;
+    let mut command = console.node.dnsebpf(&["relay", request]);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut relay = command.spawn().unwrap();
+    let mut lines = BufReader::new(relay.stdout.take().unwrap()).lines();
+    assert_eq!(lines.next().unwrap().unwrap(), "\"watching\"");
+    let mut input = relay.stdin.take().unwrap();
+    input.write_all(b"\n").unwrap();
+    assert_eq!(lines.next().unwrap().unwrap(), "");
+
+    console.daemon.freeze();
+    input.write_all(b"\n").unwrap();
+    drop(input);
+    assert!(lines.next().is_none());
+    assert!(relay.wait().unwrap().success());
 }

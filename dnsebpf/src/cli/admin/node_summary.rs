@@ -6,7 +6,8 @@ use std::fmt::Write;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Connection, FromNode, percent, variant_name};
+use super::status_tables::describe_state;
+use super::{Connection, FromNode, percent};
 use crate::admin::status::FullStatus;
 use crate::cli::escape;
 use crate::cli::output::table;
@@ -56,7 +57,7 @@ fn row(FromNode { node, value }: &FromNode<FullStatus>) -> [String; 10] {
     let kinds = BTreeSet::from_iter(status.problems.iter().map(|problem| problem.kind.as_str()));
     [
         node.clone().unwrap_or_default(),
-        variant_name(status.state),
+        describe_state(value),
         status.version.clone(),
         age(status.uptime_seconds),
         match value.pods.len() {

@@ -5,11 +5,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::status_tables::{interfaces, problems, upstreams};
+use super::status_tables::{describe_state, interfaces, problems, upstreams};
 use super::{Connection, entries, joined, node_summary, percent, variant_name};
 use crate::admin::protocol::Request;
 use crate::admin::protocol::status::StatusReply;
-use crate::admin::status::{FullStatus, SocketBalancer, Source, State, VerdictStatus};
+use crate::admin::status::{FullStatus, SocketBalancer, Source, VerdictStatus};
 use crate::cli::output::table;
 use crate::config::LeftToClusterDns;
 use crate::dataplane::{HostStatus, Mode};
@@ -118,14 +118,6 @@ fn summary(full: &FullStatus) -> String {
         cache.budget_bytes / 1024,
     );
     text
-}
-
-fn describe_state(full: &FullStatus) -> String {
-    match (full.mode, full.base.state) {
-        (Mode::Serve, state) => variant_name(state),
-        (Mode::Observe, State::Serving) => "observing".to_owned(),
-        (Mode::Observe, state) => format!("observing, {}", variant_name(state)),
-    }
 }
 
 fn describe_balancer(balancer: &SocketBalancer) -> String {

@@ -7,7 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::{joined, variant_name};
 use crate::admin::problems::latency;
-use crate::admin::status::{FullStatus, Interface, Problem};
+use crate::admin::status::{FullStatus, Interface, Problem, State};
 use crate::cli::output::table;
 use crate::dataplane::Mode;
 use crate::resolve::forward::{FullUpstream, UpstreamState};
@@ -124,6 +124,14 @@ fn first_zones(zones: &[&String]) -> String {
 }
 
 /// One paragraph for each remedy, with the problems that call for it.
+pub fn describe_state(full: &FullStatus) -> String {
+    match (full.mode, full.base.state) {
+        (Mode::Serve, state) => variant_name(state),
+        (Mode::Observe, State::Serving) => "observing".to_owned(),
+        (Mode::Observe, state) => format!("observing, {}", variant_name(state)),
+    }
+}
+
 pub fn problems(problems: &[Problem]) -> impl Iterator<Item = String> {
     let mut by_remedy = IndexMap::<_, IndexSet<_>>::new();
     for problem in problems {
