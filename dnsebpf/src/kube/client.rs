@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use ::kube::client::ConfigExt;
-use ::kube::config::{KubeConfigOptions, Kubeconfig};
+use ::kube::config::KubeConfigOptions;
 use ::kube::{Client, Config};
 use anyhow::{Context, anyhow};
 use hyper_timeout::TimeoutConnector;
@@ -52,7 +52,7 @@ pub fn from_kubeconfig(path: &Path, context: Option<String>) -> anyhow::Result<C
         context,
         ..KubeConfigOptions::default()
     };
-    let read = || connect(Selection::of(Kubeconfig::read_from(path)?, &options)?.into_config()?);
+    let read = || connect(Selection::of(super::kubeconfig::read(path)?, &options)?.into_config()?);
     read().with_context(|| format!("cannot use the kubeconfig {}", path.display()))
 }
 

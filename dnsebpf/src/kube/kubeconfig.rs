@@ -3,12 +3,40 @@
 //! The `kube` crate's own loader also reads the proxy variables, and fails on a `NO_PROXY` that Go
 //! accepts, such as one that ends in a comma. That must not stop a daemon, which uses no proxy.
 
+use std::path::Path;
+
 use ::kube::Config;
-use ::kube::config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig};
-use anyhow::{Context, Result, ensure};
+use ::kube::config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig, KubeconfigError};
+use anyhow::{Context, Result, anyhow, ensure};
 use k8s_openapi::ByteString;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+
+/// The parser's own message quotes the lines around a mistake, which may hold credentials.
+pub fn read(path: &Path) -> Result<Kubeconfig> {
+    Kubeconfig::read_from(path).map_err(|error| match error {
+        KubeconfigError::Parse(error) => match error.location() {
+            Some(at) => anyhow!(
+                "it is malformed at line {}, column {}",
+                at.line(),
+                at.column()
+            ),
+            None => anyhow!("it is malformed"),
+        },
+        other => other.into(),
+    })
+}
+
+/// A URL as an error may show it. It need not be a valid one.
+pub fn without_userinfo(url: &str) -> String {
+    let Some((before, host)) = url.rsplit_once('@') else {
+        return url.to_owned();
+    };
+    match before.split_once("://") {
+        Some((scheme, _)) if !scheme.contains(':') => format!("{scheme}://{host}"),
+        _ => host.to_owned(),
+    }
+}
 
 /// The parts of a kubeconfig that are in use. What it does not give is empty.
 pub struct Selection {
@@ -61,7 +89,7 @@ impl Selection {
         }
         let url = |text: &str| {
             text.parse()
-                .with_context(|| format!("`{text}` is not a URL"))
+                .with_context(|| format!("`{}` is not a URL", without_userinfo(text)))
         };
         let server = cluster.server.as_deref();
         let mut config = Config::new(url(server.context("it names no current server")?)?);
@@ -71,7 +99,16 @@ impl Selection {
             authorities(&cluster).context("cannot read the certificate authority")?;
         config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or(false);
         config.tls_server_name = cluster.tls_server_name;
-        config.auth_info = user;
+        // As in client-go, credentials go only over TLS.
+        config.auth_info = match config.cluster_url.scheme_str() {
+            Some("https") => user,
+            _ => AuthInfo {
+                impersonate: user.impersonate,
+                impersonate_uid: user.impersonate_uid,
+                impersonate_groups: user.impersonate_groups,
+                ..AuthInfo::default()
+            },
+        };
         config.default_namespace = namespace.unwrap_or(config.default_namespace);
         Ok(config)
     }
@@ -150,5 +187,18 @@ users:
             let error = load(&options(names)).unwrap_err();
             assert_eq!(error.to_string(), format!("there is no {kind} `x`"));
         }
+    }
+
+    #[test]
+    fn a_server_without_tls_gets_no_credentials() {
+        let user = "{token: t, tokenFile: /a, password: p, exec: {command: login}, as: other}";
+        let file = FILE
+            .replace("https://a", "http://a")
+            .replace("{tokenFile: /a}", user);
+        let selection = Selection::of(Kubeconfig::from_yaml(&file).unwrap(), &options([None; 3]));
+        let user = selection.unwrap().into_config().unwrap().auth_info;
+        assert!(user.token.is_none() && user.token_file.is_none());
+        assert!(user.password.is_none() && user.exec.is_none());
+        assert_eq!(user.impersonate.as_deref(), Some("other"));
     }
 }

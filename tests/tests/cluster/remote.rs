@@ -189,7 +189,10 @@ fn finds_a_namespaces_failures(laptop: &Laptop, client: &Namespace) {
         .has(&["node ", "kube-system/client-", "transfer.test.", "REFUSED"])
         .has(&["No reply from worker", "older than this command"]);
     laptop
-        .run("failures --pod kube-system/gone", 1)
+        .run("failures --pod kube-system/gone", SOME_SILENT)
+        .has(&["On the nodes that replied", "`kube-system/gone`"]);
+    laptop
+        .run("failures --pod kube-system/gone --node node", 1)
         .has(&["`kube-system/gone`, neither now nor in the history"]);
     laptop
         .run("trace -n nosuch", 1)

@@ -4,6 +4,7 @@ mod cache;
 mod console;
 mod explain;
 mod failures;
+mod kubeconfig;
 mod preview;
 mod socket;
 mod status;

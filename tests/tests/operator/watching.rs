@@ -117,17 +117,16 @@ fn a_watcher_that_stops_reading_holds_up_no_query_and_too_many_are_refused() {
     wait_until("a free session", || console.run("status").status.success());
 }
 
-#[test]
-fn top_sorts_and_groups_and_trace_filters_and_shows_answers() {
+/// False if the machine was too slow for each `top` to see all the queries in its first view.
+fn top_sorts_and_groups_within(interval: &str) -> bool {
     let console = Console::new(&[]);
     let [busy, unlucky] = &console.pods;
     console.upstream.respond(troubled);
-    let by_rcode = console.watch("trace --json --rcode refused,SERVFAIL --count 1");
-    let by_time = console.watch("trace --json --slower-than 590ms --count 1");
-    let answers = console.watch("trace --json --answers --name api.cdn.test --count 2");
-    let sorts = ["queries", "failures", "latency"];
-    let tops =
-        sorts.map(|key| console.watch(&format!("top --json --sort {key} --interval 3s --count 1")));
+    let tops = ["queries", "failures", "latency"].map(|key| {
+        console.watch(&format!(
+            "top --json --sort {key} --interval {interval} --count 1"
+        ))
+    });
     for n in 0..20 {
         busy.ask(LOCAL_IP, "api.cdn.test");
         busy.ask(LOCAL_IP, &format!("r{n}.cdn.test"));
@@ -136,11 +135,13 @@ fn top_sorts_and_groups_and_trace_filters_and_shows_answers() {
     unlucky.ask(LOCAL_IP, "refused.test");
     unlucky.ask(LOCAL_IP, "slow.test");
 
-    let lines = |process: &Process| {
-        assert!(process.wait().success());
-        json_lines(process)
-    };
     let frames = tops.each_ref().map(|top| lines(top).remove(0));
+    if frames
+        .iter()
+        .any(|frame| frame["total"]["queries"].as_u64().unwrap() < 62)
+    {
+        return false;
+    }
     let first = |frame: &Value| json!([frame["pods"][0]["name"], frame["names"][0]["name"]]);
     let expected = [
         json!([busy.ip, "*.cdn.test."]),
@@ -151,6 +152,32 @@ fn top_sorts_and_groups_and_trace_filters_and_shows_answers() {
     let names = &frames[0]["names"];
     assert_eq!(names[0]["queries"], 40);
     assert_eq!(find(names, "name", "api.cdn.test.")["queries"], 20);
+    true
+}
+
+fn lines(process: &Process) -> Vec<Value> {
+    assert!(process.wait().success());
+    json_lines(process)
+}
+
+#[test]
+fn top_sorts_and_groups() {
+    let mut intervals = ["2s", "6s", "18s"].into_iter();
+    assert!(intervals.any(top_sorts_and_groups_within));
+}
+
+#[test]
+fn trace_filters_and_shows_answers() {
+    let console = Console::new(&[]);
+    let [busy, unlucky] = &console.pods;
+    console.upstream.respond(troubled);
+    let by_rcode = console.watch("trace --json --rcode refused,SERVFAIL --count 1");
+    let by_time = console.watch("trace --json --slower-than 590ms --count 1");
+    let answers = console.watch("trace --json --answers --name api.cdn.test --count 2");
+    busy.ask(LOCAL_IP, "api.cdn.test");
+    busy.ask(LOCAL_IP, "api.cdn.test");
+    unlucky.ask(LOCAL_IP, "refused.test");
+    unlucky.ask(LOCAL_IP, "slow.test");
 
     assert_eq!(
         lines(&by_rcode)[0]["cause"],

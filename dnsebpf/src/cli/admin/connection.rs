@@ -8,14 +8,14 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
-use kube::{Client, Config};
+use anyhow::{Context, Result, bail, ensure};
+use kube::Config;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::daemons::{
-    Access, Exec, HEADING, Replies, Search, Sessions, SilentNodes, local, node_of_pod,
-    request_timeout,
+    Access, Exec, HEADING, Replies, Search, Sessions, SilentNodes, client, local, node_of_pod,
+    only_node_since, request_timeout,
 };
 use super::from_node::FromNode;
 use super::object_names;
@@ -212,11 +212,31 @@ impl Connection {
         }))
     }
 
+    /// Refuses flags that would make `request` reach more, or less, than they say.
+    fn check_scope(&self, request: &Request) -> Result<()> {
+        ensure!(
+            self.namespace().is_none() || !matches!(request, Request::CacheFlush(_)),
+            "all namespaces share the cache, so a flush cannot keep to one: drop --namespace"
+        );
+        if self.pod.is_some() {
+            ensure!(
+                !self.all_nodes || matches!(request, Request::Failures(_)),
+                "--pod chooses that pod's node: give either it or --all-nodes"
+            );
+            ensure!(
+                self.node.is_empty() || request.names_a_pod(),
+                "for this command --pod only chooses a node: give either it or --node"
+            );
+        }
+        Ok(())
+    }
+
     fn send<R: DeserializeOwned>(
         &self,
         request: &Request,
         activity: Option<String>,
     ) -> Result<Replies<R>> {
+        self.check_scope(request)?;
         let pod = self.pod();
         if let (Some(pod), Some(namespace)) = (&pod, &self.namespace) {
             let is_elsewhere = pod.split_once('/').is_some_and(|(own, _)| own != namespace);
@@ -273,22 +293,24 @@ impl Connection {
             "choose where to flush: --node, --all-nodes or --pod"
         );
         let (runtime, timeout) = (runtime()?, self.timeout(CLUSTER_TIMEOUT));
-        let client = runtime.block_on(async { Client::try_from(config.clone()) });
-        let client = client.map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?;
+        let client = runtime.block_on(client(config.clone()));
+        let client = client.context("cannot use the kubeconfig")?;
         let search = Search {
             client: &client,
             timeout,
             namespace: self.daemon_namespace.as_deref(),
             selector: self.daemon_selector.as_deref(),
         };
-        let nodes = match self.pod().filter(|_| self.node.is_empty()) {
+        let pod = self
+            .pod()
+            .filter(|_| self.node.is_empty() && !self.all_nodes);
+        let nodes = match (pod, request) {
             // A pod that has gone, or has moved, is still in the history of the node that it was on.
-            Some(pod) if matches!(request, Request::Failures(_)) => {
-                let node = (!self.all_nodes).then(|| runtime.block_on(node_of_pod(&search, &pod)));
-                Vec::from_iter(node.and_then(Result::ok))
+            (Some(pod), Request::Failures(request)) => {
+                Vec::from_iter(runtime.block_on(only_node_since(&search, &pod, request.since))?)
             }
-            Some(pod) => vec![runtime.block_on(node_of_pod(&search, &pod))?],
-            None => self.node.clone(),
+            (Some(pod), _) => vec![runtime.block_on(node_of_pod(&search, &pod))?],
+            (None, _) => self.node.clone(),
         };
         if let Some(namespace) = self.namespace().filter(|_| watches) {
             runtime.block_on(search.ensure_has_pods(&namespace))?;

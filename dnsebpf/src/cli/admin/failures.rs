@@ -13,6 +13,7 @@ use crate::admin::protocol::Request;
 use crate::admin::protocol::failures::{
     Coverage, FailureGroup, FailuresReply, FailuresRequest, Since,
 };
+use crate::cli::output;
 use crate::observe::Trouble;
 
 const DEFAULT_ROWS: usize = 40;
@@ -63,10 +64,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         namespace,
     });
     let mut report = Report::of(connection.ask(&request)?);
-    ensure!(
-        report.histories.iter().any(|it| it.value.knows_selection),
-        "there is no {selection}, neither now nor in the history"
-    );
+    if !report.histories().any(|it| it.knows_selection) {
+        let absence = format!("there is no {selection}, neither now nor in the history");
+        // A silent node may be the one that has it.
+        ensure!(!connection.silent_nodes().is_empty(), absence);
+        output::note(format_args!("On the nodes that replied {absence}."));
+    }
     let clock = WallClock::now();
     let notes = report.summary(&clock) + &report.reach(&clock) + &report.gaps(&clock);
     if let Some(rows) = (args.rows).or((!connection.is_json()).then_some(DEFAULT_ROWS)) {
@@ -175,10 +178,12 @@ impl Report {
                 pods(unserved)
             );
         }
-        let has_lost_hits = self.histories().any(|it| it.lost_kernel_hits > 0);
-        if has_lost_hits && self.groups().any(|it| it.cached) {
-            text += "Some kernel hits came too fast to be counted, so there may have been more \
-                     failures from the cache.\n";
+        // Nothing tells which they were, so they may be all that a pod had of a failure.
+        if let lost @ 1.. = self.histories().map(|it| it.lost_kernel_hits).sum::<u64>() {
+            text += &format!(
+                "Since it began, {lost} kernel hits came too fast to be recorded. Any failures \
+                 from the cache among them are missing.\n"
+            );
         }
         text
     }
@@ -256,5 +261,14 @@ mod tests {
             .map(|row| Vec::from_iter(row.split_whitespace().take(2)));
         let expected = [["NODE", "COUNT"], ["two", "~7"], ["one", "3"]];
         assert_eq!(Vec::from_iter(starts), expected);
+    }
+
+    #[test]
+    fn lost_kernel_hits_are_told_even_if_no_failure_is_shown() {
+        let history = json!({"history": {"since": 500, "begins": 100, "dropped": 0,
+            "lost_kernel_hits": 9, "unserved_pods": 0, "knows_selection": true}});
+        let value = serde_json::from_value(history).unwrap();
+        let report = Report::of(vec![FromNode { node: None, value }]);
+        assert!(report.gaps(&WallClock::now()).contains("9 kernel hits"));
     }
 }

@@ -1,6 +1,5 @@
 //! `dnsebpf top`
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{IsTerminal, stdout};
 use std::num::NonZeroU64;
@@ -90,62 +89,101 @@ fn interval(text: &str) -> Result<Duration, String> {
     ))
 }
 
-/// One frame of each node, together. A pod is on one node, and a name is summed over all.
+/// The nodes' frames, together. A pod is on one node, and a name is summed over all.
 #[derive(Default)]
 struct View {
-    seconds: f64,
-    total: Counts,
-    unattributed: u64,
-    pods: Vec<FromNode<TopRow>>,
-    names: Vec<FromNode<TopRow>>,
+    total: Tally,
+    unattributed: Tally,
+    pods: Vec<FromNode<(String, Tally)>>,
+    names: Vec<FromNode<(String, Tally)>>,
+}
+
+/// The rate is kept beside the counts, since one node's frames may cover longer than another's.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    counts: Counts,
+    rate: f64,
+}
+
+impl Tally {
+    fn add(&mut self, counts: &Counts, seconds: f64) {
+        self.counts.add(counts);
+        self.rate += counts.queries as f64 / seconds;
+    }
+
+    /// The greatest comes first.
+    fn rank(&self, sort: Sort) -> (f64, f64) {
+        let first = sort.key(&self.counts).0 as f64;
+        match sort {
+            Sort::Latency => (first, self.rate),
+            _ => (
+                first * self.rate / self.counts.queries.max(1) as f64,
+                self.rate,
+            ),
+        }
+    }
 }
 
 impl View {
     fn of(frames: &[FromNode<TopFrame>], sort: Sort, rows: usize) -> Self {
-        let (mut view, mut names) = (Self::default(), BTreeMap::<_, Counts>::new());
-        for FromNode { node, value: frame } in frames {
-            view.seconds += frame.seconds / frames.len() as f64;
-            view.total.add(&frame.total);
-            view.unattributed += frame.unattributed;
-            view.pods.extend(frame.pods.iter().map(|row| FromNode {
-                node: node.clone(),
-                value: row.clone(),
-            }));
-            for row in &frame.names {
-                names.entry(row.name.clone()).or_default().add(&row.counts);
+        let mut view = Self::default();
+        let (mut pods, mut names) = (BTreeMap::<_, Tally>::new(), BTreeMap::<_, Tally>::new());
+        for of_node in frames.chunk_by(|a, b| a.node == b.node) {
+            let seconds = of_node.iter().map(|it| it.value.seconds).sum();
+            for FromNode { node, value: frame } in of_node {
+                view.total.add(&frame.total, seconds);
+                let unattributed = Counts {
+                    queries: frame.unattributed,
+                    kernel_hits: frame.unattributed,
+                    ..Counts::default()
+                };
+                view.unattributed.add(&unattributed, seconds);
+                for TopRow { name, counts } in &frame.pods {
+                    pods.entry((node.clone(), name.clone()))
+                        .or_default()
+                        .add(counts, seconds);
+                }
+                for TopRow { name, counts } in &frame.names {
+                    names
+                        .entry((None, name.clone()))
+                        .or_default()
+                        .add(counts, seconds);
+                }
             }
         }
-        let names = names.into_iter().map(|(name, counts)| FromNode {
-            node: None,
-            value: TopRow { name, counts },
-        });
-        view.names = names.collect();
-        for list in [&mut view.pods, &mut view.names] {
-            list.sort_by_key(|row| Reverse(sort.key(&row.value.counts)));
+        [view.pods, view.names] = [pods, names].map(|tallies| {
+            let mut list =
+                Vec::from_iter(tallies.into_iter().map(|((node, name), tally)| FromNode {
+                    node,
+                    value: (name, tally),
+                }));
+            list.sort_by(|a, b| {
+                let (a, b) = (a.value.1.rank(sort), b.value.1.rank(sort));
+                b.0.total_cmp(&a.0).then(b.1.total_cmp(&a.1))
+            });
             list.truncate(rows);
-        }
+            list
+        });
         view
     }
 
-    fn rate(&self, queries: u64) -> String {
-        format!("{:.1}", queries as f64 / self.seconds)
-    }
-
     fn render(&self, is_filtered: bool) -> String {
-        let (total, unattributed) = (&self.total, self.unattributed);
+        let (mut total, mut rate) = (self.total.counts, self.total.rate);
         // Nothing shows whether they were the chosen pods'.
-        let extra_hits = if is_filtered { 0 } else { unattributed };
-        let queries = total.queries + extra_hits;
-        let mut text = match queries {
+        if !is_filtered {
+            total.add(&self.unattributed.counts);
+            rate += self.unattributed.rate;
+        }
+        let mut text = match total.queries {
             0 => "No queries.\n".to_owned(),
-            _ => format!(
-                "{} queries/s: {} kernel hits, {} misses, {} failed\n",
-                self.rate(queries),
-                percent(total.kernel_hits + extra_hits, queries),
+            queries => format!(
+                "{rate:.1} queries/s: {} kernel hits, {} misses, {} failed\n",
+                percent(total.kernel_hits, queries),
                 percent(total.misses, queries),
                 percent(total.errors, queries),
             ),
         };
+        let unattributed = self.unattributed.counts.queries;
         if unattributed > 0 {
             text += &format!("{unattributed} kernel hits came too fast to be listed below.\n");
         }
@@ -157,7 +195,7 @@ impl View {
         text
     }
 
-    fn section(&self, title: &str, rows: &[FromNode<TopRow>]) -> String {
+    fn section(&self, title: &str, rows: &[FromNode<(String, Tally)>]) -> String {
         let headings = [
             ">QUERIES/S",
             ">KERNEL",
@@ -168,10 +206,10 @@ impl View {
             ">SLOWEST",
             title,
         ];
-        node_table(headings, rows, |TopRow { name, counts }| {
+        node_table(headings, rows, |(name, Tally { counts, rate })| {
             let share = |part| percent(part, counts.queries);
             [
-                self.rate(counts.queries),
+                format!("{rate:.1}"),
                 share(counts.kernel_hits),
                 share(counts.misses),
                 share(counts.nxdomain),
@@ -221,5 +259,15 @@ mod tests {
                 ("10.0", "shared.")
             ]
         );
+
+        // A node that had to wait for another has more frames, and the same rate.
+        let view = View::of(
+            &[frame("a", 4), frame("a", 4), frame("b", 5)],
+            Sort::Failures,
+            9,
+        );
+        assert_eq!((view.total.counts.queries, view.total.rate), (300, 100.0));
+        let pods = view.pods.iter().map(|it| (&*it.value.0, it.value.1.rate));
+        assert_eq!(Vec::from_iter(pods), [("shop/b", 50.0), ("shop/a", 50.0)]);
     }
 }

@@ -1,7 +1,8 @@
 //! The failed, refused and slow queries of each pod, for `dnsebpf failures`.
 //!
-//! Each client has a log of its own with a bounded number of rows, so its flood costs only its own
-//! detail. When the logs together outgrow their budget, the namespace that holds the most pays.
+//! Each client has a log of its own with a bounded number of rows. When the logs together outgrow
+//! their budget, the namespace that holds the most pays, whichever log grew. So a client's flood
+//! takes from the others no more than the room for one full log.
 
 mod client_log;
 #[cfg(test)]

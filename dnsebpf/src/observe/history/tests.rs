@@ -116,6 +116,33 @@ fn a_flood_of_random_names_is_one_row_and_costs_no_other_row() {
 }
 
 #[test]
+fn a_flood_takes_only_the_room_for_one_log_from_a_full_history() {
+    let mut node = Node::new();
+    let quiet = node.start(1, "bank/web");
+    node.fail(quiet, "db.corp.test");
+    for n in 10..1000 {
+        let web = node.start(n, &format!("shop/web-{n}"));
+        node.fail(web, "db.corp.test");
+    }
+    assert!(node.dropped() > 0);
+
+    let noisy = node.start(2, "batch/crawler");
+    let (owner, mut largest) = (Owner::Pod(PodName::new("batch/crawler")), 0);
+    for n in 0..5000 {
+        let cause = Cause::error(&format!("error {}", n / 10));
+        node.fail_with(noisy, &format!("r{}.flood.test", n / 10), cause);
+        node.now += 10_000;
+        largest = largest.max(node.history.logs[&owner].bytes());
+    }
+    assert!(largest <= DEFAULT_BUDGET / 12, "{largest}");
+    let others = node.history.bytes - node.history.logs[&owner].bytes();
+    let one_small_log = node.history.logs[&Owner::Pod(PodName::new("shop/web-999"))].bytes();
+    assert!(others + largest + DEFAULT_BUDGET / 32 + one_small_log >= DEFAULT_BUDGET);
+    assert_eq!(node.rows_of("bank/web"), rows([("db.corp.test.", 1)]));
+    assert!(node.dropped() > 0);
+}
+
+#[test]
 fn endless_pods_addresses_or_causes_cost_only_their_own_tenant() {
     let mut node = Node::new();
     let quiet = node.start(1, "shop/web");

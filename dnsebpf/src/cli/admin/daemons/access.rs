@@ -5,14 +5,15 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use hyper::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
-use kube::Config;
+use kube::client::AuthError;
 use kube::config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
 
 use crate::config::parse_duration;
-use crate::kube::kubeconfig::Selection;
+use crate::kube::kubeconfig::{self, Selection, without_userinfo};
 
 pub const HEADING: &str = "As in kubectl";
 
@@ -91,6 +92,17 @@ impl Access {
     pub fn config(&self) -> Result<Config> {
         let files = self.files();
         if files.is_empty() && self.server.is_none() {
+            // The pod's own cluster need not be the one that is meant.
+            for (flag, name) in [
+                ("context", &self.context),
+                ("cluster", &self.cluster),
+                ("user", &self.user),
+            ] {
+                ensure!(
+                    name.is_none(),
+                    "there is no kubeconfig for --{flag} to choose from: give --kubeconfig, or set KUBECONFIG"
+                );
+            }
             let Ok(mut config) = Config::incluster() else {
                 bail!("there is no kubeconfig: give --kubeconfig, or set KUBECONFIG");
             };
@@ -99,7 +111,7 @@ impl Access {
         }
         let mut merged = Kubeconfig::default();
         for path in files {
-            let mut file = Kubeconfig::read_from(&path)
+            let mut file = kubeconfig::read(&path)
                 .with_context(|| format!("cannot use the kubeconfig {}", path.display()))?;
             // kubectl writes an empty one, which must not hide a later file's.
             file.current_context.take_if(|name| name.is_empty());
@@ -160,6 +172,21 @@ impl Access {
             user.impersonate_groups = Some(self.as_group.clone());
         }
     }
+}
+
+/// The `kube` crate's own messages would show a proxy's password, and a plugin's token.
+pub async fn client(config: Config) -> Result<Client> {
+    Client::try_from(config).map_err(|error| match error {
+        kube::Error::ProxyProtocolUnsupported { proxy_url }
+        | kube::Error::ProxyProtocolDisabled { proxy_url, .. } => {
+            let url = without_userinfo(&proxy_url.to_string());
+            anyhow!("the protocol of the proxy `{url}` is not supported")
+        }
+        kube::Error::Auth(AuthError::AuthExecParse(_)) => {
+            anyhow!("the output of its credential plugin is malformed")
+        }
+        other => anyhow!("{other}"),
+    })
 }
 
 fn replace<T: Clone>(setting: &mut Option<T>, flag: &Option<T>) {

@@ -14,9 +14,9 @@ mod replies;
 mod session;
 mod shutdown;
 
-pub use access::{Access, HEADING, request_timeout};
+pub use access::{Access, HEADING, client, request_timeout};
 pub use exec::Exec;
-pub use find::{Search, node_of_pod};
+pub use find::{Search, node_of_pod, only_node_since};
 pub use local::{cannot_connect, local};
 pub use replies::{Replies, SilentNodes};
 pub use session::{HEARTBEAT, Sessions};

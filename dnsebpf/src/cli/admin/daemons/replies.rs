@@ -18,6 +18,8 @@ const MAX_CAUSE_CHARS: usize = 500;
 /// How much [`Replies::all`] holds, of one node and of them all.
 const MAX_NODE_BYTES: usize = 128 << 20;
 const MAX_TOTAL_BYTES: usize = 1 << 30;
+/// A round that holds this much waits no longer.
+const MAX_ROUND_BYTES: usize = 64 << 20;
 
 /// The nodes that did not reply in full, each with its cause.
 #[derive(Clone, Debug, Default)]
@@ -129,24 +131,27 @@ impl<R: DeserializeOwned> Replies<R> {
         }
     }
 
-    /// The latest reply of each node, for a command whose daemons each send one every `interval`.
-    /// The first round waits for every node to start or fail. After that, a node that is a whole
-    /// interval late is left out of the round, with a note.
+    /// At least one reply of each node, for a command whose daemons each send one every `interval`.
+    /// A node has several if it had to wait for another. The first round waits for every node to
+    /// start or fail. After that, a node that is a whole interval late is left out of the round,
+    /// and counts as silent.
     pub fn next_round(&mut self, interval: Duration) -> Result<Option<Vec<FromNode<R>>>> {
-        let (mut round, mut since) = (BTreeMap::new(), None);
+        let (mut round, mut bytes, mut since) = (BTreeMap::<usize, Vec<R>>::new(), 0, None);
         loop {
             let late = self.open.iter().filter(|it| !round.contains_key(*it));
-            let is_overdue = since.is_some_and(|since: Instant| since.elapsed() > 2 * interval);
+            let is_overdue = bytes > MAX_ROUND_BYTES
+                || since.is_some_and(|since: Instant| since.elapsed() > 2 * interval);
             if !round.is_empty() && (is_overdue || late.clone().next().is_none()) {
                 let late = Vec::from_iter(late.filter_map(|&session| self.node(session)));
                 if !late.is_empty() {
-                    output::note(format_args!("Late, and left out: {}", late.join(", ")));
+                    self.silent.add(&late, "late, and left out of this view");
                 }
                 break;
             }
             match self.step(interval)? {
-                Step::Reply(session, _, reply) => {
-                    round.insert(session, reply);
+                Step::Reply(session, size, reply) => {
+                    round.entry(session).or_default().push(reply);
+                    bytes += size;
                     if self.starting.is_empty() {
                         since.get_or_insert_with(Instant::now);
                     }
@@ -155,12 +160,11 @@ impl<R: DeserializeOwned> Replies<R> {
                 Step::End => return Ok(None),
             }
         }
-        let round = round.into_iter();
-        Ok(Some(
-            round
-                .map(|(session, reply)| self.with_node(session, reply))
-                .collect(),
-        ))
+        let mut all = Vec::new();
+        for (session, replies) in round {
+            all.extend(replies.into_iter().map(|it| self.with_node(session, it)));
+        }
+        Ok(Some(all))
     }
 
     /// Waits for one event, for no longer than `patience`.
@@ -285,14 +289,15 @@ mod tests {
     }
 
     #[test]
-    fn a_round_goes_on_without_a_late_node() {
+    fn a_round_goes_on_without_a_late_node_and_keeps_all_that_the_others_sent() {
         const WATCHING: &str = r#""watching""#;
-        let (mut replies, _) = replies(&[
+        let (mut replies, silent) = replies(&[
             ("a", &[WATCHING]),
-            ("b", &[WATCHING, "1"]),
+            ("b", &[WATCHING, "1", "3"]),
             ("c", &[WATCHING, "2"]),
         ]);
         let round = replies.next_round(Duration::from_millis(200)).unwrap();
-        assert_eq!(flat(round.unwrap()), "b1 c2 ");
+        assert_eq!(flat(round.unwrap()), "b1 b3 c2 ");
+        assert_eq!(Vec::from_iter(silent.causes().into_keys()), ["a"]);
     }
 }
