@@ -26,7 +26,9 @@ fn tools_and_logs_name_the_pod_even_before_it_is_known_and_after_it_has_gone() {
          . {{\nbind {LOCAL_IP}\nprometheus :9253\ncache 30\n{LOG}\nforward . {UPSTREAM}\n}}\n"
     );
     node.write("/run/Corefile", corefile);
-    let flags = "--corefile /run/Corefile --network-policy ignore --log-format json";
+    // With little memory, a flood fills its share without making the daemon short of CPU.
+    let flags = "--corefile /run/Corefile --network-policy ignore --log-format json \
+                 --memory-limit 24Mi";
     let daemon = cluster.daemon(&Vec::from_iter(flags.split(' ')));
     let command = |line: &str| node.dnsebpf(&Vec::from_iter(line.split(' ')));
     let failures = |options: &str| {
@@ -74,7 +76,7 @@ fn tools_and_logs_name_the_pod_even_before_it_is_known_and_after_it_has_gone() {
             == 5
     });
 
-    let flood = Load::start(&job, LOCAL_IP, 3000, |n| format!("r{n}.flood.test"));
+    let flood = Load::start(&job, LOCAL_IP, 400, |n| format!("r{n}.flood.test"));
     daemon.wait_for_log("batch/job has more than its share");
     drop(flood);
     let labels = [

@@ -96,7 +96,8 @@ fn each_kind_is_kept_with_its_pod_and_cause_and_denials_are_not() {
 
 #[test]
 fn a_flood_in_an_outage_is_a_few_rows_and_leaves_the_other_pods_history() {
-    let console = Console::new(&[]);
+    // With little memory, a flood fills its share without making the daemon short of CPU.
+    let console = Console::new(&["--memory-limit", "24Mi"]);
     let [quiet, noisy] = &console.pods;
     console.upstream.respond(troubled);
     let mut hostile = query(".", RecordType::A);
@@ -104,7 +105,7 @@ fn a_flood_in_an_outage_is_a_few_rows_and_leaves_the_other_pods_history() {
     quiet.exchange(Transport::Udp, LOCAL_IP, &hostile);
 
     console.upstream.go_silent();
-    let flood = Load::start(noisy, LOCAL_IP, 2000, |n| format!("r{n}.flood.test"));
+    let flood = Load::start(noisy, LOCAL_IP, 400, |n| format!("r{n}.flood.test"));
     let groups = || console.json("failures")["failures"].take();
     wait_until("refusals and time-outs", || {
         let text = groups().to_string();
