@@ -171,7 +171,7 @@ fn unseen_names(unserved: &[String], steered: &Addresses) -> Option<Problem> {
     if unserved.is_empty() || steered.cluster_ips.is_empty() {
         return None;
     }
-    let pods = problems::listed(unserved);
+    let pods = problems::wording::listed(unserved);
     Some(Problem::new(
         "names_not_seen",
         format!(

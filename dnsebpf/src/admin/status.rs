@@ -207,7 +207,7 @@ impl<Upstream> Status<Upstream> {
         if pods == 0 {
             return None;
         }
-        let servers = problems::listed(bypassing.collect::<BTreeSet<_>>());
+        let servers = problems::wording::listed(bypassing.collect::<BTreeSet<_>>());
         let local_ip = local_ip.map_or("a local IP".to_owned(), |ip| ip.to_string());
         let subject = if pods == 1 {
             "1 pod sends".to_owned()

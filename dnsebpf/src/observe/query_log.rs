@@ -62,11 +62,14 @@ fn leading_field(text: &str) -> Option<(Field, &str)> {
     (of_query.chain(of_pod)).find_map(|(name, field)| Some((field, text.strip_prefix(name)?)))
 }
 
-fn pod_field(field: PodField, pod: &PodName) -> &str {
-    match field {
-        PodField::FullName => pod.as_str(),
-        PodField::Namespace => pod.namespace(),
-        PodField::Name => pod.name(),
+fn write_pod(out: &mut String, field: PodField, pod: Option<&PodName>) -> fmt::Result {
+    match (field, pod) {
+        (PodField::Suffix, None) => Ok(()),
+        (_, None) => out.write_char('-'),
+        (PodField::FullName, Some(pod)) => out.write_str(pod.as_str()),
+        (PodField::Namespace, Some(pod)) => out.write_str(pod.namespace()),
+        (PodField::Name, Some(pod)) => out.write_str(pod.name()),
+        (PodField::Suffix, Some(pod)) => write!(out, " pod={}", pod.as_str()),
     }
 }
 
@@ -106,7 +109,7 @@ impl LineFormat {
             line.push_str(text);
             match *field {
                 Field::Query(field) => _ = write_field(&mut line, field, transaction),
-                Field::Pod(field) => line.push_str(pod.map_or("-", |pod| pod_field(field, pod))),
+                Field::Pod(field) => _ = write_pod(&mut line, field, pod),
             }
         }
         line.push_str(&self.tail);

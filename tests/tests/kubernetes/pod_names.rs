@@ -22,7 +22,7 @@ fn tools_and_logs_name_the_pod_even_before_it_is_known_and_after_it_has_gone() {
     api.apply(&namespace("batch"));
     let (web, job) = (node.pod(), cluster.pod("batch/job", json!({})));
     let corefile = format!(
-        "cluster.local {{\nbind {LOCAL_IP}\nforward . {CLUSTER_DNS}:{ENDPOINT_PORT}\n}}\n\
+        "cluster.local {{\nbind {LOCAL_IP}\nlog\nforward . {CLUSTER_DNS}:{ENDPOINT_PORT}\n}}\n\
          . {{\nbind {LOCAL_IP}\nprometheus :9253\ncache 30\n{LOG}\nforward . {UPSTREAM}\n}}\n"
     );
     node.write("/run/Corefile", corefile);
@@ -64,6 +64,10 @@ fn tools_and_logs_name_the_pod_even_before_it_is_known_and_after_it_has_gone() {
         let line = r#""message":"good.test. from shop/web in shop","pod":"shop/web""#;
         daemon.log().matches(line).count() == 2
     });
+
+    web.ask(LOCAL_IP, "default-format.cluster.local");
+    let line = daemon.wait_for_log("A IN default-format.cluster.local.");
+    assert!(line.contains("s pod=shop/web\""), "{line}");
 
     let hits = daemon.kernel_hits();
     (0..5).for_each(|_| drop(job.ask(LOCAL_IP, "down.test")));

@@ -2,7 +2,7 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::listed;
+use super::wording::listed;
 use crate::admin::status::Problem;
 use crate::kube::{self, FailingWatch};
 

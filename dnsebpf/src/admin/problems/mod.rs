@@ -7,8 +7,7 @@ mod queries;
 #[cfg(test)]
 mod tests;
 pub(super) mod upstreams;
-
-use std::time::Duration;
+pub(crate) mod wording;
 
 use dnsebpf_common::names::MAX_NAMES;
 
@@ -17,11 +16,8 @@ use super::status::Problem;
 use crate::dataplane::{Dataplane, Impairment};
 use crate::host;
 use crate::kube::{self, Reason};
-use crate::observe::window::SPAN;
 use crate::resolve::forward::FullUpstream;
 use crate::runtime::task::bind_failures;
-
-const MAX_LISTED: usize = 5;
 
 /// Those that do not show in the status of pods or sources.
 pub(super) fn of_daemon(dataplane: Option<&Dataplane>, upstreams: &[FullUpstream]) -> Vec<Problem> {
@@ -70,32 +66,4 @@ pub(super) fn add_doubt(problems: &mut Vec<Problem>, reason: Reason, doubt: Prob
         Some(cause) => cause.message += &format!("\n{}", doubt.message),
         None => problems.push(doubt),
     }
-}
-
-/// `a, b and c`, or the first few and how many more there are.
-pub(crate) fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
-    let mut items = items.into_iter().map(|item| item.to_string());
-    let mut shown = Vec::from_iter(items.by_ref().take(MAX_LISTED));
-    match items.count() {
-        0 => {}
-        more => shown.push(format!("{more} more")),
-    }
-    match shown.split_last() {
-        Some((last, others)) if !others.is_empty() => format!("{} and {last}", others.join(", ")),
-        _ => shown.concat(),
-    }
-}
-
-/// With two or three digits, in the unit that suits it.
-pub(crate) fn latency(time: Duration) -> String {
-    match time.as_secs_f64() * 1000.0 {
-        ms if ms < 0.995 => format!("{ms:.2} ms"),
-        ms if ms < 9.95 => format!("{ms:.1} ms"),
-        ms if ms < 999.5 => format!("{ms:.0} ms"),
-        ms => format!("{:.1} s", ms / 1000.0),
-    }
-}
-
-fn in_window() -> String {
-    format!("in the last {} s", SPAN.as_secs())
 }

@@ -1,6 +1,6 @@
 //! Problems that show in what has lately become of clients' queries.
 
-use super::{in_window, latency, listed};
+use super::wording::{in_window, latency, listed};
 use crate::admin::status::Problem;
 use crate::observe::Directory;
 use crate::observe::recent::{self, Excess, Limit, Widespread};

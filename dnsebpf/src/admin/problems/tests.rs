@@ -1,7 +1,8 @@
 //! Which problems the real resolver's faults give, and when they end, in simulated time.
 
 use super::upstreams::Evidence;
-use super::{latency, listed, queries, upstreams};
+use super::wording::{latency, listed};
+use super::{queries, upstreams};
 use crate::dataplane::Impairment;
 use crate::kube::NoEndpoints;
 use crate::resolve::forward::FullUpstream;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use super::{in_window, latency, listed};
+use super::wording::{in_window, latency, listed};
 use crate::admin::status::Problem;
 use crate::dataplane::Impairment;
 use crate::kube::NoEndpoints;

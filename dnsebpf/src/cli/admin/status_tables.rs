@@ -6,7 +6,7 @@ use std::time::Duration;
 use indexmap::{IndexMap, IndexSet};
 
 use super::{joined, variant_name};
-use crate::admin::problems::latency;
+use crate::admin::problems::wording::latency;
 use crate::admin::status::{FullStatus, Interface, Problem, State};
 use crate::cli::output::table;
 use crate::dataplane::Mode;

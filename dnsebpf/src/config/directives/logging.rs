@@ -65,19 +65,24 @@ impl LogField {
     ];
 }
 
-/// The placeholders that name the client's pod. The last two are CoreDNS's.
+/// The placeholders that name the client's pod. Those with a slash are CoreDNS's.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum PodField {
     FullName,
     Namespace,
     Name,
+    /// ` pod=NAMESPACE/NAME`, or nothing if the client is no known pod.
+    Suffix,
 }
 
 impl PodField {
-    pub const PLACEHOLDERS: [(&str, Self); 3] = [
+    /// It ends the default format.
+    pub const SUFFIX: &str = "{pod_suffix}";
+    pub const PLACEHOLDERS: [(&str, Self); 4] = [
         ("{pod}", Self::FullName),
         ("{/kubernetes/client-namespace}", Self::Namespace),
         ("{/kubernetes/client-pod-name}", Self::Name),
+        (Self::SUFFIX, Self::Suffix),
     ];
 }
 
@@ -152,7 +157,7 @@ const LOG_OPTIONS: Table<LogClasses> = &[("class", |classes, args| {
 
 /// `log [NAMES...] [FORMAT]`
 pub(super) fn log(block: &mut Block, args: &mut Args) -> Parsed {
-    let mut format = COMMON.to_string();
+    let mut format = COMMON.to_owned() + PodField::SUFFIX;
     if let Some((last, names)) = args.words.split_last()
         && last.text().contains('{')
     {

@@ -8,8 +8,8 @@ use super::encoding::{Encode, Encoder, encode_enum, encode_struct};
 use crate::config::{
     AnswerRenames, Cache, CacheLimits, Chaos, Consolidate, Dns64, EdnsAction, EdnsData,
     EdnsRewrite, Errors, Forward, HealthCheck, Key, Kubeconfig, Kubernetes, Listing, LoadBalance,
-    Log, LogClasses, NameMatch, Pattern, PodMode, Policy, Prefetch, Rename, Rewrite, RewriteRule,
-    ServeStale, StaleMode, Tls, Transport, Upstream, UpstreamOrigin, Zone, Zones,
+    Log, LogClasses, NameMatch, Pattern, PodField, PodMode, Policy, Prefetch, Rename, Rewrite,
+    RewriteRule, ServeStale, StaleMode, Tls, Transport, Upstream, UpstreamOrigin, Zone, Zones,
 };
 
 // Names and patterns
@@ -175,11 +175,19 @@ encode_struct!(Chaos {
 
 // `log` and `errors`
 
-encode_struct!(Log {
-    zones,
-    format,
-    classes
-});
+impl Encode for Log {
+    fn encode(&self, out: &mut Encoder) {
+        let Self {
+            zones,
+            format,
+            classes,
+        } = self;
+        // The default format must keep the fingerprint that it had without its suffix.
+        let format = format.strip_suffix(PodField::SUFFIX).unwrap_or(format);
+        out.put(zones).put(format).put(classes);
+    }
+}
+
 encode_struct!(LogClasses {
     success,
     denial,
