@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use super::client_filter::ClientFilter;
 use super::protocol::Control;
-use super::protocol::trace::{TraceReply, TraceRequest, TracedQuery};
+use super::protocol::trace::{BATCH_INTERVAL, TraceReply, TraceRequest, TracedQuery};
 use super::replies::Replies;
 use super::socket::parse_name;
 use crate::client::ClientId;
@@ -17,8 +17,7 @@ use crate::observe::{Directory, Outcome, Transaction};
 use crate::runtime::Instance;
 use crate::wire::{Answer, Name, Query, rcode_name, type_name};
 
-/// Together these bound the time that tracing takes from DNS: 5,000 lines a second.
-const INTERVAL: Duration = Duration::from_millis(100);
+/// For each batch. It bounds the time that tracing takes from DNS, at 5,000 lines a second.
 const MAX_QUEUED: usize = 500;
 const MAX_QUEUED_ANSWER_BYTES: usize = 64 << 10;
 /// How much of one answer is shown.
@@ -137,7 +136,7 @@ pub async fn stream(
     let mut watch = Watch::start(tracer, instance.dataplane.as_deref());
     replies.send([Control::Watching]).await?;
     loop {
-        sleep(INTERVAL).await;
+        sleep(BATCH_INTERVAL).await;
         let queue = std::mem::take(&mut watch.watcher.lock().queue);
         let skipped = queue.skipped + if counts_lost { watch.take_lost() } else { 0 };
         let lines = queue.queries.into_iter().map(Queued::into_reply);

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::observe::transaction::Outcome;
 
+/// How often the daemon sends the queries that it has seen.
+pub const BATCH_INTERVAL: Duration = Duration::from_millis(100);
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct TraceRequest {
     pub pod: Option<String>,

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::{Connection, FromNode, variant_name};
 use crate::admin::protocol::Request;
-use crate::admin::protocol::trace::{TraceReply, TraceRequest, TracedQuery};
+use crate::admin::protocol::trace::{BATCH_INTERVAL, TraceReply, TraceRequest, TracedQuery};
 use crate::cli::{escape, output};
 use crate::config::parse_duration;
 use crate::wire::rcode_name;
@@ -71,8 +71,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Layout::default(),
         args.count.map_or(u64::MAX, NonZeroU64::get),
     );
+    // The last queries come in a batch after the time is up.
+    let duration = (args.duration).map(|it| it.saturating_add(BATCH_INTERVAL));
     while left > 0
-        && let Some(FromNode { node, value }) = replies.next(args.duration)?
+        && let Some(FromNode { node, value }) = replies.next(duration)?
     {
         match value {
             TraceReply::Skipped(count) => {
