@@ -4,7 +4,6 @@
 //! asked while a higher one is in doubt, but its reply waits until that one has given way.
 
 use std::future::poll_fn;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -50,8 +49,6 @@ enum Event<'a> {
 
 pub struct Ending {
     pub response: Response,
-    /// Who gave the response, if that is known.
-    pub upstream: Option<SocketAddr>,
     pub is_from_backup: bool,
     /// It comes from a lower rank, because a higher one is down.
     pub is_from_stand_in: bool,
@@ -198,7 +195,7 @@ impl<'a> HedgedQuery<'a> {
         }
     }
 
-    fn judge(&mut self, attempt: &Attempt<'a>, exchange: Exchange, now: Instant) {
+    fn judge(&mut self, attempt: &Attempt, exchange: Exchange, now: Instant) {
         let target = attempt.target;
         let is_still_asked = (self.attempts.iter()).any(|it| Arc::ptr_eq(it.target, target));
         let lacks_options = exchange.form.shape >= Shape::Plain && self.query.has_options();
@@ -214,10 +211,7 @@ impl<'a> HedgedQuery<'a> {
         rank.attempts -= 1;
         let response = match exchange.outcome {
             Ok(answer) if !is_error && !fails_over => {
-                if rank.answer.is_none() {
-                    (rank.answer, rank.replier) =
-                        (Some(Received { answer, at: now }), Some(target));
-                }
+                rank.answer.get_or_insert(Received { answer, at: now });
                 return;
             }
             Ok(answer) => answer.into(),
@@ -238,7 +232,6 @@ impl<'a> HedgedQuery<'a> {
         } else if may_be_down {
             self.note_network_failure(attempt.rank, response);
         } else {
-            rank.replier.get_or_insert(target);
             rank.note_error(response);
         }
     }
@@ -282,7 +275,6 @@ impl<'a> HedgedQuery<'a> {
         self.await_late_reply(index);
         Some(Ending {
             response,
-            upstream: self.ranks[index].replier.map(|it| it.upstream.address),
             is_from_backup: self.ranks[index].is_backup,
             is_from_stand_in: self.watch_ranks_that_are_down(index, now),
         })
@@ -338,7 +330,6 @@ impl<'a> HedgedQuery<'a> {
         self.await_late_reply(self.ranks.len());
         Ending {
             response,
-            upstream: None,
             is_from_backup: false,
             is_from_stand_in: false,
         }

@@ -158,7 +158,7 @@ impl Forwarder {
         let ending = HedgedQuery::run(self, &outgoing, transport, is_counted).await;
         request.trace(|| Action::Forward {
             index: self.index_in(request),
-            upstream: ending.upstream,
+            upstream: ending.response.answer.upstream(),
             is_stand_in: ending.is_from_stand_in,
             latency: started.elapsed(),
             response: ending.response.clone(),

@@ -35,8 +35,6 @@ pub struct Rank<'a> {
     /// What is relayed unless a replica does better.
     pub error: Option<Box<Response>>,
     errors: usize,
-    /// Who gave the answer, or else the error.
-    pub replier: Option<&'a Arc<Target>>,
     /// It replied with a code that `failover` names.
     pub has_failed_over: bool,
     read_timeout: Option<Duration>,
@@ -63,7 +61,6 @@ impl<'a> Rank<'a> {
             answer: None,
             error: None,
             errors: 0,
-            replier: None,
             has_failed_over: false,
             read_timeout,
             began: None,
