@@ -78,6 +78,17 @@ impl Selection {
         })
     }
 
+    /// kubectl sends credentials only over TLS. The daemon does not use this, since a release sent them.
+    pub fn withhold_credentials_from_plain_http(&mut self) {
+        let server = self.cluster.server.as_deref().unwrap_or_default();
+        if !server.to_ascii_lowercase().starts_with("https://") {
+            let user = std::mem::take(&mut self.user);
+            self.user.impersonate = user.impersonate;
+            self.user.impersonate_uid = user.impersonate_uid;
+            self.user.impersonate_groups = user.impersonate_groups;
+        }
+    }
+
     pub fn into_config(self) -> Result<Config> {
         let Self {
             cluster,
@@ -99,16 +110,7 @@ impl Selection {
             authorities(&cluster).context("cannot read the certificate authority")?;
         config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or(false);
         config.tls_server_name = cluster.tls_server_name;
-        // As in client-go, credentials go only over TLS.
-        config.auth_info = match config.cluster_url.scheme_str() {
-            Some("https") => user,
-            _ => AuthInfo {
-                impersonate: user.impersonate,
-                impersonate_uid: user.impersonate_uid,
-                impersonate_groups: user.impersonate_groups,
-                ..AuthInfo::default()
-            },
-        };
+        config.auth_info = user;
         config.default_namespace = namespace.unwrap_or(config.default_namespace);
         Ok(config)
     }
@@ -196,7 +198,9 @@ users:
             .replace("https://a", "http://a")
             .replace("{tokenFile: /a}", user);
         let selection = Selection::of(Kubeconfig::from_yaml(&file).unwrap(), &options([None; 3]));
-        let user = selection.unwrap().into_config().unwrap().auth_info;
+        let mut selection = selection.unwrap();
+        selection.withhold_credentials_from_plain_http();
+        let user = selection.into_config().unwrap().auth_info;
         assert!(user.token.is_none() && user.token_file.is_none());
         assert!(user.password.is_none() && user.exec.is_none());
         assert_eq!(user.impersonate.as_deref(), Some("other"));

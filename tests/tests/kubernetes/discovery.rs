@@ -119,7 +119,7 @@ fn an_unusable_kubeconfig_is_named() {
     let node = Node::new();
     for (path, cause) in [
         ("/run/absent", "No such file"),
-        (node.write("/run/garbled", "clusters: ["), "parse"),
+        (node.write("/run/garbled", "clusters: ["), "malformed"),
     ] {
         let daemon = Daemon::spawn(&node, node.dnsebpf(&["run", "--kubeconfig", path]));
         assert_eq!(daemon.wait().code(), Some(1));

@@ -129,6 +129,7 @@ impl Access {
         let mut selection = Selection::of(file, &options)?;
         self.override_cluster(&mut selection.cluster);
         self.override_user(&mut selection.user);
+        selection.withhold_credentials_from_plain_http();
         let mut config = selection.into_config()?;
         if config.proxy_url.is_none() {
             config.proxy_url = proxy_for(&config.cluster_url, |name| env::var(name).ok())?;
