@@ -3,10 +3,11 @@
 //! One cause gives one problem. What follows from it is left out, or becomes a part of its message.
 
 mod api;
+mod pods_and_sources;
 mod queries;
 #[cfg(test)]
 mod tests;
-pub(super) mod upstreams;
+mod upstreams;
 pub(crate) mod wording;
 
 use dnsebpf_common::names::MAX_NAMES;
