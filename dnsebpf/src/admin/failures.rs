@@ -5,9 +5,9 @@ use std::time::UNIX_EPOCH;
 use anyhow::Result;
 
 use super::client_filter::ClientFilter;
+use super::name_filter::parse_name;
 use super::protocol::failures::{Coverage, FailureGroup, FailuresReply, FailuresRequest, Since};
 use super::replies::Replies;
-use super::socket::parse_name;
 use crate::client::ClientId;
 use crate::dataplane::{Mode, PodRole};
 use crate::observe::cause::{Cause, Fault};

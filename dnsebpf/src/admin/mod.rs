@@ -1,6 +1,6 @@
 //! The endpoints for operators and for kubelet.
 //!
-//! `socket` serves the admin socket, behind `status`, `top`, `trace` and `cache`, and `protocol` has
+//! `socket` serves the admin socket, behind `status` and the other tools, and `protocol` has
 //! its messages, which the command line uses too. `http` serves `/health`, `/ready` and `/metrics`,
 //! and `probe` answers `dnsebpf probe`. All of them run on the thread that answers queries.
 
@@ -11,6 +11,7 @@ mod explain;
 mod failures;
 pub(crate) mod http;
 mod inspect;
+mod name_filter;
 mod pods;
 mod preview;
 pub(crate) mod probe;

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::OwnedReadHalf;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use super::name_filter::parse_name;
 use super::protocol::cache::{FlushReply, Flushed, Selection};
 use super::protocol::status::StatusReply;
 use super::protocol::{Control, Request};
@@ -117,12 +118,6 @@ async fn respond(request: Request, instance: &Instance, replies: &mut Replies) -
                 .await
         }
     }
-}
-
-pub(super) fn parse_name(text: Option<&str>) -> Result<Name> {
-    let text = text.unwrap_or(".");
-    text.parse()
-        .map_err(|error| anyhow!("`{text}` is not a domain name: {error}"))
 }
 
 fn selector(selection: &Selection) -> Result<impl Fn(&Name) -> bool + use<>> {

@@ -6,10 +6,10 @@ use anyhow::Result;
 use tokio::time::sleep;
 
 use super::client_filter::ClientFilter;
+use super::name_filter::parse_name;
 use super::protocol::Control;
 use super::protocol::trace::{BATCH_INTERVAL, TraceReply, TraceRequest, TracedQuery};
 use super::replies::Replies;
-use super::socket::parse_name;
 use crate::client::ClientId;
 use crate::compare::Summary;
 use crate::observe::tap::{Details, Watch, Watcher};
