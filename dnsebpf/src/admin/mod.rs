@@ -4,7 +4,7 @@
 //! its messages, which the command line uses too. `http` serves `/health`, `/ready` and `/metrics`,
 //! and `probe` answers `dnsebpf probe`. All of them run on the thread that answers queries.
 
-mod client_filter;
+pub(crate) mod client_filter;
 mod config;
 mod entries;
 mod explain;

@@ -52,6 +52,11 @@ fn latency(microseconds: u64) -> String {
     }
 }
 
+fn elapsed(seconds: u64) -> String {
+    let (hours, minutes) = (seconds / 3600, seconds / 60 % 60);
+    format!("{hours}h{minutes:02}m{:02}s", seconds % 60)
+}
+
 fn entries(count: usize) -> String {
     format!("{count} {}", if count == 1 { "entry" } else { "entries" })
 }

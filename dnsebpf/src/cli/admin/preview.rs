@@ -8,11 +8,13 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::{Connection, FromNode, node_table, percent};
+use super::{Connection, FromNode, elapsed, node_table, percent};
+use crate::admin::client_filter::ClientFilter;
 use crate::admin::protocol::Request;
 use crate::admin::protocol::preview::{
     AskedDifference, ClientPreview, Estimate, PreviewReply, Sampling, Totals,
 };
+use crate::observe::directory::{Identity, PodName};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
@@ -70,13 +72,12 @@ impl Filter {
     }
 
     fn admits(&self, client: &ClientPreview) -> bool {
-        let (namespace, name) = (client.pod.as_deref().and_then(|pod| pod.split_once('/'))).unzip();
-        let is_called = |text: &str| {
-            [client.pod.as_deref(), name, client.interface.as_deref()].contains(&Some(text))
-                || text.parse().is_ok_and(|ip| client.addresses.contains(&ip))
+        let identity = Identity {
+            pod: client.pod.as_deref().map(PodName::new),
+            interface: client.interface.clone(),
+            addresses: client.addresses.clone(),
         };
-        self.pod.as_deref().is_none_or(is_called)
-            && (self.namespace.is_none() || self.namespace.as_deref() == namespace)
+        ClientFilter::new(self.pod.clone(), self.namespace.clone()).matches(Some(&identity), None)
     }
 }
 
@@ -137,14 +138,12 @@ fn summary(report: &Report) -> String {
     let (estimate, sampling, seconds) = (&report.estimate, &report.sampling, report.seconds as u64);
     let pods = || (report.clients.iter()).filter(|client| client.value.interface.is_some());
     let mut text = format!(
-        "Observed: {} queries in {}h{:02}m{:02}s, {:.1} a second\n\
+        "Observed: {} queries in {}, {:.1} a second\n\
          Served:   {} of {} pods, and {} of the queries\n\
          Hit rate: {} of those, by estimate\n\
          Spared:   {} queries to cluster DNS, {:.1} a second, or {}\n",
         estimate.queries,
-        seconds / 3600,
-        seconds / 60 % 60,
-        seconds % 60,
+        elapsed(seconds),
         report.queries_per_second,
         pods().filter(|pod| pod.value.verdict.served).count(),
         pods().count(),

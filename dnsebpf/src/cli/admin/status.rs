@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::status_tables::{describe_state, interfaces, problems, upstreams};
-use super::{Connection, entries, joined, node_summary, percent, variant_name};
+use super::{Connection, elapsed, entries, joined, node_summary, percent, variant_name};
 use crate::admin::protocol::Request;
 use crate::admin::protocol::status::StatusReply;
 use crate::admin::status::{FullStatus, SocketBalancer, Source, VerdictStatus};
@@ -62,12 +62,10 @@ fn summary(full: &FullStatus) -> String {
     let (queries, cache, seconds) = (&status.queries, &status.cache, status.uptime_seconds);
     let total = queries.kernel_hits + queries.userspace_hits + queries.misses;
     let mut text = format!(
-        "State:    {} (dnsebpf {}, up {}h{:02}m{:02}s)\n",
+        "State:    {} (dnsebpf {}, up {})\n",
         describe_state(full),
         status.version,
-        seconds / 3600,
-        seconds / 60 % 60,
-        seconds % 60,
+        elapsed(seconds),
     );
     let addresses = joined(&status.addresses);
     if full.mode == Mode::Observe {
