@@ -14,6 +14,8 @@ use super::resolv_conf::{self, Keyword};
 use super::{Zone, values};
 
 const TIMEOUT: Duration = Duration::from_millis(500);
+/// For a second try, when a load would otherwise fail for want of an address.
+const LONG_TIMEOUT: Duration = Duration::from_secs(2);
 const HOSTS_FILE: &str = "/etc/hosts";
 /// libc's old limit. It bounds how long a load can take.
 const MAX_SEARCH_DOMAINS: usize = 6;
@@ -39,7 +41,7 @@ impl FollowedName {
     }
 
     pub fn has_moved(&mut self) -> bool {
-        let found = self.search.addresses();
+        let found = self.search.addresses(TIMEOUT);
         self.due = Instant::now() + FOLLOW_INTERVAL;
         let is_up = |server: &SocketAddr| TcpStream::connect_timeout(server, TIMEOUT).is_ok();
         replaces(&found, &self.in_use, is_up)
@@ -85,17 +87,30 @@ impl Search {
         }
     }
 
-    pub fn addresses(&self) -> Vec<IpAddr> {
+    /// The name's addresses with `port`, or else those that were last known under `key`.
+    pub fn or_last_known(&self, key: &str, port: u16, facts: &Facts) -> Vec<SocketAddr> {
+        let attempt = |timeout| {
+            let found = self.addresses(timeout).into_iter();
+            let found = found.map(|ip| SocketAddr::new(ip, port));
+            facts.inputs.or_last_known(key, found.collect())
+        };
+        match attempt(TIMEOUT) {
+            none if none.is_empty() => attempt(LONG_TIMEOUT),
+            found => found,
+        }
+    }
+
+    fn addresses(&self, timeout: Duration) -> Vec<IpAddr> {
         if !self.listed.is_empty() {
             return self.listed.clone();
         }
         // After a mere failure, a wildcard under a search domain would replace the real addresses.
-        let mut answers = (self.names.iter()).map_while(|name| addresses(name, &self.resolvers));
+        let ask = |name| addresses(name, &self.resolvers, timeout);
+        let mut answers = self.names.iter().map_while(ask);
         answers.find(|found| !found.is_empty()).unwrap_or_default()
     }
 }
 
-/// As from a resolver, IPv6 addresses count only if there is no IPv4 one.
 fn listed_addresses(name: &Zone, hosts: &str) -> Vec<IpAddr> {
     let address_in = |line: &str| {
         let mut words = values::without_comment(line).split_whitespace();
@@ -104,7 +119,27 @@ fn listed_addresses(name: &Zone, hosts: &str) -> Vec<IpAddr> {
     };
     let (ipv4, ipv6): (Vec<_>, _) =
         (hosts.lines().filter_map(address_in)).partition(IpAddr::is_ipv4);
-    if ipv4.is_empty() { ipv6 } else { ipv4 }
+    one_family(ipv4, || Ok(ipv6)).unwrap_or_default()
+}
+
+/// IPv6 addresses count only if there is no IPv4 one, or if the node has a route to them alone.
+fn one_family(
+    ipv4: Vec<IpAddr>,
+    ipv6: impl FnOnce() -> io::Result<Vec<IpAddr>>,
+) -> io::Result<Vec<IpAddr>> {
+    let has_route = |&ip: &IpAddr| connect(SocketAddr::new(ip, 53)).is_ok();
+    if ipv4.is_empty() {
+        return ipv6();
+    }
+    if ipv4.iter().any(has_route) {
+        return Ok(ipv4);
+    }
+    let ipv6 = ipv6()?;
+    Ok(if ipv6.iter().any(has_route) {
+        ipv6
+    } else {
+        ipv4
+    })
 }
 
 fn candidates(name: &Zone, resolv_conf: &str) -> Vec<Zone> {
@@ -120,12 +155,14 @@ fn candidates(name: &Zone, resolv_conf: &str) -> Vec<Zone> {
     names
 }
 
-/// The IPv4 addresses of `host`, or else its IPv6 ones, from the first resolver that has any.
+/// The addresses of `host`, from the first resolver that has any.
 /// `None` if none has any, and none denies that there are any.
-fn addresses(host: &Zone, resolvers: &[SocketAddr]) -> Option<Vec<IpAddr>> {
+fn addresses(host: &Zone, resolvers: &[SocketAddr], timeout: Duration) -> Option<Vec<IpAddr>> {
     let mut is_denied = false;
     for &resolver in resolvers {
-        match ask_for_either_family(resolver, host) {
+        let ask_for = |record_type| ask(resolver, host, record_type, timeout);
+        match ask_for(RecordType::A).and_then(|ipv4| one_family(ipv4, || ask_for(RecordType::AAAA)))
+        {
             Ok(found) if found.is_empty() => is_denied = true,
             Ok(mut found) => {
                 // Sorting keeps a rotated answer from looking like a new configuration.
@@ -138,29 +175,32 @@ fn addresses(host: &Zone, resolvers: &[SocketAddr]) -> Option<Vec<IpAddr>> {
     is_denied.then(Vec::new)
 }
 
-fn ask_for_either_family(resolver: SocketAddr, host: &Zone) -> io::Result<Vec<IpAddr>> {
-    let found = ask(resolver, host, RecordType::A)?;
-    if found.is_empty() {
-        return ask(resolver, host, RecordType::AAAA);
-    }
-    Ok(found)
-}
-
-fn ask(resolver: SocketAddr, host: &Zone, record_type: RecordType) -> io::Result<Vec<IpAddr>> {
-    let name = Name::from_ascii(host.to_string()).map_err(io::Error::other)?;
-    let mut query = Message::query();
-    query.metadata.recursion_desired = true;
-    query.add_query(Query::query(name, record_type));
-
-    let any: IpAddr = if resolver.is_ipv4() {
+/// This sends nothing, and fails if there is no route.
+fn connect(server: SocketAddr) -> io::Result<UdpSocket> {
+    let any: IpAddr = if server.is_ipv4() {
         Ipv4Addr::UNSPECIFIED.into()
     } else {
         Ipv6Addr::UNSPECIFIED.into()
     };
     let socket = UdpSocket::bind((any, 0))?;
     crate::own_socket::exempt_from_steering(&socket);
-    socket.connect(resolver)?;
-    socket.set_read_timeout(Some(TIMEOUT))?;
+    socket.connect(server)?;
+    Ok(socket)
+}
+
+fn ask(
+    resolver: SocketAddr,
+    host: &Zone,
+    record_type: RecordType,
+    timeout: Duration,
+) -> io::Result<Vec<IpAddr>> {
+    let name = Name::from_ascii(host.to_string()).map_err(io::Error::other)?;
+    let mut query = Message::query();
+    query.metadata.recursion_desired = true;
+    query.add_query(Query::query(name, record_type));
+
+    let socket = connect(resolver)?;
+    socket.set_read_timeout(Some(timeout))?;
     socket.send(&query.to_vec().map_err(io::Error::other)?)?;
     let mut buffer = [0; 4096];
     let length = socket.recv(&mut buffer)?;
@@ -203,7 +243,7 @@ mod tests {
                 let mut reply = Message::from_vec(&buffer[..length]).unwrap();
                 let name = reply.queries[0].name().clone();
                 if name.to_string().ends_with(".corp.test.") {
-                    let address = RData::A(Ipv4Addr::new(192, 0, 2, 9).into());
+                    let address = RData::A(Ipv4Addr::new(127, 0, 0, 9).into());
                     reply.add_answer(Record::from_rdata(name, 5, address));
                 } else if let Some(rcode) = rcode {
                     reply.metadata.response_code = rcode;
@@ -213,13 +253,13 @@ mod tests {
                 socket.send_to(&reply.to_vec().unwrap(), client).unwrap();
             }
         });
-        search.addresses()
+        search.addresses(TIMEOUT)
     }
 
     #[test]
     fn only_a_denial_moves_on_along_the_search_list() {
         for denial in [ResponseCode::NXDomain, ResponseCode::NoError] {
-            assert_eq!(search(Some(denial)), [IpAddr::from([192, 0, 2, 9])]);
+            assert_eq!(search(Some(denial)), [IpAddr::from([127, 0, 0, 9])]);
         }
         for failure in [
             None,

@@ -226,3 +226,27 @@ fn an_upstream_may_be_link_local_or_named_as_on_the_host() {
     });
     assert!(node.tcp_stream("127.0.0.1:8080").is_err());
 }
+
+#[test]
+fn a_named_upstream_is_found_by_a_slow_resolver_and_in_the_family_that_has_a_route() {
+    let node = Node::new();
+    node.ip("route delete default");
+    let upstream = node.upstream();
+    let resolver = MockDns::start(node.outside(), GATEWAY);
+    resolver.respond(|request| match request.record_type {
+        RecordType::A => Action::after(SECOND * 3 / 5, request.address(30, UPSTREAM)),
+        _ => request.address(30, UPSTREAM_V6).into(),
+    });
+    node.write(
+        "/etc/hosts",
+        format!("{UPSTREAM} listed\n{UPSTREAM_V6} listed\n"),
+    );
+    let _daemon = start_daemon(
+        &node,
+        &format!("forward listed.test listed\nforward . dns.test {{\nresolver {GATEWAY}\n}}"),
+    );
+    for name in ["listed.test", "a.test"] {
+        assert_resolved(&node.ask(NODE_IP, name), name);
+        assert!(upstream.requests_for(name)[0].source.is_ipv6());
+    }
+}

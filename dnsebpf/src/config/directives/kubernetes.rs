@@ -7,7 +7,7 @@ use super::args::{Args, Table, set};
 use crate::config::context::WrittenFor;
 use crate::config::report::Parsed;
 use crate::config::values::{choice, duration, seconds, text};
-use crate::config::{Block, Tls, Zone, Zones};
+use crate::config::{Block, LabelSelector, Tls, Zone, Zones};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Kubernetes {
@@ -213,5 +213,18 @@ fn require_rights(kubernetes: &Kubernetes, args: &Args) -> Parsed {
 }
 
 fn selector(args: &mut Args) -> Parsed<Option<String>> {
-    Ok(Some(args.at_least_one("a label selector", text)?.join(" ")))
+    let selector = args.at_least_one("a label selector", text)?.join(" ");
+    if !selector.trim().is_empty()
+        && let Err(cause) = selector.parse::<LabelSelector>()
+    {
+        let problem = args
+            .name
+            .problem(format!("the label selector is wrong: {cause}"));
+        // Release 0.1.0 took any text, and what it saved must load.
+        if !args.cx.is_last_good {
+            return Err(problem);
+        }
+        args.cx.warn(problem);
+    }
+    Ok(Some(selector))
 }

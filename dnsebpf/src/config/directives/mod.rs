@@ -142,11 +142,7 @@ pub(super) fn apply(block: &mut Block, zones: &Zones, nodes: &[Node], cx: &Conte
         Args::read(node, zones, cx, |args| (directive.parse)(block, args));
         outline.record(name, node, cx);
     }
-    block.bind.sort();
-    block.bind.dedup();
-    if block.bind.iter().any(|ip| ip.is_unspecified()) {
-        block.bind.clear();
-    }
+    server::finish_bind(block, nodes, cx);
     let extension = cx.extension.take();
     outline.extension = (extension != Extension::default()).then(|| extension.into());
     block.shrink();

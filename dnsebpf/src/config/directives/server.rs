@@ -12,7 +12,7 @@ use super::args::{Args, Table, set};
 use crate::config::context::Context;
 use crate::config::inputs::Reach;
 use crate::config::report::Parsed;
-use crate::config::syntax::Word;
+use crate::config::syntax::{Node, Word};
 use crate::config::values::{self, choice, duration, duration_from, duration_in};
 use crate::config::web::WebConfig;
 use crate::config::{Block, Config, Zone, lookup, memory};
@@ -106,12 +106,8 @@ fn named_endpoint(word: &Word, cx: &Context) -> Parsed<Endpoint> {
         )));
         return Ok(Endpoint { ip: None, port });
     }
-    let found = lookup::Search::new(&host, &[], cx.facts).addresses();
-    let found = found
-        .into_iter()
-        .map(|ip| SocketAddr::new(ip, port))
-        .collect();
-    match cx.facts.inputs.or_last_known(word.text(), found).first() {
+    let search = lookup::Search::new(&host, &[], cx.facts);
+    match search.or_last_known(word.text(), port, cx.facts).first() {
         Some(address) => word.parse(|_| address.to_string().parse()),
         None => Err(word.problem(format!("found no address for {host} to listen on"))),
     }
@@ -256,13 +252,25 @@ pub(super) fn bind(block: &mut Block, args: &mut Args) -> Parsed {
     args.options(&mut excepted, OPTIONS);
     let excepted: HashSet<IpAddr> = excepted.into_iter().collect();
     bound.retain(|ip| !excepted.contains(ip));
-    // A block with no address would be served at all of them.
-    let is_unbound = bound.is_empty() && block.bind.is_empty();
-    if is_unbound && args.cx.facts.inputs.reach == Reach::Node && !args.cx.has_errors() {
-        return Err(args.name.problem("`bind` leaves no address to bind"));
-    }
     block.bind.extend(bound);
     Ok(())
+}
+
+/// Merges the `bind` lines among `nodes`, once all of them have been read.
+pub(super) fn finish_bind(block: &mut Block, nodes: &[Node], cx: &Context) {
+    // A block with no address would be served at all of them.
+    if block.bind.is_empty()
+        && cx.facts.inputs.reach == Reach::Node
+        && !cx.has_errors()
+        && let Some(line) = nodes.iter().find(|node| node.name.is("bind"))
+    {
+        cx.error(line.name.problem("`bind` leaves no address to bind"));
+    }
+    block.bind.sort();
+    block.bind.dedup();
+    if block.bind.iter().any(|ip| ip.is_unspecified()) {
+        block.bind.clear();
+    }
 }
 
 fn addresses(args: &mut Args) -> Parsed<Vec<IpAddr>> {

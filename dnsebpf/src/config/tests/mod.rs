@@ -8,6 +8,7 @@ mod force_tcp;
 mod fragments;
 mod grammar;
 mod hosts;
+mod label_selectors;
 mod loading;
 mod options;
 mod patterns;

@@ -128,6 +128,7 @@ const WARNINGS: &[(&str, &str)] = &[
         "forward . 10.0.0.1 {\nsource_address 169.254.20.10\n}",
         "is steered",
     ),
+    ("forward . 10.0.0.1 {\nread_timeout 1m\n}", "30s at most"),
     ("health node-1:8080", "node-1. is a host name"),
     ("kubernetes {\napiserver_burst 5\n}", "no effect"),
     ("kubernetes {\napiserver_max_inflight 5\n}", "no effect"),
@@ -198,6 +199,12 @@ const MISTAKES: &[(&str, u32, &str)] = &[
         "kubernetes a.test {\nmulticluster b.test\n}",
         3,
         "not one of the zones",
+    ),
+    ("kubernetes {\nlabels a in b\n}", 3, "a list of values"),
+    (
+        "kubernetes {\nnamespace_labels a b\n}",
+        3,
+        "selector is wrong",
     ),
     (
         "kubernetes {\nzonal\nnoendpoints\n}",
@@ -334,4 +341,16 @@ fn a_web_configuration_is_refused_with_its_cause() {
             "{error}"
         );
     }
+}
+
+#[test]
+fn bind_needs_an_address_in_any_of_its_lines() {
+    let (files, emptied) = (Files::new(), "bind 127.0.0.1 {\nexcept 127.0.0.1\n}");
+    files.write("Corefile", in_block(emptied));
+    let report = files.loader().reload().err().unwrap().to_string();
+    assert!(report.contains(":2: error: `bind` leaves no"), "{report}");
+
+    files.write("Corefile", in_block(&format!("{emptied}\nbind 127.0.0.2")));
+    let config = files.loader().reload().unwrap().config;
+    assert_eq!(format!("{:?}", config.blocks[0].bind), "[127.0.0.2]");
 }

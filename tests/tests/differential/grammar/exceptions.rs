@@ -25,7 +25,10 @@ pub const EXTENSIONS: &[Exception] = &[
     Exception {
         reason: "`hosts` may repeat, and have entries after `fallthrough`.",
         example: ". { ; hosts ; hosts ; }",
-        applies: |_, error| has_any(error, &["only be used once", "unknown property"]),
+        applies: |_, error| {
+            error.contains("plugin/hosts")
+                && has_any(error, &["only be used once", "unknown property"])
+        },
     },
     Exception {
         reason: "Keys may have a spare comma, or no zone before the port.",

@@ -1,6 +1,6 @@
 //! Which selectors are accepted, and what they match.
 
-#[path = "../../../../dnsebpf/src/kube/selectors/label_selector.rs"]
+#[path = "../../../../dnsebpf/src/config/label_selector.rs"]
 mod label_selector;
 
 use std::collections::BTreeMap;

@@ -235,10 +235,14 @@ fn failover(draft: &mut Draft, args: &mut Args) -> Parsed {
 fn read_timeout(draft: &mut Draft, args: &mut Args) -> Parsed {
     let positive = |word: &str| match duration(word)? {
         Duration::ZERO => Err("it must be above 0".to_string()),
-        timeout => Ok(timeout.min(MAX_READ_TIMEOUT)),
+        timeout => Ok(timeout),
     };
     let timeout = args.value("a duration", positive)?;
-    set(&mut draft.read_timeout, Some(timeout))
+    if timeout > MAX_READ_TIMEOUT {
+        let message = format!("a reply is waited for {MAX_READ_TIMEOUT:?} at most");
+        args.cx.warn(args.name.problem(message));
+    }
+    set(&mut draft.read_timeout, Some(timeout.min(MAX_READ_TIMEOUT)))
 }
 
 fn source_address(draft: &mut Draft, args: &mut Args) -> Parsed {

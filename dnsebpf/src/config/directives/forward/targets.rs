@@ -159,11 +159,7 @@ impl Targets {
             return Ok(Vec::new());
         }
         let search = Search::new(host, &self.resolvers, facts);
-        let found = search.addresses().into_iter();
-        let found = found.map(|ip| SocketAddr::new(ip, port));
-        let addresses = facts
-            .inputs
-            .or_last_known(&format!("{host}:{port}"), found.collect());
+        let addresses = search.or_last_known(&format!("{host}:{port}"), port, facts);
         let name = FollowedName::new(search, &addresses);
         facts.inputs.follow(name);
         if addresses.is_empty() {

@@ -1,13 +1,9 @@
 //! The flags that choose which pods are served.
 
-mod label_selector;
-#[cfg(test)]
-mod tests;
-
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::label_selector::LabelSelector;
+use crate::config::LabelSelector;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Kubernetes")]

@@ -2,8 +2,9 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use super::LabelSelector;
-use crate::policy::Labels;
+use crate::config::LabelSelector;
+
+type Labels = std::collections::BTreeMap<String, String>;
 
 const KEYS: [&str; 4] = ["app", "in", "example.com/Tier", "a_b.c-d"];
 const VALUES: [&str; 5] = ["", "web", "notin", "7", "012"];
