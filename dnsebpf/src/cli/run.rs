@@ -10,7 +10,7 @@ use clap::ArgAction;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::config::{self, CorefileSource, Endpoint, LogFormat, Settings, UpstreamChoice, Zone};
-use crate::daemon::{SocketBalancer, SteeringOptions};
+use crate::daemon::{LoadOptions, SocketBalancer, SteeringOptions};
 use crate::dataplane::{HostOptions, Mode};
 use crate::{host, kube};
 
@@ -205,17 +205,8 @@ impl Args {
     }
 
     /// Runs the daemon until it is told to stop.
-    pub(super) fn serve(self, mut settings: Settings) -> anyhow::Result<ExitCode> {
+    pub(super) fn serve(self, settings: Settings) -> anyhow::Result<ExitCode> {
         self.check(&settings)?;
-        if self.cluster_domain.is_none()
-            && let Some(domain) = config::infer_cluster_domain(&settings)
-        {
-            settings.notes.push(format!(
-                "the cluster's domain is taken to be {domain}, from the Corefile: set \
-                 --cluster-domain to be sure"
-            ));
-            settings.cluster_domain = domain;
-        }
         let steering = SteeringOptions {
             mode: self.dataplane.mode,
             compare_rate: self.dataplane.compare_rate,
@@ -229,7 +220,10 @@ impl Args {
         crate::daemon::serve(
             settings,
             steering,
-            self.force_tcp,
+            LoadOptions {
+                force_tcp: self.force_tcp,
+                learns_cluster_domain: self.cluster_domain.is_none(),
+            },
             &self.kube,
             self.host,
             self.kubelet,

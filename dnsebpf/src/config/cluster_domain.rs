@@ -6,47 +6,75 @@ use super::inputs::{Inputs, Reach};
 use super::load::Load;
 use super::saved::Saved;
 use super::{
-    Cluster, Config, CorefileSource, Forward, Key, Settings, Upstream, UpstreamOrigin, Zone,
+    Cluster, Config, CorefileSource, Forward, FragmentKind, Key, Settings, Upstream,
+    UpstreamOrigin, Zone,
 };
 
 /// Gives `__PILLAR__CLUSTER__DNS__` a value before the API has. Nothing is sent to it.
 const UNKNOWN_CLUSTER_DNS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 53);
 
-/// The domain to use in place of `settings.cluster_domain`, if the Corefile shows one beyond doubt:
-/// that domain has no block or `forward` of its own, and one other zone is the cluster's. It sends and writes nothing,
-/// and leaves errors for the real load to report.
-pub(crate) fn infer_cluster_domain(settings: &Settings) -> Option<Zone> {
-    if settings.corefile == CorefileSource::BuiltIn {
+/// A zone, and the `forward` that takes it.
+type Forwarded<'a> = (&'a Zone, &'a Forward);
+
+/// Replaces `settings.cluster_domain` if the Corefile shows another beyond doubt: that domain has no
+/// block or `forward` of its own, and one other zone is the cluster's. A doubt gets a note.
+///
+/// `cluster` is what the API has said, if it has yet. This sends and writes nothing, and leaves errors
+/// for the real load to report.
+pub(crate) fn learn_cluster_domain(settings: &mut Settings, cluster: Option<Cluster>) {
+    let zones = candidates(settings, cluster).unwrap_or_default();
+    let assumed = &settings.cluster_domain;
+    let widest = (zones.iter()).find(|wide| zones.iter().all(|zone| wide.contains(zone.wire())));
+    if let Some(domain) = widest.filter(|zone| !zone.contains(assumed.wire())) {
+        settings.notes.push(format!(
+            "the cluster's domain is taken to be {domain}, from the Corefile: set \
+             --cluster-domain to be sure"
+        ));
+        settings.cluster_domain = domain.clone();
+    } else if let Some(other) = zones.iter().find(|zone| !zone.is_root()) {
+        settings.notes.push(format!(
+            "the cluster's domain is taken to be {assumed}, though the Corefile has no block for \
+             it: if it is {other} or another, set --cluster-domain"
+        ));
+    }
+}
+
+/// The zones that could be the cluster's. `None` if the Corefile names the assumed one.
+fn candidates(settings: &Settings, cluster: Option<Cluster>) -> Option<Vec<Zone>> {
+    // A broken Corefile's last good version counts. The API's other fragments do not.
+    let mut saved = Saved::read(&settings.state_dir).unwrap_or_default();
+    let mut cluster = cluster.unwrap_or(std::mem::take(&mut saved.cluster));
+    (cluster.fragments).retain(|fragment| fragment.kind == FragmentKind::Corefile);
+    if settings.corefile == CorefileSource::BuiltIn && cluster.fragments.is_empty() {
         return None;
     }
-    // A broken Corefile's last good version counts. The API's fragments do not.
-    let saved = Saved {
-        cluster: Cluster::default(),
-        ..Saved::read(&settings.state_dir).unwrap_or_default()
+    saved.cluster = Cluster {
+        fragments: cluster.fragments,
+        ..Cluster::default()
     };
-    let inputs = Inputs::new(Reach::Files, saved.addresses.clone());
     let mut settings = settings.clone();
+    settings.cluster_ips.extend(cluster.service_ips);
     if settings.cluster_dns.is_empty() {
         settings.cluster_dns.push(UNKNOWN_CLUSTER_DNS.into());
     }
+    let inputs = Inputs::new(Reach::Files, saved.addresses.clone());
     let config = Load::new(&saved).run(&settings, &inputs, None).ok()?;
-    let assumed = &settings.cluster_domain;
-    let names_assumed = |zone: &Zone| !zone.is_root() && zone.contains(assumed.wire());
-    let mut keys = config.blocks.iter().flat_map(|block| &block.keys);
-    if keys.any(|key| names_assumed(&key.zone))
-        || (forwarded_zones(&config).iter()).any(|(zone, _)| names_assumed(zone))
-    {
+    let forwarded = forwarded_zones(&config);
+    let keys = config.blocks.iter().flat_map(|block| &block.keys);
+    let mut named = (keys.map(|key| &key.zone)).chain(forwarded.iter().map(|&(zone, _)| zone));
+    if named.any(|zone| !zone.is_root() && zone.contains(settings.cluster_domain.wire())) {
         return None;
     }
-    let zones = zones_of_cluster_dns(&config, &settings);
-    let widest = *zones.iter().min_by_key(|zone| zone.wire().len())?;
-    let is_the_only_one = zones.iter().all(|zone| widest.contains(zone.wire()));
-    (is_the_only_one && !widest.contains(assumed.wire())).then(|| widest.clone())
+    let zones = zones_of_cluster_dns(&config, &forwarded, &settings);
+    Some(zones.into_iter().cloned().collect())
 }
 
 /// The zones that `kubernetes` serves or that go to cluster DNS, apart from reverse zones.
-fn zones_of_cluster_dns<'a>(config: &'a Config, settings: &Settings) -> Vec<&'a Zone> {
-    let forwarded = forwarded_zones(config);
+fn zones_of_cluster_dns<'a>(
+    config: &'a Config,
+    forwarded: &[Forwarded<'a>],
+    settings: &Settings,
+) -> Vec<&'a Zone> {
     let zones_where = |is_chosen: &dyn Fn(&Forward) -> bool| -> Vec<&Zone> {
         let chosen = forwarded.iter().filter(|(_, forward)| is_chosen(forward));
         chosen.map(|&(zone, _)| zone).collect()
@@ -77,7 +105,7 @@ fn zones_of_cluster_dns<'a>(config: &'a Config, settings: &Settings) -> Vec<&'a 
 }
 
 /// Each zone that is within both a block's key and one of its `forward` lines.
-fn forwarded_zones(config: &Config) -> Vec<(&Zone, &Forward)> {
+fn forwarded_zones(config: &Config) -> Vec<Forwarded<'_>> {
     let mut zones = Vec::new();
     for block in &config.blocks {
         for forward in &block.forward {
@@ -97,23 +125,31 @@ fn forwarded_zones(config: &Config) -> Vec<(&Zone, &Forward)> {
 
 #[cfg(test)]
 mod tests {
+    use std::net::IpAddr;
+
     use super::*;
 
     fn inferred(corefile: &str) -> Option<String> {
         inferred_with(corefile, vec!["10.96.0.10".parse().unwrap()])
     }
 
-    fn inferred_with(corefile: &str, cluster_dns: Vec<std::net::IpAddr>) -> Option<String> {
+    fn inferred_with(corefile: &str, cluster_dns: Vec<IpAddr>) -> Option<String> {
+        let domain = learnt(corefile, cluster_dns).cluster_domain;
+        (domain != Settings::default().cluster_domain).then(|| domain.to_string())
+    }
+
+    fn learnt(corefile: &str, cluster_dns: Vec<IpAddr>) -> Settings {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("Corefile");
         std::fs::write(&path, corefile).unwrap();
-        let settings = Settings {
+        let mut settings = Settings {
             corefile: CorefileSource::File(path),
             cluster_dns,
             state_dir: directory.path().into(),
             ..Settings::default()
         };
-        infer_cluster_domain(&settings).map(|zone| zone.to_string())
+        learn_cluster_domain(&mut settings, None);
+        settings
     }
 
     fn blocks(zones: &str, upstream: &str, other_zones: &str) -> String {
@@ -161,6 +197,20 @@ mod tests {
     fn the_variable_counts_before_its_address_is_known() {
         let corefile = blocks("prod.k8s", "__PILLAR__CLUSTER__DNS__", ".");
         assert_eq!(inferred_with(&corefile, Vec::new()).unwrap(), "prod.k8s.");
+    }
+
+    #[test]
+    fn a_doubt_gets_a_note() {
+        for (zones, has_note) in [
+            ("prod.k8s old.k8s", true),
+            ("prod.k8s .", true),
+            (".", false),
+            ("prod.k8s cluster.local", false),
+        ] {
+            let corefile = blocks(zones, "__PILLAR__CLUSTER__DNS__", "corp.test");
+            let notes = learnt(&corefile, Vec::new()).notes.concat();
+            assert_eq!(notes.contains("if it is prod.k8s. or"), has_note, "{zones}");
+        }
     }
 
     #[test]

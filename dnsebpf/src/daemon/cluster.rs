@@ -1,14 +1,19 @@
 //! Connects the daemon to what the Kubernetes API says.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
+use tokio::time::timeout;
 
 use super::Daemon;
-use crate::config::{CorefileSource, Settings, UpstreamChoice};
+use crate::config::{self, CorefileSource, Settings, UpstreamChoice};
 use crate::dataplane::RosterRules;
 use crate::kube::{self, Findings, Kube};
-use crate::{admin, essential, host};
+use crate::{admin, essential, host, state};
+
+/// How long a node's first start waits to see whether the API has a Corefile.
+const FIRST_COREFILE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) fn watch(
     settings: &Settings,
@@ -25,6 +30,18 @@ pub(super) fn watch(
             && settings.upstream == UpstreamChoice::Cluster,
     };
     Kube::start_within(kube, selectors, options, settings.memory_limit)
+}
+
+/// The domain is fixed for the life of the process. A restart finds the API's Corefile among the saved
+/// sources, and so does not wait.
+pub(super) async fn learn_domain(settings: &mut Settings, kube: &Kube) {
+    let mut cluster = kube.cluster.clone();
+    let is_first_start = !state::CONFIG.path(&settings.state_dir).exists();
+    if is_first_start && settings.corefile == CorefileSource::BuiltIn {
+        let _ = timeout(FIRST_COREFILE_TIMEOUT, cluster.wait_for(Option::is_some)).await;
+    }
+    let known = cluster.borrow().clone();
+    config::learn_cluster_domain(settings, known);
 }
 
 impl Daemon {

@@ -67,6 +67,14 @@ pub(crate) struct SteeringOptions {
     pub selectors: kube::Selectors,
 }
 
+/// The flags that bear on loading the configuration, and for which [`Settings`] has no field.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct LoadOptions {
+    pub force_tcp: Vec<Zone>,
+    /// Whether the Corefile may show another domain than that of the settings.
+    pub learns_cluster_domain: bool,
+}
+
 /// For a caller that has something to log ahead of [`serve`].
 pub(crate) fn start_logging(settings: &Settings) {
     static ONCE: Once = Once::new();
@@ -80,7 +88,7 @@ pub(crate) fn start_logging(settings: &Settings) {
 pub(crate) fn serve(
     settings: Settings,
     steering: SteeringOptions,
-    force_tcp: Vec<Zone>,
+    loading: LoadOptions,
     kube: &kube::Args,
     host: host::Args,
     kubelet: host::KubeletArgs,
@@ -95,7 +103,7 @@ pub(crate) fn serve(
         .build()?;
     let daemon = async {
         let mut signals = Signals::install().context("cannot handle signals")?;
-        Daemon::start(settings, steering, force_tcp, kube, host, kubelet)
+        Daemon::start(settings, steering, loading, kube, host, kubelet)
             .await?
             .run(&mut signals)
             .await
@@ -125,20 +133,23 @@ struct Daemon {
 impl Daemon {
     /// Opens the listeners. Nothing is steered to them yet.
     async fn start(
-        settings: Settings,
+        mut settings: Settings,
         steering: SteeringOptions,
-        force_tcp: Vec<Zone>,
+        loading: LoadOptions,
         kube_args: &kube::Args,
         mut host: host::Args,
         kubelet: host::KubeletArgs,
     ) -> Result<Self> {
         let kube = cluster::watch(&settings, kube_args, steering.selectors.clone(), &host)?;
+        if loading.learns_cluster_domain {
+            cluster::learn_domain(&mut settings, &kube).await;
+        }
         let manages_resolv_conf = host.manage_resolv_conf.is_some();
         if steering.mode == Mode::Observe {
             host.manage_resolv_conf = None;
         }
         let resolv_conf = ResolvConf::claim(host, &settings.state_dir).with_kubelet(kubelet);
-        let mut loader = Loader::new(settings.clone()).forcing_tcp(force_tcp);
+        let mut loader = Loader::new(settings.clone()).forcing_tcp(loading.force_tcp);
         if let Some(cluster) = kube.cluster.borrow().clone() {
             loader.set_cluster(cluster);
             loader.set_api_facts(kube.api_facts.borrow().clone());

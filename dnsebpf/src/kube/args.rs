@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use super::selectors::LabelSelector;
+use crate::config::LabelSelector;
 
 /// The namespace whose ConfigMaps are trusted.
 pub const SYSTEM: &str = "kube-system";

@@ -22,7 +22,7 @@ pub mod daemon {
         crate::daemon::serve(
             settings,
             steering,
-            Vec::new(),
+            Default::default(),
             kube,
             host,
             Default::default(),

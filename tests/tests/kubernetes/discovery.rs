@@ -74,6 +74,31 @@ fn the_service_gives_the_addresses_and_its_endpoints_the_upstreams() {
 }
 
 #[test]
+fn the_apis_corefile_shows_the_clusters_domain_and_so_does_its_saved_copy() {
+    let cluster = Cluster::new();
+    let pod = cluster.pod("default/client", json!({}));
+    let corefile = format!(
+        "prod.k8s {{\nforward . __PILLAR__CLUSTER__DNS__\n}}\n. {{\nforward . {UPSTREAM}\n}}"
+    );
+    let map = config_map("kube-system/dnsebpf", json!({ "Corefile": corefile }));
+    cluster.api.apply(&map);
+    let start = || {
+        let daemon = cluster.daemon(&[]);
+        daemon.wait_for_log("the cluster's domain is taken to be prod.k8s.");
+        wait_until("a cluster name to go to the endpoint", || {
+            let name = format!("{}.svc.prod.k8s", new_name());
+            pod.ask(CLUSTER_IP, &name);
+            cluster.endpoint.count(&name) == 1
+        });
+        assert_eq!(cluster.upstream.count("cluster.local"), 0);
+        daemon
+    };
+    start().stop();
+    cluster.cut_off_api();
+    start();
+}
+
+#[test]
 fn without_kube_proxy_an_endpoint_answers_at_the_local_address_of_a_stopped_daemon() {
     let cluster = Cluster::on(Node::builder().without_kube_proxy().masquerade().build());
     cluster.api.apply(&dns_slice(53, &[endpoint(CLUSTER_DNS)]));
