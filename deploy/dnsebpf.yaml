@@ -201,7 +201,6 @@ spec:
           args:
             - run
             - --dns-service=kube-system/kube-dns
-            - --cluster-domain=cluster.local
             - --upstream=cluster
             - --network-policy=respect
             - --metrics-address=:9253
@@ -248,6 +247,7 @@ spec:
               - NET_ADMIN
               - SYS_ADMIN
               - NET_BIND_SERVICE
+              - SYS_RESOURCE
               drop:
               - ALL
             readOnlyRootFilesystem: true

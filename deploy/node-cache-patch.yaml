@@ -65,6 +65,7 @@ spec:
               - NET_ADMIN
               - SYS_ADMIN
               - NET_BIND_SERVICE
+              - SYS_RESOURCE
               drop:
               - ALL
             privileged: false

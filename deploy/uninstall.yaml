@@ -39,6 +39,7 @@ spec:
               - NET_ADMIN
               - SYS_ADMIN
               - NET_BIND_SERVICE
+              - SYS_RESOURCE
               drop:
               - ALL
             readOnlyRootFilesystem: true

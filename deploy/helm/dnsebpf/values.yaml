@@ -12,7 +12,8 @@ mode: serve
 localIPs: []
 # The cluster DNS Service, as NAMESPACE/NAME.
 dnsService: kube-system/kube-dns
-clusterDomain: cluster.local
+# Empty means cluster.local, unless `corefile` shows another as the pod starts.
+clusterDomain: ""
 # Where names outside the cluster go when there is no Corefile: `cluster` or `host`.
 upstream: cluster
 # Zones to ask upstreams about over TCP. "." is every name that has no other server block: by
@@ -69,12 +70,13 @@ rbac:
   otherPolicyKinds: []
 
 # How the daemon may create its private network namespace. `dnsebpf doctor` tries both.
-#   sysAdmin:      NET_ADMIN, SYS_ADMIN and NET_BIND_SERVICE, under the runtime's seccomp profile.
+#   sysAdmin:      NET_ADMIN, SYS_ADMIN, NET_BIND_SERVICE and SYS_RESOURCE, under the runtime's
+#                  seccomp profile.
 #   userNamespace: NET_ADMIN, BPF and PERFMON, with no seccomp profile. The node must allow user
 #                  namespaces, which Bottlerocket and Talos do not.
 privileges: sysAdmin
 # Mount a bpffs at /sys/fs/bpf on nodes that have none, as in kind, so that hooks and the cache
-# outlive the pod. This adds a privileged init container, so `auto` does it only under `sysAdmin`.
+# outlive the pod. This adds a privileged init container, so `auto` does it only if the daemon has SYS_ADMIN.
 mountBPFFS: auto
 # Every pod needs the same label, to open its predecessor's maps and state. Nodes without SELinux
 # ignore it, and null leaves it to the runtime.

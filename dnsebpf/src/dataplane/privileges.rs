@@ -7,6 +7,8 @@ use std::{fmt, fs, io, panic, thread};
 use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
 
+use super::memlock;
+
 const NET_BIND_SERVICE: u64 = 1 << 10;
 const NET_ADMIN: u64 = 1 << 12;
 const SYS_ADMIN: u64 = 1 << 21;
@@ -34,6 +36,7 @@ impl Privileges {
     /// The chart's default comes first.
     pub const ALL: [Self; 2] = [Self::SysAdmin, Self::UserNamespace];
 
+    /// Those that it needs on every kernel.
     fn capabilities(self) -> u64 {
         match self {
             Self::SysAdmin => NET_ADMIN | SYS_ADMIN | NET_BIND_SERVICE,
@@ -41,10 +44,23 @@ impl Privileges {
         }
     }
 
-    pub fn capability_names(self) -> &'static str {
+    /// Whether a trial keeps SYS_RESOURCE, which only Linux 5.10 needs. The chart gives it under
+    /// `sysAdmin`, and a process with just that more than the other value is in a pod that was given it.
+    fn keeps_sys_resource(self) -> bool {
+        let held = effective_capabilities().unwrap_or_default();
         match self {
-            Self::SysAdmin => "NET_ADMIN, SYS_ADMIN and NET_BIND_SERVICE",
-            Self::UserNamespace => "NET_ADMIN, BPF and PERFMON",
+            Self::SysAdmin => held & SYS_RESOURCE != 0,
+            Self::UserNamespace => held == self.capabilities() | SYS_RESOURCE,
+        }
+    }
+
+    /// Those that a trial runs with.
+    pub fn capability_names(self) -> &'static str {
+        match (self, self.keeps_sys_resource()) {
+            (Self::SysAdmin, true) => "NET_ADMIN, SYS_ADMIN, NET_BIND_SERVICE and SYS_RESOURCE",
+            (Self::SysAdmin, false) => "NET_ADMIN, SYS_ADMIN and NET_BIND_SERVICE",
+            (Self::UserNamespace, true) => "NET_ADMIN, BPF, PERFMON and SYS_RESOURCE",
+            (Self::UserNamespace, false) => "NET_ADMIN, BPF and PERFMON",
         }
     }
 
@@ -55,10 +71,12 @@ impl Privileges {
     /// Runs `work` on a thread that has only these capabilities, and the container runtime's
     /// AppArmor profile if the node has loaded one.
     pub fn run<T: Send>(self, work: impl FnOnce() -> T + Send) -> Result<T> {
-        // A DaemonSet for Linux 5.10 adds SYS_RESOURCE. A process with just that more is in its pod.
-        let extended = self.capabilities() | SYS_RESOURCE;
-        let kept = effective_capabilities().filter(|&held| held == extended);
-        let kept = kept.unwrap_or(self.capabilities());
+        let extra = if self.keeps_sys_resource() {
+            SYS_RESOURCE
+        } else {
+            0
+        };
+        let kept = self.capabilities() | extra;
         let confined = || {
             // This fails where there is no such profile, and where we have a profile already.
             let enter = |name| fs::write(APPARMOR_PROFILE, format!("changeprofile {name}")).is_ok();
@@ -66,7 +84,7 @@ impl Privileges {
             keep_only(kept).context("cannot drop capabilities")?;
             Ok(work())
         };
-        let joined = thread::scope(|scope| scope.spawn(confined).join());
+        let joined = memlock::restoring(|| thread::scope(|scope| scope.spawn(confined).join()));
         joined.unwrap_or_else(|cause| panic::resume_unwind(cause))
     }
 }

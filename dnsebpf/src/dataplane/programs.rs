@@ -71,6 +71,7 @@ impl LoadedObject {
         let flows = options.flows + LRU_RESERVE_PER_CPU * cpus;
         let log_level = if options.debug { u8::MAX } else { 0 };
 
+        memlock::lift();
         let mut loader = EbpfLoader::new();
         loader
             .btf(None)

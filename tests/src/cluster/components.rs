@@ -12,6 +12,17 @@ use crate::namespace::Namespace;
 use crate::paths::tools_dir;
 use crate::process::Process;
 
+/// runc refuses a capability that it lacks itself, and a test machine may lack this one. Only Linux 5.10
+/// has a use for it.
+const RUNC_WITHOUT_SYS_RESOURCE: &str = r#"#!/bin/sh
+for word; do
+    case $flag in --bundle) spec=$word/config.json;; --process) spec=$word;; esac
+    flag=$word
+done
+[ -z "$spec" ] || sed -i 's/,"CAP_SYS_RESOURCE"//g' "$spec"
+exec runc "$@"
+"#;
+
 pub fn start_api_server(node: &Namespace, network: Network) -> ApiServer {
     let flags = [
         "--allow-privileged",
@@ -46,6 +57,8 @@ pub fn start_containerd(
     let list = json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [plugin]});
     node.write("/run/cni.d/pods.conflist", list.to_string());
     let plugins = tools_dir().join("bin/cni");
+    let runc = node.write("/run/runc-without-sys-resource", RUNC_WITHOUT_SYS_RESOURCE);
+    node.sh(&format!("chmod +x {runc}"));
     let config = format!(
         r#"version = 2
         disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.v1.aufs"]
@@ -56,7 +69,10 @@ pub fn start_containerd(
         # A profile would be loaded for the whole machine.
         disable_apparmor = true
         cni = {{ bin_dir = {plugins:?}, conf_dir = "/run/cni.d" }}
-        registry = {{ config_path = "/etc/containerd/certs.d" }}"#
+        registry = {{ config_path = "/etc/containerd/certs.d" }}
+        [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+        runtime_type = "io.containerd.runc.v2"
+        options = {{ BinaryName = "{runc}" }}"#
     );
     let config = node.write("/run/containerd.toml", config);
     spawn(sandbox, "containerd", &format!("--config={config}"))

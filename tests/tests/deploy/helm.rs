@@ -13,7 +13,8 @@ const EVERY_OPTION: &str = "podMonitor.enabled=true,podMonitor.labels.release=mo
     localIPs={169.254.20.11,fd30::1},dnsService=dns/coredns,importNamespaces={tenant},\
     upstream=host,networkPolicy=ignore,metricsPort=9999,log.format=json,corefile=. {\n whoami\n},\
     extraArgs={--memory-limit=64Mi},securityContext.seLinuxOptions.type=super_t,maxSurge=2,\
-    nodeSelector.dns=cached,socketBalancer=off,importSelector=team=dns,forceTCP={cluster.local,.}";
+    clusterDomain=cluster.local,nodeSelector.dns=cached,socketBalancer=off,\
+    importSelector=team=dns,forceTCP={cluster.local,.}";
 const AFFINITY: &str = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.\
     nodeSelectorTerms[0].matchExpressions[0]";
 
@@ -89,7 +90,7 @@ fn defaults_ask_for_little() {
     let container = container(&objects);
     assert_eq!(
         container["securityContext"]["capabilities"],
-        json!({"drop": ["ALL"], "add": ["NET_ADMIN", "SYS_ADMIN", "NET_BIND_SERVICE"]})
+        json!({"drop": ["ALL"], "add": ["NET_ADMIN", "SYS_ADMIN", "NET_BIND_SERVICE", "SYS_RESOURCE"]})
     );
     let context = &container["securityContext"];
     assert_eq!(context["seccompProfile"]["type"], "RuntimeDefault");
@@ -97,6 +98,7 @@ fn defaults_ask_for_little() {
     assert_eq!(context["appArmorProfile"], Value::Null);
     assert_eq!(container["securityContext"]["readOnlyRootFilesystem"], true);
     assert_eq!(container["ports"], Value::Null);
+    assert!(!container["args"].to_string().contains("--cluster-domain"));
     assert!(!container["volumeMounts"].to_string().contains("/etc"));
     for kind in [
         "PodMonitor",
@@ -164,13 +166,13 @@ fn every_option_takes_effect() {
         json!(["NET_ADMIN", "BPF", "PERFMON"])
     );
     assert_eq!(context["seccompProfile"]["type"], "Unconfined");
-    assert_eq!(context["appArmorProfile"]["type"], "Unconfined");
 
     // The binary takes every flag that the chart can give it.
     let args = container(&objects)["args"].as_array().unwrap().iter();
     let mut args: Vec<_> = args.map(|arg| arg.as_str().unwrap()).collect();
     assert!(args.contains(&"--local-ip=169.254.20.11,fd30::1"));
     assert!(args.contains(&"--kubelet-resolv-conf=/etc/resolv.kubelet.conf"));
+    assert!(args.contains(&"--cluster-domain=cluster.local"));
     assert!(args.contains(&"--socket-balancer=off"));
     assert!(args.contains(&"--import-selector=team=dns"));
     assert!(args.contains(&"--force-tcp=cluster.local,."));
@@ -189,6 +191,11 @@ fn the_mount_and_the_selinux_label_can_be_turned_off() {
         ("mountBPFFS=false", false, &label),
         ("privileges=userNamespace", false, &label),
         ("privileges=userNamespace,mountBPFFS=true", true, &label),
+        (
+            "securityContext.capabilities.add={NET_ADMIN,BPF,PERFMON}",
+            false,
+            &label,
+        ),
         ("mountBPFFS=null,seLinuxOptions=null", false, &Value::Null),
     ] {
         let objects = objects(values);
@@ -214,6 +221,29 @@ fn a_list_of_capabilities_gets_the_seccomp_profile_under_which_it_can_start() {
         let context = &container(&objects)["securityContext"];
         assert_eq!(context["seccompProfile"]["type"], profile, "{added}");
     }
+}
+
+#[test]
+fn managing_the_host_lifts_the_apparmor_profile_unless_a_user_namespace_is_needed() {
+    for (privileges, profile) in [
+        ("sysAdmin", json!("Unconfined")),
+        ("userNamespace", Value::Null),
+    ] {
+        let objects = objects(&format!(
+            "hostResolvConf.manage=true,privileges={privileges}"
+        ));
+        let context = &container(&objects)["securityContext"];
+        assert_eq!(context["appArmorProfile"]["type"], profile, "{privileges}");
+    }
+}
+
+#[test]
+fn a_security_context_may_have_no_capabilities() {
+    let values = "securityContext.privileged=true,securityContext.capabilities=null";
+    assert_eq!(
+        container(&objects(values))["securityContext"]["privileged"],
+        true
+    );
 }
 
 #[test]

@@ -26,8 +26,15 @@ fn under_a_containers_limit_it_serves_or_names_the_capability_that_lifts_it() {
             assert!(log.contains("here 64 KiB: add SYS_RESOURCE"), "{log}");
         }
         rig.assert_answerer(&pod, &CLUSTER_IPS, Answerer::Fallback);
+        // These are the chart's default.
         capabilities += ",+sys_resource";
-        assert!(spawn_with(&rig, &capabilities, &doctor).wait().success());
+        let examined = spawn_with(&rig, &format!("{capabilities},+bpf,+perfmon"), &doctor);
+        assert!(examined.wait().success());
+        let (log, verdicts) = (
+            examined.log(),
+            "sysAdmin would start; userNamespace would not",
+        );
+        assert!(log.contains(verdicts), "{log}");
     }
     let first = spawn_with(&rig, &capabilities, &serve).ready();
     rig.wait_until_steered(&pod);

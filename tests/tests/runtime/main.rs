@@ -99,8 +99,8 @@ fn assert_logged(log: &str, text: &str) {
 fn assert_confined(daemon: &Container) {
     assert_eq!(daemon.read("attr/apparmor/current").trim(), PROFILE);
     let status = daemon.read("status");
-    // The capabilities are NET_BIND_SERVICE, NET_ADMIN and SYS_ADMIN.
-    for line in ["Seccomp:\t2", "NoNewPrivs:\t1", "CapEff:\t0000000000201400"] {
+    // The capabilities are NET_BIND_SERVICE, NET_ADMIN, SYS_ADMIN and SYS_RESOURCE.
+    for line in ["Seccomp:\t2", "NoNewPrivs:\t1", "CapEff:\t0000000001201400"] {
         assert!(status.contains(line), "{status}");
     }
     let setting = |name| fs::read_to_string(daemon.cgroup().join(name)).unwrap();

@@ -73,26 +73,32 @@ dnsPolicy: Default
   value: {{ .Release.Namespace }}/{{ .Release.Name }}
 {{- end }}
 
+{{/* Not empty if the daemon gets SYS_ADMIN. A list of the user's replaces that of `privileges`. */}}
+{{- define "dnsebpf.hasSysAdmin" -}}
+{{- with ((.Values.securityContext | default dict).capabilities | default dict).add }}
+{{- if or (has "SYS_ADMIN" .) (has "ALL" .) }}true{{ end }}
+{{- else }}
+{{- if ne (toString .Values.privileges) "userNamespace" }}true{{ end }}
+{{- end }}
+{{- end }}
+
 {{- define "dnsebpf.securityContext" -}}
-{{- $capabilities := list "NET_ADMIN" "SYS_ADMIN" "NET_BIND_SERVICE" }}
-{{- $seccomp := "RuntimeDefault" }}
-{{- if eq (.Values.privileges | default "sysAdmin") "userNamespace" }}
+{{- $capabilities := list "NET_ADMIN" "SYS_ADMIN" "NET_BIND_SERVICE" "SYS_RESOURCE" }}
+{{- if eq (toString .Values.privileges) "userNamespace" }}
 {{- $capabilities = list "NET_ADMIN" "BPF" "PERFMON" }}
-{{- $seccomp = "Unconfined" }}
 {{- end }}
-{{- /* The runtime's profile allows a new namespace only with SYS_ADMIN, and a list of the user's may lack it. */}}
-{{- $own := dig "capabilities" "add" list (.Values.securityContext | default dict) }}
-{{- if and $own (not (has "SYS_ADMIN" $own)) (not (has "ALL" $own)) }}
-{{- $seccomp = "Unconfined" }}
-{{- end }}
+{{- /* The runtime's profile allows a new namespace only with SYS_ADMIN. */}}
+{{- $hasSysAdmin := not (empty (include "dnsebpf.hasSysAdmin" .)) }}
+{{- $seccomp := ternary "RuntimeDefault" "Unconfined" $hasSysAdmin }}
 {{- $context := dict "runAsUser" 0 "readOnlyRootFilesystem" true "seccompProfile" (dict "type" $seccomp) }}
 {{- $_ := set $context "capabilities" (dict "drop" (list "ALL") "add" $capabilities) }}
 {{- $_ := set $context "allowPrivilegeEscalation" false }}
 {{- with .Values.seLinuxOptions }}
 {{- $_ := set $context "seLinuxOptions" (deepCopy .) }}
 {{- end }}
-{{- /* The runtime's profile allows no D-Bus call, and so none to systemd-resolved. */}}
-{{- if and .Values.hostResolvConf.manage (semverCompare ">=1.30-0" .Capabilities.KubeVersion.Version) }}
+{{- /* The runtime's profile allows no D-Bus call, and so none to systemd-resolved. But
+  Ubuntu 24.04 gives a process with no profile no user namespace. */}}
+{{- if and $hasSysAdmin .Values.hostResolvConf.manage (semverCompare ">=1.30-0" .Capabilities.KubeVersion.Version) }}
 {{- $_ := set $context "appArmorProfile" (dict "type" "Unconfined") }}
 {{- end }}
 {{- toYaml (mergeOverwrite $context .Values.securityContext) }}
@@ -112,7 +118,7 @@ seccompProfile:
 {{/* Not empty if the pod gets the init container. */}}
 {{- define "dnsebpf.mountsBPFFS" -}}
 {{- $choice := toString .Values.mountBPFFS }}
-{{- if or (eq $choice "true") (and (eq $choice "auto") (ne (toString .Values.privileges) "userNamespace")) }}true{{ end }}
+{{- if or (eq $choice "true") (and (eq $choice "auto") (include "dnsebpf.hasSysAdmin" .)) }}true{{ end }}
 {{- end }}
 
 {{/* It needs the volumes bpffs and host-proc. */}}

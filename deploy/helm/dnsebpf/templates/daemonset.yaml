@@ -44,7 +44,9 @@ spec:
             - {{ printf "--local-ip=%s" (join "," .) | quote }}
             {{- end }}
             - --dns-service={{ .Values.dnsService }}
-            - --cluster-domain={{ .Values.clusterDomain }}
+            {{- with .Values.clusterDomain }}
+            - --cluster-domain={{ . }}
+            {{- end }}
             - --upstream={{ .Values.upstream }}
             - --network-policy={{ .Values.networkPolicy }}
             {{- with .Values.socketBalancer }}
