@@ -44,20 +44,31 @@ impl Toolchain {
     }
 }
 
+/// LLVM's major version. The linker reads rustc's bitcode, so their LLVMs must match.
+pub fn llvm_version() -> Result<String> {
+    let version = rust::field("LLVM version: ")?;
+    Ok(version.split('.').next().unwrap_or_default().to_owned())
+}
+
+fn llvm_programs(llvm: &str) -> PathBuf {
+    format!("/usr/lib/llvm-{llvm}/bin").into()
+}
+
+pub fn can_get_llvm(llvm: &str) -> bool {
+    llvm_programs(llvm).join("llvm-config").exists()
+        || apt::is_available(&format!("llvm-{llvm}-dev"))
+}
+
 /// Returns LLVM's major version, and the directory of its programs.
 pub fn install_llvm() -> Result<(String, PathBuf)> {
-    // The linker reads rustc's bitcode, so their LLVMs must match.
-    let version = rust::field("LLVM version: ")?;
-    let llvm = version.split('.').next().unwrap_or_default();
-    let llvm_bin = PathBuf::from(format!("/usr/lib/llvm-{llvm}/bin"));
-    if !llvm_bin.join("llvm-config").exists() {
-        ensure!(
-            apt::is_available(&format!("llvm-{llvm}-dev")),
-            "rustc uses LLVM {llvm}, and apt has no llvm-{llvm}-dev; add the LLVM project's apt repository"
-        );
-    }
+    let llvm = llvm_version()?;
+    ensure!(
+        can_get_llvm(&llvm),
+        "rustc uses LLVM {llvm}, and apt has no llvm-{llvm}-dev; add the LLVM project's apt repository"
+    );
     apt::install(&[&format!("llvm-{llvm}-dev"), &format!("libpolly-{llvm}-dev")])?;
-    Ok((llvm.to_owned(), llvm_bin))
+    let programs = llvm_programs(&llvm);
+    Ok((llvm, programs))
 }
 
 fn linker(llvm: &str, llvm_bin: &Path) -> Result<PathBuf> {

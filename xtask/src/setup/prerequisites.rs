@@ -7,10 +7,11 @@ use anyhow::{Result, bail};
 use dnsebpf_tests::workspace_dir;
 
 use super::conda::{self, Environment};
-use super::{releases, rust};
+use super::{ebpf, releases, rust};
 use crate::cargo::cargo;
 
-/// This is only printed. The user decides whether to trust the Mamba project's installer.
+// These are only printed. The user decides whether to trust each project's installer.
+const GET_LLVM: &str = "curl -L https://apt.llvm.org/llvm.sh | sudo bash -s";
 const GET_MICROMAMBA: &str = r#""${SHELL}" <(curl -L https://micro.mamba.pm/install.sh)"#;
 
 /// What is missing, each with the command that gets it.
@@ -41,7 +42,7 @@ impl Prerequisites {
         }
     }
 
-    /// The Rust that the lints need.
+    /// The Rust and the LLVM that the lints need.
     pub fn toolchain(&mut self) -> Result<()> {
         let recorded = fs::read_to_string(workspace_dir().join(crate::ebpf::VERSIONS))?;
         let wanted = recorded.split(' ').nth(1).unwrap_or_default();
@@ -59,6 +60,11 @@ impl Prerequisites {
                 let command = format!("rustup component add {component}");
                 self.add(&format!("the lints need {component}"), &command);
             }
+        }
+        let llvm = ebpf::llvm_version()?;
+        if !ebpf::can_get_llvm(&llvm) {
+            let problem = format!("the lints need LLVM {llvm}, and apt does not have it");
+            self.add(&problem, &format!("{GET_LLVM} {llvm}"));
         }
         Ok(())
     }
