@@ -84,24 +84,28 @@ fn zones_of_cluster_dns<'a>(
         (forward.to.iter())
             .any(|to| to.origin == UpstreamOrigin::ClusterDns || known.contains(&to.address.ip()))
     });
-    // Installers send all of in-addr.arpa to cluster DNS, which shows its address. But if the root
-    // goes to a written address, that one may be cluster DNS instead.
-    let is_root_written = forwarded.iter().any(|(zone, forward)| {
-        let is_resolver = |to: &Upstream| to.origin == UpstreamOrigin::ResolvConf;
-        zone.is_root() && !forward.to.iter().all(is_resolver)
-    });
-    let reverse = (forwarded.iter()).find(|(zone, _)| zone.wire() == b"\x07in-addr\x04arpa\x00");
-    if let Some((_, reverse)) = reverse
-        && zones.is_empty()
-        && !is_root_written
-        && !reverse.to.is_empty()
+    if zones.is_empty()
+        && let Some(cluster_dns) = cluster_dns_by_reverse_zone(forwarded)
     {
-        zones = zones_where(&|forward| forward.to == reverse.to);
+        zones = zones_where(&|forward| forward.to == cluster_dns);
     }
     let kubernetes = (config.blocks.iter()).filter_map(|block| block.kubernetes.as_ref());
     zones.extend(kubernetes.flat_map(|kubernetes| &kubernetes.zones.0));
     zones.retain(|zone| !zone.is_reverse());
     zones
+}
+
+/// Installers send all of in-addr.arpa to cluster DNS, which shows its address.
+fn cluster_dns_by_reverse_zone<'a>(forwarded: &[Forwarded<'a>]) -> Option<&'a [Upstream]> {
+    let (_, reverse) =
+        (forwarded.iter()).find(|(zone, _)| zone.wire() == b"\x07in-addr\x04arpa\x00")?;
+    // A written address that gets the root may be cluster DNS instead. Installers force TCP to
+    // cluster DNS alone, which tells the two apart.
+    let is_in_doubt = forwarded.iter().any(|(zone, forward)| {
+        let is_written = (forward.to.iter()).any(|to| to.origin != UpstreamOrigin::ResolvConf);
+        zone.is_root() && is_written && (forward.force_tcp || !reverse.force_tcp)
+    });
+    (!is_in_doubt && !reverse.to.is_empty()).then_some(&reverse.to)
 }
 
 /// Each zone that is within both a block's key and one of its `forward` lines.
@@ -189,6 +193,21 @@ mod tests {
             ),
         ] {
             let corefile = format!("{zones} {{\nforward . 10.233.0.3\n}}\n. {{\n{more}\n}}\n");
+            assert_eq!(inferred(&corefile).as_deref(), expected, "{corefile}");
+        }
+    }
+
+    #[test]
+    fn force_tcp_tells_cluster_dns_from_a_written_upstream() {
+        for (for_reverse, for_root, expected) in [
+            ("force_tcp", "", Some("prod.k8s.")),
+            ("force_tcp", "force_tcp", None),
+            ("", "force_tcp", None),
+        ] {
+            let corefile = format!(
+                "prod.k8s in-addr.arpa {{\nforward . 10.233.0.3 {{\n{for_reverse}\n}}\n}}\n\
+                 . {{\nforward . 192.0.2.1 {{\n{for_root}\n}}\n}}\n"
+            );
             assert_eq!(inferred(&corefile).as_deref(), expected, "{corefile}");
         }
     }
