@@ -87,13 +87,17 @@ fn root_is_told_which_of_the_charts_values_would_start() {
 #[test]
 fn in_the_charts_pod_its_own_value_is_tried() {
     let node = Node::new();
+    // A test machine may lack SYS_RESOURCE, and then cannot pass it on.
+    let held = node.sh("setpriv --dump").to_uppercase();
+    let is_held = |name: &str| name != "SYS_RESOURCE" || held.contains(name);
     for (value, other) in [("sysAdmin", "userNamespace"), ("userNamespace", "sysAdmin")] {
         let objects = chart::objects(&format!("privileges={value},uninstall.hook=false"));
         let daemon_set = objects.iter().find(|it| it["kind"] == "DaemonSet").unwrap();
         let container = &daemon_set["spec"]["template"]["spec"]["containers"][0];
         let added = &container["securityContext"]["capabilities"]["add"];
         let added = added.as_array().unwrap().iter();
-        let added: Vec<_> = added.map(|name| name.as_str().unwrap()).collect();
+        let added = added.map(|name| name.as_str().unwrap());
+        let added: Vec<_> = added.filter(|name| is_held(name)).collect();
         let kept = added.join(",+").to_lowercase();
         let mut setpriv = node.command("setpriv");
         setpriv.arg(format!("--bounding-set=-all,+{kept}"));
