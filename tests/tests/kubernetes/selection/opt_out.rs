@@ -1,11 +1,14 @@
 //! The label `dnsebpf/cache=false`.
 
+use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
+
+use socket2::{Domain, Socket, Type};
 
 use super::*;
 use crate::policy::egress_policy;
 
-const SERVERS: [std::net::IpAddr; 4] = [CLUSTER_IP, CLUSTER_IP_V6, LOCAL_IP, LOCAL_IP_V6];
+const SERVERS: [IpAddr; 4] = [CLUSTER_IP, CLUSTER_IP_V6, LOCAL_IP, LOCAL_IP_V6];
 
 fn with_cache(object: &Value, is_on: bool) -> Value {
     labelled(
@@ -18,6 +21,18 @@ fn db_pod(scene: &Scene) -> Value {
     let mut pod = pod("shop/db", &[scene.db.ip, scene.db.ip_v6]);
     pod.as_object_mut().unwrap().remove("status");
     pod
+}
+
+/// `connect` alone may give one port to connections to both addresses, which the fallback cannot
+/// tell apart: see "What is not covered" in docs/reliability.md. A bound port is not given out again.
+fn connect_from_own_port(pod: &Pod, server: IpAddr) -> Client {
+    let source = if server.is_ipv4() { pod.ip } else { pod.ip_v6 };
+    let server = server.socket_addr();
+    let socket = pod.run(|| Socket::new(Domain::for_address(server), Type::STREAM, None));
+    let socket = socket.unwrap();
+    socket.bind(&SocketAddr::new(source, 0).into()).unwrap();
+    socket.connect_timeout(&server.into(), PATIENCE).unwrap();
+    Client::Tcp(socket.into()).timeout(Duration::from_secs(10))
 }
 
 pub fn the_label_applies_both_ways_and_loses_no_query(scene: &Scene, daemon: &Daemon) {
@@ -33,7 +48,7 @@ pub fn the_label_applies_both_ways_and_loses_no_query(scene: &Scene, daemon: &Da
     let question = query(IMPORTED_NAME, RecordType::A);
     let (mut connections, mut delays) = (Vec::new(), Vec::new());
     let mut set = |object: &Value, is_on: bool| {
-        let opened = SERVERS.map(|server| (db.connect(Transport::Tcp, server).unwrap(), !is_on));
+        let opened = SERVERS.map(|server| (connect_from_own_port(db, server), !is_on));
         for (connection, _) in &opened {
             connection.exchange(&question).unwrap();
         }
