@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use dnsebpf_tests::binary;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Contender {
     /// Today's binary.
@@ -13,7 +15,7 @@ pub enum Contender {
     Unbound,
     Dnsmasq,
     Dnsdist,
-    /// A baseline that is not a DNS cache. Each figure says what its reference is.
+    /// A baseline. Each figure says what its reference is.
     Reference,
 }
 
@@ -50,6 +52,13 @@ impl Contenders {
         } else {
             &[]
         }
+    }
+
+    /// Every build of dnsebpf that takes part, and its binary.
+    pub fn builds(&self) -> Vec<(Contender, PathBuf)> {
+        let mut builds = vec![(Contender::Dnsebpf, binary())];
+        builds.extend(self.release.clone().map(|path| (Contender::Release, path)));
+        builds
     }
 
     /// Every DNS cache that takes part, in the order of the table's columns.

@@ -2,6 +2,7 @@
 
 use std::io::{self, BufReader, Write};
 use std::net::{IpAddr, TcpStream, UdpSocket};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -15,6 +16,7 @@ use super::schedule::Schedule;
 
 const TIMEOUT: Duration = Duration::from_millis(500);
 const PIPELINE: usize = 32;
+const NAP: Duration = Duration::from_micros(250);
 
 /// Which names to ask for.
 pub enum Names {
@@ -30,6 +32,8 @@ pub struct Generator {
     names: Names,
     /// This is false for the program that measures the limit, which only echoes the question.
     pub expects_answers: bool,
+    /// Whether a load at a fixed rate spins between queries. Its latencies are exact only if so.
+    pub spins: bool,
     sent: u32,
     /// For each ID in flight, the number of the name that was asked for and the time of sending.
     waiting: Vec<Option<(u32, Instant)>>,
@@ -55,9 +59,10 @@ impl Generator {
         };
         Ok(Self {
             sockets: clients.iter().map(open).collect::<Result<_>>()?,
-            template: Template::steady(zone),
+            template: Template::new(zone),
             names,
             expects_answers: true,
+            spins: true,
             sent: 0,
             waiting: vec![None; 1 << 16],
         })
@@ -71,6 +76,12 @@ impl Generator {
             })?;
         }
         Ok(self)
+    }
+
+    /// Sends `count` queries as fast as they are answered.
+    pub fn ask(&mut self, count: u32) -> Result<Outcome> {
+        let end = self.sent + count;
+        self.measure(|this, outcome| this.keep_in_flight(CAPACITY, outcome, |this| this.sent < end))
     }
 
     /// Keeps `window` queries in flight.
@@ -99,6 +110,8 @@ impl Generator {
                 }
                 if let Ok(length) = socket.recv(&mut message) {
                     in_flight -= this.check(&message[..length], Instant::now(), outcome);
+                } else if !this.spins && (due > now || due >= end) {
+                    thread::sleep(NAP);
                 }
             }
             outcome.failed += in_flight as u64;
@@ -107,6 +120,30 @@ impl Generator {
                 .record_n(TIMEOUT.as_nanos() as u64, in_flight as u64)?;
             Ok(socket.set_nonblocking(false)?)
         })
+    }
+
+    /// Sends on schedule, in batches, and reads no reply. Fails if it cannot keep the rate.
+    pub fn flood(&mut self, rate: u32, duration: Duration) -> Result<()> {
+        let (socket, mut batch) = (self.sockets[0].try_clone()?, Batch::new());
+        let start = Instant::now();
+        let mut schedule = Schedule::new(start, rate);
+        while schedule.next_due() < start + duration {
+            let (now, mut count) = (Instant::now(), 0);
+            while count < CAPACITY && schedule.next_due() <= now {
+                schedule.advance();
+                count += 1;
+            }
+            batch.send(&socket, count, |buffer| self.next_query(now, buffer));
+            if count < CAPACITY {
+                thread::sleep(NAP);
+            }
+        }
+        let taken = start.elapsed();
+        ensure!(
+            taken < duration.mul_f64(1.1),
+            "the flood fell behind {rate} queries a second: it took {taken:.1?}, not {duration:?}"
+        );
+        Ok(())
     }
 
     /// Pipelines queries on one connection, and opens another whenever the server closes it.

@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: dnsebpf beside other caches, in one sealed node.
 
+mod answers;
 mod api_load;
 mod api_objects;
 mod batch;
@@ -11,10 +12,12 @@ pub mod kubernetes;
 mod names;
 mod peers;
 mod report;
+mod resolver;
 mod rounds;
 mod rows;
 #[path = "../../../dnsebpf/src/cli/bench/schedule.rs"]
 mod schedule;
+mod site;
 mod testbed;
 mod upstream;
 
@@ -29,6 +32,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use crate::shell::Run;
 use crate::{cargo, setup};
 use contenders::Contenders;
+use peers::Versions;
 use rounds::Plan;
 use rows::Row;
 
@@ -113,6 +117,7 @@ fn measure(args: &Args) -> Result<()> {
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
 
     let contenders = args.contenders()?;
+    let versions = peers::versions(contenders.peers())?;
     let (mut figures, mut failures) = (Vec::new(), String::new());
     for row in args.rows() {
         let name = row
@@ -128,12 +133,12 @@ fn measure(args: &Args) -> Result<()> {
     }
     let text = format!(
         "{}\n\n{}{failures}",
-        conditions(args)?,
+        conditions(args, &versions)?,
         report::markdown(&figures, &contenders.servers())
     );
     println!("\n{text}");
     write_tables(&args.out.join("performance.md"), &text)?;
-    if let Some(svg) = chart::draw(&figures) {
+    if let Some(svg) = chart::draw(&figures, &versions) {
         fs::write(args.out.join("benchmark.svg"), svg)?;
     }
     ensure!(failures.is_empty(), "some rows were not measured");
@@ -154,7 +159,7 @@ fn write_tables(path: &Path, tables: &str) -> Result<()> {
 }
 
 /// The sentences above the table, which say how and where it was measured.
-fn conditions(args: &Args) -> Result<String> {
+fn conditions(args: &Args, versions: &Versions) -> Result<String> {
     let Plan {
         rounds,
         milliseconds,
@@ -166,12 +171,21 @@ fn conditions(args: &Args) -> Result<String> {
     } else {
         String::new()
     };
+    let named = Vec::from_iter(
+        versions
+            .iter()
+            .map(|(peer, version)| format!("{peer} {version}")),
+    );
+    let peers = match &named[..] {
+        [others @ .., last] => format!(", beside {} and {last}", others.join(", ")),
+        [] => String::new(),
+    };
     let processors = fs::read_to_string("/proc/cpuinfo")?;
     let model = processors
         .lines()
         .find_map(|line| Some(line.strip_prefix("model name")?.split_once(": ")?.1));
     Ok(format!(
-        "Medians of {rounds} interleaved rounds of {milliseconds} ms, on {} cores ({}) and Linux {}.{release}",
+        "Medians of {rounds} interleaved rounds of {milliseconds} ms, on {} cores ({}) and Linux {}{peers}.{release}",
         thread::available_parallelism()?,
         model.unwrap_or(env::consts::ARCH),
         fs::read_to_string("/proc/sys/kernel/osrelease")?.trim(),

@@ -1,37 +1,39 @@
 //! Numbered names. The number decides the answer, so that every reply can be checked cheaply.
 
+use std::net::Ipv6Addr;
+
 use dnsebpf_tests::{RecordType, encode, query};
 
 use super::batch::MAX_MESSAGE;
 
 pub const HEADER: usize = 12;
-const DIGITS: std::ops::Range<usize> = HEADER + 2..HEADER + 11;
+/// Where the first label of a numbered name ends in a message.
+pub const LABEL_END: usize = HEADER + 11;
+const DIGITS: std::ops::Range<usize> = HEADER + 2..LABEL_END;
 const RESPONSE: u8 = 0x80;
 
 /// A name's first letter, which tells the upstream how to answer it.
 pub mod kind {
     /// Its TTL is an hour.
     pub const STEADY: u8 = b'n';
-    /// Its TTL is 5 to 30 s, and it has no AAAA record.
+    /// It exists in the namespaces `default` and `other`, with a TTL of 5 to 30 s and no AAAA record.
     pub const SERVICE: u8 = b's';
-    /// Its TTL is 5 to 30 s, and it does not exist below `cluster.local`.
-    pub const EXTERNAL: u8 = b'e';
+    /// It exists in `api.example`, with a TTL of 5 to 30 s.
+    pub const OUTSIDE: u8 = b'e';
+    /// Like [`OUTSIDE`], but every answer and denial lasts 5 s.
+    pub const BRIEF: u8 = b'b';
 }
 
 pub const UDP_ZONE: &str = "udp.example";
 /// Every contender forwards this zone over TCP.
 pub const TCP_ZONE: &str = "tcp.example";
 
-/// Queries for `<kind><nine digits>.<suffix>`.
+/// Queries for the addresses of `n<nine digits>.<zone>`.
 pub struct Template(Vec<u8>);
 
 impl Template {
-    pub fn new(kind: u8, suffix: &str, record_type: RecordType) -> Self {
-        Self(encode(&query(&name(kind, 0, suffix), record_type)))
-    }
-
-    pub fn steady(zone: &str) -> Self {
-        Self::new(kind::STEADY, zone, RecordType::A)
+    pub fn new(zone: &str) -> Self {
+        Self(encode(&query(&name(kind::STEADY, 0, zone), RecordType::A)))
     }
 
     /// Writes the query for `number`, and returns the length.
@@ -67,6 +69,10 @@ pub fn name(kind: u8, number: u32, suffix: &str) -> String {
     format!("{}{number:09}.{suffix}", char::from(kind))
 }
 
+pub fn ipv6_address(number: u32) -> Ipv6Addr {
+    Ipv6Addr::from_bits(0x2001_0db8 << 96 | u128::from(number))
+}
+
 pub fn number_in(message: &[u8]) -> u32 {
     let digits = message.get(DIGITS).unwrap_or_default();
     digits.iter().fold(0, |number: u32, digit| {
@@ -78,6 +84,6 @@ pub fn id_of(message: &[u8]) -> Option<u16> {
     message.first_chunk().copied().map(u16::from_be_bytes)
 }
 
-pub fn response_code(reply: &[u8]) -> u8 {
+fn response_code(reply: &[u8]) -> u8 {
     reply[3] & 15
 }

@@ -1,17 +1,55 @@
 //! The other caches, each configured for speed as its manual advises.
 
-use std::net::IpAddr;
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr};
 use std::thread::available_parallelism;
+use std::time::Duration;
 
-use dnsebpf_tests::{Node, Process, UPSTREAM};
+use anyhow::{Context, Result};
+use dnsebpf_tests::*;
 
 use super::contenders::Contender;
 use super::names::TCP_ZONE;
 
 pub const ENTRIES: u32 = 20_000;
 
+pub type Versions = BTreeMap<Contender, String>;
+
+pub fn address(contender: Contender) -> IpAddr {
+    match Contender::PEERS.iter().position(|&peer| peer == contender) {
+        Some(index) => Ipv4Addr::new(169, 254, 20, 11 + index as u8).into(),
+        None => LOCAL_IP,
+    }
+}
+
+/// Gives the host an address that conntrack skips, as node-cache does for its own.
+pub fn add_untracked_address(node: &Node, address: IpAddr) {
+    node.add_loopback_addresses(&[address]);
+    node.nft(&format!(
+        "table ip untracked {{
+            chain prerouting {{ type filter hook prerouting priority raw; ip daddr {address} th dport 53 notrack; }}
+            chain output {{
+                type filter hook output priority raw
+                ip saddr {address} th sport 53 notrack
+                ip daddr {address} th dport 53 notrack
+            }}
+        }}"
+    ));
+}
+
+/// The Corefile of dnsebpf at its usual address.
+pub fn our_corefile(entries: u32) -> String {
+    corefile(&[LOCAL_IP], entries)
+}
+
 /// The Corefile of both CoreDNS and dnsebpf.
-pub fn corefile(addresses: &[IpAddr], metrics_port: u16, entries: u32) -> String {
+pub fn corefile(addresses: &[IpAddr], entries: u32) -> String {
+    // The two may share a node.
+    let metrics_port = if addresses.contains(&LOCAL_IP) {
+        9253
+    } else {
+        9153
+    };
     let addresses = Vec::from_iter(addresses.iter().map(IpAddr::to_string)).join(" ");
     let block = |zone, options| {
         format!(
@@ -32,10 +70,44 @@ pub fn corefile(addresses: &[IpAddr], metrics_port: u16, entries: u32) -> String
     block(TCP_ZONE, "force_tcp") + &block(".", "")
 }
 
-pub fn start(node: &Node, peer: Contender, address: IpAddr) -> Process {
+/// Asks each of `peers` for its version.
+pub fn versions(peers: &[Contender]) -> Result<Versions> {
+    let ask = |&peer| {
+        let command = match peer {
+            Contender::CoreDns => "coredns -version",
+            Contender::Unbound => "unbound -V",
+            Contender::Dnsmasq => "dnsmasq --version",
+            Contender::Dnsdist => "dnsdist --version",
+            _ => unreachable!("not a peer"),
+        };
+        let output = Namespace::sealed().sh(command);
+        let version = output
+            .split([' ', '-', '\n'])
+            .find(|word| word.starts_with(|first: char| first.is_ascii_digit()))
+            .with_context(|| format!("`{command}` printed no version"))?;
+        Ok((peer, version.to_owned()))
+    };
+    peers.iter().map(ask).collect()
+}
+
+/// Starts `peer` at its address, which the node must have, and waits until it answers.
+pub fn start(node: &Node, peer: Contender) -> Result<Process> {
+    let process = spawn(node, peer, address(peer));
+    let client = node
+        .connect(Transport::Udp, address(peer))?
+        .timeout(Duration::from_millis(200));
+    wait_until(&format!("{peer} to answer"), || {
+        client
+            .exchange(&query("ready.example", RecordType::A))
+            .is_ok()
+    });
+    Ok(process)
+}
+
+fn spawn(node: &Node, peer: Contender, address: IpAddr) -> Process {
     match peer {
         Contender::CoreDns => {
-            let path = node.write("/run/coredns.conf", corefile(&[address], 9153, ENTRIES));
+            let path = node.write("/run/coredns.conf", corefile(&[address], ENTRIES));
             node.spawn("coredns", &["-conf", path])
         }
         Contender::Unbound => node.spawn(

@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use super::contenders::Contender;
 
+/// The reference that is a program which only sends each query back.
+pub const LIMIT: &str = "the limit";
+
 /// One quantity, as each contender's median over the rounds.
 pub struct Figure {
     pub title: String,
@@ -40,9 +43,10 @@ impl Figure {
         }
     }
 
-    /// Today's value divided by the release's, if both were measured.
+    /// Today's value divided by the release's, if both were measured and it is defined.
     fn ratio_to_release(&self) -> Option<f64> {
-        Some(self.values.get(&Contender::Dnsebpf)? / self.values.get(&Contender::Release)?)
+        let ratio = self.values.get(&Contender::Dnsebpf)? / self.values.get(&Contender::Release)?;
+        ratio.is_finite().then_some(ratio)
     }
 }
 

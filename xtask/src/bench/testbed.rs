@@ -1,8 +1,6 @@
 //! The sealed node in which the contenders run.
 
-use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::Result;
 use dnsebpf_tests::*;
@@ -10,9 +8,12 @@ use dnsebpf_tests::*;
 use super::contenders::{Contender, Contenders};
 use super::generator::{Generator, Names, Outcome};
 use super::names::UDP_ZONE;
-use super::{peers, upstream};
+use super::peers::{self, ENTRIES, address};
+use super::upstream::Upstream;
 
 pub const CACHED_NAMES: u32 = 1000;
+/// The flags with which 100,000 names are all answered in the kernel.
+pub const LARGE_MEMORY: [&str; 2] = ["--memory-limit", "128Mi"];
 
 pub struct Testbed {
     pub daemon: Daemon,
@@ -24,28 +25,30 @@ pub struct Testbed {
     pub hooked_pod: Pod,
     /// A pod with no hook, kept for the program that measures the limit.
     pub reflected_pod: Pod,
+    pub upstream: Upstream,
     pub node: Node,
 }
 
 impl Testbed {
     /// Starts today's dnsebpf alone, with room for `entries` and with `flags` added.
     pub fn without_peers(entries: u32, flags: &[&str]) -> Result<Self> {
-        Self::running(&binary(), &[LOCAL_IP], entries, flags)
+        Self::running(&binary(), &peers::our_corefile(entries), flags)
     }
 
     /// Starts today's dnsebpf alone, serving the ClusterIP too.
     pub fn with_cluster_ip() -> Result<Self> {
         let flags = ["--cluster-dns", &CLUSTER_IP.to_string()];
-        Self::running(&binary(), &[LOCAL_IP, CLUSTER_IP], peers::ENTRIES, &flags)
+        let corefile = peers::corefile(&[LOCAL_IP, CLUSTER_IP], ENTRIES);
+        Self::running(&binary(), &corefile, &flags)
     }
 
     /// Starts every one of `contenders`.
     pub fn new(contenders: &Contenders) -> Result<Self> {
         let prepare = |program: &Path| {
-            let testbed = Self::running(program, &[LOCAL_IP], peers::ENTRIES, &[])?;
+            let testbed = Self::running(program, &peers::our_corefile(ENTRIES), &[])?;
             // The release's node gets these too, so that its packets pass the same firewall rules.
             for &peer in contenders.peers() {
-                testbed.add_untracked_address(address(peer));
+                peers::add_untracked_address(&testbed.node, address(peer));
             }
             anyhow::Ok(testbed)
         };
@@ -54,16 +57,18 @@ impl Testbed {
             testbed.release = Some(Box::new(prepare(program)?));
         }
         for &peer in contenders.peers() {
-            testbed.start_peer(peer)?;
+            let process = peers::start(&testbed.node, peer)?;
+            testbed.peers.push((peer, process));
         }
         Ok(testbed)
     }
 
-    fn running(program: &Path, addresses: &[IpAddr], entries: u32, flags: &[&str]) -> Result<Self> {
+    /// Starts `program`, which is a build of dnsebpf, alone.
+    pub fn running(program: &Path, corefile: &str, flags: &[&str]) -> Result<Self> {
         let node = Node::new();
-        upstream::start(node.outside())?;
+        let upstream = Upstream::start(node.outside())?;
         let [plain_pod, reflected_pod, hooked_pod] = [(); 3].map(|()| node.pod());
-        let corefile = node.write("/run/Corefile", peers::corefile(addresses, 9253, entries));
+        let corefile = node.write("/run/Corefile", corefile);
         let usual = [
             "run",
             "--corefile",
@@ -78,38 +83,9 @@ impl Testbed {
             plain_pod,
             hooked_pod,
             reflected_pod,
+            upstream,
             node,
         })
-    }
-
-    /// Gives the host an address that conntrack skips, as node-cache does for its own.
-    fn add_untracked_address(&self, address: IpAddr) {
-        self.node.add_loopback_addresses(&[address]);
-        self.node.nft(&format!(
-            "table ip untracked {{
-                chain prerouting {{ type filter hook prerouting priority raw; ip daddr {address} th dport 53 notrack; }}
-                chain output {{
-                    type filter hook output priority raw
-                    ip saddr {address} th sport 53 notrack
-                    ip daddr {address} th dport 53 notrack
-                }}
-            }}"
-        ));
-    }
-
-    fn start_peer(&mut self, peer: Contender) -> Result<()> {
-        let process = peers::start(&self.node, peer, address(peer));
-        self.peers.push((peer, process));
-        let client = self
-            .plain_pod
-            .connect(Transport::Udp, address(peer))?
-            .timeout(Duration::from_millis(200));
-        wait_until(&format!("{peer} to answer"), || {
-            client
-                .exchange(&query("ready.example", RecordType::A))
-                .is_ok()
-        });
-        Ok(())
     }
 
     /// The testbed in whose node `contender` runs.
@@ -136,14 +112,15 @@ impl Testbed {
         }
     }
 
-    /// Runs `load`, and also returns the percentage of its answers that came from the kernel.
+    /// Runs `load`, and also returns the percentage of its queries that the kernel answered.
     pub fn with_kernel_share(
         &self,
         load: impl FnOnce() -> Result<Outcome>,
     ) -> Result<(Outcome, f64)> {
         let before = self.daemon.kernel_hits();
         let outcome = load()?;
-        let share = 100.0 * (self.daemon.kernel_hits() - before) as f64 / outcome.answered as f64;
+        let hits = self.daemon.kernel_hits() - before;
+        let share = 100.0 * hits as f64 / (outcome.answered + outcome.failed) as f64;
         Ok((outcome, share))
     }
 
@@ -159,9 +136,10 @@ impl Testbed {
     }
 }
 
-pub fn address(contender: Contender) -> IpAddr {
-    match Contender::PEERS.iter().position(|&peer| peer == contender) {
-        Some(index) => Ipv4Addr::new(169, 254, 20, 11 + index as u8).into(),
-        None => LOCAL_IP,
-    }
+/// Adds pods to a node where dnsebpf runs, and waits until they are hooked.
+pub fn hooked_pods(node: &Node, count: usize) -> Vec<Pod> {
+    let pods: Vec<_> = (0..count).map(|_| node.pod()).collect();
+    let is_hooked = |pod: &Pod| !node.ingress_programs(&pod.veth).is_empty();
+    wait_until("every pod to be hooked", || pods.iter().all(is_hooked));
+    pods
 }

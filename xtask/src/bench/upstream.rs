@@ -2,41 +2,90 @@
 
 use std::io::{self, BufReader, BufWriter, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use dnsebpf_tests::{
     Endpoint, Namespace, UPSTREAM, enlarge_receive_buffer, read_frame, write_frame,
 };
+use nix::sys::prctl::set_timerslack;
 
+use super::answers::answer;
 use super::batch::{Batch, CAPACITY, MAX_MESSAGE};
-use super::names::{HEADER, kind, number_in};
 
-const A: u8 = 1;
-const SOA: u8 = 6;
-const AAAA: u8 = 28;
-const NXDOMAIN: u8 = 3;
-const OPT: [u8; 11] = [0, 0, 41, 0x04, 0xd0, 0, 0, 0, 0, 0, 0];
+/// It serves at [`UPSTREAM`] until the process ends.
+#[derive(Default)]
+pub struct Upstream {
+    queries: Arc<AtomicU64>,
+}
 
-/// Serves at [`UPSTREAM`] until the process ends.
-pub fn start(namespace: &Namespace) -> Result<()> {
-    let address = UPSTREAM.socket_addr();
-    let socket = namespace.run(|| UdpSocket::bind(address))?;
-    let listener = namespace.run(|| TcpListener::bind(address))?;
+impl Upstream {
+    /// Answers at once, over UDP and TCP.
+    pub fn start(namespace: &Namespace) -> Result<Self> {
+        let socket = bind(namespace)?;
+        let listener = namespace.run(|| TcpListener::bind(UPSTREAM.socket_addr()))?;
+        let upstream = Self::default();
+        let queries = upstream.queries.clone();
+        thread::spawn(move || {
+            let mut batch = Batch::for_server();
+            loop {
+                let count = batch.receive(&socket, CAPACITY);
+                queries.fetch_add(count as u64, Relaxed);
+                batch.send(&socket, count, |message| answer(message).unwrap_or(0));
+            }
+        });
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                thread::spawn(move || serve_stream(&stream));
+            }
+        });
+        Ok(upstream)
+    }
+
+    /// Answers each query `delay` after it arrives, over UDP alone.
+    pub fn delayed(namespace: &Namespace, delay: Duration) -> Result<Self> {
+        let socket = bind(namespace)?;
+        let sender = socket.try_clone()?;
+        let upstream = Self::default();
+        let queries = upstream.queries.clone();
+        // Replies fall due in the order of their queries, so none waits for another.
+        let (hold, held) = mpsc::channel();
+        thread::spawn(move || {
+            let mut message = [0; MAX_MESSAGE];
+            while let Ok((_, client)) = socket.recv_from(&mut message) {
+                let due = Instant::now() + delay;
+                queries.fetch_add(1, Relaxed);
+                if let Some(length) = answer(&mut message) {
+                    let reply = message[..length].to_vec();
+                    hold.send((due, reply, client)).expect("the sender runs");
+                }
+            }
+        });
+        thread::spawn(move || {
+            // The kernel may otherwise add 50 µs to each sleep.
+            set_timerslack(1).expect("a thread may set its own slack");
+            for (due, reply, client) in held {
+                thread::sleep(due.saturating_duration_since(Instant::now()));
+                let _lost = sender.send_to(&reply, client);
+            }
+        });
+        Ok(upstream)
+    }
+
+    /// How many queries have arrived over UDP.
+    pub fn queries(&self) -> u64 {
+        self.queries.load(Relaxed)
+    }
+}
+
+fn bind(namespace: &Namespace) -> io::Result<UdpSocket> {
+    let socket = namespace.run(|| UdpSocket::bind(UPSTREAM.socket_addr()))?;
     enlarge_receive_buffer(&socket);
-    thread::spawn(move || {
-        let mut batch = Batch::for_server();
-        loop {
-            let count = batch.receive(&socket, CAPACITY);
-            batch.send(&socket, count, |message| answer(message).unwrap_or(0));
-        }
-    });
-    thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
-            thread::spawn(move || serve_stream(&stream));
-        }
-    });
-    Ok(())
+    Ok(socket)
 }
 
 fn serve_stream(stream: &TcpStream) -> io::Result<()> {
@@ -51,70 +100,4 @@ fn serve_stream(stream: &TcpStream) -> io::Result<()> {
             writer.flush()?;
         }
     }
-}
-
-/// Turns a query into its reply, and returns the length.
-fn answer(message: &mut [u8; MAX_MESSAGE]) -> Option<usize> {
-    let name_end = HEADER
-        + message[HEADER..HEADER + 256]
-            .iter()
-            .position(|&byte| byte == 0)?;
-    let (kind, number, record_type) = (
-        message[HEADER + 1],
-        number_in(message),
-        message[name_end + 2],
-    );
-    let ttl: u32 = if kind == kind::STEADY {
-        3600
-    } else {
-        5 + number % 26
-    };
-    let exists = kind != kind::EXTERNAL || !message[..name_end].ends_with(b"\x07cluster\x05local");
-    let has_opt = message[11] != 0;
-
-    let mut padded = [0; 22];
-    let (record_type, data) = match record_type {
-        A if exists => (A, &number.to_be_bytes()[..]),
-        AAAA if exists && kind == kind::EXTERNAL => (AAAA, &padded[..16]),
-        _ => {
-            padded[18..].copy_from_slice(&ttl.to_be_bytes());
-            (SOA, &padded[..])
-        }
-    };
-    let is_denial = record_type == SOA;
-    let flags = [
-        0x80 | message[2] & 1,
-        0x80 | if exists { 0 } else { NXDOMAIN },
-    ];
-    let counts = [
-        0,
-        1,
-        0,
-        (!is_denial).into(),
-        0,
-        is_denial.into(),
-        0,
-        has_opt.into(),
-    ];
-    message[2..4].copy_from_slice(&flags);
-    message[4..HEADER].copy_from_slice(&counts);
-
-    let owner: &[u8] = if is_denial {
-        &[0]
-    } else {
-        &[0xc0, HEADER as u8]
-    };
-    let opt: &[u8] = if has_opt { &OPT } else { &[] };
-    let mut rest = &mut message[name_end + 5..];
-    for part in [
-        owner,
-        &[0, record_type, 0, 1],
-        &ttl.to_be_bytes(),
-        &[0, data.len() as u8],
-        data,
-        opt,
-    ] {
-        rest.write_all(part).ok()?;
-    }
-    Some(MAX_MESSAGE - rest.len())
 }

@@ -10,9 +10,6 @@ use dnsebpf_tests::tools_dir;
 use super::{apt, is_tool_present, link_tool};
 use crate::shell::{Run, is_on_path};
 
-/// The CoreDNS that the tests and the benchmark compare with, as `name=version`.
-const COREDNS: &str = "coredns=1.8.4";
-
 /// Packages that are installed together, each with the programs that are taken from it.
 pub struct Environment {
     directory: &'static str,
@@ -22,7 +19,7 @@ pub struct Environment {
 pub const CLUSTER: Environment = Environment {
     directory: "conda",
     packages: &[
-        (COREDNS, &["coredns"]),
+        ("coredns=1.8.4", &["coredns"]),
         ("etcd", &["etcd"]),
         ("kubernetes-client=1.34.3", &["kubectl"]),
         ("kubernetes-helm", &["helm"]),
@@ -51,10 +48,6 @@ pub const RELEASE_READERS: Environment = Environment {
     directory: "conda-release-readers",
     packages: &[("skopeo", &["skopeo"]), ("syft", &["syft"])],
 };
-
-pub fn coredns_version() -> &'static str {
-    COREDNS.trim_start_matches("coredns=")
-}
 
 impl Environment {
     pub fn is_installed(&self) -> bool {

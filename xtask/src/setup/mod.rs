@@ -21,7 +21,6 @@ use anyhow::{Context, Result};
 use dnsebpf_tests::tools_dir;
 
 use crate::shell::authenticate;
-pub use conda::coredns_version;
 use prerequisites::Prerequisites;
 
 /// The packages that the harness needs to make a sealed node.

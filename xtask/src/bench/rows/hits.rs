@@ -1,7 +1,7 @@
 //! The rows that ask for cached names.
 
 use anyhow::{Context, Result};
-use dnsebpf_tests::{CLUSTER_IP, LOCAL_IP, Namespace, wait_until};
+use dnsebpf_tests::{CLUSTER_IP, LOCAL_IP, Namespace};
 
 use crate::bench::batch::CAPACITY;
 use crate::bench::contenders::Contender::{Dnsebpf, Reference};
@@ -9,9 +9,10 @@ use crate::bench::contenders::Contenders;
 use crate::bench::cpu::{Allowance, Cap};
 use crate::bench::generator::{Generator, Names};
 use crate::bench::names::{UDP_ZONE, kind, name};
-use crate::bench::report::Figure;
+use crate::bench::peers::address;
+use crate::bench::report::{Figure, LIMIT};
 use crate::bench::rounds::{Plan, only_ours, per_server};
-use crate::bench::testbed::{CACHED_NAMES, Testbed, address};
+use crate::bench::testbed::{CACHED_NAMES, LARGE_MEMORY, Testbed, hooked_pods};
 
 const CACHED: Names = Names::Cached {
     count: CACHED_NAMES,
@@ -37,11 +38,7 @@ pub fn from_pod(plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>> {
             full.cpu_per_query(),
         ])
     })?;
-    let figure = |title, unit, values| {
-        Figure::new(title, unit, values)
-            .reference("the limit")
-            .charted()
-    };
+    let figure = |title, unit, values| Figure::new(title, unit, values).reference(LIMIT).charted();
     Ok(vec![
         figure("Hit, p50", "µs", p50),
         figure("Hit, p99", "µs", p99),
@@ -53,12 +50,8 @@ pub fn from_pod(plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>> {
 pub fn at_scale(plan: Plan) -> Result<Vec<Figure>> {
     const NAMES: u32 = 100_000;
     let small = Testbed::without_peers(CACHED_NAMES * 2, &[])?;
-    let large = Testbed::without_peers(NAMES * 2, &["--memory-limit", "512Mi"])?;
-    let pods: Vec<_> = (0..250).map(|_| large.node.pod()).collect();
-    wait_until("every pod to be hooked", || {
-        pods.iter()
-            .all(|pod| !large.node.ingress_programs(&pod.veth).is_empty())
-    });
+    let large = Testbed::without_peers(NAMES * 2, &LARGE_MEMORY)?;
+    let pods = hooked_pods(&large.node, 250);
     let clients: Vec<&Namespace> = pods.iter().map(|pod| &**pod).collect();
     let spread =
         Generator::new(&clients, LOCAL_IP, UDP_ZONE, Names::Cached { count: NAMES })?.warm()?;

@@ -8,9 +8,10 @@ use crate::bench::contenders::Contender::{Dnsmasq, Reference};
 use crate::bench::contenders::Contenders;
 use crate::bench::generator::{Generator, Names};
 use crate::bench::names::TCP_ZONE;
+use crate::bench::peers::address;
 use crate::bench::report::Figure;
 use crate::bench::rounds::{Plan, per_server};
-use crate::bench::testbed::{Testbed, address};
+use crate::bench::testbed::Testbed;
 
 pub fn forwarded(
     plan: Plan,
@@ -49,7 +50,7 @@ pub fn forwarded(
         .reference("the upstream alone")
     };
     Ok(vec![
-        figure("throughput", "queries/s", rate),
+        figure("throughput", "queries/s", rate).charted(),
         figure("p99", "µs", p99),
     ])
 }

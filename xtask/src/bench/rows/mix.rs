@@ -1,137 +1,130 @@
-//! Look-ups as glibc makes them in a pod: it asks for A and AAAA together, from a new socket for
-//! each domain of the search list.
+//! Look-ups by glibc of popular and rare names, slowly enough for their answers to expire.
 
-use std::net::{SocketAddr, UdpSocket};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use dnsebpf_tests::{Endpoint, RecordType};
+use anyhow::{Context, Result};
+use dnsebpf_tests::binary;
 use rand::SeedableRng;
 use rand::distr::Distribution;
 use rand::distr::weighted::WeightedIndex;
 use rand::rngs::StdRng;
 
-use crate::bench::batch::MAX_MESSAGE;
+use crate::bench::answers::LONGEST_TTL;
+use crate::bench::contenders::Contender::Reference;
 use crate::bench::contenders::Contenders;
-use crate::bench::names::{Template, id_of, kind, response_code};
 use crate::bench::report::Figure;
-use crate::bench::rounds::{Plan, median, only_ours, per_server};
-use crate::bench::testbed::{Testbed, address};
+use crate::bench::resolver::{Library, Resolver, Search, Target};
+use crate::bench::rounds::Plan;
+use crate::bench::schedule::Schedule;
+use crate::bench::site::Site;
 
 const NAMES: u32 = 1000;
-/// Each server gets this many look-ups in every slice: 500 a second.
-const LOOK_UPS: usize = 125;
-const SLICE: Duration = Duration::from_millis(250);
-/// At the default duration, the warm-up and the measurement each last as long as the longest TTL.
-const LONGEST_TTL: u32 = 30;
-const SEARCH: [&str; 3] = [
-    "default.svc.cluster.local",
-    "svc.cluster.local",
-    "cluster.local",
-];
+const TARGETS: [Target; 3] = [Target::OwnService, Target::OtherService, Target::Outside];
+const SEARCH: Search = Search::WithHostSuffix;
+const PER_SECOND: u32 = 30;
+/// The measurement lasts this many durations. The warm-up lasts one for each second of the longest TTL.
+const DURATION_FACTOR: u32 = 40;
 
-/// The A and AAAA queries of each step of a search.
-type Search = Vec<[Template; 2]>;
+struct Totals {
+    milliseconds: f64,
+    kernel_hits: Option<u64>,
+    upstream_queries: u64,
+}
 
 pub fn look_ups(plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>> {
-    let testbed = Testbed::new(contenders)?;
-    let pair = |kind, suffix: &str| {
-        [RecordType::A, RecordType::AAAA]
-            .map(|record_type| Template::new(kind, suffix, record_type))
-    };
-    let service: Search = vec![pair(kind::SERVICE, SEARCH[0])];
-    let mut external: Search = SEARCH
-        .iter()
-        .map(|domain| pair(kind::EXTERNAL, &format!("api.example.{domain}")))
-        .collect();
-    external.push(pair(kind::EXTERNAL, "api.example"));
-    let search_for = |number: u32| {
-        if number.is_multiple_of(2) {
-            &service
-        } else {
-            &external
-        }
-    };
+    let mut sites = Site::for_each(contenders)?;
+    if contenders.with_others {
+        let site = Site::of_dnsebpf(&binary(), &["--read-ahead", "off"])?;
+        sites.push((Reference, site));
+    }
+    let resolvers = (sites.iter())
+        .map(|(_, site)| site.resolver(Library::Glibc, SEARCH))
+        .collect::<Result<Vec<_>>>()?;
 
     let zipf = WeightedIndex::new((1..=NAMES).map(|rank| 1.0 / f64::from(rank)))?;
     let mut random = StdRng::seed_from_u64(1);
-    let mut servers = per_server(contenders, |_| Ok(()))?;
-    let mut queries = 0;
-    // Gives every server the same look-ups, and returns each one's mean time.
-    let mut slice = |queries: &mut usize| {
-        let end = Instant::now() + SLICE;
-        let numbers: Vec<_> = (0..LOOK_UPS)
-            .map(|_| zipf.sample(&mut random) as u32)
-            .collect();
-        *queries += numbers
-            .iter()
-            .map(|&number| 2 * search_for(number).len())
-            .sum::<usize>();
-        let [means] = Plan { rounds: 1, ..plan }.interleave(&mut servers, |server, ()| {
-            testbed.pod(server).run(|| {
-                let (address, start) = (address(server).socket_addr(), Instant::now());
-                numbers
-                    .iter()
-                    .try_for_each(|&number| look_up(address, search_for(number), number))?;
-                Ok([start.elapsed().as_secs_f64() * 1e6 / LOOK_UPS as f64])
-            })
-        })?;
-        thread::sleep(end.saturating_duration_since(Instant::now()));
-        anyhow::Ok(means)
-    };
-
-    let per_round = (plan.duration() * LONGEST_TTL / plan.rounds)
-        .div_duration_f64(SLICE)
-        .ceil() as usize;
-    let slices = per_round * plan.rounds as usize;
-    (0..slices).try_for_each(|_| slice(&mut 0).map(drop))?;
-    let hits_before = testbed.daemon.kernel_hits();
-    let means = (0..slices)
-        .map(|_| slice(&mut queries))
-        .collect::<Result<Vec<_>>>()?;
-    let share = 100.0 * (testbed.daemon.kernel_hits() - hits_before) as f64 / queries as f64;
-
-    let overall = contenders.servers().into_iter().map(|server| {
-        let rounds = means
-            .chunks(per_round)
-            .map(|round| round.iter().map(|slice| slice[&server]).sum::<f64>());
-        (server, median(rounds) / per_round as f64)
+    let [warm_up, measured] = [LONGEST_TTL, DURATION_FACTOR].map(|factor| {
+        let count = (plan.duration() * factor * PER_SECOND).as_secs();
+        Vec::from_iter((0..count).map(|_| zipf.sample(&mut random) as u32))
     });
+
+    // Look-ups mostly wait, and one cache after another could not keep the rate. So all run at
+    // once, each a little after the last.
+    let (start, stagger) = (
+        Instant::now(),
+        Duration::from_secs(1) / PER_SECOND / sites.len() as u32,
+    );
+    let totals = thread::scope(|scope| {
+        let mut threads = Vec::new();
+        for (((contender, site), resolver), turn) in sites.iter().zip(resolvers).zip(0..) {
+            let schedule = Schedule::new(start + stagger * turn, PER_SECOND);
+            let numbers = [&warm_up[..], &measured];
+            threads.push(scope.spawn(move || {
+                let totals = run(site, resolver, schedule, numbers);
+                Ok((
+                    *contender,
+                    totals.with_context(|| format!("through {contender}"))?,
+                ))
+            }));
+        }
+        (threads.into_iter())
+            .map(|thread| thread.join().expect("look-ups do not panic"))
+            .collect::<Result<Vec<_>>>()
+    })?;
+
+    let look_ups = measured.len() as f64;
+    let queries: u64 = measured
+        .iter()
+        .map(|&number| target(number).queries(SEARCH))
+        .sum();
+    let figure = |quantity, unit, value: &dyn Fn(&Totals) -> Option<f64>| {
+        let values =
+            (totals.iter()).filter_map(|(contender, totals)| Some((*contender, value(totals)?)));
+        Figure::new(format!("Realistic mix, {quantity}"), unit, values.collect())
+            .reference("read-ahead off")
+    };
     Ok(vec![
-        Figure::new("Realistic mix, mean look-up", "µs", overall.collect()),
-        Figure::new(
-            "Realistic mix, answered in the kernel",
-            "%",
-            only_ours(share),
-        ),
+        figure("mean look-up", "ms", &|totals| {
+            Some(totals.milliseconds / look_ups)
+        })
+        .charted(),
+        figure("answered in the kernel", "%", &|totals| {
+            Some(100.0 * totals.kernel_hits? as f64 / queries as f64)
+        }),
+        figure("upstream queries", "per look-up", &|totals| {
+            Some(totals.upstream_queries as f64 / look_ups)
+        }),
     ])
 }
 
-fn look_up(server: SocketAddr, search: &Search, number: u32) -> Result<()> {
-    const NXDOMAIN: u8 = 3;
-    let mut message = [0; MAX_MESSAGE];
-    for (step, pair) in search.iter().enumerate() {
-        let socket = UdpSocket::bind(SocketAddr::from(([0; 4], 0)))?;
-        socket.connect(server)?;
-        socket.set_read_timeout(Some(Duration::from_secs(5)))?;
-        for (id, template) in pair.iter().enumerate() {
-            let length = template.write(number, id as u16, &mut message);
-            socket.send(&message[..length])?;
-        }
-        for _ in pair {
-            let length = socket.recv(&mut message)?;
-            let reply = &message[..length];
-            let is_right = match (id_of(reply), step + 1 == search.len()) {
-                (Some(0), true) => pair[0].is_answer(number, reply),
-                (Some(id @ 0..2), is_last) => {
-                    pair[usize::from(id)].is_reply(number, reply)
-                        && response_code(reply) == if is_last { 0 } else { NXDOMAIN }
-                }
-                _ => false,
-            };
-            ensure!(is_right, "a wrong reply from {server}: {reply:02x?}");
-        }
-    }
-    Ok(())
+fn target(number: u32) -> Target {
+    TARGETS[number as usize % TARGETS.len()]
+}
+
+fn run(
+    site: &Site,
+    mut resolver: Resolver,
+    mut schedule: Schedule,
+    [warm_up, measured]: [&[u32]; 2],
+) -> Result<Totals> {
+    let mut time = |numbers: &[u32]| {
+        let look_up = |&number| {
+            thread::sleep(
+                schedule
+                    .next_due()
+                    .saturating_duration_since(Instant::now()),
+            );
+            schedule.advance();
+            resolver.look_up(target(number), number)
+        };
+        numbers.iter().map(look_up).sum::<Result<Duration>>()
+    };
+    time(warm_up)?;
+    let (hits, queries) = (site.kernel_hits(), site.upstream.queries());
+    Ok(Totals {
+        milliseconds: time(measured)?.as_secs_f64() * 1e3,
+        kernel_hits: (site.kernel_hits().zip(hits)).map(|(after, before)| after - before),
+        upstream_queries: site.upstream.queries() - queries,
+    })
 }

@@ -1,9 +1,12 @@
 //! The kinds of work that are measured.
 
 mod hits;
+mod look_up;
 mod misses;
 mod mix;
+mod neighbour;
 mod overhead;
+mod prefetch;
 mod starved;
 mod upkeep;
 
@@ -16,6 +19,10 @@ use super::rounds::Plan;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Row {
+    /// Cold look-ups by glibc and musl, with the upstream 4 ms away
+    LookUp,
+    /// Look-ups by glibc of popular and rare names with short TTLs
+    Mix,
     /// Latency, throughput and CPU of hits from a pod
     Hit,
     /// Hits with 100,000 names and 250 pods
@@ -30,14 +37,16 @@ pub enum Row {
     MissUdp,
     /// Misses forwarded over TCP
     MissTcp,
-    /// Look-ups as glibc makes them, of names with short TTLs
-    Mix,
+    /// A pod's hits while another pod floods the cache with new names
+    Neighbour,
     /// Hits with the server held to 100m of CPU
     Capped,
     /// Misses with the daemon held to 25m of CPU
     Starved,
     /// Misses during a reload, a flush and prefetching, with 100,000 names
     Upkeep,
+    /// Misses with `prefetch` on and a million names cached
+    Prefetch,
     /// What the hooks cost other traffic
     Passthrough,
     /// Memory and idle CPU
@@ -51,6 +60,8 @@ impl Row {
 
     pub fn measure(self, plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>> {
         match self {
+            Self::LookUp => look_up::cold(plan, contenders),
+            Self::Mix => mix::look_ups(plan, contenders),
             Self::Hit => hits::from_pod(plan, contenders),
             Self::Scale => hits::at_scale(plan),
             Self::Host => hits::from_host(plan, contenders),
@@ -58,10 +69,11 @@ impl Row {
             Self::Tcp => hits::over_tcp(plan, contenders),
             Self::MissUdp => misses::forwarded(plan, contenders, UDP_ZONE, "UDP"),
             Self::MissTcp => misses::forwarded(plan, contenders, TCP_ZONE, "TCP"),
-            Self::Mix => mix::look_ups(plan, contenders),
+            Self::Neighbour => neighbour::kernel_share(plan, contenders),
             Self::Capped => hits::under_cpu_cap(plan, contenders),
             Self::Starved => starved::misses(plan, contenders),
             Self::Upkeep => upkeep::slowest_miss(plan),
+            Self::Prefetch => prefetch::misses(plan),
             Self::Passthrough => overhead::other_traffic(plan),
             Self::Footprint => overhead::footprint(plan, contenders),
             Self::Dnsperf => hits::by_dnsperf(plan, contenders),

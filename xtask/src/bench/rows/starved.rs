@@ -20,8 +20,7 @@ const MILLICORES: u32 = 25;
 const DURATION_FACTOR: u32 = 20;
 
 pub fn misses(plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>> {
-    let mut programs = vec![(Contender::Dnsebpf, binary())];
-    programs.extend((contenders.release.clone()).map(|path| (Contender::Release, path)));
+    let programs = contenders.builds();
     let mut figures = Vec::new();
     for (allowance, condition) in [
         (Allowance::Request(MILLICORES), "request on a busy node"),

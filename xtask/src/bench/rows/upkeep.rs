@@ -12,7 +12,7 @@ use crate::bench::names::{TCP_ZONE, UDP_ZONE};
 use crate::bench::peers;
 use crate::bench::report::Figure;
 use crate::bench::rounds::Plan;
-use crate::bench::testbed::Testbed;
+use crate::bench::testbed::{LARGE_MEMORY, Testbed};
 
 const NAMES: u32 = 100_000;
 const MISSES_PER_SECOND: u32 = 2000;
@@ -21,7 +21,7 @@ const PREFETCH: &str = "60\nprefetch 1 1m 90%";
 const PREFETCH_DELAY: Duration = Duration::from_secs(6);
 
 pub fn slowest_miss(plan: Plan) -> Result<Vec<Figure>> {
-    let testbed = Testbed::without_peers(NAMES * 2, &["--memory-limit", "512Mi"])?;
+    let testbed = Testbed::without_peers(NAMES * 2, &LARGE_MEMORY)?;
     let clients = [&*testbed.hooked_pod];
     let mut misses = Generator::new(&clients, LOCAL_IP, TCP_ZONE, Names::New)?;
     let mut slowest_during = |work: &(dyn Fn() + Sync)| {
@@ -36,7 +36,7 @@ pub fn slowest_miss(plan: Plan) -> Result<Vec<Figure>> {
     };
     let fill =
         || Generator::new(&clients, LOCAL_IP, UDP_ZONE, Names::Cached { count: NAMES })?.warm();
-    let corefile = |round| peers::corefile(&[LOCAL_IP], 9253, NAMES * 2 + round);
+    let corefile = |round| peers::our_corefile(NAMES * 2 + round);
     let flush = || {
         let output = testbed.node.dnsebpf(&["cache", "flush"]).output();
         assert!(output.is_ok_and(|output| output.status.success()));
