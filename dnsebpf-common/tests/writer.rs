@@ -206,3 +206,48 @@ fn the_released_names_still_work() {
     let exchange: dnsebpf_common::Exchange = dnsebpf_common::Workspace::zeroed().exchange;
     assert_eq!(exchange.query.name(), []);
 }
+
+impl Table {
+    /// Counts a hit on every entry, as the programs would.
+    fn hit_all(&mut self) {
+        for bucket in &mut self.buckets {
+            bytemuck::bytes_of_mut(bucket)[48..].fill(1);
+        }
+    }
+
+    fn flood(&mut self, body: &[u8]) {
+        for qtype in 1000..20_000 {
+            assert!(self.writer().publish(&key(qtype), &reply(body)));
+            assert_eq!(self.writer().hits(&key(qtype)), Some(0));
+        }
+    }
+}
+
+#[test]
+fn entries_with_hits_outlast_a_flood_until_they_expire() {
+    // The buckets overflow too.
+    let (mut table, hot, cold) = (Table::new(256, 8), record(20, 1), record(20, 2));
+    for qtype in 0..200 {
+        table.writer().publish(&key(qtype), &reply(&hot));
+    }
+    table.hit_all();
+    let kept = |table: &Table| table.contents().iter().filter(|it| it.1 == hot).count();
+    table.flood(&cold);
+    assert_eq!(kept(&table), 200);
+    assert_eq!(table.writer().hits(&key(7)), Some(0x101));
+
+    table.cursor.set_time(reply(&hot).expires_ns);
+    table.flood(&cold);
+    assert_eq!(kept(&table), 0);
+}
+
+#[test]
+fn a_ring_that_is_full_of_entries_with_hits_still_takes_new_ones() {
+    let (mut table, body) = (Table::new(4096, MIN_PAGES), record(300, 1));
+    for qtype in 0..1000 {
+        table.writer().publish(&key(qtype), &reply(&body));
+    }
+    table.hit_all();
+    table.flood(&body);
+    assert!(table.contents().iter().all(|(_, read)| *read == body));
+}

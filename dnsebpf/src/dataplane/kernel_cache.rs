@@ -12,8 +12,8 @@ use super::programs::{BUCKETS, LoadedObject, PAGES};
 use super::shared_memory::SharedMemory;
 use crate::clock::now_ns;
 
-/// The kernel's cache, which has a fixed size. The oldest entries make room for new ones, so one
-/// may go before it expires.
+/// The kernel's cache, which has a fixed size. The oldest entries that have had no hit make room for
+/// new ones, so one may go before it expires.
 pub struct KernelCache {
     buckets: SharedMemory<SharedBucket>,
     pages: SharedMemory<SharedPage>,
@@ -52,7 +52,10 @@ impl KernelCache {
     /// Adds or replaces the key's entry. If the reply is too large or malformed, this removes the
     /// key's entry and returns false.
     pub fn publish(&self, key: &Key, reply: &Reply) -> bool {
-        self.with_writer(|writer| writer.publish(key, reply))
+        self.with_writer(|writer| {
+            writer.cursor.set_time(now_ns());
+            writer.publish(key, reply)
+        })
     }
 
     pub fn withdraw(&self, key: &Key) {
