@@ -33,6 +33,8 @@ podSelector: ""
 networkPolicy: respect
 # Whether a socket load balancer sends queries straight to cluster DNS's pods: `auto`, "on" or "off".
 socketBalancer: auto
+# Fetch the next names of a pod's search list before it asks them.
+readAhead: true
 # Where /metrics is served on each node. A Corefile names its own port: keep the two the same.
 metricsPort: 9253
 log:

@@ -1,6 +1,6 @@
 //! One cached answer, and how popular it is.
 
-use super::{SECOND, Scopes, nanos};
+use super::{Owner, SECOND, Scopes, nanos};
 use crate::config::Prefetch;
 use crate::wire::conclusion::Conclusion;
 use crate::wire::{Answer, Flags, Name, Query, RecordType, ResponseCode, Section};
@@ -77,6 +77,7 @@ pub struct Entry {
     pub expires_ns: u64,
     /// Some of it came from an upstream that stood in for one that was down.
     pub(crate) is_from_stand_in: bool,
+    pub(crate) owner: Owner,
     lifetime_s: u32,
     /// After a failed refresh, the upstream is left alone until this second.
     retry_at_s: u32,
@@ -92,8 +93,6 @@ pub(super) struct Usage {
     pub streak: u32,
     pub last_hit_s: u32,
     pub hit_since_stored: bool,
-    /// Whether it was hit since eviction last passed over it.
-    pub referenced: bool,
 }
 
 fn second(now: u64) -> u32 {
@@ -118,6 +117,7 @@ impl Entry {
             lifetime_s: lifetime_ns.div_ceil(SECOND) as u32,
             retry_at_s: 0,
             is_from_stand_in: false,
+            owner: Owner::default(),
             scopes: Scopes::NONE,
             usage: Usage::default(),
             kernel_hits_seen: 0,
@@ -161,6 +161,10 @@ impl Entry {
         Flags(self.header_word).only(Flags::RCODE).0.into()
     }
 
+    pub(crate) fn answer_records(&self) -> u16 {
+        self.counts[0]
+    }
+
     pub fn is_in_kernel(&self) -> bool {
         self.scopes != Scopes::NONE
     }
@@ -181,8 +185,13 @@ impl Entry {
             streak: self.usage.streak.saturating_add(hits),
             last_hit_s: second(now),
             hit_since_stored: true,
-            referenced: true,
         };
+    }
+
+    /// The second in which it was last stored or hit.
+    pub(super) fn last_used_s(&self) -> u32 {
+        let stored_s = second(self.expires_ns).saturating_sub(self.lifetime_s);
+        stored_s.max(self.usage.last_hit_s)
     }
 
     fn is_idle(&self, prefetch: &Prefetch, now: u64) -> bool {
@@ -190,12 +199,16 @@ impl Entry {
             > nanos(prefetch.window).div_ceil(SECOND)
     }
 
-    /// Whether the entry is in the last part of its life, when prefetch may refresh it.
-    pub(super) fn is_expiring(&self, prefetch: &Prefetch, now: u64) -> bool {
+    /// When the last part of its life starts, in which prefetch may refresh it.
+    pub(super) fn expiring_from(&self, prefetch: &Prefetch) -> u64 {
         let margin = (u64::from(self.lifetime_s) * u64::from(prefetch.percentage)).div_ceil(100);
         // Without the second bound, an entry with a TTL of 1 would be due as soon as it is stored.
         let margin_ns = (margin * SECOND).min(u64::from(self.lifetime_s) * SECOND / 10 * 9);
-        self.is_fresh(now) && self.expires_ns - now <= margin_ns
+        self.expires_ns.saturating_sub(margin_ns)
+    }
+
+    pub(super) fn is_expiring(&self, prefetch: &Prefetch, now: u64) -> bool {
+        self.is_fresh(now) && now >= self.expiring_from(prefetch)
     }
 
     pub(super) fn is_popular(&self, prefetch: &Prefetch, now: u64) -> bool {

@@ -5,7 +5,8 @@
 //! removal merges at most four.
 
 use std::hash::{BuildHasher, Hash, RandomState};
-use std::ops::{Index, IndexMut};
+
+use super::chunked_vec::ChunkedVec;
 
 const MIN_BUCKETS_PER_ITEM: usize = 2;
 const MAX_BUCKETS_PER_ITEM: usize = 4;
@@ -31,9 +32,11 @@ pub(super) struct IncrementalMap<K, V> {
 
 impl<K, V> Default for IncrementalMap<K, V> {
     fn default() -> Self {
+        let mut buckets = ChunkedVec::default();
+        buckets.push(END);
         Self {
-            items: ChunkedVec(Vec::new()),
-            buckets: ChunkedVec(vec![vec![END]]),
+            items: ChunkedVec::default(),
+            buckets,
             hasher: RandomState::new(),
         }
     }
@@ -91,9 +94,8 @@ impl<K: Hash + Eq, V> IncrementalMap<K, V> {
         if index != last {
             self.unlink(last);
         }
-        let mut removed = self.items.pop()?;
+        let removed = self.items.swap_remove(index)?;
         if index != last {
-            std::mem::swap(&mut removed, &mut self.items[index]);
             self.link(index);
         }
         while self.buckets.len() > (MAX_BUCKETS_PER_ITEM * self.len()).max(1) {
@@ -149,50 +151,6 @@ impl<K: Hash + Eq, V> IncrementalMap<K, V> {
     }
 }
 
-const CHUNK_LEN: usize = 256;
-
-/// A vector that moves at most one chunk when it grows. Every chunk but the last is full.
-struct ChunkedVec<T>(Vec<Vec<T>>);
-
-impl<T> ChunkedVec<T> {
-    fn len(&self) -> usize {
-        let last = self.0.last();
-        last.map_or(0, |last| (self.0.len() - 1) * CHUNK_LEN + last.len())
-    }
-
-    fn push(&mut self, value: T) {
-        match self.0.last_mut() {
-            Some(last) if last.len() < CHUNK_LEN => last.push(value),
-            _ => self.0.push(vec![value]),
-        }
-    }
-
-    fn pop(&mut self) -> Option<T> {
-        let last = self.0.last_mut()?;
-        let value = last.pop();
-        if last.is_empty() {
-            self.0.pop();
-        } else if last.len() < last.capacity() / 4 {
-            last.shrink_to(last.capacity() / 2);
-        }
-        value
-    }
-}
-
-impl<T> Index<usize> for ChunkedVec<T> {
-    type Output = T;
-
-    fn index(&self, index: usize) -> &T {
-        &self.0[index / CHUNK_LEN][index % CHUNK_LEN]
-    }
-}
-
-impl<T> IndexMut<usize> for ChunkedVec<T> {
-    fn index_mut(&mut self, index: usize) -> &mut T {
-        &mut self.0[index / CHUNK_LEN][index % CHUNK_LEN]
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use indexmap::IndexMap;
@@ -222,6 +180,6 @@ mod tests {
                 assert_eq!(map.index_of(key), Some(index));
             }
         }
-        assert_eq!((map.items.0.len(), map.buckets.len()), (0, 1));
+        assert_eq!((map.items.len(), map.buckets.len()), (0, 1));
     }
 }

@@ -6,10 +6,12 @@
 //!
 //! Nothing here does I/O or reads a clock: times are nanoseconds on `CLOCK_MONOTONIC`, passed in.
 
+mod chore;
+mod chunked_vec;
 mod entry;
+mod eviction;
 mod map;
 mod policy;
-mod prefetch;
 pub(crate) mod projection;
 mod question;
 mod rule;
@@ -18,7 +20,9 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use chore::Chore;
 pub use entry::{Entry, Kind, Source};
+pub(crate) use eviction::Owner;
 pub use policy::{FALLBACK_TTL, Verdict, judge};
 pub(crate) use projection::{EntryMut, Publication};
 pub use projection::{Presentation, Projection, Scopes};

@@ -88,7 +88,7 @@ impl EntryMut<'_> {
 
     /// Whether it is fresh, or stale and still allowed to be served.
     pub(crate) fn is_servable(&self, now: u64) -> bool {
-        self.retention.keeps(self.entry, now)
+        now < self.retention.keeps_until(self.entry)
     }
 
     /// Whether the kernel could answer from this entry in `scope`, but does not have it.
@@ -143,6 +143,11 @@ impl EntryMut<'_> {
     pub fn kernel_hits(&self) -> u32 {
         let hits = |scope| self.kernel?.hits(&self.question.key(scope));
         self.entry.scopes.iter().filter_map(hits).sum()
+    }
+
+    /// Whether a client has had this very answer from the cache, here or in the kernel.
+    pub(crate) fn has_been_hit(&self) -> bool {
+        self.entry.usage.hit_since_stored || self.kernel_hits() > 0
     }
 
     /// Whether the kernel still has a copy. Its cache evicts entries without notice.

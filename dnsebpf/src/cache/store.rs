@@ -1,11 +1,13 @@
 //! Every block's entries, under one budget of bytes.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::prefetch::PrefetchPass;
 use super::table::{EntryContext, EntryTable, cost};
-use super::{Entry, EntryMut, Kind, Projection, Publication, Question, Rule, Scopes, nanos};
+use super::{
+    Chore, Entry, EntryMut, Kind, Owner, Projection, Publication, Question, Rule, Scopes, nanos,
+};
 use crate::config::{self, Prefetch};
 
 /// Finding the largest table takes a visit to each partition. So with many of them, that table
@@ -38,13 +40,14 @@ impl From<&config::Cache> for Retention {
 }
 
 impl Retention {
-    pub(super) fn keeps(&self, entry: &Entry, now: u64) -> bool {
+    /// When the entry can no longer be served, even stale.
+    pub(super) fn keeps_until(&self, entry: &Entry) -> u64 {
         let stale_ns = if entry.may_go_stale() {
             self.stale_ns
         } else {
             0
         };
-        now < entry.expires_ns + stale_ns
+        entry.expires_ns + stale_ns
     }
 }
 
@@ -80,6 +83,11 @@ impl Partition {
     }
 }
 
+struct Room {
+    /// The client whose scan gave the room up, if one did.
+    scanner: Option<Owner>,
+}
+
 /// How far a walk of the store has come. The store may change between its steps.
 #[derive(Debug, Default)]
 pub(crate) struct Cursor {
@@ -87,14 +95,15 @@ pub(crate) struct Cursor {
     kind: usize,
     /// The table's entries below this index are still to be visited. `None` stands for all of them.
     unvisited: Option<usize>,
-    only_prefetching: bool,
+    /// If set, only the entries for which this chore is due at this time are visited.
+    chore: Option<(Chore, u64)>,
     is_finished: bool,
 }
 
 impl Cursor {
-    pub fn over_prefetching_partitions() -> Self {
+    pub fn for_chore(chore: Chore, now: u64) -> Self {
         Self {
-            only_prefetching: true,
+            chore: Some((chore, now)),
             ..Self::default()
         }
     }
@@ -115,13 +124,13 @@ impl Cursor {
 /// A question has at most one entry in a partition, so a denial never hides a newer answer.
 /// Whatever leaves the store leaves the kernel too.
 pub struct Store {
-    partitions: BTreeMap<PartitionId, Partition>,
+    /// Boxed, since the map's nodes are often half empty.
+    partitions: BTreeMap<PartitionId, Box<Partition>>,
     budget: usize,
     /// Not less than [`Self::bytes`], which visits every partition.
     bytes_at_most: usize,
     kernel: Option<Arc<dyn Projection>>,
     rules: Vec<Arc<Rule>>,
-    prefetch_passes: usize,
 }
 
 impl Store {
@@ -132,7 +141,6 @@ impl Store {
             bytes_at_most: 0,
             kernel,
             rules: Vec::new(),
-            prefetch_passes: 0,
         }
     }
 
@@ -148,10 +156,12 @@ impl Store {
             partition.is_closed = !wanted.contains_key(id);
         }
         for (&id, &retention) in wanted {
-            let partition = self.partitions.entry(id).or_insert_with(|| Partition {
-                retention,
-                tables: Default::default(),
-                is_closed: false,
+            let partition = self.partitions.entry(id).or_insert_with(|| {
+                Box::new(Partition {
+                    retention,
+                    tables: Default::default(),
+                    is_closed: false,
+                })
             });
             partition.retention = retention;
         }
@@ -181,6 +191,9 @@ impl Store {
     /// Replaces any entry for the question, and writes the new one through to the kernel: in the
     /// publication's scope, and in each scope that held the old one. With no publication, the
     /// kernel is left with no copy.
+    ///
+    /// A client whose new names only evict each other would turn the kernel's cache over for nothing.
+    /// So each of those waits to be asked again, when a hit publishes it.
     pub(crate) fn put(
         &mut self,
         id: PartitionId,
@@ -189,8 +202,8 @@ impl Store {
         publication: Option<Publication>,
         now: u64,
     ) {
-        self.insert(id, question, entry, now, |cached, old_scopes| {
-            if let Some(publication) = publication {
+        self.replace(id, question, entry, now, |cached, old_scopes, is_scan| {
+            if let Some(publication) = publication.filter(|_| !is_scan) {
                 for scope in old_scopes.with(publication.scope).iter() {
                     cached.publish(scope, &publication.presentation);
                 }
@@ -204,27 +217,43 @@ impl Store {
         &mut self,
         id: PartitionId,
         question: Question,
-        mut entry: Entry,
+        entry: Entry,
         now: u64,
         publish: impl FnOnce(&mut EntryMut, Scopes),
+    ) {
+        self.replace(id, question, entry, now, |cached, old_scopes, _| {
+            publish(cached, old_scopes);
+        });
+    }
+
+    /// `publish` is also told whether the entry is a part of its owner's scan.
+    fn replace(
+        &mut self,
+        id: PartitionId,
+        question: Question,
+        mut entry: Entry,
+        now: u64,
+        publish: impl FnOnce(&mut EntryMut, Scopes, bool),
     ) {
         // Overwriting in place leaves the kernel with no moment in which a hot name misses.
         let old = self.take(id, &question);
         let old_scopes = old.as_ref().map_or(Scopes::NONE, |old| old.scopes);
-        if let Some(old) = old {
+        if let Some(old) = &old {
+            entry.owner = old.owner;
             entry.usage = old.usage;
             entry.usage.hit_since_stored = false;
         }
         let mut overwritten = Scopes::NONE;
-        if self.make_room(id, entry.kind, cost(&question, &entry), now)
+        if let Some(room) = self.make_room(id, entry.kind, cost(&question, &entry), now)
             && let Some(partition) = self.partitions.get_mut(&id)
         {
             let (tables, context) = partition.split(&self.kernel);
             let table = &mut tables[entry.kind as usize];
+            let is_scan = old.is_none() && room.scanner == Some(entry.owner);
             let index = table.push(question.clone(), entry);
             let apply_rules = |cached: &mut EntryMut| apply(&self.rules, id, cached);
             if let Some(mut cached) = table.kept(index, context, apply_rules) {
-                publish(&mut cached, old_scopes);
+                publish(&mut cached, old_scopes, is_scan);
                 overwritten = cached.entry.scopes;
             }
         }
@@ -243,27 +272,27 @@ impl Store {
         Some(entry)
     }
 
-    fn make_room(&mut self, id: PartitionId, kind: Kind, needed: usize, now: u64) -> bool {
-        let Some(partition) = self.partitions.get_mut(&id) else {
-            return false;
-        };
+    fn make_room(&mut self, id: PartitionId, kind: Kind, needed: usize, now: u64) -> Option<Room> {
+        let partition = self.partitions.get_mut(&id)?;
         let capacity = partition.retention.capacity[kind as usize];
         if capacity == 0 || needed > self.budget {
-            return false;
+            return None;
         }
+        let mut scanner = None;
         let (tables, context) = partition.split(&self.kernel);
         while tables[kind as usize].len() >= capacity {
-            tables[kind as usize].evict(context, now);
+            scanner = tables[kind as usize].evict(context, now);
         }
         if self.bytes_at_most + needed > self.budget {
-            self.shrink_to(self.budget - needed, now);
+            scanner = self.shrink_to(self.budget - needed, now).or(scanner);
         }
         self.bytes_at_most += needed;
-        true
+        Some(Room { scanner })
     }
 
     /// The largest table gives up entries, so that a flood in one zone leaves the others warm.
-    fn shrink_to(&mut self, limit: usize, now: u64) {
+    fn shrink_to(&mut self, limit: usize, now: u64) -> Option<Owner> {
+        let mut scanner = None;
         let batch = 1 + self.partitions.len() / PARTITIONS_PER_EVICTION;
         self.bytes_at_most = self.bytes();
         while self.bytes_at_most > limit {
@@ -274,11 +303,12 @@ impl Store {
             if let Some((table, context)) = tables.max_by_key(|(table, _)| table.bytes()) {
                 let before = table.bytes();
                 for _ in 0..batch {
-                    table.evict(context, now);
+                    scanner = table.evict(context, now);
                 }
                 self.bytes_at_most -= before - table.bytes();
             }
         }
+        scanner
     }
 
     pub fn remove(&mut self, id: PartitionId, question: &Question) {
@@ -291,7 +321,7 @@ impl Store {
     }
 
     /// Takes a walk up to `steps` further, and removes the entries that `keep` refuses. A step is one
-    /// entry, or the end of a table.
+    /// entry, a run of entries that are not due, or the end of a table.
     pub(crate) fn advance(
         &mut self,
         cursor: &mut Cursor,
@@ -307,16 +337,28 @@ impl Store {
             if id != cursor.partition {
                 (cursor.partition, cursor.kind, cursor.unvisited) = (id, 0, None);
             }
-            let is_skipped = cursor.only_prefetching && partition.retention.prefetch.is_none();
+            let is_skipped = matches!(cursor.chore, Some((Chore::Prefetch, _)))
+                && partition.retention.prefetch.is_none();
             let (tables, context) = partition.split(&self.kernel);
             let table = &mut tables[cursor.kind];
             let len = if is_skipped { 0 } else { table.len() };
             let end = cursor.unvisited.map_or(len, |unvisited| unvisited.min(len));
-            let start = end.saturating_sub(steps);
+            let Range { start, end } = match cursor.chore {
+                None => end.saturating_sub(steps)..end,
+                Some((chore, now)) => match table.last_due_before(end, chore, now) {
+                    Ok(due) => due..due + 1,
+                    Err(searched) => searched..searched,
+                },
+            };
             // Backwards, because a removal moves the last entry into the gap. So no entry that is
             // still to be visited ever moves behind the cursor.
             for index in (start..end).rev() {
-                table.kept(index, context, |cached| keep(id, cached));
+                if let Some(cached) = table.kept(index, context, |cached| keep(id, cached))
+                    && let Some((chore, now)) = cursor.chore
+                {
+                    let due = chore.next_due(&cached, now);
+                    table.set_due(index, chore, due);
+                }
             }
             steps -= (end - start).max(1);
             cursor.unvisited = Some(start);
@@ -341,18 +383,11 @@ impl Store {
         self.retain(|_, cached| cached.is_servable(now));
     }
 
-    pub(crate) fn begin_prefetch_pass(&mut self) -> PrefetchPass {
-        self.prefetch_passes += 1;
-        PrefetchPass {
-            position: self.prefetch_passes,
-        }
-    }
-
     /// The popular entries that are about to expire, found at one go.
     pub fn due_for_prefetch(&mut self, now: u64) -> Vec<(PartitionId, Question)> {
-        let (mut pass, mut due) = (self.begin_prefetch_pass(), Vec::new());
+        let mut due = Vec::new();
         self.retain(|id, cached| {
-            if pass.is_due(cached, now) {
+            if cached.is_due_for_prefetch(now) {
                 due.push((id, cached.question.clone()));
             }
             true

@@ -1,14 +1,15 @@
-//! One block's entries of one kind, evicted by the CLOCK (second chance) algorithm.
+//! One block's entries of one kind.
 
+use super::chore::{Chore, DueTimes, Tick};
+use super::chunked_vec::ChunkedVec;
+use super::eviction::{Class, Expendability, SAMPLES, Shares, UNUSED_IN_SCAN};
 use super::map::IncrementalMap;
-use super::{Entry, EntryMut, Projection, Question, Retention, Scopes};
+use super::{Entry, EntryMut, Owner, Projection, Question, Retention, Scopes};
 use crate::wire::Name;
 
-/// What an entry costs beside its body: its place in the table, and the allocator's headers and gaps.
-const ENTRY_OVERHEAD: usize = 2 * size_of::<(u64, Question, Entry)>() + 32;
-
-/// How many entries that are in use an eviction passes over before it takes one anyway.
-const MAX_SECOND_CHANCES: usize = 16;
+/// What an entry costs beside its name and body: its place in the table, its buckets, and the
+/// allocator's headers and gaps.
+const ENTRY_OVERHEAD: usize = size_of::<(u64, Question, Entry, DueTimes)>() + 64;
 
 pub(super) fn cost(question: &Question, entry: &Entry) -> usize {
     let aliases = entry.aliases.iter();
@@ -29,8 +30,11 @@ pub(super) struct EntryContext<'a> {
 pub(super) struct EntryTable {
     entries: IncrementalMap<Question, Entry>,
     bytes: usize,
-    /// The index at which the last eviction stopped.
-    hand: usize,
+    /// One for each entry, at the same index.
+    due: ChunkedVec<DueTimes>,
+    shares: Shares,
+    /// The state of the sequence that picks an eviction's samples.
+    sampler: u32,
     pub evictions: u64,
 }
 
@@ -65,12 +69,16 @@ impl EntryTable {
     /// The question must not be in the table already.
     pub fn push(&mut self, question: Question, entry: Entry) -> usize {
         self.bytes += cost(&question, &entry);
+        self.shares.add(entry.owner);
+        self.due.push(DueTimes::default());
         self.entries.push(question, entry)
     }
 
     /// Removes an entry. The caller must overwrite or withdraw its copies in the kernel.
     pub fn take(&mut self, index: usize) -> Option<Entry> {
         let (question, entry) = self.entries.swap_remove(index)?;
+        self.due.swap_remove(index);
+        self.shares.remove(entry.owner);
         self.bytes -= cost(&question, &entry);
         Some(entry)
     }
@@ -82,23 +90,46 @@ impl EntryTable {
         self.take(index);
     }
 
-    /// Removes one entry, passing over those that were hit since it last looked, here or in the
-    /// kernel. So a flood of names that are asked once evicts only its own entries.
-    pub fn evict(&mut self, context: EntryContext, now: u64) {
-        for second_chances in 0..=MAX_SECOND_CHANCES {
-            self.hand = (self.hand + 1) % self.len().max(1);
-            let hand = self.hand;
-            let Some(mut cached) = self.entry_mut(hand, context) else {
-                return;
-            };
-            cached.absorb_kernel_hits(now);
-            let in_use = std::mem::take(&mut cached.entry.usage.referenced);
-            if !in_use || !cached.entry.is_fresh(now) || second_chances == MAX_SECOND_CHANCES {
-                self.remove(hand, context);
-                self.evictions += 1;
-                return;
+    /// Removes the most expendable of a few entries. Returns its owner, if that one is scanning.
+    pub fn evict(&mut self, context: EntryContext, now: u64) -> Option<Owner> {
+        let mut chosen: Option<(Expendability, usize, Owner)> = None;
+        let mut unused = 0;
+        for _ in 0..SAMPLES {
+            let index = self.sample();
+            self.entry_mut(index, context)?.absorb_kernel_hits(now);
+            let len = self.len();
+            let (_, entry) = self.entries.get_mut(index)?;
+            let expendability = self.shares.expendability(entry, len, now);
+            if chosen.is_none_or(|(most, ..)| expendability > most) {
+                chosen = Some((expendability, index, entry.owner));
+            }
+            unused += usize::from(expendability.0 == Class::UnusedOfDominant);
+            if expendability.0 == Class::ExpiredOfDominant || unused == UNUSED_IN_SCAN {
+                break;
             }
         }
+        let (_, index, owner) = chosen?;
+        self.remove(index, context);
+        self.evictions += 1;
+        (unused == UNUSED_IN_SCAN).then_some(owner)
+    }
+
+    /// Steps of the golden ratio spread any run of samples evenly over the table.
+    fn sample(&mut self) -> usize {
+        self.sampler = self.sampler.wrapping_add(0x9e37_79b9);
+        ((u64::from(self.sampler) * self.len() as u64) >> 32) as usize
+    }
+
+    /// Searches a little way back from `end` for an entry that is due. Failing that, it says how far
+    /// it came.
+    pub fn last_due_before(&self, end: usize, chore: Chore, now: u64) -> Result<usize, usize> {
+        let ((start, run), now) = (self.due.run_before(end), Tick::of(now));
+        let found = run.iter().rposition(|due| due[chore as usize] <= now);
+        found.map(|offset| start + offset).ok_or(start)
+    }
+
+    pub fn set_due(&mut self, index: usize, chore: Chore, due: Tick) {
+        self.due[index][chore as usize] = due;
     }
 
     /// Gives out an entry if `keep` accepts it, and removes it if not.

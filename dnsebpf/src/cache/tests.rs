@@ -10,6 +10,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::client::ClientId;
 use crate::config::{self, Prefetch};
 use crate::wire::{Answer, Query, RecordType, ResponseCode};
 
@@ -214,6 +215,94 @@ fn eviction_spares_an_entry_that_only_the_kernel_serves() {
         insert(&mut store, name, 0, 30);
     }
     assert!(store.get(BLOCK, &question(0), 0).is_some());
+}
+
+fn insert_for(pod: u32, store: &mut Store, name: u64, now: u64) {
+    let mut entry = Entry::new(&Answer::default(), Kind::Success, now, 30 * SECOND);
+    entry.owner = Owner::of(ClientId::Interface(pod));
+    store.put(BLOCK, question(name), entry, published_in(0), now);
+}
+
+#[test]
+fn a_scan_evicts_only_its_own_names_however_often_it_asks_them() {
+    let by_count = (usize::MAX, retention(1000));
+    let by_bytes = (250_000, retention(usize::MAX));
+    for ((budget, retention), hits) in [(by_count, 0), (by_bytes, 0), (by_count, 1)] {
+        let (mut store, kernel) = store(budget, retention);
+        for name in 1000..20_000 {
+            // The neighbour's names come during the scan, and are not asked again.
+            if name % 100 == 0 {
+                insert_for(1, &mut store, name / 100, name * 1_000_000);
+            }
+            insert_for(2, &mut store, name, name * 1_000_000);
+            for _ in 0..hits {
+                let now = name * 1_000_000;
+                store
+                    .get(BLOCK, &question(name), now)
+                    .unwrap()
+                    .note_hit(now);
+            }
+        }
+        for name in 10..200 {
+            assert!(kernel.hits(&question(name).key(0)).is_some(), "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_scans_names_stay_out_of_the_kernel_but_their_refreshes_do_not() {
+    let (mut store, kernel) = store(usize::MAX, retention(100));
+    (0..1000).for_each(|name| insert_for(2, &mut store, name, 0));
+    let is_in_kernel = |name| kernel.hits(&question(name).key(0)).is_some();
+    assert!(!is_in_kernel(999) && store.get(BLOCK, &question(999), 0).is_some());
+    insert_for(2, &mut store, 999, 0);
+    assert!(is_in_kernel(999));
+}
+
+#[test]
+fn expired_names_of_departed_pods_make_room_for_a_busy_one() {
+    let (mut store, _) = store(usize::MAX, retention(1000));
+    (0..1000).for_each(|name| insert_for(name as u32 + 2, &mut store, name, 0));
+    let now = 31 * SECOND;
+    for name in 1000..1700 {
+        insert_for(1, &mut store, name, now);
+        store
+            .get(BLOCK, &question(name), now)
+            .unwrap()
+            .note_hit(now);
+    }
+    let kept = (1000..1700).filter(|&name| store.get(BLOCK, &question(name), now).is_some());
+    assert!(kept.count() > 695);
+}
+
+#[test]
+fn a_chore_visits_an_entry_when_it_is_due_and_seldom_otherwise() {
+    let (mut store, kernel) = store(usize::MAX, retention(1000));
+    (0..600).for_each(|name| insert(&mut store, name, 0, 30));
+    let (mut visits, mut first_due) = ([0; 2], HashMap::new());
+    for now in (0..40 * SECOND).step_by(SECOND as usize / 4) {
+        match now / (SECOND / 4) {
+            4 => kernel.hit(1, 3),
+            112 => kernel.hit(2, 3),
+            _ => {}
+        }
+        for chore in [Chore::Sweep, Chore::Prefetch] {
+            let mut cursor = Cursor::for_chore(chore, now);
+            store.advance(&mut cursor, usize::MAX, |_, cached| {
+                visits[chore as usize] += 1;
+                if chore == Chore::Prefetch && cached.is_due_for_prefetch(now) {
+                    first_due.entry(cached.question.clone()).or_insert(now);
+                }
+                chore == Chore::Prefetch || cached.is_servable(now)
+            });
+        }
+        assert_eq!(store.entries(), if now < 32 * SECOND { 600 } else { 0 });
+    }
+    assert_eq!(first_due.len(), 2);
+    assert_eq!(first_due[&question(1)], 27 * SECOND);
+    assert!(first_due[&question(2)] < 29 * SECOND);
+    // There were 160 passes.
+    assert!(visits[0] <= 600 * 3 && visits[1] <= 600 * 10, "{visits:?}");
 }
 
 #[test]

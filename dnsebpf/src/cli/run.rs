@@ -51,6 +51,9 @@ pub struct Args {
     /// One budget for caches, maps, queries in flight and connections, such as 48Mi or 1Gi
     #[arg(long, value_name = "SIZE", default_value = "48Mi", value_parser = memory_size)]
     memory_limit: usize,
+    /// Whether to fetch the next names of a pod's search list before it asks them
+    #[arg(long, default_value = "on", action = ArgAction::Set, value_name = "on|off", hide_possible_values = true, value_parser = on_or_off())]
+    read_ahead: bool,
     /// Where the last good configuration is kept
     #[arg(long, value_name = "DIR", default_value = Settings::STATE_DIR)]
     state_dir: PathBuf,
@@ -75,8 +78,7 @@ pub struct Args {
 #[command(next_help_heading = "Dataplane")]
 struct DataplaneArgs {
     /// With off, serve on ordinary sockets and load no eBPF
-    #[arg(long, default_value = "on", action = ArgAction::Set, value_name = "on|off", hide_possible_values = true,
-        value_parser = PossibleValuesParser::new(["on", "off"]).map(|word| word == "on"))]
+    #[arg(long, default_value = "on", action = ArgAction::Set, value_name = "on|off", hide_possible_values = true, value_parser = on_or_off())]
     dataplane: bool,
     /// Whether to answer queries, or only to look at them
     #[arg(long, value_name = "MODE", value_enum, default_value_t)]
@@ -100,8 +102,7 @@ struct DataplaneArgs {
     #[arg(long, value_name = "MODE", value_enum, default_value_t)]
     socket_balancer: SocketBalancer,
     /// Whether to cache what host processes and hostNetwork pods ask the ClusterIP
-    #[arg(long, default_value = "on", action = ArgAction::Set, value_name = "on|off", hide_possible_values = true,
-        value_parser = PossibleValuesParser::new(["on", "off"]).map(|word| word == "on"))]
+    #[arg(long, default_value = "on", action = ArgAction::Set, value_name = "on|off", hide_possible_values = true, value_parser = on_or_off())]
     host_queries: bool,
     /// Also cache the host's unconnected sockets, such as musl's, in this version 2 cgroup and below it
     #[arg(long, value_name = "DIR")]
@@ -216,6 +217,7 @@ impl Args {
                 cgroup: self.dataplane.cgroup,
             },
             selectors: self.selectors,
+            reads_ahead: self.read_ahead,
         };
         crate::daemon::serve(
             settings,
@@ -264,6 +266,10 @@ pub(super) fn split_steered(
         }
     }
     (local, cluster)
+}
+
+fn on_or_off() -> impl TypedValueParser<Value = bool> {
+    PossibleValuesParser::new(["on", "off"]).map(|word| word == "on")
 }
 
 fn unicast(word: &str) -> Result<IpAddr, &'static str> {

@@ -49,6 +49,7 @@ use crate::host::{self, ResolvConf};
 use crate::kube::{self, Kube};
 use crate::observe::{self, logging};
 use crate::preview::Preview;
+use crate::resolve::read_ahead::{self, ReadAhead};
 use crate::resolve::{self, RoutingBuilder, SharedCache};
 use crate::runtime::{self, Instance, Maintenance, Phase, Routings};
 use crate::serve::{Listeners, Server};
@@ -57,7 +58,8 @@ use crate::version::VERSION;
 #[doc(hidden)]
 pub use crate::released::daemon::*;
 
-/// The flags that say whose queries are steered, and which besides those to a steered address.
+/// The flags that say whose queries are steered and how they are served, and for which [`Settings`]
+/// has no field.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SteeringOptions {
     pub mode: Mode,
@@ -65,6 +67,7 @@ pub(crate) struct SteeringOptions {
     pub socket_balancer: SocketBalancer,
     pub host: HostOptions,
     pub selectors: kube::Selectors,
+    pub reads_ahead: bool,
 }
 
 /// The flags that bear on loading the configuration, and for which [`Settings`] has no field.
@@ -172,6 +175,11 @@ impl Daemon {
         let instance = Instance::new(settings, dataplane, cache.clone(), kube.verdicts.clone());
         if let Some(reader) = kube.pod_reader.clone() {
             instance.pod_reader.get_or_init(|| reader);
+        }
+        let counts = read_ahead::Counts::registered();
+        if steering.reads_ahead {
+            let domain = instance.settings.cluster_domain.clone();
+            (instance.read_ahead).get_or_init(|| ReadAhead::new(domain, cache.clone(), counts));
         }
         let mut context = resolve::Context {
             kubernetes: Some(kube::feed_within(kube_args, instance.settings.memory_limit)),

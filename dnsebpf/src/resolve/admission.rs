@@ -1,8 +1,8 @@
 //! Admission control: bounds the queries that wait for an upstream, and shares that room fairly.
 
-use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 
@@ -140,6 +140,13 @@ impl BlockAdmission {
             .admit((request.client.id, self.partition), units)
     }
 
+    /// Whether so little is in use that reading ahead keeps no client's own query out.
+    pub fn has_room_to_spare(&self, request: &Request) -> bool {
+        let (usage, capacity) = (self.admission.usage.lock(), self.admission.capacity);
+        let held = usage.held.get(&(request.client.id, self.partition));
+        usage.used < capacity / 4 && held.is_none_or(|&held| held < capacity / 16)
+    }
+
     pub fn refuse(&self, request: &Request) -> Response {
         REFUSALS.count(&request.client);
         Limit::Share.count(Some(request.client.id), 1);
@@ -158,6 +165,10 @@ impl Handler for BlockAdmission {
 
     fn handle<'a>(&'a self, request: &'a Request, next: Next<'a>) -> BoxFuture<'a, Response> {
         Box::pin(async move {
+            if request.is_redirected_guess() {
+                request.mark_client_dependent();
+                return Response::failure("the name is left for the client to ask");
+            }
             request.note(|dependencies| dependencies.remote = true);
             match self.admit(request, Weight::Upstream) {
                 Some(_permit) => next.run(request).await,

@@ -22,6 +22,7 @@ pub(crate) mod network;
 mod plugin;
 mod prefetch;
 mod probe;
+pub(crate) mod read_ahead;
 mod records;
 mod refuse;
 mod request;

@@ -6,7 +6,7 @@ use tokio::task::yield_now;
 
 use super::cache::Walk;
 use super::{Request, Routing, SharedCache};
-use crate::cache::{PartitionId, Question};
+use crate::cache::{Chore, PartitionId, Question};
 use crate::client::Client;
 
 /// Bounds the work of one pass. What is left over is still due at the next.
@@ -24,13 +24,12 @@ impl Routing {
 
     /// Starts the prefetches that are due. Call it a few times a second.
     pub(crate) async fn prefetch(&self, cache: &Arc<SharedCache>) {
-        let mut pass = cache.store().begin_prefetch_pass();
-        let mut walk = Walk::of_prefetching_blocks(cache);
+        let mut walk = Walk::for_chore(cache, Chore::Prefetch);
         let mut allowed = MAX_PREFETCHES_PER_PASS;
         while !walk.is_finished() {
             let mut due = Vec::new();
             walk.turn(|partition, cached, now| {
-                if pass.is_due(cached, now) && allowed > 0 {
+                if cached.is_due_for_prefetch(now) && allowed > 0 {
                     due.push((partition, cached.question.clone()));
                 }
                 true

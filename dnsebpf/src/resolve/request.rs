@@ -14,6 +14,17 @@ use crate::wire::{Answer, Flags, Name, Query, RecordType, ResponseCode};
 /// How many look-ups may nest, which ends a CNAME loop.
 const MAX_DEPTH: u8 = 8;
 
+/// Why a question is asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// The client has asked it.
+    Asked,
+    /// It is read ahead, and the client has sent it before.
+    Repeat,
+    /// It is read ahead, and must not leave the cluster.
+    Guess,
+}
+
 #[derive(Clone)]
 pub struct Request {
     pub client: Client,
@@ -23,6 +34,7 @@ pub struct Request {
     pub(super) probe: Option<Arc<Probe>>,
     pub(super) tracer: Option<Arc<Tracer>>,
     pub(super) skips_cache: bool,
+    purpose: Purpose,
     route: Option<usize>,
     depth: u8,
 }
@@ -38,6 +50,7 @@ impl Request {
             probe: None,
             tracer: None,
             skips_cache: false,
+            purpose: Purpose::Asked,
             depth: 0,
         }
     }
@@ -55,6 +68,27 @@ impl Request {
             skips_cache: true,
             ..self
         }
+    }
+
+    /// The request that the same client would make for `name`.
+    pub(super) fn for_read_ahead(&self, name: Name, purpose: Purpose) -> Self {
+        let mut query = self.query.clone();
+        query.set_name(name);
+        Self {
+            purpose,
+            ..Self::new(query, self.client, self.view.clone())
+        }
+    }
+
+    pub(super) fn is_read_ahead(&self) -> bool {
+        self.purpose != Purpose::Asked
+    }
+
+    /// Whether a rewrite or a CNAME has led a guess to another name, which may be outside the cluster.
+    pub(super) fn is_redirected_guess(&self) -> bool {
+        self.purpose == Purpose::Guess
+            && (self.is_nested()
+                || (self.tracker.iter()).any(|tracker| !tracker.dependencies().aliases.is_empty()))
     }
 
     pub fn query(&self) -> &Query {
@@ -148,6 +182,7 @@ impl Request {
             probe: self.probe.clone(),
             tracer: self.tracer.clone(),
             skips_cache: self.skips_cache,
+            purpose: self.purpose,
             route: self.route,
             depth: self.depth,
         }

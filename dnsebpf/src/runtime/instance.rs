@@ -18,6 +18,7 @@ use crate::metrics;
 use crate::observe::{REFUSALS, gauges, namespaces, process, templates};
 use crate::preview::Preview;
 use crate::released::RoutingCell;
+use crate::resolve::read_ahead::ReadAhead;
 use crate::resolve::{Routing, SharedCache};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +80,8 @@ pub struct Instance {
     pub(crate) routing_changed: Notify,
     /// Set only under `--mode observe`.
     pub(crate) preview: OnceLock<Mutex<Preview>>,
+    /// Set at the start, unless `--read-ahead` is off.
+    pub(crate) read_ahead: OnceLock<Arc<ReadAhead>>,
     has_been_ready: AtomicBool,
     kernel_hits: Mutex<HitTotals>,
 }
@@ -111,6 +114,7 @@ impl Instance {
             holds_lock: watch::Sender::new(false),
             routing_changed: Notify::new(),
             preview: OnceLock::new(),
+            read_ahead: OnceLock::new(),
             has_been_ready: AtomicBool::new(false),
             kernel_hits: Mutex::default(),
         });

@@ -12,6 +12,7 @@ use super::{Origin, Server};
 use crate::client::Transport;
 use crate::observe::dnstap::{Asked, Taps};
 use crate::observe::{Transaction, count_unreadable};
+use crate::resolve::read_ahead::ReadAhead;
 use crate::resolve::{BoxFuture, Plugin, Request, Response};
 use crate::wire::{Answer, EdnsOptions, Query, ReplyLimits, ResponseCode};
 
@@ -72,7 +73,7 @@ impl Server {
         if let Some((taps, asked)) = job.tapped() {
             taps.client_query(&asked, Some(packet));
         }
-        let mut work = Box::pin(job.run());
+        let mut work = Box::pin(job.run(self.instance.read_ahead.get().cloned()));
         // If it is not done, the task that takes it over polls it again with a real waker.
         match work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(reply) => Progress::Ready(reply),
@@ -104,10 +105,11 @@ impl Job {
         }
     }
 
-    async fn run(self: Box<Self>) -> Reply {
-        let response = match refusal(self.request.query()) {
-            Some(answer) => answer.into(),
-            None => self.request.resolve().await,
+    async fn run(self: Box<Self>, read_ahead: Option<Arc<ReadAhead>>) -> Reply {
+        let response = match (refusal(self.request.query()), &read_ahead) {
+            (Some(answer), _) => answer.into(),
+            (None, Some(read_ahead)) => read_ahead.resolve(&self.request).await,
+            (None, None) => self.request.resolve().await,
         };
         Reply::Resolved(self, response)
     }

@@ -86,6 +86,9 @@ impl UdpListener {
                     } else if let Ok(queue) = queue_state(&self.socket) {
                         overload.note_backlog(&queue);
                     }
+                    if has_more && let Some(read_ahead) = server.instance.read_ahead.get() {
+                        read_ahead.pause();
+                    }
                     self.take_queries(server, kind, &inbox, &overload, hand_back.as_ref());
                 }
                 () = self.outbox_filled.notified() => {}

@@ -19,6 +19,7 @@ use super::network::{SimulatedNetwork, Upstreams};
 use crate::config::{self, Settings};
 use crate::dataplane::Arrival;
 use crate::kube::{Policy, Verdicts};
+use crate::resolve::read_ahead::{Counts, ReadAhead};
 use crate::resolve::{Context, Routing, RoutingBuilder, SharedCache, SharedState};
 use crate::runtime::{Instance, Maintenance, Routings, Swap, Task};
 use crate::serve::{self, Server};
@@ -54,12 +55,13 @@ pub struct Node {
     pub server: Arc<Server>,
     pub kernel: Arc<Kernel>,
     pub network: Arc<SimulatedNetwork>,
+    pub read_ahead: Counts,
     limits: Limits,
     context: Context,
     pub builder: Mutex<RoutingBuilder>,
     loads: AtomicUsize,
     reloaded: Arc<Notify>,
-    _maintenance: Task,
+    maintenance: Mutex<Option<Task>>,
 }
 
 impl Node {
@@ -74,6 +76,9 @@ impl Node {
             pods: Vec::new(),
         });
         let instance = Instance::new(Settings::default(), None, cache.clone(), verdicts);
+        let (domain, read_ahead) = (instance.settings.cluster_domain.clone(), Counts::default());
+        (instance.read_ahead)
+            .get_or_init(|| ReadAhead::new(domain, cache.clone(), read_ahead.clone()));
 
         let network = Arc::new(SimulatedNetwork {
             upstreams,
@@ -91,16 +96,22 @@ impl Node {
         let reloaded = Arc::new(Notify::new());
         Arc::new(Self {
             server: Server::with_tag_decoder(instance.clone(), serving, Box::new(decode_tag)),
-            _maintenance: Task::spawn(maintain(instance.clone(), reloaded.clone())),
+            maintenance: Some(Task::spawn(maintain(instance.clone(), reloaded.clone()))).into(),
             builder: Mutex::new(builder),
             context,
             instance,
             kernel,
             network,
+            read_ahead,
             limits,
             loads: AtomicUsize::new(0),
             reloaded,
         })
+    }
+
+    /// For a test that does the cache's periodic work itself.
+    pub fn stop_maintenance(&self) {
+        self.maintenance.lock().take();
     }
 
     /// Reloads with no query in between.

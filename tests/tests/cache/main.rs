@@ -8,6 +8,7 @@ mod fairness;
 mod life;
 mod memory;
 mod observation;
+mod read_ahead;
 mod reload;
 mod series;
 mod serving;

@@ -274,6 +274,23 @@ fn only_observe_mode_is_a_flag() {
 }
 
 #[test]
+fn reading_ahead_is_on_unless_it_is_turned_off() {
+    for (values, is_off) in [
+        ("readAhead=true", false),
+        ("readAhead=false", true),
+        ("readAhead=null", false),
+    ] {
+        let objects = objects(values);
+        let args = container(&objects)["args"].as_array().unwrap();
+        assert_eq!(
+            args.contains(&"--read-ahead=off".into()),
+            is_off,
+            "{values}"
+        );
+    }
+}
+
+#[test]
 fn the_cgroup_is_named_and_mounted_only_for_the_hosts_queries() {
     for (values, is_mounted, is_off) in [
         ("hostQueries.enabled=true", true, false),

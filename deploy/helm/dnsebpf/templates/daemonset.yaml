@@ -72,6 +72,9 @@ spec:
             {{- with .Values.forceTCP }}
             - {{ printf "--force-tcp=%s" (join "," .) | quote }}
             {{- end }}
+            {{- if eq (toString .Values.readAhead) "false" }}
+            - --read-ahead=off
+            {{- end }}
             {{- if not $hostQueries.enabled }}
             - --host-queries=off
             {{- end }}

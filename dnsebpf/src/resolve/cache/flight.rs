@@ -7,13 +7,14 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::SetOnce;
 
 use crate::cache::{PartitionId, Question};
-use crate::client::{Client, ClientId, Transport};
-use crate::resolve::Response;
+use crate::client::{ClientId, Transport};
 use crate::resolve::dependencies::DependencyTracker;
+use crate::resolve::{Request, Response};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct FlightKey {
@@ -29,13 +30,17 @@ pub(super) struct FlightKey {
 pub(super) struct Asker {
     client: ClientId,
     over_tcp: bool,
+    /// The client follows such a flight as it would another client's, and so shares no failure.
+    is_read_ahead: bool,
 }
 
 impl Asker {
-    pub fn of(client: &Client) -> Self {
+    pub fn of(request: &Request) -> Self {
+        let client = &request.client;
         Self {
             client: client.id,
             over_tcp: client.transport == Transport::Tcp && client.id != ClientId::Daemon,
+            is_read_ahead: request.is_read_ahead(),
         }
     }
 }
@@ -44,6 +49,7 @@ pub(super) struct Flight {
     pub leader: Asker,
     pub tracker: Arc<DependencyTracker>,
     outcome: SetOnce<Option<Response>>,
+    was_awaited: AtomicBool,
 }
 
 impl Flight {
@@ -53,6 +59,7 @@ impl Flight {
             leader,
             tracker: DependencyTracker::new(parent.clone()),
             outcome: SetOnce::new(),
+            was_awaited: AtomicBool::new(false),
         })
     }
 
@@ -63,7 +70,12 @@ impl Flight {
 
     /// Waits for the leader. `None` means that the follower has to ask for itself.
     pub async fn outcome(&self) -> Option<Response> {
+        self.was_awaited.store(true, Ordering::Relaxed);
         self.outcome.wait().await.clone()
+    }
+
+    pub fn was_awaited(&self) -> bool {
+        self.was_awaited.load(Ordering::Relaxed)
     }
 
     pub fn is_finished(&self) -> bool {

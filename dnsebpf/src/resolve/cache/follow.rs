@@ -30,7 +30,7 @@ impl Caching {
         let Some(_permit) = self.admission.admit(request, Weight::Follower) else {
             return self.admission.refuse(request);
         };
-        if flight.leader == Asker::of(&request.client) {
+        if flight.leader == Asker::of(request) {
             return self.follow_own(settings, request, next, flight).await;
         }
         let mut shared = pin!(async {
@@ -69,7 +69,7 @@ impl Caching {
         let key = FlightKey {
             partition: self.partition,
             question: Question::of(request.query()),
-            owner: Some(Asker::of(&request.client)),
+            owner: Some(Asker::of(request)),
         };
         match self.cache.join_flight(key, request) {
             Role::Leader(leader) => self.fetch(settings, request, next, Some(leader)).await,

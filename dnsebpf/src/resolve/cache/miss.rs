@@ -125,7 +125,7 @@ impl Caching {
         true
     }
 
-    fn join_flight(&self, request: &Request, question: Question) -> Role {
+    pub(super) fn join_flight(&self, request: &Request, question: Question) -> Role {
         let key = FlightKey {
             partition: self.partition,
             question,
@@ -165,7 +165,9 @@ impl Caching {
         let is_current = leader.close(&mut state);
         let dependencies = leader.flight.tracker.take();
         let suits_any_client = !dependencies.client && !response.answer.is_truncated();
-        if is_current && suits_any_client {
+        // The client has not had its own chance yet.
+        let is_failed_read_ahead = request.is_read_ahead() && !response.is_definite();
+        if is_current && suits_any_client && !is_failed_read_ahead {
             self.store_response(
                 &mut state,
                 request,

@@ -12,6 +12,7 @@ mod inherit;
 mod local;
 mod miss;
 mod outage;
+mod read_ahead;
 mod shared;
 mod tailored;
 mod traced;
@@ -23,13 +24,14 @@ use std::sync::Arc;
 use self::shared::State;
 use super::admission::BlockAdmission;
 use super::{BoxFuture, Handler, Next, Plugin, Request, Response};
-use crate::cache::{Entry, EntryMut, Kind, PartitionId, Publication, Question, Source};
+use crate::cache::{Entry, EntryMut, Kind, Owner, PartitionId, Publication, Question, Source};
 use crate::client::Transport;
 use crate::config::{self, StaleOptions};
 use crate::observe::CacheMeter;
 use crate::wire::{DNSClass, Query, RecordType};
 
 pub(super) use outage::OutageDetector;
+pub(super) use read_ahead::{Fetched, Readiness};
 pub use shared::SharedCache;
 pub(crate) use walk::{Purge, Walk};
 
@@ -151,12 +153,13 @@ impl Caching {
     }
 
     /// Stores `entry` as the answer to `request`, in userspace and in the kernel.
-    fn store(&self, state: &mut State, request: &Request, entry: Entry, now: u64) {
+    fn store(&self, state: &mut State, request: &Request, mut entry: Entry, now: u64) {
         let (query, view) = (request.query(), &request.view);
         let Some(route) = request.route() else { return };
         if view.is_retired() {
             return;
         }
+        entry.owner = Owner::of(request.client.id);
         let mut publication = None;
         if state.store.has_kernel_cache()
             && let Some(presentation) = route.presentation(query, &entry, now)
@@ -178,6 +181,11 @@ fn is_cacheable(query: &Query) -> bool {
         && query.flags.opcode() == 0
         && query.verbatim().is_none()
         && !matches!(query.qtype, RecordType::AXFR | RecordType::IXFR)
+}
+
+/// Whether its answer may come from the cache, and be stored for other clients.
+pub(super) fn is_shareable(query: &Query) -> bool {
+    is_cacheable(query) && !query.has_end_to_end_option()
 }
 
 fn meter(request: &Request) -> Option<&CacheMeter> {

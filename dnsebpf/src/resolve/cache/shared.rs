@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 
 use super::flight::{Asker, Flight, FlightKey, Flights};
 use super::walk::{Purge, Walk};
-use crate::cache::{Outdated, PartitionId, Projection, Question, Rule, Store};
+use crate::cache::{Chore, Outdated, PartitionId, Projection, Question, Rule, Store};
 use crate::clock::{Clock, SystemClock};
 use crate::resolve::{Request, Response};
 use crate::wire::Name;
@@ -89,7 +89,7 @@ impl SharedCache {
 
     /// Frees the entries that can no longer be served.
     pub(crate) async fn sweep(self: &Arc<Self>) {
-        let mut walk = Walk::new(self);
+        let mut walk = Walk::for_chore(self, Chore::Sweep);
         walk.finish(|_, cached, now| cached.is_servable(now)).await;
     }
 
@@ -157,7 +157,7 @@ impl SharedCache {
     /// Joins the flight for `key`, or starts it. If that one would only hold the request up, it does
     /// the same with the client's own flight, and failing that leads one that nobody can join.
     pub(super) fn join_flight(self: &Arc<Self>, mut key: FlightKey, request: &Request) -> Role {
-        let asker = Asker::of(&request.client);
+        let asker = Asker::of(request);
         let new_flight = || Flight::new(asker, &request.tracker);
         let mut state = self.lock();
         let flight = loop {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tokio::task::yield_now;
 
 use super::SharedCache;
-use crate::cache::{Cursor, EntryMut, PartitionId, Rule};
+use crate::cache::{Chore, Cursor, EntryMut, PartitionId, Rule};
 
 /// A turn ends after this many entries, or once it has taken this long.
 const ENTRIES_PER_TURN: usize = 256;
@@ -30,11 +30,11 @@ impl Walk {
         }
     }
 
-    /// Leaves out the blocks that have no `prefetch`.
-    pub fn of_prefetching_blocks(cache: &Arc<SharedCache>) -> Self {
+    /// Visits only the entries for which `chore` is due.
+    pub fn for_chore(cache: &Arc<SharedCache>, chore: Chore) -> Self {
         Self {
             cache: cache.clone(),
-            cursor: Cursor::over_prefetching_partitions(),
+            cursor: Cursor::for_chore(chore, cache.clock().now_ns()),
         }
     }
 

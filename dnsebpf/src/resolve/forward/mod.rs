@@ -140,6 +140,16 @@ impl Forwarder {
         self.primaries.iter().chain(&self.backups)
     }
 
+    /// Whether it is healthy and far from its limits, so that it can be asked what nobody waits for.
+    pub(super) fn has_room_to_spare(&self) -> bool {
+        let most = self.options.max_concurrent.unwrap_or(0);
+        let is_nearly_idle = |limit: &Semaphore| limit.available_permits() > most - most / 8;
+        let upstreams = || self.primaries.iter().map(|to| &to.upstream);
+        self.concurrency.as_ref().is_none_or(is_nearly_idle)
+            && upstreams().any(|upstream| upstream.health.failed_probes() == 0)
+            && upstreams().all(|upstream| upstream.has_packets_to_spare())
+    }
+
     async fn forward(&self, request: &Request) -> Response {
         let (query, client) = (request.query(), &request.client);
         if let Some(probe) = &request.probe {

@@ -26,8 +26,12 @@ pub(crate) struct Reach {
 impl Block {
     /// `None` if no `forward` line takes the name.
     pub(crate) fn reach(&self, name: &Name) -> Option<Reach> {
+        Some(self.forwarder_for(name)?.reach())
+    }
+
+    pub(in crate::resolve) fn forwarder_for(&self, name: &Name) -> Option<&Forwarder> {
         let mut forwarders = self.chain().forwarders();
-        Some(forwarders.find(|forwarder| forwarder.takes(name))?.reach())
+        forwarders.find(|forwarder| forwarder.takes(name))
     }
 }
 

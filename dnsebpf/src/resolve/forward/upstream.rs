@@ -151,6 +151,10 @@ impl Upstream {
         self.udp.is_some()
     }
 
+    pub fn has_packets_to_spare(&self) -> bool {
+        (self.budget.as_ref()).is_none_or(|budget| budget.has_packets_to_spare())
+    }
+
     /// Asks one of the daemon's own questions, and waits a second at most.
     pub async fn probe(&self, query: &Arc<Outgoing>) -> Result<ResponseCode, Failure> {
         let started = Instant::now();

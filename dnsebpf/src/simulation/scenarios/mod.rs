@@ -14,6 +14,7 @@ mod outage;
 mod prefetch;
 mod probes;
 mod rank;
+mod read_ahead;
 mod reload;
 mod replies;
 mod stale;

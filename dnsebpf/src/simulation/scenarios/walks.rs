@@ -109,6 +109,7 @@ fn prefetches_start_a_few_at_a_time() {
     run(async {
         let corefile = block(".", "cache {\nprefetch 1 1m 90%\n}", 1);
         let mut scenario = with_full_cache(&corefile).await;
+        scenario.node.stop_maintenance();
         let script = "
             upstream 10.0.0.1 => silence
             wait 3100ms

@@ -29,6 +29,7 @@
 //! | `IP was asked NAMES [over udp/tcp] [with EDNS/options/AD] COUNT times` | Since the start |
 //! | `IP has had COUNT connections`, `IP has had COUNT ports` | Since the start, over TCP and over UDP |
 //! | `IP has COUNT connections`, `IP has COUNT ports` | Now |
+//! | `read-ahead has fetched N and used N` | Since the start |
 //! | `the log has TEXT`, `the log lacks TEXT` | Since the start |
 //! | `IP never got over N queries in TIME` | Since the start |
 //!
@@ -148,6 +149,12 @@ impl Scenario {
                 sent.push(self.outstanding.remove(position));
             }
             self.expect(sent, &mut words).await?;
+        } else if words.accept("read-ahead has fetched") {
+            let fetched: u64 = words.parse()?;
+            words.require("and used")?;
+            let counts = &self.node.read_ahead;
+            let counts = (counts.fetched.get(), counts.used.get());
+            ensure!(counts == (fetched, words.parse()?), "it has {counts:?}");
         } else if words.accept("the log has") {
             let log = log::captured();
             ensure!(log.contains(&words.rest()), "the log is:\n{log}");

@@ -31,6 +31,12 @@ impl PacketBudget {
         }
     }
 
+    /// Whether over half of the burst is left.
+    pub fn has_packets_to_spare(&self) -> bool {
+        let busy_until = self.busy_until.try_lock();
+        busy_until.is_ok_and(|busy_until| *busy_until < Instant::now() + self.burst / 2)
+    }
+
     pub async fn spend(&self, packets: u32) {
         let mut busy_until = self.busy_until.lock().await;
         if *busy_until > Instant::now() + self.burst {
