@@ -116,8 +116,8 @@ impl WritableTable for TableWriter<'_> {
         self.buckets[bucket].pointers[way] = pointer.0;
     }
 
-    fn reset_hits(&mut self, bucket: usize, way: usize) {
-        self.buckets[bucket].hits[way] = 0;
+    fn set_hits(&mut self, bucket: usize, way: usize, hits: u16) {
+        self.buckets[bucket].hits[way] = hits;
     }
 
     fn write_words(&mut self, page: usize, first_word: usize, words: &[u64]) {

@@ -43,7 +43,7 @@ pub(crate) trait WritableTable {
     fn cursor(&mut self) -> &mut Cursor;
     /// A reader that sees the pointer must also see everything that was written before it.
     fn set_pointer(&mut self, bucket: usize, way: usize, pointer: EntryPointer);
-    fn reset_hits(&mut self, bucket: usize, way: usize);
+    fn set_hits(&mut self, bucket: usize, way: usize, hits: u16);
     /// A reader that sees any of the words must also see every pointer that was set before them.
     fn write_words(&mut self, page: usize, first_word: usize, words: &[u64]);
 }
@@ -64,7 +64,7 @@ pub(crate) fn publish(table: &mut impl WritableTable, key: &Key, reply: &Reply) 
     let bucket = bucket_index(table, hash);
     let now_ns = table.cursor().now_ns;
     let way = choose_way(table, bucket, hash, now_ns);
-    table.reset_hits(bucket, way);
+    table.set_hits(bucket, way, 0);
     table.set_pointer(bucket, way, pointer);
     true
 }
@@ -171,6 +171,8 @@ fn evict(table: &mut impl WritableTable, page: usize) {
                 && let Some(words) = copy(table, page, offset, len)
             {
                 pointer = append(table, hash, &words, len);
+                // So an entry that is no longer asked for makes room after a few turns of the ring.
+                table.set_hits(bucket, way, hits / 2);
             }
             table.set_pointer(bucket, way, pointer);
         }

@@ -224,7 +224,7 @@ impl Table {
 }
 
 #[test]
-fn entries_with_hits_outlast_a_flood_until_they_expire() {
+fn entries_with_hits_outlast_a_flood_until_they_expire_or_fall_idle() {
     // The buckets overflow too.
     let (mut table, hot, cold) = (Table::new(256, 8), record(20, 1), record(20, 2));
     for qtype in 0..200 {
@@ -234,8 +234,11 @@ fn entries_with_hits_outlast_a_flood_until_they_expire() {
     let kept = |table: &Table| table.contents().iter().filter(|it| it.1 == hot).count();
     table.flood(&cold);
     assert_eq!(kept(&table), 200);
-    assert_eq!(table.writer().hits(&key(7)), Some(0x101));
+    (0..3).for_each(|_| table.flood(&cold));
+    assert_eq!(kept(&table), 0);
 
+    table.writer().publish(&key(1), &reply(&hot));
+    table.hit_all();
     table.cursor.set_time(reply(&hot).expires_ns);
     table.flood(&cold);
     assert_eq!(kept(&table), 0);

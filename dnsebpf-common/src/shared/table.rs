@@ -130,8 +130,8 @@ impl WritableTable for SharedTableWriter<'_> {
         self.buckets[bucket].pointers[way].store(pointer.0, Release);
     }
 
-    fn reset_hits(&mut self, bucket: usize, way: usize) {
-        self.buckets[bucket].hits[way].store(0, Relaxed);
+    fn set_hits(&mut self, bucket: usize, way: usize, hits: u16) {
+        self.buckets[bucket].hits[way].store(hits, Relaxed);
     }
 
     fn write_words(&mut self, page: usize, first_word: usize, words: &[u64]) {

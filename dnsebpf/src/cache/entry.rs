@@ -117,7 +117,7 @@ impl Entry {
             lifetime_s: lifetime_ns.div_ceil(SECOND) as u32,
             retry_at_s: 0,
             is_from_stand_in: false,
-            owner: Owner::default(),
+            owner: Owner::DAEMON,
             scopes: Scopes::NONE,
             usage: Usage::default(),
             kernel_hits_seen: 0,

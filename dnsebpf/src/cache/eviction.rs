@@ -17,11 +17,13 @@ pub(super) const SAMPLES: usize = 16;
 /// This many samples that are [`Class::UnusedOfDominant`] show a scan.
 pub(super) const UNUSED_IN_SCAN: usize = 3;
 
-/// The client whose miss first brought an entry in. The default is the daemon itself.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+/// The client whose miss first brought an entry in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Owner(u32);
 
 impl Owner {
+    /// Has what an earlier instance left, which was everyone's.
+    pub(super) const DAEMON: Self = Self(0);
     /// Interfaces' indices never have this bit.
     const ADDRESS: u32 = 1 << 31;
     /// Addresses can be forged, so they are folded into a few owners.
@@ -34,7 +36,7 @@ impl Owner {
                 let hash = FixedState::default().hash_one(address);
                 Self(Self::ADDRESS | (hash % Self::ADDRESS_OWNERS) as u32)
             }
-            ClientId::Daemon => Self::default(),
+            ClientId::Daemon => Self::DAEMON,
         }
     }
 }
@@ -76,7 +78,7 @@ impl Shares {
     /// The entry's kernel hits must have been absorbed.
     pub fn expendability(&self, entry: &Entry, table_len: usize, now: u64) -> Expendability {
         let owned = self.0.get(&entry.owner).copied().unwrap_or(0);
-        let is_dominant = owned as usize * 2 > table_len;
+        let is_dominant = owned as usize * 2 > table_len && entry.owner != Owner::DAEMON;
         let class = match (entry.is_fresh(now), entry.usage.streak > 0, is_dominant) {
             (true, true, false) => Class::Used,
             (true, false, false) => Class::Unused { owned },

@@ -4,7 +4,9 @@
 //! This one uses linear hashing (Litwin, 1980): an insertion splits at most two buckets, and a
 //! removal merges at most four.
 
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::{BuildHasher, Hash};
+
+use foldhash::fast::FixedState;
 
 use super::chunked_vec::ChunkedVec;
 
@@ -22,12 +24,11 @@ struct Item<K, V> {
     value: V,
 }
 
-/// Its items also have the indices from 0 up to its length.
+/// Its items also have the indices from 0 up to its length. Keys must bring their own secret hash.
 pub(super) struct IncrementalMap<K, V> {
     items: ChunkedVec<Item<K, V>>,
     /// The index of each bucket's first item.
     buckets: ChunkedVec<u32>,
-    hasher: RandomState,
 }
 
 impl<K, V> Default for IncrementalMap<K, V> {
@@ -37,7 +38,6 @@ impl<K, V> Default for IncrementalMap<K, V> {
         Self {
             items: ChunkedVec::default(),
             buckets,
-            hasher: RandomState::new(),
         }
     }
 }
@@ -51,7 +51,7 @@ impl<K: Hash + Eq, V> IncrementalMap<K, V> {
         if self.len() == 0 {
             return None;
         }
-        let hash = self.hasher.hash_one(key) as u32;
+        let hash = hash_of(key);
         let mut index = self.buckets[self.bucket_of(hash)];
         while index != END {
             let item = &self.items[index as usize];
@@ -72,7 +72,7 @@ impl<K: Hash + Eq, V> IncrementalMap<K, V> {
     pub fn push(&mut self, key: K, value: V) -> usize {
         let index = self.len();
         self.items.push(Item {
-            hash: self.hasher.hash_one(&key) as u32,
+            hash: hash_of(&key),
             next: END,
             key,
             value,
@@ -149,6 +149,10 @@ impl<K: Hash + Eq, V> IncrementalMap<K, V> {
         }
         *link = next;
     }
+}
+
+fn hash_of(key: &impl Hash) -> u32 {
+    FixedState::default().hash_one(key) as u32
 }
 
 #[cfg(test)]

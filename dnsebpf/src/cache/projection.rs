@@ -1,5 +1,7 @@
 //! The kernel's copies of an entry.
 
+use std::num::NonZeroU16;
+
 use dnsebpf_common::{CLUSTER_DNS_SCOPE, Key, MAX_REPLY_LEN, Reply};
 
 use super::{Entry, Question, Retention};
@@ -12,7 +14,7 @@ pub trait Projection: Send + Sync {
     /// False if the reply was not taken, in which case any older one is gone too.
     fn publish(&self, key: &Key, reply: &Reply) -> bool;
     fn withdraw(&self, key: &Key);
-    /// Hits since it was published, or `None` if it is not there.
+    /// Hits since it was published, or `None` if it is not there. Old ones may fade from the count.
     fn hits(&self, key: &Key) -> Option<u32>;
 }
 
@@ -60,9 +62,15 @@ impl Scopes {
     }
 
     pub fn iter(self) -> impl Iterator<Item = u8> {
-        (0..Self::CLUSTER_DNS_BIT)
-            .chain([CLUSTER_DNS_SCOPE])
-            .filter(move |&scope| self.contains(scope))
+        let mut rest = self.0;
+        std::iter::from_fn(move || {
+            let bit = NonZeroU16::new(rest)?.trailing_zeros() as u8;
+            rest &= rest - 1;
+            Some(match bit {
+                Self::CLUSTER_DNS_BIT => CLUSTER_DNS_SCOPE,
+                scope => scope,
+            })
+        })
     }
 }
 
@@ -167,8 +175,8 @@ impl EntryMut<'_> {
         let new = match total.checked_sub(seen) {
             Some(0) if total >= SATURATED_HITS => 1,
             Some(new) => new,
-            // The kernel dropped its copy and was given another.
-            None => total,
+            // The kernel has a new copy, or has halved its count, so few of those are new.
+            None => total.min(1),
         };
         if new > 0 {
             self.note_hits(new, now);

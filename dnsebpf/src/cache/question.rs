@@ -1,6 +1,7 @@
 //! The cache's key.
 
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
+use std::sync::LazyLock;
 
 use dnsebpf_common::Key;
 use smallvec::SmallVec;
@@ -14,8 +15,10 @@ const CHECKING_DISABLED: u8 = 2;
 const OWN_UDP_SIZE: u16 = 1232;
 
 /// The whole lower-cased name, the type, DO and CD. The class is always IN.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Question {
+    /// Of the other fields. Pods choose names, so it is a keyed SipHash, and it is worked out once.
+    hash: u32,
     /// Most names fit inline, which saves an allocation for each entry and each look-up.
     name: SmallVec<[u8; 48]>,
     qtype: u16,
@@ -34,11 +37,17 @@ impl Question {
     }
 
     pub fn from_key(key: &Key) -> Self {
+        static HASHING: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        let bits = u8::from(key.dnssec_ok) * DNSSEC_OK
+            + u8::from(key.checking_disabled) * CHECKING_DISABLED;
+        let mut hasher = HASHING.build_hasher();
+        hasher.write(key.name);
+        hasher.write_u32(u32::from(key.qtype) << 8 | u32::from(bits));
         Self {
+            hash: hasher.finish() as u32,
             name: SmallVec::from_slice(key.name),
             qtype: key.qtype,
-            bits: u8::from(key.dnssec_ok) * DNSSEC_OK
-                + u8::from(key.checking_disabled) * CHECKING_DISABLED,
+            bits,
         }
     }
 
@@ -83,9 +92,18 @@ impl Question {
     }
 }
 
+/// `SmallVec`'s own copies one byte at a time.
+impl Clone for Question {
+    fn clone(&self) -> Self {
+        Self {
+            name: SmallVec::from_slice(&self.name),
+            ..*self
+        }
+    }
+}
+
 impl Hash for Question {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write(&self.name);
-        state.write_u32(u32::from(self.qtype) << 8 | u32::from(self.bits));
+        state.write_u32(self.hash);
     }
 }

@@ -239,7 +239,9 @@ impl Store {
         let old = self.take(id, &question);
         let old_scopes = old.as_ref().map_or(Scopes::NONE, |old| old.scopes);
         if let Some(old) = &old {
-            entry.owner = old.owner;
+            if old.owner != Owner::DAEMON {
+                entry.owner = old.owner;
+            }
             entry.usage = old.usage;
             entry.usage.hit_since_stored = false;
         }

@@ -77,7 +77,8 @@ fn retention(capacity: usize) -> Retention {
 }
 
 fn insert(store: &mut Store, name: u64, now: u64, ttl: u64) {
-    let entry = Entry::new(&Answer::default(), Kind::Success, now, ttl * SECOND);
+    let mut entry = Entry::new(&Answer::default(), Kind::Success, now, ttl * SECOND);
+    entry.owner = Owner::of(ClientId::Interface(1));
     store.put(BLOCK, question(name), entry, published_in(0), now);
 }
 
@@ -247,6 +248,19 @@ fn a_scan_evicts_only_its_own_names_however_often_it_asks_them() {
             assert!(kernel.hits(&question(name).key(0)).is_some(), "{name}");
         }
     }
+}
+
+#[test]
+fn inherited_names_that_are_in_use_outlast_a_scan() {
+    let (mut store, kernel) = store(usize::MAX, retention(1000));
+    for name in 0..600 {
+        let entry = Entry::new(&Answer::default(), Kind::Success, 0, 30 * SECOND);
+        store.put(BLOCK, question(name), entry, published_in(0), 0);
+        kernel.hit(name, 1);
+    }
+    (1000..5000).for_each(|name| insert_for(2, &mut store, name, 0));
+    let kept = (0..600).filter(|&name| store.get(BLOCK, &question(name), 0).is_some());
+    assert!(kept.count() > 590);
 }
 
 #[test]

@@ -63,6 +63,7 @@ impl KernelCache {
     }
 
     /// Returns the kernel's hits since the entry was published, up to 1,000, if it is still there.
+    /// Each turn of the ring halves the count.
     pub fn hits(&self, key: &Key) -> Option<u32> {
         self.with_writer(|writer| writer.hits(key))
     }

@@ -4,11 +4,12 @@
 //! and as the directory changes. So a pod's first queries count, although its Pod lists its address
 //! only later, and so do its last.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};

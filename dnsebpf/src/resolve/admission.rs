@@ -165,10 +165,6 @@ impl Handler for BlockAdmission {
 
     fn handle<'a>(&'a self, request: &'a Request, next: Next<'a>) -> BoxFuture<'a, Response> {
         Box::pin(async move {
-            if request.is_redirected_guess() {
-                request.mark_client_dependent();
-                return Response::failure("the name is left for the client to ask");
-            }
             request.note(|dependencies| dependencies.remote = true);
             match self.admit(request, Weight::Upstream) {
                 Some(_permit) => next.run(request).await,

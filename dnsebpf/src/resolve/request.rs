@@ -34,7 +34,7 @@ pub struct Request {
     pub(super) probe: Option<Arc<Probe>>,
     pub(super) tracer: Option<Arc<Tracer>>,
     pub(super) skips_cache: bool,
-    purpose: Purpose,
+    pub(super) purpose: Purpose,
     route: Option<usize>,
     depth: u8,
 }
@@ -84,11 +84,11 @@ impl Request {
         self.purpose != Purpose::Asked
     }
 
-    /// Whether a rewrite or a CNAME has led a guess to another name, which may be outside the cluster.
-    pub(super) fn is_redirected_guess(&self) -> bool {
-        self.purpose == Purpose::Guess
-            && (self.is_nested()
-                || (self.tracker.iter()).any(|tracker| !tracker.dependencies().aliases.is_empty()))
+    /// Whether a rewrite or a CNAME has led to this name from another.
+    pub(super) fn is_redirected(&self) -> bool {
+        let has_aliases =
+            |tracker: &Arc<DependencyTracker>| !tracker.dependencies().aliases.is_empty();
+        self.is_nested() || self.tracker.as_ref().is_some_and(has_aliases)
     }
 
     pub fn query(&self) -> &Query {

@@ -18,7 +18,7 @@ pub(super) type NameBytes = SmallVec<[u8; 64]>;
 /// An absolute name: uncompressed, in lower case, with its final zero.
 ///
 /// It prints in zone-file form with its final dot, and with every unusual byte escaped.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Name(NameBytes);
 
 impl Name {
@@ -104,6 +104,13 @@ pub(super) fn suffixes(wire: &[u8]) -> impl Iterator<Item = &[u8]> {
         Some(0) | None => None,
         Some(&len) => rest.get(1 + usize::from(len)..),
     })
+}
+
+/// `SmallVec`'s own copies one byte at a time.
+impl Clone for Name {
+    fn clone(&self) -> Self {
+        Self(NameBytes::from_slice(&self.0))
+    }
 }
 
 impl Borrow<[u8]> for Name {

@@ -4,11 +4,11 @@
 //! for its response. A follower that the shared flight holds up goes on to a flight that only its own
 //! client's queries share.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use foldhash::HashMap;
 use tokio::sync::SetOnce;
 
 use crate::cache::{PartitionId, Question};
@@ -30,7 +30,7 @@ pub(super) struct FlightKey {
 pub(super) struct Asker {
     client: ClientId,
     over_tcp: bool,
-    /// The client follows such a flight as it would another client's, and so shares no failure.
+    /// The client follows such a flight as it would another client's, and so not for long.
     is_read_ahead: bool,
 }
 

@@ -6,7 +6,7 @@ use dnsebpf_common::Reply;
 use futures_util::FutureExt;
 
 use super::Caching;
-use crate::cache::{Entry, Kind};
+use crate::cache::{Entry, Kind, Question};
 use crate::resolve::dependencies::DependencyTracker;
 use crate::resolve::{Block, BoxFuture, Handler, Next, Plugin, Request, Response};
 use crate::wire::{Answer, ResponseCode};
@@ -35,7 +35,13 @@ impl Caching {
         );
         entry.keep_ttls = reply.keep_ttls;
         entry.inheritable = true;
-        self.store(&mut self.cache.lock(), request, entry, now);
+        self.store(
+            &mut self.cache.lock(),
+            request,
+            Question::of(query),
+            entry,
+            now,
+        );
         true
     }
 }

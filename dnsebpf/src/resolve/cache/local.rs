@@ -4,7 +4,7 @@
 //! TTLs stay fixed, and a change to the data drops the entry.
 
 use super::Caching;
-use crate::cache::{Entry, FALLBACK_TTL, Kind, SECOND};
+use crate::cache::{Entry, FALLBACK_TTL, Kind, Question, SECOND};
 use crate::resolve::dependencies::DependencyTracker;
 use crate::resolve::{Next, Plugin, Request, Response};
 
@@ -39,7 +39,13 @@ impl Caching {
             entry.aliases = dependencies.aliases.into();
             let mut state = self.cache.lock();
             if state.invalidations == invalidations {
-                self.store(&mut state, request, entry, now);
+                self.store(
+                    &mut state,
+                    request,
+                    Question::of(request.query()),
+                    entry,
+                    now,
+                );
             }
         }
         response

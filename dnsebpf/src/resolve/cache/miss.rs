@@ -164,10 +164,11 @@ impl Caching {
         let mut state = self.cache.lock();
         let is_current = leader.close(&mut state);
         let dependencies = leader.flight.tracker.take();
-        let suits_any_client = !dependencies.client && !response.answer.is_truncated();
-        // The client has not had its own chance yet.
+        // The client has not had its own try yet.
         let is_failed_read_ahead = request.is_read_ahead() && !response.is_definite();
-        if is_current && suits_any_client && !is_failed_read_ahead {
+        let suits_any_client =
+            !dependencies.client && !response.answer.is_truncated() && !is_failed_read_ahead;
+        if is_current && suits_any_client {
             self.store_response(
                 &mut state,
                 request,
@@ -233,7 +234,7 @@ impl Caching {
             dependencies.remote && dependencies.aliases.is_empty() && !dependencies.stand_in;
         entry.is_from_stand_in = dependencies.stand_in;
         entry.aliases = dependencies.aliases.into();
-        self.store(state, request, entry, now);
+        self.store(state, request, question.clone(), entry, now);
     }
 
     /// Puts off the next refresh of an entry after a failed one. False if there is no such entry.

@@ -153,7 +153,14 @@ impl Caching {
     }
 
     /// Stores `entry` as the answer to `request`, in userspace and in the kernel.
-    fn store(&self, state: &mut State, request: &Request, mut entry: Entry, now: u64) {
+    fn store(
+        &self,
+        state: &mut State,
+        request: &Request,
+        question: Question,
+        mut entry: Entry,
+        now: u64,
+    ) {
         let (query, view) = (request.query(), &request.view);
         let Some(route) = request.route() else { return };
         if view.is_retired() {
@@ -169,7 +176,6 @@ impl Caching {
                 presentation,
             });
         }
-        let question = Question::of(query);
         state
             .store
             .put(self.partition, question, entry, publication, now);

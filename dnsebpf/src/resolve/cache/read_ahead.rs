@@ -24,10 +24,11 @@ impl Caching {
     pub(in crate::resolve) fn readiness(&self, request: &Request) -> Readiness {
         let (query, now) = (request.query(), self.now());
         let name = query.name();
-        let keeps_denials = self.settings_for(query).is_some_and(|settings| {
-            settings.denial.max_ttl > 0 && !settings.denial.disabled.contains(name.as_wire())
+        let is_kept = self.settings_for(query).is_some_and(|settings| {
+            let mut kinds = [&settings.success, &settings.denial].into_iter();
+            kinds.all(|limits| limits.max_ttl > 0 && !limits.disabled.contains(name.as_wire()))
         });
-        if !keeps_denials || request.view.is_retired() {
+        if !is_kept || request.view.is_retired() {
             return Readiness::Needless(None);
         }
         let mut state = self.cache.lock();

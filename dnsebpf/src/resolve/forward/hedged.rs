@@ -82,7 +82,7 @@ impl<'a> HedgedQuery<'a> {
             query,
             transport,
             started: now,
-            ranks: forwarder.ranks(now),
+            ranks: forwarder.ranks(query.purpose, now),
             attempts: SmallVec::new(),
             late: None,
             awaits_counting: is_counted,

@@ -16,6 +16,7 @@ mod probe;
 mod rank;
 mod ranking;
 mod reach;
+mod read_ahead;
 mod recent;
 mod retry;
 mod schedule;
@@ -39,6 +40,7 @@ use self::order::Order;
 use self::target::Target;
 use self::transport::Outgoing;
 use self::upstream::Upstream;
+use super::request::Purpose;
 use super::tracer::Action;
 use super::{BoxFuture, Context, Handler, Next, Plugin, Request, Response};
 use crate::client::Transport;
@@ -140,16 +142,6 @@ impl Forwarder {
         self.primaries.iter().chain(&self.backups)
     }
 
-    /// Whether it is healthy and far from its limits, so that it can be asked what nobody waits for.
-    pub(super) fn has_room_to_spare(&self) -> bool {
-        let most = self.options.max_concurrent.unwrap_or(0);
-        let is_nearly_idle = |limit: &Semaphore| limit.available_permits() > most - most / 8;
-        let upstreams = || self.primaries.iter().map(|to| &to.upstream);
-        self.concurrency.as_ref().is_none_or(is_nearly_idle)
-            && upstreams().any(|upstream| upstream.health.failed_probes() == 0)
-            && upstreams().all(|upstream| upstream.has_packets_to_spare())
-    }
-
     async fn forward(&self, request: &Request) -> Response {
         let (query, client) = (request.query(), &request.client);
         if let Some(probe) = &request.probe {
@@ -164,7 +156,7 @@ impl Forwarder {
             Limit::MaxConcurrent.count(Some(client.id), 1);
             return Response::error(ResponseCode::Refused, "concurrent queries exceeded maximum");
         }
-        let mut outgoing = Outgoing::for_client(query, client, self.udp_size_cap);
+        let mut outgoing = Outgoing::for_client(query, client, request.purpose, self.udp_size_cap);
         if let Some(taps) = request.taps() {
             outgoing = outgoing.with_tap(ForwarderTap::new(taps, client, query));
         }
@@ -250,8 +242,14 @@ impl Handler for Forwarder {
             return Box::pin(next.run(request));
         }
         Box::pin(async move {
+            if self.declines(request) {
+                return read_ahead::declined(request);
+            }
             let response = self.forward(request).await;
             if self.passes_on(&response) && next.starts_with(Plugin::Forward) {
+                if request.purpose == Purpose::Guess {
+                    return read_ahead::declined(request);
+                }
                 return next.run(request).await;
             }
             response

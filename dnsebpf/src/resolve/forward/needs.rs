@@ -16,6 +16,7 @@ use super::retry::{Exchange, Form};
 use super::transport::{Outgoing, Shape};
 use super::upstream::Upstream;
 use crate::client::{Client, Transport};
+use crate::resolve::request::Purpose;
 use crate::wire::{Query, ResponseCode, WireError};
 
 const MEMORY: Duration = Duration::from_secs(300);
@@ -85,8 +86,9 @@ impl Upstream {
         first: Form,
         last: &Exchange,
         question: impl FnOnce() -> Query,
+        now: Instant,
     ) {
-        let (mut state, now) = (self.needs.0.lock(), Some(Instant::now()));
+        let (mut state, now) = (self.needs.0.lock(), Some(now));
         if !last.is_definite() {
             return;
         }
@@ -164,7 +166,7 @@ impl Upstream {
 
     /// Asks in each shape at once, and returns the fullest of those that fare best.
     async fn fullest_shape(&self, question: &Query) -> Shape {
-        let query = Outgoing::for_client(question, &Client::DAEMON, u16::MAX);
+        let query = Outgoing::for_client(question, &Client::DAEMON, Purpose::Asked, u16::MAX);
         let transport = Transport::Udp;
         let mut exchanges: FuturesUnordered<_> = (Shape::USUAL.into_iter())
             .map(|shape| self.exchange(&query, Form { shape, transport }))

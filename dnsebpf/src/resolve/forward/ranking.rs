@@ -8,12 +8,19 @@ use super::metrics::METRICS;
 use super::rank::Rank;
 use super::target::Target;
 use crate::config::Policy;
+use crate::resolve::request::Purpose;
 
 impl Forwarder {
     /// Upstreams that loop are not asked, nor are those that are down unless all of their kind are.
-    pub(super) fn ranks(&self, now: Instant) -> SmallVec<[Rank<'_>; 2]> {
+    pub(super) fn ranks(&self, purpose: Purpose, now: Instant) -> SmallVec<[Rank<'_>; 2]> {
         let mut ranks = SmallVec::new();
-        for (targets, is_backup) in [(&self.primaries, false), (&self.backups, true)] {
+        // A backup may be outside the cluster.
+        let backups = if purpose == Purpose::Guess {
+            &[][..]
+        } else {
+            &self.backups
+        };
+        for (targets, is_backup) in [(&self.primaries[..], false), (backups, true)] {
             let is_up = |target: &Target| !target.upstream.health.is_down();
             let mut usable = targets.iter().filter(|it| !it.is_looping()).peekable();
             let mut asks_any = usable.peek().is_some() && !usable.any(|target| is_up(target));

@@ -96,8 +96,8 @@ impl Target {
         {
             exchange = Box::pin(upstream.ask(&query, Form { shape, ..form })).await;
         }
-        upstream.learn(&query, first_form, &exchange, || self.cheap_question());
         let now = Instant::now();
+        upstream.learn(&query, first_form, &exchange, || self.cheap_question(), now);
         if let Ok(answer) = &mut exchange.outcome {
             answer.set_upstream(upstream.shared_address.clone());
             upstream.metrics.observe(answer.rcode, now - started);

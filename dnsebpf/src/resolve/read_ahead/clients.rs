@@ -9,14 +9,41 @@ use tokio::time::Instant;
 use super::searches::Searches;
 use crate::client::ClientId;
 
-/// Addresses can be forged, so the clients that are known by one have a table of their own.
-const MAX_HOOKED_PODS: usize = 384;
-const MAX_ADDRESSES: usize = 128;
-/// The clients have equal shares of this many stems, which take about 1 MiB.
+/// A table's clients have equal shares of this many stems, which take about 1 MiB.
 const MAX_STEMS: usize = 16 << 10;
 const MAX_STEMS_PER_CLIENT: usize = 2048;
+const MAX_CLIENTS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 /// All is learnt again after this long. That ends any mistake, and frees a departed pod's share.
 const LIFETIME: Duration = Duration::from_secs(3600);
+
+/// Addresses can be forged, so the clients that are known by one have a table of their own.
+#[derive(Default)]
+pub(super) struct Clients {
+    hooked_pods: Table,
+    addresses: Table,
+}
+
+impl Clients {
+    fn table(&mut self, id: ClientId) -> &mut Table {
+        match id {
+            ClientId::Interface(_) => &mut self.hooked_pods,
+            ClientId::Address(_) | ClientId::Daemon => &mut self.addresses,
+        }
+    }
+
+    /// `None` for a client that has been denied no name lately.
+    pub fn get(&mut self, id: ClientId) -> Option<&mut Searches> {
+        let known = self.table(id).clients.get_mut(&id)?;
+        (!known.is_outdated()).then_some(&mut known.searches)
+    }
+
+    pub fn get_or_add(&mut self, id: ClientId) -> Option<&mut Searches> {
+        if self.get(id).is_none() {
+            self.table(id).add(id);
+        }
+        self.get(id)
+    }
+}
 
 struct Known {
     since: Instant,
@@ -29,59 +56,34 @@ impl Known {
     }
 }
 
-pub(super) struct Clients {
-    hooked_pods: LruCache<ClientId, Known>,
-    addresses: LruCache<ClientId, Known>,
+struct Table {
+    clients: LruCache<ClientId, Known>,
     stems_per_client: NonZeroUsize,
 }
 
-impl Default for Clients {
+impl Default for Table {
     fn default() -> Self {
-        let table = |most| LruCache::new(NonZeroUsize::new(most).unwrap_or(NonZeroUsize::MIN));
         Self {
-            hooked_pods: table(MAX_HOOKED_PODS),
-            addresses: table(MAX_ADDRESSES),
+            clients: LruCache::new(MAX_CLIENTS),
             stems_per_client: share_among(1),
         }
     }
 }
 
-impl Clients {
-    fn table(&mut self, id: ClientId) -> &mut LruCache<ClientId, Known> {
-        match id {
-            ClientId::Interface(_) => &mut self.hooked_pods,
-            ClientId::Address(_) | ClientId::Daemon => &mut self.addresses,
-        }
-    }
-
-    /// `None` for a client that has been denied no name lately.
-    pub fn get(&mut self, id: ClientId) -> Option<&mut Searches> {
-        let known = self.table(id).get_mut(&id)?;
-        (!known.is_outdated()).then_some(&mut known.searches)
-    }
-
-    pub fn get_or_add(&mut self, id: ClientId) -> Option<&mut Searches> {
-        if self.get(id).is_none() {
-            self.add(id);
-        }
-        self.get(id)
-    }
-
+impl Table {
     fn add(&mut self, id: ClientId) {
-        for table in [&mut self.hooked_pods, &mut self.addresses] {
-            while (table.peek_lru()).is_some_and(|(_, known)| known.is_outdated()) {
-                table.pop_lru();
-            }
+        while (self.clients.peek_lru()).is_some_and(|(_, known)| known.is_outdated()) {
+            self.clients.pop_lru();
         }
         let known = Known {
             since: Instant::now(),
             searches: Searches::new(self.stems_per_client),
         };
-        self.table(id).put(id, known);
+        self.clients.put(id, known);
 
-        let share = share_among(self.hooked_pods.len() + self.addresses.len());
+        let share = share_among(self.clients.len());
         if std::mem::replace(&mut self.stems_per_client, share) != share {
-            for (_, known) in self.hooked_pods.iter_mut().chain(&mut self.addresses) {
+            for (_, known) in &mut self.clients {
                 known.searches.resize(share);
             }
         }

@@ -26,7 +26,7 @@ use self::meter::Meter;
 use self::searches::Prediction;
 use super::cache::{Fetched, Readiness, is_shareable};
 use super::request::Purpose;
-use super::{Request, Response, SharedCache};
+use super::{Plugin, Request, Response, SharedCache};
 use crate::cache::Question;
 use crate::config::Zone;
 
@@ -35,8 +35,9 @@ pub(super) use searches::Finding;
 
 /// Bounds what one query can cause.
 const MAX_FETCHES_PER_QUERY: usize = 8;
-/// How long nothing is read ahead after the daemon has fallen behind.
-const PAUSE: Duration = Duration::from_millis(250);
+/// How long nothing is read ahead after queries were seen to queue. A lasting backlog renews it, and
+/// one pod's bursts cost the others little.
+const BACKLOG_PAUSE: Duration = Duration::from_millis(10);
 
 pub(crate) struct ReadAhead {
     cluster_domain: Zone,
@@ -57,30 +58,26 @@ impl ReadAhead {
 
     /// Call it when clients' own queries are queuing up.
     pub fn pause(&self) {
-        *self.paused_until.lock() = Instant::now() + PAUSE;
+        *self.paused_until.lock() = Instant::now() + BACKLOG_PAUSE;
     }
 
     /// Resolves a client's query, and reads ahead if it is a step of a search.
     pub async fn resolve(self: &Arc<Self>, request: &Request) -> Response {
         let is_shareable = is_shareable(request.query());
-        let is_in_search = is_shareable && self.note_query(request);
-        let mut resolving = pin!(async {
-            let response = request.resolve().await;
-            if is_shareable {
-                self.note_reply(request, &response);
-            }
-            response
-        });
-        if !is_in_search {
-            return resolving.await;
-        }
+        let mut has_next_names = is_shareable && self.note_query(request);
+        let mut resolving = pin!(request.resolve());
         // The client's own query goes first, and has first call on every limit.
-        let progress = poll_fn(|context| Poll::Ready(resolving.poll_unpin(context))).await;
-        self.fetch_next_names(request);
-        match progress {
-            Poll::Ready(response) => response,
-            Poll::Pending => resolving.await,
-        }
+        poll_fn(|context| {
+            let progress = resolving.poll_unpin(context);
+            if is_shareable && let Poll::Ready(response) = &progress {
+                self.note_reply(request, response);
+            }
+            if std::mem::take(&mut has_next_names) {
+                self.fetch_next_names(request);
+            }
+            progress
+        })
+        .await
     }
 
     fn note_query(&self, request: &Request) -> bool {
@@ -111,8 +108,12 @@ impl ReadAhead {
     }
 
     fn fetch_next_names(self: &Arc<Self>, asked: &Request) {
-        let predictions = match self.clients.lock().get(asked.client.id) {
-            Some(searches) => searches.predict(asked.query().name()),
+        let now = Instant::now();
+        let (predictions, is_paused) = match self.clients.lock().get(asked.client.id) {
+            Some(searches) => (
+                searches.predict(asked.query().name()),
+                searches.has_lately_failed(now) || now < *self.paused_until.lock(),
+            ),
             None => return,
         };
         let allowed = (predictions.into_iter()).filter_map(|next| self.request_for(next, asked));
@@ -128,9 +129,7 @@ impl ReadAhead {
                         return;
                     }
                 }
-                Readiness::Ready if *self.paused_until.lock() <= Instant::now() => {
-                    self.start_fetch(request);
-                }
+                Readiness::Ready if !is_paused => self.start_fetch(request),
                 Readiness::Ready | Readiness::Busy => {
                     self.meter.counts.skipped.inc();
                 }
@@ -172,7 +171,12 @@ impl ReadAhead {
         } else {
             (self.meter).watch(block.partition, Question::of(request.query()));
         }
-        self.note_finding(request, finding_of(&response)?);
+        match finding_of(&response) {
+            Some(finding) => self.note_finding(request, finding),
+            // No upstream was at fault.
+            None if response.made_by() == Some(Plugin::Admission) => {}
+            None => (self.clients.lock().get(request.client.id)?).note_failure(Instant::now()),
+        }
         Some(())
     }
 }

@@ -1,7 +1,7 @@
 //! A client's search list, as far as its queries have shown it.
 //!
 //! Kernel hits hide some steps of a search, so this keeps only which domains are known to come after
-//! which. A hidden step leaves that order incomplete, but never wrong.
+//! which. A hidden step leaves that order incomplete.
 
 use std::cmp::Reverse;
 
@@ -40,6 +40,7 @@ impl DomainSet {
 
 struct Domain {
     name: Name,
+    is_in_cluster: bool,
     later: DomainSet,
 }
 
@@ -73,6 +74,13 @@ impl SearchList {
         self.0[earlier.index()].later.contains(later)
     }
 
+    /// Like [`Self::is_before`], but it also takes the cluster's domains to come first, as kubelet has
+    /// them. So whatever was learnt, a name that is found in the cluster does not leave it.
+    pub fn outranks(&self, one: DomainId, other: DomainId) -> bool {
+        let is_in_cluster = |id: DomainId| self.0[id.index()].is_in_cluster;
+        self.is_before(one, other) || is_in_cluster(one) && !is_in_cluster(other)
+    }
+
     /// The domains that a search tries after `id`, in its order.
     pub fn after(&self, id: DomainId) -> SmallVec<[DomainId; 8]> {
         let later = self.ids().filter(|&other| self.is_before(id, other));
@@ -87,9 +95,12 @@ impl SearchList {
         if to.is_within(&from) || !may_be_domain(&from, cluster) || !may_be_domain(&to, cluster) {
             return None;
         }
-        let (from, to) = (self.find_or_add(from)?, self.find_or_add(to)?);
+        let (from, to) = (
+            self.find_or_add(from, cluster)?,
+            self.find_or_add(to, cluster)?,
+        );
         // The client has started its search again.
-        if self.is_before(to, from) {
+        if self.outranks(to, from) {
             return None;
         }
         let mut added = self.0[to.index()].later;
@@ -102,13 +113,16 @@ impl SearchList {
         Some([from, to])
     }
 
-    fn find_or_add(&mut self, name: Name) -> Option<DomainId> {
+    fn find_or_add(&mut self, name: Name, cluster: &Zone) -> Option<DomainId> {
         let known = self.find(name.as_wire());
         if known.is_some() || self.0.len() == MAX_DOMAINS {
             return known;
         }
-        let later = DomainSet::default();
-        self.0.push(Domain { name, later });
+        self.0.push(Domain {
+            is_in_cluster: cluster.contains(name.as_wire()),
+            name,
+            later: DomainSet::default(),
+        });
         self.ids().last()
     }
 }

@@ -21,6 +21,8 @@ const STEP_WINDOW: Duration = Duration::from_millis(250);
 const MAX_DENIALS: usize = 8;
 /// Once this many new stems in a row were found under a domain, the next is expected there too.
 const FOUND_IN_A_ROW: u8 = 8;
+/// An upstream that refuses or fails may be overloaded, so a failed fetch stops others for this long.
+const FAILURE_PAUSE: Duration = Duration::from_secs(5);
 
 /// What an answer means to a search.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +71,7 @@ pub(super) struct Searches {
     hasher: RandomState,
     /// For each domain, how many new stems in a row were found under it.
     found_in_a_row: [u8; u32::BITS as usize],
+    failed_at: Option<Instant>,
 }
 
 impl Searches {
@@ -80,6 +83,7 @@ impl Searches {
             by_stem: LruCache::unbounded(),
             hasher: RandomState::new(),
             found_in_a_row: Default::default(),
+            failed_at: None,
         };
         searches.resize(capacity);
         searches
@@ -115,18 +119,22 @@ impl Searches {
     fn learn_step(&mut self, name: &Name, cluster: &Zone) -> Option<()> {
         let others = self.denials.iter().filter(|(denied, _)| denied != name);
         let shared = others.map(|(denied, _)| (shared_stem_len(denied, name), denied));
-        // Of equals this gives the last, which is the latest.
-        let (len, denied) = shared
-            .filter(|&(len, _)| len > 0)
-            .max_by_key(|&(len, _)| len)?;
+        let len = shared
+            .clone()
+            .map(|(len, _)| len)
+            .max()
+            .filter(|&len| len > 0)?;
         let domain_of = |name: &Name| Name::from_wire(&name.as_wire()[len..]).ok();
-        let [from, to] = (self.list).learn(domain_of(denied)?, domain_of(name)?, cluster)?;
+        let mut latest_first = shared.rev().filter(|&(shared, _)| shared == len);
+        let [from, to] = latest_first.find_map(|(_, denied)| {
+            (self.list).learn(domain_of(denied)?, domain_of(name)?, cluster)
+        })?;
 
         let stem = &name.as_wire()[..len];
         let mut search = *self.begin(stem);
         search.sent.insert(from);
         search.sent.insert(to);
-        search.end.take_if(|end| self.list.is_before(*end, to));
+        search.end.take_if(|end| self.list.outranks(*end, to));
         *self.begin(stem) = search;
         Some(())
     }
@@ -166,12 +174,20 @@ impl Searches {
                     *found_in_a_row = found_in_a_row.saturating_add(1);
                     search.end = Some(domain);
                 }
-                (Finding::Records, Some(end)) if !self.list.is_before(end, domain) => {
+                (Finding::Records, Some(end)) if !self.list.outranks(end, domain) => {
                     search.end = Some(domain);
                 }
                 _ => {}
             }
         }
+    }
+
+    pub fn note_failure(&mut self, now: Instant) {
+        self.failed_at = Some(now);
+    }
+
+    pub fn has_lately_failed(&self, now: Instant) -> bool {
+        self.failed_at.is_some_and(|at| now - at < FAILURE_PAUSE)
     }
 
     /// The names that may follow `name` in a search, in their order.
@@ -185,7 +201,7 @@ impl Searches {
                 continue;
             }
             for next in self.list.after(domain) {
-                let is_past_end = end.is_some_and(|end| self.list.is_before(end, next));
+                let is_past_end = end.is_some_and(|end| self.list.outranks(end, next));
                 let is_on_the_way =
                     end.is_some_and(|end| next == end || self.list.is_before(next, end));
                 if !is_past_end && let Some(name) = self.list.join(stem, next) {

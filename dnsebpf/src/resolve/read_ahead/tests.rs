@@ -78,6 +78,41 @@ fn a_list_is_pieced_together_from_searches_that_hits_hid_in_part() {
 }
 
 #[test]
+fn a_service_keeps_its_name_in_the_cluster_whatever_order_was_learnt() {
+    let [own, services, cluster, host, root] = KUBELETS;
+    let one_after_the_other = [&[own, services][..], &[own, cluster, host, root]];
+    // The client tries again, and hits hide that attempt's first step.
+    let retried = [&[own, host, services][..], &[own, host, root]];
+    for [first, second] in [one_after_the_other, retried] {
+        let (mut searches, now) = (searches(), Instant::now());
+        search(&mut searches, "db.prod", first, now);
+        search(&mut searches, "api.test", second, now);
+        searches.note_finding(&name("api.test", services), Finding::Records);
+        searches.note_finding(&name("api.test", root), Finding::Records);
+        for stem in ["db.prod", "api.test"] {
+            let next = predicted(&mut searches, &format!("{stem}.{own}"), now);
+            let is_in_cluster = |name: &String| name.contains(".cluster.local.");
+            assert!(
+                !next.is_empty() && next.iter().all(is_in_cluster),
+                "{next:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_namespace_that_dns_config_adds_is_learnt() {
+    let (mut searches, now) = (searches(), Instant::now());
+    let list = [&KUBELETS[..4], &["prod.svc.cluster.local"]].concat();
+    search(&mut searches, "db", &list, now);
+    let next = predicted(&mut searches, "web.shop.svc.cluster.local", now);
+    assert!(
+        next.contains(&"web.prod.svc.cluster.local.".into()),
+        "{next:?}"
+    );
+}
+
+#[test]
 fn pods_that_share_an_address_keep_their_own_namespaces() {
     let (mut searches, now) = (searches(), Instant::now());
     for own in ["one.svc.cluster.local", "two.svc.cluster.local"] {
@@ -150,7 +185,7 @@ async fn forged_addresses_evict_no_pod_and_all_is_forgotten_after_an_hour() {
         clients.get_or_add(address(n));
     }
     let known = (0..10_000).filter(|&n| clients.get(address(n)).is_some());
-    assert_eq!(known.count(), 128);
+    assert_eq!(known.count(), 256);
     let first = name("a.test", KUBELETS[0]);
     assert_eq!(clients.get(pod).unwrap().predict(&first).len(), 4);
 

@@ -1,6 +1,7 @@
 //! Reading ahead along the search list. Cluster DNS is 10.0.0.1, and 10.0.0.2 is outside.
 
-use crate::simulation::script::run;
+use crate::simulation;
+use crate::simulation::script::{Scenario, run};
 
 const TWO_BLOCKS: &str = "
     cluster.local {
@@ -213,6 +214,15 @@ fn a_pod_waits_for_a_fetch_that_is_under_way_but_gets_its_own_chance_after_a_fai
         wait 2s
         read-ahead has fetched 2 and used 1
 
+        upstream 10.0.0.1 app.prod.svc.cluster.local once => SERVFAIL after 12ms
+        ask app.prod.shop.svc.cluster.local => NXDOMAIN after 10ms
+        ask app.prod.svc.cluster.local => A 10.96.0.7 after 17ms
+
+        # The upstream may be overloaded.
+        ask next.prod.shop.svc.cluster.local => NXDOMAIN after 10ms
+        10.0.0.1 was asked next.prod.* 1 time
+
+        wait 5s
         upstream 10.0.0.1 web.prod.svc.cluster.local once => SERVFAIL
         ask web.prod.shop.svc.cluster.local => NXDOMAIN after 10ms
         ask web.prod.svc.cluster.local => A 10.96.0.7 after 15ms
@@ -266,7 +276,11 @@ fn it_keeps_clear_of_a_forward_lines_limits() {
 
 #[test]
 fn nothing_is_fetched_that_the_cache_would_not_keep() {
-    for cache in ["", "cache {\ndisable denial\n}"] {
+    for cache in [
+        "",
+        "cache {\ndisable denial\n}",
+        "cache {\ndisable success\n}",
+    ] {
         after_first_search(
             &TWO_BLOCKS.replace("cache", cache),
             "
@@ -282,4 +296,128 @@ fn nothing_is_fetched_that_the_cache_would_not_keep() {
         read-ahead has fetched 0 and used 0
     ",
     );
+}
+
+#[test]
+fn a_guess_goes_neither_to_the_next_forward_line_nor_to_a_backup() {
+    for option in ["next NXDOMAIN", "fallback 10.0.0.2"] {
+        run(&format!(
+            "corefile
+                . {{
+                    cache
+                    forward . 10.0.0.1 {{
+                        {option}
+                    }}
+                    forward . 10.0.0.2
+                }}
+            end
+            upstream 10.0.0.1 => NXDOMAIN after 10ms
+            upstream 10.0.0.2 => NXDOMAIN after 10ms
+            ask first.shop.svc.cluster.local => NXDOMAIN within 20ms
+            ask first.svc.cluster.local => NXDOMAIN within 20ms
+            ask first.cluster.local => NXDOMAIN within 20ms
+            upstream 10.0.0.1 => silence
+            upstream 10.0.0.1 web.svc.cluster.local => NXDOMAIN after 10ms
+            upstream 10.0.0.1 web.shop.svc.cluster.local => A 10.96.0.8 after 10ms
+            ask web.shop.svc.cluster.local => A 10.96.0.8 after 10ms
+            wait 10s
+            read-ahead has fetched 2 and used 0
+            10.0.0.2 was asked web.* 0 times"
+        ));
+    }
+}
+
+#[test]
+fn over_tcp_no_query_waits_behind_a_slow_outside_name() {
+    run("
+        corefile
+            . {
+                cache
+                forward . 10.0.0.1 {
+                    force_tcp
+                }
+            }
+        end
+        upstream 10.0.0.1 answers one query at a time
+        upstream 10.0.0.1 => NXDOMAIN ttl 5 after 1ms
+        upstream 10.0.0.1 api.test.corp.test => NXDOMAIN ttl 5 after 20ms
+        upstream 10.0.0.1 api.test => A 192.0.2.1 ttl 5 after 20ms
+        ask api.test.shop.svc.cluster.local => NXDOMAIN within 1ms
+        ask api.test.corp.test => NXDOMAIN within 20ms
+        ask api.test => A 192.0.2.1 within 20ms
+        wait 6s
+        send api.test.shop.svc.cluster.local
+        ask api.test.shop.svc.cluster.local type AAAA => NXDOMAIN within 2ms
+        expect api.test.shop.svc.cluster.local => NXDOMAIN within 1ms
+        wait 19ms
+        ask api.test.corp.test type AAAA => NXDOMAIN from the kernel
+        ask api.test => A 192.0.2.1 from the kernel
+    ");
+}
+
+#[test]
+fn in_an_outage_a_search_gets_its_expired_answers_as_soon_as_without_it() {
+    let stale = "cache {\nserve_stale 1h outage\n}";
+    after_first_search(
+        &TWO_BLOCKS.replace("cache", stale),
+        "
+        wait 1m
+        upstream 10.0.0.1 => silence
+        ask first.test.shop.svc.cluster.local => NXDOMAIN within 1200ms
+        ask first.test.svc.cluster.local => NXDOMAIN within 200ms
+        ask first.test.cluster.local => NXDOMAIN within 200ms
+        ask first.test.corp.test => NXDOMAIN from the kernel
+        ask first.test => A 192.0.2.1 from the kernel
+    ",
+    );
+}
+
+#[test]
+fn what_was_being_read_ahead_at_a_reload_is_not_kept() {
+    let moved = TWO_BLOCKS.replace("10.0.0.1", "10.0.0.3");
+    after_first_search(
+        TWO_BLOCKS,
+        &format!(
+            "
+        upstream 10.0.0.3 => A 10.96.0.7 after 10ms
+        send db.prod.shop.svc.cluster.local
+        wait 1ms
+        corefile
+            {moved}
+        end
+        expect db.prod.shop.svc.cluster.local => NXDOMAIN after 10ms
+        wait 1ms
+        ask db.prod.svc.cluster.local => A 10.96.0.7 after 10ms
+    "
+        ),
+    );
+}
+
+#[test]
+fn it_pauses_while_queries_queue_up() {
+    simulation::run(async {
+        let mut scenario = Scenario::new();
+        scenario.node.load(TWO_BLOCKS);
+        scenario
+            .play(
+                "
+            upstream 10.0.0.1 => NXDOMAIN after 10ms
+            ask first.shop.svc.cluster.local => NXDOMAIN after 10ms
+            ask first.svc.cluster.local => NXDOMAIN after 10ms
+        ",
+            )
+            .await;
+        scenario.node.instance.read_ahead.get().unwrap().pause();
+        scenario
+            .play(
+                "
+            ask a.shop.svc.cluster.local => NXDOMAIN after 10ms
+            read-ahead has fetched 0 and used 0
+            ask b.shop.svc.cluster.local => NXDOMAIN after 10ms
+            read-ahead has fetched 1 and used 0
+        ",
+            )
+            .await;
+        assert_eq!(scenario.node.read_ahead.skipped.get(), 1);
+    });
 }

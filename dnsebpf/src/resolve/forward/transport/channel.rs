@@ -1,11 +1,11 @@
 //! Many queries in flight on one socket, told apart by random IDs.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
@@ -34,6 +34,8 @@ struct State {
     outbox: Vec<u8>,
     /// Whether dnstap is to see any of those.
     outbox_has_tap: bool,
+    /// Whether the last of them should have no other behind it.
+    outbox_is_closed: bool,
     /// How many [`PendingReply`]s there are.
     waiters: usize,
     sent: u32,
@@ -74,9 +76,10 @@ impl Channel {
     pub fn new(now: Instant) -> Arc<Self> {
         Arc::new(Self {
             state: Mutex::new(State {
-                unanswered: HashMap::new(),
+                unanswered: HashMap::default(),
                 outbox: Vec::new(),
                 outbox_has_tap: false,
+                outbox_is_closed: false,
                 waiters: 0,
                 sent: 0,
                 answered: 0,
@@ -98,7 +101,7 @@ impl Channel {
             sent: state.sent,
             answered: state.answered,
             reordered: state.reordered,
-            unflushed: !state.outbox.is_empty(),
+            unflushed: !state.outbox.is_empty() && !state.outbox_is_closed,
             client: state.client,
             progressed: state.progressed,
             accepting: !state.retired && state.unanswered.len() < MAX_UNANSWERED,
@@ -124,6 +127,7 @@ impl Channel {
             }
             query.append_frame(id, &mut state.outbox);
             state.outbox_has_tap |= query.tap.is_some();
+            state.outbox_is_closed = query.goes_alone();
             state.sent += 1;
             state.client = query.client;
             let query = Arc::clone(query);

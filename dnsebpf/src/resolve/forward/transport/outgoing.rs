@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Failure;
 use crate::client::{Client, ClientId, Transport};
 use crate::observe::dnstap::ForwarderTap;
+use crate::resolve::request::Purpose;
 use crate::wire::framing::append_frame;
 use crate::wire::{Answer, Edns, EdnsOptions, Flags, MIN_UDP_SIZE, Query, WireError};
 
@@ -41,12 +42,18 @@ pub struct Outgoing {
     pub client: ClientId,
     /// How the client asked.
     pub transport: Transport,
+    pub(in crate::resolve) purpose: Purpose,
     /// Present if the query's block has `dnstap`.
     pub(super) tap: Option<Arc<ForwarderTap>>,
 }
 
 impl Outgoing {
-    pub fn for_client(query: &Query, client: &Client, udp_size_cap: u16) -> Arc<Self> {
+    pub(in crate::resolve) fn for_client(
+        query: &Query,
+        client: &Client,
+        purpose: Purpose,
+        udp_size_cap: u16,
+    ) -> Arc<Self> {
         Arc::new(Self {
             query: Self::full_query(query, udp_size_cap),
             client: client.id,
@@ -54,6 +61,7 @@ impl Outgoing {
                 ClientId::Daemon => Transport::Udp,
                 _ => client.transport,
             },
+            purpose,
             tap: None,
         })
     }
@@ -82,6 +90,7 @@ impl Outgoing {
             query,
             client: ClientId::Daemon,
             transport: Transport::Udp,
+            purpose: Purpose::Asked,
             tap: None,
         })
     }
@@ -93,6 +102,11 @@ impl Outgoing {
             tap,
             ..*self
         })
+    }
+
+    /// Whether it may be slow while no client waits for it, so that none should wait behind it.
+    pub(super) fn goes_alone(&self) -> bool {
+        self.purpose == Purpose::Repeat
     }
 
     /// Whether it carries an option, such as a subnet, that the upstream may tailor its answer to.

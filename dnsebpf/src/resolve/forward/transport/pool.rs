@@ -64,8 +64,9 @@ impl StreamPool {
         query: &Arc<Outgoing>,
         now: Instant,
     ) -> Result<Answer, Failure> {
-        let mut reply = self
-            .submit(query, now, Pipelining::Allowed)
+        let alone = (query.goes_alone()).then(|| self.submit(query, now, Pipelining::Forbidden));
+        let mut reply = (alone.flatten())
+            .or_else(|| self.submit(query, now, Pipelining::Allowed))
             .ok_or(Failure::Overloaded)?;
         let mut delay = RESEND_DELAY;
         // Under a packet budget, no second copy is sent.

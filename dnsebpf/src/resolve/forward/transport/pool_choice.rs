@@ -28,7 +28,7 @@ pub(super) enum Choice {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Pipelining {
     Allowed,
-    /// It is the second copy of a query that is stuck.
+    /// It is the second copy of a query that is stuck, or it may hold up others.
     Forbidden,
 }
 

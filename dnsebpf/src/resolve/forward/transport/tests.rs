@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::*;
 use crate::client::{Client, ClientId};
+use crate::resolve::request::Purpose;
 use crate::simulation::run;
 use crate::simulation::script::Scenario;
 use crate::wire::{Query, RecordType};
@@ -32,7 +33,7 @@ fn query_from(pod: u32) -> Arc<Outgoing> {
         id: ClientId::Interface(pod),
         ..Client::DAEMON
     };
-    Outgoing::for_client(&query, &client, u16::MAX)
+    Outgoing::for_client(&query, &client, Purpose::Asked, u16::MAX)
 }
 
 #[test]
