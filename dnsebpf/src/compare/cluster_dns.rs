@@ -8,13 +8,12 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use socket2::{Domain, Socket, Type};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, UdpSocket};
 use tokio::time::{Instant, timeout};
 
 use crate::config::Addresses;
-use crate::own_socket::exempt_from_steering;
+use crate::own_socket::{connect_udp, exempt_from_steering};
 use crate::wire::framing::append_frame;
 use crate::wire::{Answer, Edns, Query};
 
@@ -66,10 +65,9 @@ async fn exchange(server: SocketAddr, query: &Query) -> io::Result<Answer> {
 }
 
 async fn over_udp(server: SocketAddr, message: &[u8], query: &Query) -> io::Result<Answer> {
-    let socket = Socket::new(Domain::for_address(server), Type::DGRAM.nonblocking(), None)?;
-    exempt_from_steering(&socket);
-    socket.connect(&server.into())?;
-    let socket = UdpSocket::from_std(socket.into())?;
+    let socket = connect_udp(server)?;
+    socket.set_nonblocking(true)?;
+    let socket = UdpSocket::from_std(socket)?;
     socket.send(message).await?;
     // Some servers send more than they were offered.
     let mut reply = Vec::with_capacity(u16::MAX.into());

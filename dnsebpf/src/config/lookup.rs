@@ -2,7 +2,7 @@
 //! send them to this cache.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
+use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,7 @@ use hickory_proto::rr::{Name, RecordType};
 use super::context::Facts;
 use super::resolv_conf::{self, Keyword};
 use super::{Zone, values};
+use crate::own_socket::connect_udp;
 
 const TIMEOUT: Duration = Duration::from_millis(500);
 /// For a second try, when a load would otherwise fail for want of an address.
@@ -127,7 +128,7 @@ fn one_family(
     ipv4: Vec<IpAddr>,
     ipv6: impl FnOnce() -> io::Result<Vec<IpAddr>>,
 ) -> io::Result<Vec<IpAddr>> {
-    let has_route = |&ip: &IpAddr| connect(SocketAddr::new(ip, 53)).is_ok();
+    let has_route = |&ip: &IpAddr| connect_udp(SocketAddr::new(ip, 53)).is_ok();
     if ipv4.is_empty() {
         return ipv6();
     }
@@ -175,19 +176,6 @@ fn addresses(host: &Zone, resolvers: &[SocketAddr], timeout: Duration) -> Option
     is_denied.then(Vec::new)
 }
 
-/// This sends nothing, and fails if there is no route.
-fn connect(server: SocketAddr) -> io::Result<UdpSocket> {
-    let any: IpAddr = if server.is_ipv4() {
-        Ipv4Addr::UNSPECIFIED.into()
-    } else {
-        Ipv6Addr::UNSPECIFIED.into()
-    };
-    let socket = UdpSocket::bind((any, 0))?;
-    crate::own_socket::exempt_from_steering(&socket);
-    socket.connect(server)?;
-    Ok(socket)
-}
-
 fn ask(
     resolver: SocketAddr,
     host: &Zone,
@@ -199,7 +187,7 @@ fn ask(
     query.metadata.recursion_desired = true;
     query.add_query(Query::query(name, record_type));
 
-    let socket = connect(resolver)?;
+    let socket = connect_udp(resolver)?;
     socket.set_read_timeout(Some(timeout))?;
     socket.send(&query.to_vec().map_err(io::Error::other)?)?;
     let mut buffer = [0; 4096];
@@ -224,6 +212,8 @@ fn ask(
 
 #[cfg(test)]
 mod tests {
+    use std::net::{Ipv4Addr, UdpSocket};
+
     use hickory_proto::rr::{RData, Record};
 
     use super::*;

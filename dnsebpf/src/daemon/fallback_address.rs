@@ -1,7 +1,7 @@
 //! Finds out which of cluster DNS's addresses the fallback can use. A Service's address works only
 //! where a service proxy translates packets. A socket load balancer does not.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use super::kernel;
 use crate::config::{Addresses, Zone};
 use crate::dataplane::leftovers::Rules;
 use crate::dataplane::{Balanced, Dataplane};
-use crate::own_socket::exempt_from_steering;
+use crate::own_socket::connect_udp;
 use crate::runtime::Instance;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
@@ -144,14 +144,10 @@ async fn replies(server: SocketAddr, domain: &Zone) -> bool {
     const SOA_IN: [u8; 4] = [0, 6, 0, 1];
     let id: [u8; 2] = rand::random();
     let query = [&id, &HEADER_AFTER_ID[..], domain.wire(), &SOA_IN].concat();
-    let any: IpAddr = match server {
-        SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-        SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-    };
     let exchange = async || {
-        let socket = UdpSocket::bind((any, 0)).await?;
-        exempt_from_steering(&socket);
-        socket.connect(server).await?;
+        let socket = connect_udp(server)?;
+        socket.set_nonblocking(true)?;
+        let socket = UdpSocket::from_std(socket)?;
         socket.send(&query).await?;
         socket.recv(&mut [0; 512]).await
     };

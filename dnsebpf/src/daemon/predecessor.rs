@@ -1,6 +1,7 @@
 //! Asks the running instance whether it can answer for the cluster's zone.
 //!
-//! It is asked as any host process would ask it, so this works with every release.
+//! It is asked as any host process would ask it, so this works with every release. That is why
+//! the socket, unlike the daemon's others, is not exempt from steering.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
