@@ -12,10 +12,9 @@ use dnsebpf_common::shared::Balanced;
 use nix::sys::socket::{MsgFlags, SockaddrStorage, recvmsg, setsockopt, sockopt};
 use socket2::{Domain, SockAddr, SockAddrStorage, Socket, Type};
 
-use super::netlink::{Netlink, Route};
+use super::netlink::{LOOPBACK_INDEX, Netlink, Route};
 use super::unshare::{
-    LOOPBACK_INDEX, in_new_namespace, netlink_socket, socket_of_each_family,
-    with_or_without_user_namespace,
+    in_new_namespace, netlink_socket, socket_of_each_family, with_or_without_user_namespace,
 };
 
 /// One byte more than fits in an IPv6 packet, and more than fits in an IPv4 one.

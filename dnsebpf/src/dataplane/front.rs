@@ -8,12 +8,11 @@ use dnsebpf_common::{Address, FRONT_MAC};
 
 use super::control::ControlBlock;
 use super::hooks::Hooks;
-use super::netlink::{Link, Netlink, Route, VethEnd};
+use super::netlink::{LOOPBACK_INDEX, Link, Netlink, Route, VethEnd};
 
 pub const NAME: &str = "dnsebpf0";
 /// This end carries no traffic. The device is a veth only because every node has that driver.
 pub const PEER_NAME: &str = "dnsebpf0p";
-pub const LOOPBACK_INDEX: u32 = 1;
 
 #[derive(Default)]
 pub struct Front {

@@ -9,9 +9,9 @@
 //!   the daemon died. `fallback` and `names` decide with them what bypasses a daemon that is alive.
 //! - `endpoints` lists cluster DNS's pods, and `balancer` finds out whether sockets are sent
 //!   straight to them.
-//! - `namespace` holds the sockets that receive misses. `front` keeps the device by which host
-//!   processes reach the local addresses, and `host_queries` steers their queries to the ClusterIP.
-//!   `other_ports` says what leads to the host itself.
+//! - `namespace` holds the sockets that receive misses, and `arrival` tells who sent each.
+//! - `front` keeps the device by which host processes reach the local addresses, and `host_queries`
+//!   steers their queries to the ClusterIP. `other_ports` says what leads to the host itself.
 //! - `watcher` is the thread that follows the node's interfaces. On each change it runs
 //!   `reconcile`, which asks `topology` what each interface is and `roles` which pods to serve, and
 //!   has `hooks` attach the programs. `netkit` and `bandwidth` say when a CNI needs a pod left alone.
@@ -19,6 +19,7 @@
 //!   `privileges`, `bpffs`, [`leftovers`] and `uninstall` check, prepare and clean up the node.
 
 pub(crate) mod allocator;
+mod arrival;
 mod balancer;
 mod bandwidth;
 pub(crate) mod bpffs;
@@ -33,6 +34,7 @@ mod front;
 pub(crate) mod front_device;
 mod hooks;
 mod host_queries;
+mod impairment;
 mod kernel_cache;
 pub mod leftovers;
 mod liveness;
@@ -75,19 +77,18 @@ use aya::maps::{MapData, RingBuf};
 pub(crate) use dnsebpf_common::shared::Balanced;
 use dnsebpf_common::shared::SharedSteering;
 pub use dnsebpf_common::{AddressKind, Audience, Outcome, PodRole};
-use dnsebpf_common::{
-    CLUSTER_DNS_SCOPE, FORWARDED_SLOT, HOST_SLOT, InterfaceKind, MAX_REPLY_LEN, Tag,
-};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+pub use self::arrival::Arrival;
 pub(crate) use self::balancer::{BalancerProbe, describe_balanced};
 use self::control::ControlBlock;
 pub(crate) use self::endpoints::{DnsEndpoint, EndpointTable};
 pub use self::events::{HitEvent, HitEvents};
-pub(crate) use self::fallback::{ClusterDns, Fallback, HandedBack, Impairment};
+pub(crate) use self::fallback::{ClusterDns, Fallback, HandedBack};
 use self::hooks::Hooks;
 pub(crate) use self::host_queries::{HostOptions, HostQueries, HostStatus};
+pub(crate) use self::impairment::Impairment;
 pub use self::kernel_cache::{Inherited, KernelCache};
 pub(crate) use self::names::{NameKey, NameTable, Names};
 use self::namespace::PrivateNamespace;
@@ -110,21 +111,6 @@ use self::watcher::Watcher;
 
 /// How often [`Dataplane::heartbeat`] must be called.
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(200);
-
-/// Who sent a steered packet, and to which address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Arrival {
-    pub address: IpAddr,
-    pub scope: u8,
-    /// The index of the interface on which it arrived, which a client cannot forge.
-    pub interface: u32,
-    /// This is false for host processes and unhooked pods, for which `interface` is the front device.
-    pub hooked: bool,
-    /// Whether the sender is one of cluster DNS's own pods.
-    pub cluster_dns: bool,
-    /// A larger UDP reply would not reach the client.
-    pub max_udp_size: u16,
-}
 
 /// One instance's programs, maps and private namespace.
 pub struct Dataplane {
@@ -244,56 +230,6 @@ impl Dataplane {
     /// Follows whether another instance runs on this node.
     pub(crate) fn shares_node(&self) -> watch::Receiver<bool> {
         self.watcher.shares_node()
-    }
-
-    /// Decodes the tag that a packet was sent to. Returns `None` if the address that was asked is
-    /// no longer steered, or if the interface is gone.
-    pub fn arrival(&self, local: IpAddr) -> Option<Arrival> {
-        let tag = decode_tag(local)?;
-        let (address, scope) = self.control.steered(tag.address.into())?;
-        let slot = tag.slot & !Tag::BY_FRONT;
-        if slot <= FORWARDED_SLOT {
-            return Some(Arrival {
-                address,
-                scope,
-                interface: self.control.front_ifindex(),
-                hooked: false,
-                cluster_dns: false,
-                max_udp_size: max_udp_size(slot == HOST_SLOT),
-            });
-        }
-        let interface = self.interfaces.get(slot)?;
-        let cluster_dns = interface.role == PodRole::ClusterDns as u32;
-        Some(Arrival {
-            address,
-            scope: if cluster_dns {
-                CLUSTER_DNS_SCOPE
-            } else {
-                scope
-            },
-            interface: interface.ifindex,
-            hooked: true,
-            cluster_dns,
-            max_udp_size: max_udp_size(
-                interface.shared != InterfaceKind::Shared as u32 && !tag.is_by_front(),
-            ),
-        })
-    }
-
-    /// Whether a query that arrived at the tag `local` would reach a resolver if it were handed back.
-    pub(crate) fn has_fallback(&self, local: IpAddr, is_cluster_name: bool) -> bool {
-        let (Some(tag), Some(arrival)) = (decode_tag(local), self.arrival(local)) else {
-            return false;
-        };
-        if arrival.cluster_dns {
-            return self.control.has_host_resolver(local.is_ipv6());
-        }
-        let may_use_it = match tag.slot {
-            HOST_SLOT => is_cluster_name,
-            FORWARDED_SLOT => !self.control.strangers_may_loop(),
-            _ => true,
-        };
-        may_use_it && self.control.has_fallback(tag.address.into())
     }
 
     pub(crate) fn fallback(&self) -> &Arc<Fallback> {
@@ -482,19 +418,5 @@ impl Dataplane {
         if let Err(error) = self.namespace.remove_link() {
             tracing::warn!("cannot remove {}: {error}", self.namespace.link().name);
         }
-    }
-}
-
-/// Only the programs need the endpoint that a tag names.
-fn decode_tag(local: IpAddr) -> Option<Tag> {
-    Some(Tag::decode(local.into())?.split_endpoint().0)
-}
-
-/// Returns the largest reply for a path that either takes any size, or has an MTU.
-fn max_udp_size(takes_any_size: bool) -> u16 {
-    if takes_any_size {
-        u16::MAX
-    } else {
-        MAX_REPLY_LEN as u16
     }
 }

@@ -20,10 +20,9 @@ use nix::sys::socket::{setsockopt, sockopt};
 use parking_lot::Mutex;
 use socket2::{Domain, Socket, Type};
 
-use super::netlink::{Link, Netlink, Route, VethEnd};
+use super::netlink::{LOOPBACK_INDEX, Link, Netlink, Route, VethEnd};
 use super::unshare::{
-    LOOPBACK_INDEX, in_new_namespace, netlink_socket, socket_of_each_family,
-    with_or_without_user_namespace,
+    in_new_namespace, netlink_socket, socket_of_each_family, with_or_without_user_namespace,
 };
 
 /// The name of the host's end of an instance's veth is this prefix and the instance's ID.

@@ -8,11 +8,11 @@ use anyhow::Result;
 use dnsebpf_common::InterfaceKind;
 
 use super::control::ControlBlock;
-use super::front::{Front, LOOPBACK_INDEX};
+use super::front::Front;
 use super::hooks::Hooks;
 use super::host_queries::HostQueries;
 use super::netkit::{Netkits, Standing};
-use super::netlink::{Change, Link, Netlink};
+use super::netlink::{Change, LOOPBACK_INDEX, Link, Netlink};
 use super::pod_devices::PodDevices;
 use super::role::Role;
 use super::roles::{Assignment, Roles, RosterRules, Veth};

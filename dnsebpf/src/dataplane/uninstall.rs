@@ -7,9 +7,9 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use dnsebpf_common::Address;
 
-use super::netlink::Netlink;
+use super::netlink::{LOOPBACK_INDEX, Netlink};
 use super::pins::{self, LINKS, OWNER};
-use super::{front, pinned_link, topology};
+use super::{pinned_link, topology};
 
 /// Whether a daemon runs. If one does, uninstalling is useless, since it would put its hooks back.
 pub fn is_running(pin_dir: &Path) -> bool {
@@ -54,7 +54,7 @@ pub fn uninstall(pin_dir: &Path) -> Result<Vec<String>> {
     }
 
     let source = IpAddr::from(Address::front(true));
-    if (netlink.remove_address(front::LOOPBACK_INDEX, source))
+    if (netlink.remove_address(LOOPBACK_INDEX, source))
         .with_context(|| format!("cannot remove {source}; it takes CAP_NET_ADMIN"))?
     {
         removed.push(format!("the address {source}"));

@@ -8,8 +8,6 @@ use anyhow::{Result, anyhow};
 use nix::sched::{CloneFlags, clone};
 use socket2::{Domain, Protocol, Socket, Type};
 
-pub const LOOPBACK_INDEX: u32 = 1;
-
 /// Calls `open` with the flags for [`in_new_namespace`], a second time if the first lacks privilege.
 pub fn with_or_without_user_namespace<T>(open: impl Fn(CloneFlags) -> io::Result<T>) -> Result<T> {
     // Owning a new user namespace gives us every capability over a network namespace in it.

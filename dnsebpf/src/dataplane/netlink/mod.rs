@@ -27,6 +27,8 @@ pub use self::links::{Link, VethEnd};
 pub use self::monitor::{Change, Monitor};
 pub use self::routes::Route;
 
+/// The index of `lo` in every namespace.
+pub(super) const LOOPBACK_INDEX: u32 = 1;
 pub(super) const HEADER_LEN: usize = 16;
 /// The kernel fills dumps up to 32 KiB.
 pub(super) const BUFFER_LEN: usize = 64 << 10;
