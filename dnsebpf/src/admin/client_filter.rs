@@ -1,4 +1,4 @@
-//! The `--pod` and `--namespace` of `top`, `trace` and `failures`.
+//! The `--pod` and `--namespace` of the tools that filter by client.
 
 use std::net::IpAddr;
 

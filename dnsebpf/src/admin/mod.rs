@@ -12,6 +12,7 @@ mod failures;
 pub(crate) mod http;
 mod inspect;
 mod name_filter;
+mod pod_gauge;
 mod pods;
 mod preview;
 pub(crate) mod probe;
@@ -27,6 +28,6 @@ mod trace;
 mod web;
 
 pub(crate) use http::HttpListeners;
-pub(crate) use pods::register_gauge as register_pod_gauge;
+pub(crate) use pod_gauge::register_pod_gauge;
 pub(crate) use probe::answer_probes;
 pub(crate) use socket::{serve, serve_as_owner, socket_path};

@@ -11,10 +11,11 @@ use tracing::{info, warn};
 
 use super::args::Args;
 use super::dns_service::{DnsService, DnsServiceWatch};
-use super::findings::{Findings, Reason};
+use super::findings::Findings;
 use super::health::REFUSAL_GRACE;
 use super::judge::{self, Judge};
 use super::node_name::NodeName;
+use super::ruling::Reason;
 use super::selectors::Selectors;
 use super::sources::SourcesWatch;
 use super::table::{WatchState, Watches};

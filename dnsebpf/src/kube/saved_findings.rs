@@ -4,7 +4,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::findings::{Findings, PodFinding, Reason};
+use super::findings::{Findings, PodFinding};
+use super::ruling::Reason;
 use super::verdicts::{Verdict, Verdicts};
 use crate::state;
 

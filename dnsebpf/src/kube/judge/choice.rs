@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 
 use super::trust::Trust;
-use crate::kube::findings::{Findings, Reason, Ruling};
+use crate::kube::findings::Findings;
 use crate::kube::limits::Allowance;
 use crate::kube::pods::Pod;
 use crate::kube::query::{Detail, Query};
 use crate::kube::resource::Kind;
+use crate::kube::ruling::{Reason, Ruling};
 use crate::kube::selectors::Selectors;
 use crate::kube::table::{Table, WatchState, Watches};
 use crate::policy::Labels;

@@ -11,13 +11,13 @@ use super::policies::Policies;
 use super::trust::Trust;
 use crate::kube::args::SYSTEM;
 use crate::kube::cni::{self, Agent, Evidence, Plugin};
-use crate::kube::findings::{Reason, Ruling};
 use crate::kube::footprint::Footprint;
 use crate::kube::limits::Allowance;
 use crate::kube::object::Object;
 use crate::kube::pods::Pod;
 use crate::kube::query::{Detail, Query};
 use crate::kube::resource::Kind;
+use crate::kube::ruling::{Reason, Ruling};
 use crate::kube::table::{Table, WatchState, Watches};
 use crate::policy::{Aws, Cilium, Cnis, Labels, Vendor};
 

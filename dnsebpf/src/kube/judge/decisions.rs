@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::store::{OVER_LIMIT, PolicyStore, Revision};
 use crate::essential;
-use crate::kube::findings::{Reason, Ruling};
+use crate::kube::ruling::{Reason, Ruling};
 use crate::policy::{self, Decision, Facts, Pod};
 
 /// With more objects than this, a pass over all of them would hold up the verdicts on pods.

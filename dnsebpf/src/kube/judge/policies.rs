@@ -10,11 +10,11 @@ use tracing::info;
 use super::store::{PolicyStore, PolicyTable, Shelf, StoredPolicy};
 use super::trust::Trust;
 use crate::kube::discovery::{Discovery, Interest, Offer};
-use crate::kube::findings::{Reason, Ruling};
 use crate::kube::limits::Allowance;
 use crate::kube::object::Object;
 use crate::kube::query::{Detail, Query};
 use crate::kube::resource::{self, Resource};
+use crate::kube::ruling::{Reason, Ruling};
 use crate::kube::table::{WatchState, Watches};
 use crate::policy::{self, KINDS, Kind, Policy, Scope, Vendor};
 

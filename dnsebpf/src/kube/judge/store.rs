@@ -1,8 +1,8 @@
 //! Shows the watched policies to the model.
 
 use super::trust::Trust;
-use crate::kube::findings::Ruling;
 use crate::kube::footprint::{Footprint, Packed};
+use crate::kube::ruling::Ruling;
 use crate::kube::table::Table;
 use crate::policy::{Kind, Policy, Store};
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use crate::kube::findings::{Reason, Ruling};
 use crate::kube::health::REFUSAL_GRACE;
 use crate::kube::query::Query;
+use crate::kube::ruling::{Reason, Ruling};
 use crate::kube::table::{Progress, Rows, WatchState};
 
 /// Twice the longest pause between a watch's attempts.
