@@ -12,8 +12,9 @@ use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::find::{DaemonPod, call};
+use super::api::call;
 use super::local::STOPPED;
+use super::pod::DaemonPod;
 use super::released::Tool;
 use super::session::{HEARTBEAT, Session};
 use super::shutdown::EXIT_WAIT;
