@@ -133,7 +133,7 @@ impl Explanation {
                     (Some(_), _) => "the same".to_owned(),
                     (None, _) => "no reply".to_owned(),
                 };
-                [lookup.name.clone(), lookup.answer.to_string(), theirs].map(shortened)
+                [lookup.name.clone(), lookup.answer.to_string(), theirs].map(fitted_to_column)
             });
             text += "\n";
             text += &table(["NAME TRIED", "DNSEBPF", "CLUSTER DNS"], rows);
@@ -218,7 +218,7 @@ fn rows_of(step: &Step) -> Vec<[String; 3]> {
         let number = cited.line.map(|line| format!(":{line}"));
         let effect = if index == 0 { &step.effect } else { " " };
         [
-            shortened(format!("{indent}{}", text.trim_start())),
+            fitted_to_column(format!("{indent}{}", text.trim_start())),
             format!("{}{}", cited.source, number.unwrap_or_default()),
             effect.to_owned(),
         ]
@@ -230,7 +230,7 @@ fn rows_of(step: &Step) -> Vec<[String; 3]> {
     step.lines.iter().enumerate().map(row).collect()
 }
 
-fn shortened(text: String) -> String {
+fn fitted_to_column(text: String) -> String {
     if text.chars().count() <= MAX_LINE_CHARS {
         return text;
     }

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::wall_clock::WallClock;
-use super::{Connection, FromNode, latency, node_table};
+use super::{Connection, FromNode, latency_cell, node_table};
 use crate::admin::protocol::Request;
 use crate::admin::protocol::failures::{
     Coverage, FailureGroup, FailuresReply, FailuresRequest, Since,
@@ -208,7 +208,7 @@ impl Report {
                 group.name.clone(),
                 group.types.join(","),
                 result.to_owned(),
-                latency(group.slowest_us),
+                latency_cell(group.slowest_us),
                 group.cause.clone(),
             ]
         });

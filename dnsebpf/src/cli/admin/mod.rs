@@ -42,8 +42,8 @@ fn percent(part: u64, whole: u64) -> String {
     }
 }
 
-/// Zero stands for what was not timed.
-fn latency(microseconds: u64) -> String {
+/// One word, for a column of `top` or `failures`. Zero stands for what was not timed.
+fn latency_cell(microseconds: u64) -> String {
     match microseconds as f64 {
         0.0 => "-".to_owned(),
         time @ ..1e3 => format!("{:.2}ms", time / 1e3),

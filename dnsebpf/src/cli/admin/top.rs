@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Connection, FromNode, latency, node_table, percent};
+use super::{Connection, FromNode, latency_cell, node_table, percent};
 use crate::admin::protocol::Request;
 use crate::admin::protocol::top::{
     Counts, SHORTEST_INTERVAL, Sort, TopFrame, TopReply, TopRequest, TopRow,
@@ -214,8 +214,8 @@ impl View {
                 share(counts.misses),
                 share(counts.nxdomain),
                 share(counts.errors),
-                latency(counts.mean_latency_us()),
-                latency(counts.slowest_us),
+                latency_cell(counts.mean_latency_us()),
+                latency_cell(counts.slowest_us),
                 name.clone(),
             ]
         })

@@ -103,7 +103,10 @@ fn compare<K: Ord, V>(
     let lists = lists.into_iter().filter(|(_, keys)| !keys.is_empty());
     let clause = |(verb, keys): (&str, Vec<&K>)| {
         let plural = if keys.len() == 1 { "" } else { "s" };
-        let named = keys.iter().take(MAX_NAMED).map(|key| shortened(name(key)));
+        let named = keys
+            .iter()
+            .take(MAX_NAMED)
+            .map(|key| printable_name(name(key)));
         let named = named.collect::<Vec<_>>().join(", ");
         match keys.len().saturating_sub(MAX_NAMED) {
             0 => format!("{verb} {noun}{plural} {named}"),
@@ -113,6 +116,6 @@ fn compare<K: Ord, V>(
     lists.map(clause).collect()
 }
 
-fn shortened(name: String) -> String {
+fn printable_name(name: String) -> String {
     printable(name.chars().take(MAX_NAME_CHARS))
 }
