@@ -119,3 +119,19 @@ fn status_reports_a_slow_upstream_a_refused_pod_and_a_missing_listener() {
     assert_row(&text, &["were refused", &format!("from {}", flooding.ip)]);
     assert_row(&text, &["Remedy:", "dnsebpf top"]);
 }
+
+#[test]
+fn a_namespace_that_narrows_nothing_gets_a_warning() {
+    let console = Console::new(&[]);
+    let warns = |command: &str| {
+        let output = console.run(command);
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8_lossy(&output.stderr).contains("--namespace has no effect")
+    };
+    for command in ["status", "config", "cache list"] {
+        assert!(warns(&format!("{command} -n shop")), "{command}");
+        assert!(!warns(command), "{command}");
+    }
+    assert!(!warns("explain a.test -n shop"));
+    assert_eq!(console.json("config -n shop"), console.json("config"));
+}

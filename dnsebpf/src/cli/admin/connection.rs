@@ -231,12 +231,27 @@ impl Connection {
         Ok(())
     }
 
+    /// kubectl's users give `-n` out of habit, so a command that only reads goes on without it.
+    fn warn_of_unused_namespace(&self, request: &Request) {
+        let is_for_whole_node = matches!(
+            request,
+            Request::Status | Request::Config | Request::CacheList(_)
+        );
+        if is_for_whole_node && self.namespace().is_some() {
+            output::note(
+                "warning: this command shows whole nodes, so --namespace has no effect without \
+                 --pod. To say where the daemons' pods are, use --daemon-namespace",
+            );
+        }
+    }
+
     fn send<R: DeserializeOwned>(
         &self,
         request: &Request,
         activity: Option<String>,
     ) -> Result<Replies<R>> {
         self.check_scope(request)?;
+        self.warn_of_unused_namespace(request);
         let pod = self.pod();
         if let (Some(pod), Some(namespace)) = (&pod, &self.namespace) {
             let is_elsewhere = pod.split_once('/').is_some_and(|(own, _)| own != namespace);
