@@ -13,7 +13,7 @@ use nix::sched::{CloneFlags, unshare};
 use crate::namespace::Namespace;
 use crate::netkit::bpf;
 
-const ROOT: &str = "/sys/fs/cgroup";
+pub(crate) const ROOT: &str = "/sys/fs/cgroup";
 const PREFIX: &str = "dnsebpf-test-";
 const CHILD: &str = "kubepods";
 

@@ -96,7 +96,7 @@ impl Process {
     }
 
     /// How the process ended, or `None` while it runs.
-    pub fn exit_status(&self) -> Option<ExitStatus> {
+    fn exit_status(&self) -> Option<ExitStatus> {
         let mut child = self.child.lock().expect("no panic under this lock");
         child.try_wait().expect("poll the process")
     }

@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{process, thread};
 
-use crate::cgroup::{remove_abandoned, remove_tree, unified_mount_point};
+use crate::cgroup::{ROOT, remove_abandoned, remove_tree, unified_mount_point};
 use crate::wait::wait_until;
 
-const ROOT: &str = "/sys/fs/cgroup";
 const PREFIX: &str = "dnsebpf-cluster-";
 
 /// One new cgroup in each hierarchy. Dropping it removes them, once their processes have ended.

@@ -30,6 +30,10 @@ pub use worker::Worker;
 
 /// How long anything in the cluster may take, allowing for a busy machine.
 pub const CLUSTER_PATIENCE: Duration = Duration::from_secs(180);
+/// Selects the chart's pods.
+pub const DAEMON_PODS: &str = "app.kubernetes.io/name=dnsebpf";
+/// The API server's Service, which every cluster has.
+pub const API_NAME: &str = "kubernetes.default.svc.cluster.local";
 
 /// Dereferences to its first [`Node`]. Dropping it ends everything that runs there.
 pub struct Cluster {

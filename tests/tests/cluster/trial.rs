@@ -3,12 +3,10 @@
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use dnsebpf_tests::cluster::{Cluster, CniPlugin, ProxyMode};
+use dnsebpf_tests::cluster::{API_NAME, Cluster, CniPlugin, DAEMON_PODS, ProxyMode};
 use dnsebpf_tests::*;
 
-pub const DAEMON: &str = "app.kubernetes.io/name=dnsebpf";
 const DAEMON_SET: &str = "daemonset/dnsebpf";
-const API_NAME: &str = "kubernetes.default.svc.cluster.local";
 const API_ADDRESS: &str = "10.96.0.1";
 const RATE: u32 = 100;
 
@@ -72,18 +70,20 @@ impl Trial {
     /// kubelet restarts a container at once the first time, and backs off from then on.
     pub fn crash_loop(&self) {
         let container = |field| format!("status.containerStatuses[0].{field}");
-        self.cluster.kill_container(DAEMON);
+        self.cluster.kill_container(DAEMON_PODS);
         self.loses_nothing(|| {
             self.cluster
-                .wait_for_pods(DAEMON, &container("restartCount"), |count| count == ["1"]);
+                .wait_for_pods(DAEMON_PODS, &container("restartCount"), |count| {
+                    count == ["1"]
+                });
             self.cluster
-                .wait_for_pods(DAEMON, &container("ready"), |ready| ready == ["true"]);
+                .wait_for_pods(DAEMON_PODS, &container("ready"), |ready| ready == ["true"]);
         });
-        self.cluster.kill_container(DAEMON);
+        self.cluster.kill_container(DAEMON_PODS);
         self.loses_nothing(|| {
             let ready = container("ready");
             self.cluster
-                .wait_for_pods(DAEMON, &ready, |ready| ready == ["false"]);
+                .wait_for_pods(DAEMON_PODS, &ready, |ready| ready == ["false"]);
             self.look_up("client", None);
             let scrape = self.cluster.http_get("127.0.0.1:9253", "/metrics");
             assert!(scrape.is_err(), "the daemon should be backing off");
@@ -108,10 +108,13 @@ impl Trial {
         self.loses_nothing(|| {
             self.cluster.helm(&install);
             self.wait_for_one_daemon();
-            let before = self.cluster.pod_fields(DAEMON, "metadata.name");
+            let before = self.cluster.pod_fields(DAEMON_PODS, "metadata.name");
             self.cluster.kubectl(&["rollout", "restart", DAEMON_SET]);
             self.wait_for_one_daemon();
-            assert_ne!(self.cluster.pod_fields(DAEMON, "metadata.name"), before);
+            assert_ne!(
+                self.cluster.pod_fields(DAEMON_PODS, "metadata.name"),
+                before
+            );
         });
         self.assert_kernel_answers("client", None);
         self.assert_status_names_the_pod();
@@ -174,7 +177,7 @@ impl Trial {
     fn wait_for_one_daemon(&self) {
         self.cluster.wait_for_rollout(DAEMON_SET);
         self.cluster
-            .wait_for_pods(DAEMON, "metadata.name", |names| names.len() == 1);
+            .wait_for_pods(DAEMON_PODS, "metadata.name", |names| names.len() == 1);
     }
 
     /// Asks both addresses from the pod throughout `work`, with no retry. Half the names are new.

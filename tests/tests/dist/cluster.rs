@@ -2,13 +2,10 @@
 
 use std::fs;
 
-use dnsebpf_tests::cluster::{Cluster, CniPlugin, ProxyMode};
+use dnsebpf_tests::cluster::{API_NAME, Cluster, CniPlugin, DAEMON_PODS, ProxyMode};
 use dnsebpf_tests::*;
 
 use crate::release::RELEASE;
-
-const DAEMON: &str = "app.kubernetes.io/name=dnsebpf";
-const API_NAME: &str = "kubernetes.default.svc.cluster.local";
 
 #[test]
 fn the_plain_manifests_and_then_the_chart_install_serve_and_uninstall() {
@@ -40,7 +37,7 @@ fn the_plain_manifests_and_then_the_chart_install_serve_and_uninstall() {
 
 fn assert_serves(cluster: &Cluster, pod: &Namespace) {
     cluster.wait_for_rollout("daemonset/dnsebpf");
-    let images = cluster.pod_fields(DAEMON, "spec.containers[0].image");
+    let images = cluster.pod_fields(DAEMON_PODS, "spec.containers[0].image");
     assert_eq!(images, [RELEASE.image.as_str()]);
     let metrics = || {
         let scrape = || cluster.http_get("127.0.0.1:9253", "/metrics").ok();
@@ -55,7 +52,7 @@ fn assert_serves(cluster: &Cluster, pod: &Namespace) {
 }
 
 fn assert_is_gone(cluster: &Cluster, pod: &Namespace) {
-    cluster.wait_for_pods(DAEMON, "metadata.name", <[_]>::is_empty);
+    cluster.wait_for_pods(DAEMON_PODS, "metadata.name", <[_]>::is_empty);
     assert_eq!(cluster.sh("find /sys/fs/bpf -path '*dnsebpf*'"), "");
     assert_resolves(pod);
 }

@@ -2,8 +2,6 @@
 
 use super::*;
 
-const WEB: &str = "web.default.svc.cluster.local";
-
 fn start(node: &Node, extra: &[&str]) -> Daemon {
     let cluster_dns = UPSTREAM_SERVICE_IP.to_string();
     node.daemon(&[&["run", "--cluster-dns", &cluster_dns], extra].concat())

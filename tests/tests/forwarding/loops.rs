@@ -3,7 +3,6 @@
 use super::*;
 
 const STUB: &str = "127.0.0.53";
-const WEB: &str = "web.default.svc.cluster.local";
 
 /// A resolver on the host that, like systemd-resolved, has been pointed at the cache.
 fn start_stub(node: &Node, to: IpAddr) -> Process {

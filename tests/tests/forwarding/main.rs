@@ -19,6 +19,7 @@ use std::time::Duration;
 use dnsebpf_tests::*;
 
 const SECOND: Duration = Duration::from_secs(1);
+const WEB: &str = "web.default.svc.cluster.local";
 
 /// A node with two mock resolvers, whose daemon listens at the node's own address.
 struct Rig {

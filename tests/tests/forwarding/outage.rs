@@ -2,7 +2,6 @@
 
 use super::*;
 
-const WEB: &str = "web.default.svc.cluster.local";
 const OUTSIDE: &str = "api.example.test";
 
 const LOOKUP: &str = r#"

@@ -7,7 +7,6 @@ use dnsebpf_tests::cluster::*;
 use dnsebpf_tests::*;
 use serde_json::{Value, json};
 
-pub const DAEMON: &str = "app.kubernetes.io/name=dnsebpf";
 const CLUSTER_DNS_PODS: &str = "k8s-app=kube-dns";
 
 pub struct Fleet {
@@ -81,7 +80,7 @@ impl Fleet {
     pub fn wait_for_daemons(&self, count: usize) {
         self.cluster.wait_for_rollout("daemonset/dnsebpf");
         let ready = "status.containerStatuses[0].ready";
-        (self.cluster).wait_for_pods(DAEMON, ready, |all| all == vec!["true"; count]);
+        (self.cluster).wait_for_pods(DAEMON_PODS, ready, |all| all == vec!["true"; count]);
     }
 
     /// Returns its network namespace.

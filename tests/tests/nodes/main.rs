@@ -5,11 +5,11 @@ mod load;
 
 use std::time::Instant;
 
-use dnsebpf_tests::cluster::{CniPlugin, Member, ProxyMode};
+use dnsebpf_tests::cluster::{CniPlugin, DAEMON_PODS, Member, ProxyMode};
 use dnsebpf_tests::*;
 use serde_json::json;
 
-use self::fleet::{DAEMON, Fleet};
+use self::fleet::Fleet;
 use self::load::Step;
 
 const DAEMON_SET: &str = "daemonset/dnsebpf";
@@ -109,7 +109,7 @@ fn kill_the_daemons(fleet: &Fleet, dns_node: &Member) {
 fn roll_out(fleet: &Fleet) {
     fleet.wait_for_daemons(2);
     let step = Step::start("a rollout", fleet);
-    let pods = || fleet.cluster.pod_fields(DAEMON, "metadata.name");
+    let pods = || fleet.cluster.pod_fields(DAEMON_PODS, "metadata.name");
     let before = pods();
     fleet.cluster.kubectl(&["rollout", "restart", DAEMON_SET]);
     fleet.wait_for_daemons(2);

@@ -6,12 +6,10 @@ mod registry;
 
 use std::time::{Duration, Instant};
 
-use dnsebpf_tests::cluster::{Cluster, CniPlugin, ProxyMode};
+use dnsebpf_tests::cluster::{Cluster, CniPlugin, DAEMON_PODS, ProxyMode};
 use dnsebpf_tests::*;
 
 use crate::page::{self, Recipe};
-
-const DAEMON: &str = "app.kubernetes.io/name=dnsebpf";
 
 struct Scene {
     /// The network namespace of `shop/web`.
@@ -74,7 +72,7 @@ impl Scene {
     fn roll_out(&self, recipe: &mut Recipe, text: &str) {
         recipe.run(text);
         self.cluster.wait_for_rollout("daemonset/dnsebpf");
-        (self.cluster).wait_for_pods(DAEMON, "metadata.name", |names| names.len() == 1);
+        (self.cluster).wait_for_pods(DAEMON_PODS, "metadata.name", |names| names.len() == 1);
     }
 
     /// Waits until `shop/web` gets this address.

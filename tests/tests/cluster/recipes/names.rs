@@ -46,10 +46,10 @@ pub fn k3d_host(scene: &Scene, recipe: &mut Recipe) {
     scene.expect_address("agent-0", ip("172.22.0.5"));
     let assert_resolves = || assert_eq!(addresses(&scene.web.ask(CLUSTER_IP, name)), [address]);
     assert_resolves();
-    cluster.kill_container(DAEMON);
+    cluster.kill_container(DAEMON_PODS);
     for (field, value) in [("restartCount", "1"), ("ready", "true")] {
         let path = format!("status.containerStatuses[0].{field}");
-        cluster.wait_for_pods(DAEMON, &path, |found| {
+        cluster.wait_for_pods(DAEMON_PODS, &path, |found| {
             assert_resolves();
             found == [value]
         });

@@ -11,8 +11,6 @@ use super::upstreams::ODDITIES;
 use crate::form::Form;
 use ResponseCode::{NXDomain, NoError, NotImp, Refused, ServFail};
 
-const TRANSPORTS: [Transport; 2] = [Transport::Udp, Transport::Tcp];
-
 /// Comma-separated `NAME TYPE [WORD]`, by the rcode that they get without us. A `*` stands for a fresh
 /// label, so that each form misses over each transport. `SVC` is the default namespace's zone, and the
 /// words are `chaos`, `nsid` and `edns1`. In `test`, `zone::reply` says what a first label means.
