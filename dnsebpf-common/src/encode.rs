@@ -1,15 +1,13 @@
 //! Turning a reply into a table entry, and back.
 
 use crate::bounded::get_be16;
-use crate::query::{MAX_NAME_LEN, MIN_UDP_SIZE, QUESTION_TAIL_LEN, TYPE_OPT};
+use crate::query::{MAX_NAME_LEN, MIN_UDP_SIZE, QUESTION_TAIL_LEN, TYPE_A, TYPE_AAAA, TYPE_OPT};
 use crate::table::{
     HEADER_LEN, Hasher, Header, KEEP_TTLS, LOG, MAX_RECORDS, RECORD_PREFIX_LEN, ROTATE, selector,
 };
 use crate::workspace::DNS_HEADER_LEN;
 use crate::{Key, MAX_REPLY_LEN, Reply};
 
-const TYPE_A: u16 = 1;
-const TYPE_AAAA: u16 = 28;
 /// The length of a record's type, class, TTL and data length.
 const RECORD_FIXED_LEN: usize = 10;
 

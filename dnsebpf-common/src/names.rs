@@ -12,7 +12,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::Workspace;
 use crate::bounded::{get, masked, put, put_be16, put_word, reload_all, up_to, window_mut};
-use crate::query::MAX_NAME_LEN;
+use crate::query::{CLASS_IN, MAX_NAME_LEN, TYPE_A, TYPE_AAAA};
 use crate::workspace::{DNS_HEADER_LEN, MESSAGE_AT, OPT_LEN};
 
 /// How many entries the table holds.
@@ -24,8 +24,6 @@ pub const KEY_LEN: usize = 256;
 
 const LABEL_START: u8 = b'A';
 const NAME_START: u8 = b'Z';
-const TYPE_A: u16 = 1;
-const TYPE_AAAA: u16 = 28;
 /// A key is built backwards from this offset of the workspace, which is past the longest query.
 const KEY_END: usize = 1280;
 
@@ -155,7 +153,6 @@ impl Workspace {
         ttl: u32,
     ) {
         const POINTER_TO_QUESTION: u16 = 0xc000 | DNS_HEADER_LEN as u16;
-        const CLASS_IN: u16 = 1;
         for index in up_to::<MAX>(&count.into()) {
             let at = self.question_end() + index * (12 + LEN);
             let record = window_mut::<511, 28>(&mut self.bytes[MESSAGE_AT..], at);

@@ -12,6 +12,9 @@ pub(crate) const FLAG_RECURSION_DESIRED: u16 = 0x0100;
 pub(crate) const FLAG_AUTHENTIC_DATA: u16 = 0x0020;
 pub(crate) const FLAG_CHECKING_DISABLED: u16 = 0x0010;
 pub(crate) const EDNS_DNSSEC_OK: u16 = 0x8000;
+pub(crate) const CLASS_IN: u16 = 1;
+pub(crate) const TYPE_A: u16 = 1;
+pub(crate) const TYPE_AAAA: u16 = 28;
 pub(crate) const TYPE_OPT: u16 = 41;
 pub(crate) const MAX_NAME_LEN: usize = 255;
 pub(crate) const MIN_UDP_SIZE: u16 = 512;
@@ -19,7 +22,6 @@ pub(crate) const MIN_UDP_SIZE: u16 = 512;
 pub(crate) const QUESTION_TAIL_LEN: usize = 4;
 
 const MAX_LABEL_LEN: usize = 63;
-const CLASS_IN: u16 = 1;
 const OPTION_COOKIE: u16 = 10;
 const NAME_AT: usize = MESSAGE_AT + DNS_HEADER_LEN;
 

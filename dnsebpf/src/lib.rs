@@ -28,5 +28,6 @@ pub mod serve;
 #[cfg(test)]
 mod simulation;
 mod state;
+mod stream;
 mod version;
 pub mod wire;

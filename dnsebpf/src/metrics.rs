@@ -17,6 +17,9 @@ use prometheus_client::registry::{Metric, Registry};
 /// Finding a series hashes its labels: on a hot path, keep what `get_or_create_owned` returns.
 pub type Labelled<const N: usize, M> = Family<[(&'static str, String); N], M>;
 
+/// Rcodes with no name share one label, so that an upstream cannot make thousands of series.
+pub(crate) const LAST_NAMED_RCODE: u16 = 23;
+
 /// CoreDNS's bounds for durations, in seconds.
 pub const TIME_BUCKETS: [f64; 16] = [
     0.00025, 0.0005, 0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064, 0.128, 0.256, 0.512, 1.024,

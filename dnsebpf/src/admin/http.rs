@@ -22,8 +22,8 @@ use tokio::net::{TcpListener, TcpStream};
 use super::web::Web;
 use crate::config::{Config, Endpoint};
 use crate::essential;
-use crate::resolve::network::Stream;
 use crate::runtime::{Instance, Task, keep_trying};
+use crate::stream::Stream;
 
 /// Past this the oldest is closed, so that idle connections cannot make a probe fail.
 const MAX_CONNECTIONS: usize = 32;

@@ -18,7 +18,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::config::read_text;
 use crate::config::web::{RateLimit, WebConfig};
-use crate::resolve::network::Stream;
+use crate::stream::Stream;
 
 /// A connection has the files read again once they were read this long ago.
 const REREAD_AFTER: Duration = Duration::from_secs(1);

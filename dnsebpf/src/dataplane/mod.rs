@@ -30,6 +30,7 @@ mod endpoints;
 mod events;
 mod fallback;
 pub mod firewall;
+pub(crate) mod free_lists;
 mod front;
 pub(crate) mod front_device;
 mod hooks;
@@ -86,6 +87,8 @@ use self::control::ControlBlock;
 pub(crate) use self::endpoints::{DnsEndpoint, EndpointTable};
 pub use self::events::{HitEvent, HitEvents};
 pub(crate) use self::fallback::{ClusterDns, Fallback, HandedBack};
+#[doc(hidden)]
+pub use self::free_lists::Allocator;
 use self::hooks::Hooks;
 pub(crate) use self::host_queries::{HostOptions, HostQueries, HostStatus};
 pub(crate) use self::impairment::Impairment;

@@ -127,9 +127,9 @@ pub(crate) enum CodeSource<'a> {
 }
 
 /// Counts a reply that the daemon sent, or a cached failure that the kernel did.
-pub(crate) fn count_reply(transaction: &Transaction, source: CodeSource) {
+pub(crate) fn count_reply(transaction: &Transaction, source: CodeSource, now: Instant) {
     REPLIES.with_borrow_mut(|window| {
-        let slot = window.current(Instant::now());
+        let slot = window.current(now);
         slot.all += 1;
         let trouble = Trouble::of(transaction.rcode, transaction.duration);
         let (troubled, error) = match (trouble, source) {

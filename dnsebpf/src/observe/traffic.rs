@@ -13,16 +13,13 @@ use super::series::{Series, Subjects};
 use super::transaction::Transaction;
 use crate::client::Transport;
 use crate::dataplane::HitCounts;
-use crate::metrics::{Labelled, TIME_BUCKETS, counters, register};
+use crate::metrics::{LAST_NAMED_RCODE, Labelled, TIME_BUCKETS, counters, register};
 use crate::wire::{ResponseCode, rcode_name};
 
 /// CoreDNS has 8291 where it meant 8191, and dashboards expect that.
 const SIZE_BUCKETS: [f64; 14] = [
     0.0, 100.0, 200.0, 300.0, 400.0, 511.0, 1023.0, 2047.0, 4095.0, 8291.0, 16e3, 32e3, 48e3, 64e3,
 ];
-
-/// Rcodes with no name share one label, so that an upstream cannot make thousands of series.
-const LAST_NAMED_RCODE: u16 = 23;
 
 struct Families {
     requests: Labelled<6, Counter>,

@@ -42,6 +42,7 @@ impl Sites {
 
 impl Site {
     pub fn record(&self, route: Option<&Route>, exchange: &Transaction, response: &Response) {
-        self.view.record(route, exchange, response);
+        self.view
+            .record(route, exchange, response, tokio::time::Instant::now());
     }
 }

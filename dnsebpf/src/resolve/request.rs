@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tokio::time::Instant;
+
 use super::dependencies::{Dependencies, DependencyTracker};
 use super::probe::Probe;
 use super::tracer::{Action, Tracer};
@@ -154,8 +156,8 @@ impl Request {
     }
 
     /// Counts and logs the reply to this request.
-    pub(crate) fn record(&self, transaction: &Transaction, response: &Response) {
-        self.view.record(self.route(), transaction, response);
+    pub(crate) fn record(&self, transaction: &Transaction, response: &Response, now: Instant) {
+        self.view.record(self.route(), transaction, response, now);
     }
 
     pub(crate) fn record_handed_back(&self, transaction: &Transaction, response: &Response) {

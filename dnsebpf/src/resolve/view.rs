@@ -5,6 +5,8 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use tokio::time::Instant;
+
 use super::tap_reply::tap_reply;
 use super::{Block, Plugin, Response};
 use crate::cache::{Entry, Kind, Presentation, Source};
@@ -222,6 +224,7 @@ impl View {
         route: Option<&Route>,
         transaction: &Transaction,
         response: &Response,
+        now: Instant,
     ) {
         tap_reply(route, transaction, response, false);
         let trouble = Trouble::of(transaction.rcode, transaction.duration);
@@ -232,7 +235,7 @@ impl View {
             (_, _, Some(error)) => CodeSource::Error(error),
             (_, _, None) => CodeSource::Configuration,
         };
-        recent::count_reply(transaction, source);
+        recent::count_reply(transaction, source, now);
         let Some(route) = route else {
             return self.unrouted.count(transaction, response.plugin);
         };

@@ -5,6 +5,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use tokio::time::Instant;
+
 use super::instance::Instance;
 use crate::cache::{Question, Source};
 use crate::client::{Client, ClientId, Transport};
@@ -85,7 +87,7 @@ fn report(instance: &Instance, event: &HitEvent, reply: Option<&[u8]>) {
             namespaces::count_failed_hit(event.interface, trouble);
         }
         if label.source == Source::Cache {
-            recent::count_reply(&transaction, CodeSource::Upstream(None));
+            recent::count_reply(&transaction, CodeSource::Upstream(None), Instant::now());
         }
     }
     if let Some((view, route)) = route {

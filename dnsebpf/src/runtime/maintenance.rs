@@ -1,10 +1,11 @@
-//! The cache's periodic work: prefetching, and freeing expired and outdated entries.
+//! The cache's periodic work: prefetching, and freeing expired and outdated entries and spare memory.
 
 use std::time::Duration;
 
 use tokio::time::{Interval, MissedTickBehavior, interval, sleep};
 
 use super::instance::Instance;
+use crate::dataplane::free_lists;
 
 const PREFETCH_INTERVAL: Duration = Duration::from_millis(250);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
@@ -31,14 +32,17 @@ impl Maintenance {
     pub async fn run_next(&mut self, instance: &Instance) {
         let (cache, prefetches) = (&instance.cache, instance.routing().prefetches());
         tokio::select! {
-            biased;
-            _ = self.sweeps.tick() => cache.sweep().await,
-            _ = self.prefetches.tick(), if prefetches => instance.routing().prefetch(cache).await,
-            () = cache.upstream_returned.notified() => {
-                cache.invalidate_stand_ins().finish_in_background();
-                sleep(PURGE_PAUSE).await;
-            }
+                   biased;
+                   _ = self.sweeps.tick() => {
+        free_lists::renew();
+        cache.sweep().await;
         }
+                   _ = self.prefetches.tick(), if prefetches => instance.routing().prefetch(cache).await,
+                   () = cache.upstream_returned.notified() => {
+                       cache.invalidate_stand_ins().finish_in_background();
+                       sleep(PURGE_PAUSE).await;
+                   }
+               }
     }
 }
 

@@ -67,7 +67,7 @@ impl Server {
             request,
             max_datagram: origin.max_datagram,
             query_len: packet.len(),
-            started: Instant::now(),
+            started: origin.received,
             _counted: self.jobs.clone(),
         });
         if let Some((taps, asked)) = job.tapped() {
@@ -154,7 +154,9 @@ impl Reply {
             Self::Resolved(job, response) => {
                 let _ = catch_unwind(AssertUnwindSafe(|| {
                     let start = out.len();
-                    job.request.record(&job.render(&response, out), &response);
+                    let transaction = job.render(&response, out);
+                    let now = job.started + transaction.duration;
+                    job.request.record(&transaction, &response, now);
                     job.tap_response(&response, &out[start..]);
                 }));
             }

@@ -87,6 +87,8 @@ struct Origin {
     client: Client,
     view: Arc<View>,
     max_datagram: u16,
+    /// When the query was read, along with the rest of its batch.
+    received: Instant,
 }
 
 /// Without this, the heartbeat would keep queries coming to a listener that a panic has ended.
@@ -126,6 +128,7 @@ impl Server {
         peer: SocketAddr,
         local: IpAddr,
         transport: Transport,
+        received: Instant,
     ) -> Option<Origin> {
         let client = |id, local| Client {
             id,
@@ -142,6 +145,7 @@ impl Server {
                     client: client(id, SocketAddr::new(asked.unwrap_or(local), bound.port())),
                     view: routing.host.get(&bound)?.clone(),
                     max_datagram: MAX_DATAGRAM,
+                    received,
                 })
             }
             ListenerKind::Steered { port } => {
@@ -155,6 +159,7 @@ impl Server {
                     client: client(id, SocketAddr::new(arrival.address, port)),
                     view: view.clone(),
                     max_datagram: arrival.max_udp_size,
+                    received,
                 })
             }
         })

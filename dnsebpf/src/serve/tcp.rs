@@ -1,5 +1,6 @@
 //! DNS over TCP: queries are pipelined, and each reply leaves as soon as it is ready (RFC 7766).
 
+use std::cell::LazyCell;
 use std::future::poll_fn;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -109,7 +110,7 @@ impl Connection {
         peer: SocketAddr,
         local: IpAddr,
     ) -> Option<Self> {
-        let origin = server.origin(kind, peer, local, Transport::Tcp)?;
+        let origin = server.origin(kind, peer, local, Transport::Tcp, Instant::now())?;
         Some(Self {
             account: server.connections.open_account(origin.client.id),
             timeouts: server.instance.routing().config.timeouts,
@@ -259,6 +260,10 @@ impl Connection {
         let (peer, local) = (self.peer, self.local);
         let path = Path { peer, local };
         let mut taken = 0;
+        // No reload can come between these queries, so they have one origin.
+        let (server, kind) = (&self.server, self.kind);
+        let origin =
+            LazyCell::new(|| server.origin(kind, peer, local, Transport::Tcp, Instant::now()));
         while self.has_room() && self.queries_left != Some(0) {
             let unread = &self.input[taken..];
             if declared_len(unread).is_some_and(|len| len > MAX_QUERY_LEN) {
@@ -269,9 +274,8 @@ impl Connection {
             };
             taken = self.input.len() - rest.len();
             self.queries_left = self.queries_left.map(|left| left - 1);
-            let server = &self.server;
-            let origin = server.origin(self.kind, self.peer, self.local, Transport::Tcp);
-            match server.start(packet, origin.ok_or(io::ErrorKind::AddrNotAvailable)?) {
+            let origin = (*origin).clone().ok_or(io::ErrorKind::AddrNotAvailable)?;
+            match server.start(packet, origin) {
                 Progress::Ignored => return Err(io::ErrorKind::InvalidData.into()),
                 Progress::Ready(mut reply) => {
                     // What is answered at once is from the cache, and is right in any fault.

@@ -10,7 +10,7 @@ use prometheus_client::metrics::counter::Counter;
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::sync::Notify;
-use tokio::time::MissedTickBehavior;
+use tokio::time::{Instant, MissedTickBehavior};
 
 use super::backlog::{self, Backlog};
 use super::batch::{BATCH, Datagrams, Path, queue_state};
@@ -127,8 +127,9 @@ impl UdpListener {
         overload: &Overload,
         hand_back: Option<&Arc<HandBack>>,
     ) {
+        let received = Instant::now();
         let queries = inbox.iter().filter_map(|(packet, path)| {
-            let origin = server.origin(kind, path.peer, path.local, Transport::Udp)?;
+            let origin = server.origin(kind, path.peer, path.local, Transport::Udp, received)?;
             Some((packet, path, origin))
         });
         let mut senders: Vec<ClientId> = Vec::new();

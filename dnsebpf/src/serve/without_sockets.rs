@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use tokio::io::{DuplexStream, WriteHalf};
+use tokio::time::Instant;
 
 use super::job::Progress;
 use super::tcp::Connection;
@@ -32,7 +33,7 @@ impl Server {
         peer: SocketAddr,
         tag: IpAddr,
     ) -> BoxFuture<'static, Option<Vec<u8>>> {
-        let origin = self.origin(STEERED, peer, tag, Transport::Udp);
+        let origin = self.origin(STEERED, peer, tag, Transport::Udp, Instant::now());
         let progress = origin.map(|origin| self.start(packet, origin));
         Box::pin(async {
             let reply = match progress? {

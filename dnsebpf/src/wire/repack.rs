@@ -50,6 +50,7 @@ fn layout(record: &RecordHeader) -> &'static [Field] {
         33 => &[Bytes(6), PlainName],                      // SRV
         35 => &[Bytes(4), Text, Text, Text, PlainName],    // NAPTR
         39 => &[PlainName],                                // DNAME
+        64 | 65 => &[Bytes(2), PlainName, Rest],           // SVCB, HTTPS
         _ => &[Rest],
     }
 }

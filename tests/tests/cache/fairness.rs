@@ -72,6 +72,30 @@ fn a_flood_at_a_silent_upstream_is_refused_and_its_neighbour_answered() {
 }
 
 #[test]
+fn a_flood_of_new_names_leaves_a_neighbours_in_the_kernel() {
+    // With this limit both caches hold a few thousand names.
+    let setup = Setup::with(
+        &crate::corefile("cache {\nsuccess 9984 3600 600\n}"),
+        &["--memory-limit", "16Mi"],
+    );
+    let flooder = setup.node.pod();
+    setup.wait_for_hooks(2);
+    let hot = || (0..100).map(|n| format!("hot{n}.test"));
+    for _ in 0..10 {
+        hot().for_each(|name| drop(setup.ask(&name)));
+    }
+
+    let client = flooder.connect(Transport::Udp, LOCAL_IP).unwrap();
+    for n in 0..12_000 {
+        client.exchange(&a(&format!("flood{n}.test"))).unwrap();
+    }
+    assert!(setup.count("coredns_cache_evictions_total", &[]) > 7000);
+    let before = setup.daemon.kernel_hits();
+    hot().for_each(|name| drop(setup.ask(&name)));
+    assert_eq!(setup.daemon.kernel_hits() - before, 100);
+}
+
+#[test]
 fn a_flood_that_outruns_the_daemon_loses_only_its_own_queries() {
     // The dataplane would send queries past a frozen daemon.
     let setup = Setup::with(&crate::corefile("cache 30"), &["--dataplane", "off"]);

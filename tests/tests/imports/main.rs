@@ -22,6 +22,7 @@ const LAYERS: &[&str] = &[
     "metrics",
     "own_socket",
     "state",
+    "stream",
     "version",
     "wire",
     "config",

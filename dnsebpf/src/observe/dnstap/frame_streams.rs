@@ -6,11 +6,12 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::SetOnce;
 use tokio::time::{sleep, timeout};
 
 use super::queue::Queue;
+use crate::stream::Stream;
 
 const CONTENT_TYPE: &[u8] = b"protobuf:dnstap.Dnstap";
 const CONTENT_TYPE_FIELD: u32 = 1;
@@ -20,10 +21,6 @@ const MAX_CONTROL_BYTES: usize = 512;
 pub const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Messages gather for this long, so that few of them cost a wake-up or a system call.
 const LINGER: Duration = Duration::from_millis(5);
-
-pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
 #[derive(Clone, Copy)]
 pub enum Control {

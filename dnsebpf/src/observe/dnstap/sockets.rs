@@ -14,8 +14,9 @@ use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream, lookup_host};
 use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use super::frame_streams::{self, Stream};
+use super::frame_streams;
 use crate::config::{DnstapEndpoint, DnstapSocket};
+use crate::stream::Stream;
 
 /// For connecting to one address, and again for the handshakes.
 const TIMEOUT: Duration = Duration::from_secs(4);

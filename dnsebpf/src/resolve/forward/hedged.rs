@@ -59,7 +59,7 @@ pub struct HedgedQuery<'a> {
     query: &'a Arc<Outgoing>,
     transport: Transport,
     started: Instant,
-    ranks: SmallVec<[Rank<'a>; 2]>,
+    ranks: Vec<Rank<'a>>,
     attempts: SmallVec<[Attempt<'a>; 2]>,
     late: Option<(usize, BoxFuture<'static, Option<Received>>)>,
     awaits_counting: bool,

@@ -14,11 +14,9 @@ use prometheus_client::metrics::histogram::Histogram;
 
 use super::transport::{Counters, Protocol};
 use crate::config::MAX_METERED_UPSTREAMS;
-use crate::metrics::{Labelled, register, time_histogram};
+use crate::metrics::{LAST_NAMED_RCODE, Labelled, register, time_histogram};
 use crate::wire::{ResponseCode, rcode_name};
 
-/// Rcodes with no name share one label, so that an upstream cannot make thousands of series.
-const LAST_NAMED_RCODE: u16 = 23;
 /// The `to` label of the addresses that have no series of their own.
 const OTHER: &str = "other";
 

@@ -12,8 +12,8 @@ use crate::resolve::request::Purpose;
 
 impl Forwarder {
     /// Upstreams that loop are not asked, nor are those that are down unless all of their kind are.
-    pub(super) fn ranks(&self, purpose: Purpose, now: Instant) -> SmallVec<[Rank<'_>; 2]> {
-        let mut ranks = SmallVec::new();
+    pub(super) fn ranks(&self, purpose: Purpose, now: Instant) -> Vec<Rank<'_>> {
+        let mut ranks = Vec::with_capacity(1 + self.backups.len());
         // A backup may be outside the cluster.
         let backups = if purpose == Purpose::Guess {
             &[][..]

@@ -11,10 +11,10 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpSocket;
 
 use crate::own_socket::exempt_from_steering;
+use crate::stream::Stream;
 
 /// The kernel doubles this. Left to itself, it would buffer megabytes of large answers on each connection.
 const TCP_RECEIVE_BUFFER: u32 = 32 << 10;
@@ -43,10 +43,6 @@ pub(crate) trait DatagramSocket: Send + Sync {
         None
     }
 }
-
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
 /// Acknowledges at once what a connection has received, instead of after TCP's usual delay.
 pub(crate) type QuickAck = dyn Fn() -> io::Result<()> + Send + Sync;

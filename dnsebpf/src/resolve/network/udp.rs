@@ -16,7 +16,7 @@ use tokio::net::UdpSocket;
 use super::{DatagramSocket, Deliver};
 use crate::own_socket::exempt_from_steering;
 
-const BATCH: usize = 16;
+const BATCH: usize = 32;
 /// Servers do send more than they were offered, so there is room for any datagram.
 const MAX_DATAGRAM: usize = 65_536;
 const RECEIVE_BUFFER: usize = 512 * 1024;

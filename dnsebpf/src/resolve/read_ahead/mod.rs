@@ -64,13 +64,14 @@ impl ReadAhead {
     /// Resolves a client's query, and reads ahead if it is a step of a search.
     pub async fn resolve(self: &Arc<Self>, request: &Request) -> Response {
         let is_shareable = is_shareable(request.query());
-        let mut has_next_names = is_shareable && self.note_query(request);
+        let is_in_search = is_shareable.then(|| self.note_query(request)).flatten();
+        let mut has_next_names = is_in_search == Some(true);
         let mut resolving = pin!(request.resolve());
         // The client's own query goes first, and has first call on every limit.
         poll_fn(|context| {
             let progress = resolving.poll_unpin(context);
             if is_shareable && let Poll::Ready(response) = &progress {
-                self.note_reply(request, response);
+                self.note_reply(request, response, is_in_search.is_some());
             }
             if std::mem::take(&mut has_next_names) {
                 self.fetch_next_names(request);
@@ -80,23 +81,19 @@ impl ReadAhead {
         .await
     }
 
-    fn note_query(&self, request: &Request) -> bool {
+    /// `None` for a client of which nothing is known.
+    fn note_query(&self, request: &Request) -> Option<bool> {
         let mut clients = self.clients.lock();
-        clients.get(request.client.id).is_some_and(|searches| {
+        clients.get(request.client.id).map(|searches| {
             searches.note_query(request.query().name(), &self.cluster_domain, Instant::now())
         })
     }
 
-    fn note_reply(&self, request: &Request, response: &Response) {
-        let Some(finding) = finding_of(response) else {
-            return;
-        };
-        let mut clients = self.clients.lock();
-        let searches = match finding {
-            Finding::NoName => clients.get_or_add(request.client.id),
-            Finding::Records | Finding::NoData => clients.get(request.client.id),
-        };
-        if let Some(searches) = searches {
+    fn note_reply(&self, request: &Request, response: &Response, is_known_client: bool) {
+        if let Some(finding) = finding_of(response)
+            && (is_known_client || finding == Finding::NoName)
+            && let Some(searches) = self.clients.lock().get_or_add(request.client.id)
+        {
             searches.note_reply(request.query().name(), finding, Instant::now());
         }
     }

@@ -15,7 +15,7 @@ use std::time::Duration;
 use dnsebpf_common::names::NameEntry;
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{sleep_until, timeout_at};
 
 use self::facts::{CHECKS, Facts, Reason};
 use super::batch::Path;
@@ -84,7 +84,7 @@ impl HandBack {
         origin: Origin,
         mut work: BoxFuture<'static, Reply>,
     ) {
-        let started = Instant::now();
+        let started = origin.received;
         let first = usize::from(!self.fallback().cluster_dns().is_in_doubt());
         for &wait in &CHECKS[first..] {
             if let Ok(reply) = timeout_at(started + wait, &mut work).await {
@@ -98,14 +98,18 @@ impl HandBack {
             };
             let handed_back = self.hand_back(&listener, &query, path, Reason::Silence);
             let is_same_server = facts.reach.is_some_and(|reach| reach.is_cluster_dns);
-            return tokio::select! {
-                biased;
-                reply = &mut work => self.settle(&listener, &query, path, reply, Some(handed_back)),
-                // There is no better answer to wait for, and the name need not go to a backup upstream.
-                true = self.fallback().answers_after(handed_back), if is_same_server && wait > Duration::ZERO => {
-                    record_abandoned(&query, &origin, started.elapsed());
+            // Boxed, so that the usual query's task stays small.
+            let after_hand_back = async {
+                tokio::select! {
+                    biased;
+                    reply = &mut work => self.settle(&listener, &query, path, reply, Some(handed_back)),
+                    // There is no better answer to wait for, and the name need not go to a backup upstream.
+                    true = self.fallback().answers_after(handed_back), if is_same_server && wait > Duration::ZERO => {
+                        record_abandoned(&query, &origin, started.elapsed());
+                    }
                 }
             };
+            return Box::pin(after_hand_back).await;
         }
         self.settle(&listener, &query, path, work.await, None);
     }

@@ -341,6 +341,24 @@ fn pointers_past_a_removed_opt_still_lead_to_their_names() {
     assert!(answer.options.is_empty());
 }
 
+/// RFC 9460 forbids the pointer, but repacking would leave it leading to another name.
+#[test]
+fn a_compressed_target_of_a_service_binding_is_expanded() {
+    for rtype in [64, 65] {
+        let binding = |target: &[u8]| {
+            let data = [b"\0\x01", target, b"\0\x03\0\x02\x01\xbb"].concat();
+            let header = [0xc0, 12, 0, rtype, 0, 1, 0, 0, 0, 30, 0, data.len() as u8];
+            [&header[..], &data].concat()
+        };
+        let records = [OPT_WITH_COOKIE, b"\x01b\0", A_DATA, &binding(b"\xc0\x24")];
+        let answer = parse_records(0x8000, [0, 0, 3], &records).unwrap();
+        assert_eq!(
+            answer.body(),
+            [b"\x01b\0", A_DATA, &binding(b"\x01b\0")].concat()
+        );
+    }
+}
+
 #[test]
 fn a_truncated_reply_keeps_its_whole_records() {
     let answer = parse_records(

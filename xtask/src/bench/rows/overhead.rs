@@ -1,5 +1,7 @@
 //! What dnsebpf costs when it has no query to answer.
 
+use std::fmt::Display;
+use std::fs;
 use std::io::{self, Write};
 use std::net::TcpListener;
 use std::thread;
@@ -137,6 +139,7 @@ pub fn footprint(plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>> {
             testbed.process(server).memory().total() as f64 / f64::from(1 << 20),
         )
     });
+    let peak = |&server| Ok((server, peak_mebibytes(testbed.process(server).pid())?));
     Ok(vec![
         Figure::new(
             "Memory with 10,000 entries, resident plus maps",
@@ -144,9 +147,21 @@ pub fn footprint(plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>> {
             memory.collect(),
         ),
         Figure::new(
+            "Memory with 10,000 entries, peak resident since the start",
+            "MiB",
+            servers.iter().map(peak).collect::<Result<_>>()?,
+        ),
+        Figure::new(
             "Idle CPU",
             "% of a core",
             servers.iter().copied().zip(spent).collect(),
         ),
     ])
+}
+
+fn peak_mebibytes(pid: impl Display) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let (_, rest) = status.split_once("VmHWM:").context("no VmHWM")?;
+    let kibibytes = rest.split_whitespace().next().unwrap_or_default();
+    Ok(kibibytes.parse::<f64>()? / 1024.0)
 }

@@ -14,7 +14,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use crate::config::{Tls, TlsFiles};
-use crate::resolve::network::Stream;
+use crate::stream::Stream;
 
 /// A file system that hangs, or a busy thread pool, holds up a connection only for this long.
 const FILES_TIMEOUT: Duration = Duration::from_millis(200);

@@ -9,7 +9,8 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::resolve::network::{QuickAck, Stream};
+use crate::resolve::network::QuickAck;
+use crate::stream::Stream;
 
 pub struct AckAtOnce {
     pub stream: Box<dyn Stream>,
