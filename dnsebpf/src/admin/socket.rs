@@ -140,7 +140,7 @@ async fn respond(request: Request, instance: &Instance, replies: &mut Replies) -
             let mut purge = instance.cache.invalidate(None, selector(&selection)?);
             // In a task, so that it is not left half done if the operator hangs up.
             let flushed = tokio::spawn(async move { purge.finish().await }).await?;
-            tracing::info!("flushed {flushed} cache entries at an operator's request");
+            tracing::info!("flushed the cache at an operator's request; entries dropped: {flushed}");
             replies
                 .send([FlushReply::Flushed(Flushed { flushed })])
                 .await

@@ -35,6 +35,8 @@ pub(super) struct EntryTable {
     shares: Shares,
     /// The state of the sequence that picks an eviction's samples.
     sampler: u32,
+    /// Whether the last eviction found a scan.
+    is_scanned: bool,
     pub evictions: u64,
 }
 
@@ -93,7 +95,8 @@ impl EntryTable {
     /// Removes the most expendable of a few entries. Returns its owner, if that one is scanning.
     pub fn evict(&mut self, context: EntryContext, now: u64) -> Option<Owner> {
         let mut chosen: Option<(Expendability, usize, Owner)> = None;
-        let mut unused = 0;
+        // While a scan lasts, one sample confirms it. Each costs a miss in the CPU's cache.
+        let mut unused_to_find = if self.is_scanned { 1 } else { UNUSED_IN_SCAN };
         for _ in 0..SAMPLES {
             let index = self.sample();
             self.entry_mut(index, context)?.absorb_kernel_hits(now);
@@ -103,15 +106,16 @@ impl EntryTable {
             if chosen.is_none_or(|(most, ..)| expendability > most) {
                 chosen = Some((expendability, index, entry.owner));
             }
-            unused += usize::from(expendability.0 == Class::UnusedOfDominant);
-            if expendability.0 == Class::ExpiredOfDominant || unused == UNUSED_IN_SCAN {
+            unused_to_find -= usize::from(expendability.0 == Class::UnusedOfDominant);
+            if expendability.0 == Class::ExpiredOfDominant || unused_to_find == 0 {
                 break;
             }
         }
         let (_, index, owner) = chosen?;
         self.remove(index, context);
         self.evictions += 1;
-        (unused == UNUSED_IN_SCAN).then_some(owner)
+        self.is_scanned = unused_to_find == 0;
+        self.is_scanned.then_some(owner)
     }
 
     /// Steps of the golden ratio spread any run of samples evenly over the table.

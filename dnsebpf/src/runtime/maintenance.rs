@@ -32,17 +32,17 @@ impl Maintenance {
     pub async fn run_next(&mut self, instance: &Instance) {
         let (cache, prefetches) = (&instance.cache, instance.routing().prefetches());
         tokio::select! {
-                   biased;
-                   _ = self.sweeps.tick() => {
-        free_lists::renew();
-        cache.sweep().await;
+            biased;
+            _ = self.sweeps.tick() => {
+                free_lists::renew();
+                cache.sweep().await;
+            }
+            _ = self.prefetches.tick(), if prefetches => instance.routing().prefetch(cache).await,
+            () = cache.upstream_returned.notified() => {
+                cache.invalidate_stand_ins().finish_in_background();
+                sleep(PURGE_PAUSE).await;
+            }
         }
-                   _ = self.prefetches.tick(), if prefetches => instance.routing().prefetch(cache).await,
-                   () = cache.upstream_returned.notified() => {
-                       cache.invalidate_stand_ins().finish_in_background();
-                       sleep(PURGE_PAUSE).await;
-                   }
-               }
     }
 }
 

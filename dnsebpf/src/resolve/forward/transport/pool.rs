@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::channel::{Channel, PendingReply};
 use super::connection::{Dialer, failure_of};
-use super::pool_choice::{Choice, Pipelining, STALL, Summary};
+use super::pool_choice::{Choice, Pipelining, STALL, Summary, shares_write};
 use super::{Failure, Outgoing};
 use crate::client::ClientId;
 use crate::wire::Answer;
@@ -36,6 +36,8 @@ pub struct StreamPool {
 #[derive(Default)]
 struct State {
     channels: Vec<Arc<Channel>>,
+    /// Where the channel that took the last query was. It may have closed or moved since.
+    last_used: usize,
     /// Until then, the server counts as slow enough that queries should not queue for it.
     slow_until: Option<Instant>,
     /// How many queries the server last answered before it closed a busy connection.
@@ -111,13 +113,9 @@ impl StreamPool {
         pipelining: Pipelining,
     ) -> Option<PendingReply> {
         let mut state = self.state.lock();
-        let summary = self.summarise(&state, query.client, now);
-        let room = self.max_connections - state.channels.len();
-        let was_slow = state.slow_until.is_some_and(|until| now < until);
-        let limit = self.max_connections;
-        let multiplexed = summary.choose_multiplexed(limit);
-        match multiplexed.or_else(|| summary.choose(limit, room, was_slow, pipelining))? {
+        match self.choose(&state, query.client, now, pipelining)? {
             Choice::Open => {
+                state.last_used = state.channels.len();
                 self.dialer.counters.opened.inc();
                 let channel = Channel::new(now);
                 let reply = channel.submit(query, now);
@@ -126,6 +124,7 @@ impl StreamPool {
                 Some(reply)
             }
             Choice::Reuse(index) => {
+                state.last_used = index;
                 self.dialer.counters.reused.inc();
                 let channel = &state.channels[index];
                 let reply = channel.submit(query, now);
@@ -138,6 +137,29 @@ impl StreamPool {
                 Some(reply)
             }
         }
+    }
+
+    fn choose(
+        &self,
+        state: &State,
+        client: ClientId,
+        now: Instant,
+        pipelining: Pipelining,
+    ) -> Option<Choice> {
+        let was_slow = state.slow_until.is_some_and(|until| now < until);
+        // Most queries of a batch join the write of the one before, which needs no look at the others.
+        if pipelining == Pipelining::Allowed
+            && !was_slow
+            && self.dialer.https.is_none()
+            && let Some(last) = state.channels.get(state.last_used)
+            && shares_write(&last.load(), client, now)
+        {
+            return Some(Choice::Reuse(state.last_used));
+        }
+        let (summary, limit) = (self.summarise(state, client, now), self.max_connections);
+        let room = limit - state.channels.len();
+        let multiplexed = summary.choose_multiplexed(limit);
+        multiplexed.or_else(|| summary.choose(limit, room, was_slow, pipelining))
     }
 
     /// Also retires the idle connections beyond `max_idle_conns`.

@@ -42,6 +42,15 @@ struct Candidate {
     index: usize,
 }
 
+/// Whether a connection has a write pending that a further query of `client` could share.
+pub(super) fn shares_write(load: &Load, client: ClientId, now: Instant) -> bool {
+    load.client == client
+        && load.accepting
+        && load.unflushed
+        && load.unanswered < MAX_QUERIES_PER_WRITE
+        && now.saturating_duration_since(load.progressed) <= STALL
+}
+
 /// A pool's connections, as they concern one client.
 #[derive(Default)]
 pub(super) struct Summary {
@@ -91,11 +100,9 @@ impl Summary {
             self.first_with_free_stream.get_or_insert(index);
         }
         let is_stalled = quiet_for > STALL;
-        if is_own && !is_stalled {
-            self.own_flowing += 1;
-            if load.unflushed && load.unanswered < MAX_QUERIES_PER_WRITE {
-                self.pending_write = Some(index);
-            }
+        self.own_flowing += usize::from(is_own && !is_stalled);
+        if shares_write(load, client, now) {
+            self.pending_write = Some(index);
         }
         let candidate = Candidate {
             is_another_clients: !is_own,
