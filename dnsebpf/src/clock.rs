@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use nix::time::ClockId;
+use tokio::time::Instant;
 
 pub(crate) trait Clock: Send + Sync {
     /// Nanoseconds on a clock that never goes back.
@@ -38,6 +39,15 @@ pub fn now_ns() -> u64 {
     let now = ClockId::CLOCK_MONOTONIC.now();
     let now_ns = now.map_or(0, |now| Duration::from(now).as_nanos() as u64);
     now_ns.saturating_add_signed(-*OFFSET_NS)
+}
+
+/// The next time, within `period`, for work that recurs with it. All such work is timed from one
+/// origin, so that an idle daemon wakes once for the lot.
+pub(crate) fn next_tick(period: Duration) -> Instant {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let (origin, now) = (*ORIGIN, Instant::now());
+    let since_tick = (now - origin).as_nanos() % period.as_nanos().max(1);
+    now + (period - Duration::from_nanos(since_tick as u64))
 }
 
 /// Each line has a clock, seconds and nanoseconds.

@@ -140,7 +140,9 @@ async fn respond(request: Request, instance: &Instance, replies: &mut Replies) -
             let mut purge = instance.cache.invalidate(None, selector(&selection)?);
             // In a task, so that it is not left half done if the operator hangs up.
             let flushed = tokio::spawn(async move { purge.finish().await }).await?;
-            tracing::info!("flushed the cache at an operator's request; entries dropped: {flushed}");
+            tracing::info!(
+                "flushed the cache at an operator's request; entries dropped: {flushed}"
+            );
             replies
                 .send([FlushReply::Flushed(Flushed { flushed })])
                 .await

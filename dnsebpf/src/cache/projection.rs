@@ -175,8 +175,8 @@ impl EntryMut<'_> {
         let new = match total.checked_sub(seen) {
             Some(0) if total >= SATURATED_HITS => 1,
             Some(new) => new,
-            // The kernel has a new copy, or has halved its count, so few of those are new.
-            None => total.min(1),
+            // The kernel has halved its count, or has a new copy.
+            None => total.saturating_sub(seen / 2),
         };
         if new > 0 {
             self.note_hits(new, now);

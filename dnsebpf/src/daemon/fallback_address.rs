@@ -7,17 +7,18 @@ use std::time::Duration;
 
 use tokio::net::UdpSocket;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{info, warn};
 
 use super::kernel;
+use crate::clock::next_tick;
 use crate::config::{Addresses, Zone};
 use crate::dataplane::leftovers::Rules;
 use crate::dataplane::{Balanced, Dataplane};
 use crate::own_socket::connect_udp;
 use crate::runtime::Instance;
 
-const CHECK_INTERVAL: Duration = Duration::from_millis(250);
+const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 /// How often an unchanged choice is tested again: a Service, and a pod that stands in for it.
 const SERVICE_RETEST: Duration = Duration::from_secs(60);
 const ENDPOINT_RETEST: Duration = Duration::from_secs(5);
@@ -38,7 +39,7 @@ pub(super) async fn keep_testing(
     let mut tested = Candidates::default();
     let mut retest_at = Instant::now();
     loop {
-        sleep(CHECK_INTERVAL).await;
+        sleep_until(next_tick(CHECK_INTERVAL)).await;
         let candidates = Candidates::of(&instance.routing().config.addresses, &dataplane);
         if candidates == tested && Instant::now() < retest_at {
             continue;

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::startup::Takeover;
+use crate::clock::next_tick;
 use crate::dataplane::{Audience, Dataplane, Fallback, Impairment};
 use crate::resolve::Routing;
 use crate::resolve::forward::Reach;
@@ -91,7 +92,7 @@ async fn watch_the_node(instance: &Instance, fallback: &Fallback) {
         let cause = fails.then(|| "every one has failed its health check".to_owned());
         fallback.set_impairment(Impairment::Upstreams, cause);
 
-        sleep(CHECK_INTERVAL).await;
+        sleep_until(next_tick(CHECK_INTERVAL)).await;
     }
 }
 

@@ -9,6 +9,7 @@ use tokio::task::{JoinError, spawn_blocking};
 
 use super::budget::Budget;
 use super::{SteeringOptions, fallback_address, impairments};
+use crate::clock::next_tick;
 use crate::config::Settings;
 use crate::dataplane::leftovers::Rules;
 use crate::dataplane::{
@@ -53,7 +54,7 @@ pub(super) fn start(
 async fn send_heartbeats(dataplane: Arc<Dataplane>) {
     loop {
         dataplane.heartbeat();
-        tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+        tokio::time::sleep_until(next_tick(HEARTBEAT_INTERVAL)).await;
     }
 }
 

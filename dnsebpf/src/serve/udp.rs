@@ -10,7 +10,7 @@ use prometheus_client::metrics::counter::Counter;
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::sync::Notify;
-use tokio::time::{Instant, MissedTickBehavior};
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::backlog::{self, Backlog};
 use super::batch::{BATCH, Datagrams, Path, queue_state};
@@ -19,6 +19,7 @@ use super::job::{Progress, Reply};
 use super::overload::Overload;
 use super::{ListenerKind, Origin, Server, restart_on_panic};
 use crate::client::{ClientId, Transport};
+use crate::clock::next_tick;
 use crate::metrics::register;
 use crate::observe::history;
 use crate::observe::recent::Limit;
@@ -70,7 +71,7 @@ impl UdpListener {
             let capacity = queue_state(&self.socket).map_or(0, |queue| queue.capacity);
             Backlog::new(hand_back.fallback(), is_ipv6, capacity as usize)
         });
-        let mut checks = tokio::time::interval(backlog::CHECK_INTERVAL);
+        let mut checks = interval_at(next_tick(backlog::CHECK_INTERVAL), backlog::CHECK_INTERVAL);
         checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let mut has_more = false;

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use foldhash::HashMap;
 use tokio::sync::SetOnce;
+use tokio::time::Instant;
 
 use crate::cache::{PartitionId, Question};
 use crate::client::{ClientId, Transport};
@@ -48,6 +49,8 @@ impl Asker {
 pub(super) struct Flight {
     pub leader: Asker,
     pub tracker: Arc<DependencyTracker>,
+    /// When it started, if no client had asked for it then.
+    pub read_ahead_since: Option<Instant>,
     outcome: SetOnce<Option<Response>>,
     was_awaited: AtomicBool,
 }
@@ -57,6 +60,7 @@ impl Flight {
     pub fn new(leader: Asker, parent: &Option<Arc<DependencyTracker>>) -> Arc<Self> {
         Arc::new(Self {
             leader,
+            read_ahead_since: leader.is_read_ahead.then(Instant::now),
             tracker: DependencyTracker::new(parent.clone()),
             outcome: SetOnce::new(),
             was_awaited: AtomicBool::new(false),

@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use super::Caching;
 use super::flight::{Asker, Flight, FlightKey};
@@ -39,7 +39,9 @@ impl Caching {
             answer.inspect(|_| CacheMeter::count_coalesced())
         });
         let ask_alone = || Box::pin(self.ask_alone(settings, request, next));
-        match timeout(PATIENCE, &mut shared).await {
+        // A search's later names were all fetched at once, so their waits must not add up.
+        let since = flight.read_ahead_since.unwrap_or_else(Instant::now);
+        match timeout_at(since + PATIENCE, &mut shared).await {
             Ok(Some(response)) => return response,
             Ok(None) => return ask_alone().await,
             Err(_) => {}

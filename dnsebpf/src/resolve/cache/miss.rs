@@ -74,6 +74,9 @@ impl Caching {
                     let task = fetch_in_background(request, leader);
                     task.map(|ended| ended.ok().flatten()).boxed()
                 }
+                Role::Follower(flight) if flight.read_ahead_since.is_some() => Box::pin(
+                    async move { Some(self.follow(settings, request, next, &flight).await) },
+                ),
                 // With a recheck time, only the client that starts a refresh waits for it.
                 Role::Follower(_) if self.stale.recheck.is_some() => Box::pin(ready(None)),
                 Role::Follower(flight) => Box::pin(async move {

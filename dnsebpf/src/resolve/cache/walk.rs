@@ -13,6 +13,8 @@ use crate::cache::{Chore, Cursor, EntryMut, PartitionId, Rule};
 /// A turn ends after this many entries, or once it has taken this long.
 const ENTRIES_PER_TURN: usize = 256;
 const TURN_NS: u64 = 250_000;
+/// Chores come several times a second and are in no hurry, and a miss waits for a few turns.
+const CHORE_TURN_NS: u64 = 20_000;
 const ENTRIES_PER_CLOCK_READING: usize = 8;
 
 /// Visits each entry that is in the cache throughout. One that is stored meanwhile may be missed,
@@ -20,6 +22,7 @@ const ENTRIES_PER_CLOCK_READING: usize = 8;
 pub(crate) struct Walk {
     cache: Arc<SharedCache>,
     cursor: Cursor,
+    turn_ns: u64,
 }
 
 impl Walk {
@@ -27,6 +30,7 @@ impl Walk {
         Self {
             cache: cache.clone(),
             cursor: Cursor::default(),
+            turn_ns: TURN_NS,
         }
     }
 
@@ -35,6 +39,7 @@ impl Walk {
         Self {
             cache: cache.clone(),
             cursor: Cursor::for_chore(chore, cache.clock().now_ns()),
+            turn_ns: CHORE_TURN_NS,
         }
     }
 
@@ -51,7 +56,7 @@ impl Walk {
             store.advance(&mut self.cursor, ENTRIES_PER_CLOCK_READING, |id, cached| {
                 keep(id, cached, now)
             });
-            if self.cursor.is_finished() || clock.now_ns() - now >= TURN_NS {
+            if self.cursor.is_finished() || clock.now_ns() - now >= self.turn_ns {
                 return;
             }
         }

@@ -14,13 +14,7 @@ impl Forwarder {
     /// Upstreams that loop are not asked, nor are those that are down unless all of their kind are.
     pub(super) fn ranks(&self, purpose: Purpose, now: Instant) -> Vec<Rank<'_>> {
         let mut ranks = Vec::with_capacity(1 + self.backups.len());
-        // A backup may be outside the cluster.
-        let backups = if purpose == Purpose::Guess {
-            &[][..]
-        } else {
-            &self.backups
-        };
-        for (targets, is_backup) in [(&self.primaries[..], false), (backups, true)] {
+        for (targets, is_backup) in [(&self.primaries, false), (&self.backups, true)] {
             let is_up = |target: &Target| !target.upstream.health.is_down();
             let mut usable = targets.iter().filter(|it| !it.is_looping()).peekable();
             let mut asks_any = usable.peek().is_some() && !usable.any(|target| is_up(target));
@@ -44,6 +38,10 @@ impl Forwarder {
                     now,
                 ));
             }
+        }
+        // An upstream that stands in may be outside the cluster.
+        if purpose == Purpose::Guess {
+            ranks.truncate(1);
         }
         ranks
     }

@@ -299,13 +299,17 @@ fn nothing_is_fetched_that_the_cache_would_not_keep() {
 }
 
 #[test]
-fn a_guess_goes_neither_to_the_next_forward_line_nor_to_a_backup() {
-    for option in ["next NXDOMAIN", "fallback 10.0.0.2"] {
+fn a_guess_goes_neither_to_the_next_forward_line_nor_to_a_stand_in() {
+    for (second, option) in [
+        ("", "next NXDOMAIN"),
+        ("", "fallback 10.0.0.2"),
+        ("10.0.0.2", "policy sequential"),
+    ] {
         run(&format!(
             "corefile
                 . {{
                     cache
-                    forward . 10.0.0.1 {{
+                    forward . 10.0.0.1 {second} {{
                         {option}
                     }}
                     forward . 10.0.0.2
@@ -349,6 +353,7 @@ fn over_tcp_no_query_waits_behind_a_slow_outside_name() {
         send api.test.shop.svc.cluster.local
         ask api.test.shop.svc.cluster.local type AAAA => NXDOMAIN within 2ms
         expect api.test.shop.svc.cluster.local => NXDOMAIN within 1ms
+        ask other.test => NXDOMAIN within 1ms
         wait 19ms
         ask api.test.corp.test type AAAA => NXDOMAIN from the kernel
         ask api.test => A 192.0.2.1 from the kernel
@@ -420,4 +425,34 @@ fn it_pauses_while_queries_queue_up() {
             .await;
         assert_eq!(scenario.node.read_ahead.skipped.get(), 1);
     });
+}
+
+#[test]
+fn a_client_that_would_have_waited_for_a_refresh_waits_for_one_that_was_read_ahead() {
+    let stale = "cache {\nserve_stale 1h verify 1s 30s 30s\n}";
+    after_first_search(
+        &TWO_BLOCKS.replace("cache", stale),
+        "
+        wait 1m
+        upstream 10.0.0.2 first.test => A 192.0.2.2 after 30ms
+        ask first.test.shop.svc.cluster.local => NXDOMAIN after 10ms
+        ask first.test => A 192.0.2.2 after 20ms
+    ",
+    );
+}
+
+#[test]
+fn guesses_that_hang_cost_a_whole_search_one_wait_at_most() {
+    after_first_search(
+        TWO_BLOCKS,
+        "
+        upstream 10.0.0.1 api.test.svc.cluster.local => silence
+        upstream 10.0.0.1 api.test.cluster.local => silence
+        ask api.test.shop.svc.cluster.local => NXDOMAIN after 10ms
+        upstream 10.0.0.1 api.test.svc.cluster.local => NXDOMAIN after 10ms
+        ask api.test.svc.cluster.local => NXDOMAIN after 400ms
+        upstream 10.0.0.1 api.test.cluster.local => NXDOMAIN after 10ms
+        ask api.test.cluster.local => NXDOMAIN after 10ms
+    ",
+    );
 }

@@ -34,8 +34,7 @@ struct State {
     outbox: Vec<u8>,
     /// Whether dnstap is to see any of those.
     outbox_has_tap: bool,
-    /// Whether the last of them should have no other behind it.
-    outbox_is_closed: bool,
+    last_goes_alone: bool,
     /// How many [`PendingReply`]s there are.
     waiters: usize,
     sent: u32,
@@ -65,6 +64,8 @@ pub struct Load {
     pub reordered: bool,
     /// Whether a further query would share a write with an earlier one.
     pub unflushed: bool,
+    /// Whether the last query should have no other behind it.
+    pub last_goes_alone: bool,
     /// Who asked last.
     pub client: ClientId,
     /// When the last reply came, or when a query was last sent on the channel while it was idle.
@@ -79,7 +80,7 @@ impl Channel {
                 unanswered: HashMap::default(),
                 outbox: Vec::new(),
                 outbox_has_tap: false,
-                outbox_is_closed: false,
+                last_goes_alone: false,
                 waiters: 0,
                 sent: 0,
                 answered: 0,
@@ -101,7 +102,8 @@ impl Channel {
             sent: state.sent,
             answered: state.answered,
             reordered: state.reordered,
-            unflushed: !state.outbox.is_empty() && !state.outbox_is_closed,
+            unflushed: !state.outbox.is_empty(),
+            last_goes_alone: state.last_goes_alone,
             client: state.client,
             progressed: state.progressed,
             accepting: !state.retired && state.unanswered.len() < MAX_UNANSWERED,
@@ -127,7 +129,7 @@ impl Channel {
             }
             query.append_frame(id, &mut state.outbox);
             state.outbox_has_tap |= query.tap.is_some();
-            state.outbox_is_closed = query.goes_alone();
+            state.last_goes_alone = query.goes_alone();
             state.sent += 1;
             state.client = query.client;
             let query = Arc::clone(query);

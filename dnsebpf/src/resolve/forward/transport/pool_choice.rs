@@ -47,6 +47,7 @@ pub(super) fn shares_write(load: &Load, client: ClientId, now: Instant) -> bool 
     load.client == client
         && load.accepting
         && load.unflushed
+        && !load.last_goes_alone
         && load.unanswered < MAX_QUERIES_PER_WRITE
         && now.saturating_duration_since(load.progressed) <= STALL
 }
@@ -99,7 +100,7 @@ impl Summary {
         if Some(load.unanswered) < self.streams && quiet_for <= MULTIPLEXED_STALL {
             self.first_with_free_stream.get_or_insert(index);
         }
-        let is_stalled = quiet_for > STALL;
+        let is_stalled = quiet_for > STALL || load.last_goes_alone;
         self.own_flowing += usize::from(is_own && !is_stalled);
         if shares_write(load, client, now) {
             self.pending_write = Some(index);
@@ -187,6 +188,7 @@ mod tests {
                 answered: 0,
                 reordered: false,
                 unflushed: kind == 'w',
+                last_goes_alone: false,
                 client: if kind == 'a' { ClientId::Daemon } else { US },
                 progressed: if kind == 's' { start } else { now },
                 accepting: true,
