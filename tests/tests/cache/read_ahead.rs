@@ -49,7 +49,7 @@ impl Setup {
 
 #[test]
 fn glibcs_look_ups_get_the_same_answers_and_send_the_same_names_outside() {
-    for (switch, fetched) in [("on", [4, 12, 16]), ("off", [0; 3])] {
+    for (switch, fetched) in [("on", [4, 12, 15]), ("off", [0; 3])] {
         let setup = cluster(2, &["--read-ahead", switch]);
         setup.look_up("first.example.test", "first.example.test");
         let before = setup.read_ahead("fetched");
@@ -64,7 +64,9 @@ fn glibcs_look_ups_get_the_same_answers_and_send_the_same_names_outside() {
         assert_eq!(setup.asked_outside("api."), sent.concat());
 
         setup.look_up("db.prod", SERVICE);
-        assert_eq!(since_first(), fetched[2]);
+        // If A finds the Service before AAAA is asked, the guess beyond it is spared.
+        let spared = u64::from(switch == "on");
+        assert!((fetched[2]..=fetched[2] + spared).contains(&since_first()));
         assert_eq!(setup.asked_outside("db."), [""; 0]);
     }
 }
