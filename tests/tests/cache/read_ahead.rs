@@ -19,7 +19,9 @@ fn cluster(ttl: u64, flags: &[&str]) -> Setup {
     let search = "shop.svc.cluster.local svc.cluster.local cluster.local corp.test";
     let text = format!("nameserver {LOCAL_IP}\nsearch {search}\noptions ndots:5\n");
     setup.pod.write("/run/search.conf", text);
-    setup.pod.sh("mount --bind /run/search.conf /etc/resolv.conf");
+    setup
+        .pod
+        .sh("mount --bind /run/search.conf /etc/resolv.conf");
     setup
 }
 
