@@ -1,7 +1,5 @@
 //! What dnsebpf costs when it has no query to answer.
 
-use std::fmt::Display;
-use std::fs;
 use std::io::{self, Write};
 use std::net::TcpListener;
 use std::thread;
@@ -16,6 +14,7 @@ use dnsebpf_tests::{GATEWAY, Pod};
 use crate::bench::contenders::Contender::{Dnsebpf, Reference};
 use crate::bench::contenders::Contenders;
 use crate::bench::cpu::process_time;
+use crate::bench::kubernetes::{mebibytes, status_bytes};
 use crate::bench::report::Figure;
 use crate::bench::rounds::{Plan, only_ours};
 use crate::bench::testbed::Testbed;
@@ -133,13 +132,13 @@ pub fn footprint(plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>> {
         .into_iter()
         .zip(before)
         .map(|(after, before)| 100.0 * (after - before).div_duration_f64(idle));
-    let memory = servers.iter().map(|&server| {
-        (
-            server,
-            testbed.process(server).memory().total() as f64 / f64::from(1 << 20),
-        )
-    });
-    let peak = |&server| Ok((server, peak_mebibytes(testbed.process(server).pid())?));
+    let memory = servers
+        .iter()
+        .map(|&server| (server, mebibytes(testbed.process(server).memory().total())));
+    let peak = |&server| {
+        let bytes = status_bytes(testbed.process(server), "VmHWM:")?;
+        Ok((server, mebibytes(bytes)))
+    };
     Ok(vec![
         Figure::new(
             "Memory with 10,000 entries, resident plus maps",
@@ -157,11 +156,4 @@ pub fn footprint(plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>> {
             servers.iter().copied().zip(spent).collect(),
         ),
     ])
-}
-
-fn peak_mebibytes(pid: impl Display) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let (_, rest) = status.split_once("VmHWM:").context("no VmHWM")?;
-    let kibibytes = rest.split_whitespace().next().unwrap_or_default();
-    Ok(kibibytes.parse::<f64>()? / 1024.0)
 }
