@@ -60,7 +60,7 @@ impl Registration {
         let cache = additions.cache;
         if resolved::lists(file, cache) && !self.is_listed_by_another {
             self.registered = None;
-            resolved::forget(file, original, cache).map_err(unreachable)?;
+            resolved::forget(file, original, cache).map_err(cannot_configure)?;
         }
         self.is_listed_by_another = resolved::lists(file, cache);
         if self.is_listed_by_another {
@@ -103,15 +103,15 @@ impl Registration {
                 "Run with the dataplane on and a --local-ip.",
             )
         })?;
-        let mut link = Link::open(file).map_err(unreachable)?;
-        link.route_to_cache(additions).map_err(unreachable)?;
-        let settings = link.settings().map_err(unreachable)?;
+        let mut link = Link::open(file).map_err(cannot_configure)?;
+        link.route_to_cache(additions).map_err(cannot_configure)?;
+        let settings = link.settings().map_err(cannot_configure)?;
         self.registered = Some((link, settings));
         Ok(())
     }
 }
 
-fn unreachable(error: anyhow::Error) -> Refusal {
+fn cannot_configure(error: anyhow::Error) -> Refusal {
     Refusal::new(
         format!("the host uses systemd-resolved, which cannot be configured: {error:#}"),
         "Check that it and D-Bus run, that the host's /run is mounted, and that no AppArmor or \

@@ -26,7 +26,7 @@ const UNICAST_DNS: u64 = 1;
 
 /// Whether it has run since boot. It may only be restarting, so a stopped one counts.
 pub fn has_run(host: &HostFile) -> bool {
-    host.sibling(UPLINK_FILE).path.exists()
+    uplink_file(host).path.exists()
 }
 
 pub fn uplink_file(host: &HostFile) -> HostFile {
