@@ -1,20 +1,18 @@
-//! Who asks: which pod, with which resolv.conf, and whether its queries reach us.
+//! Which server the pod asks, with which search list, and whether its queries reach us.
 
 use std::fs::File;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use tokio::task::spawn_blocking;
 
+use super::pod::Pod;
 use super::resolv_conf::ResolvConf;
-use crate::admin::pods::ruling_on;
 use crate::admin::protocol::explain::{Answerer, Asker, ExplainRequest};
-use crate::client::ClientId;
 use crate::config::{Addresses, Settings, read_text};
-use crate::dataplane::{InterfaceStatus, Mode};
-use crate::kube::{PodDns, Reason, Ruling};
-use crate::observe::Directory;
+use crate::dataplane::Mode;
+use crate::kube::{Reason, Ruling};
 use crate::resolve::{Routing, View};
 use crate::runtime::{Instance, Phase};
 
@@ -27,16 +25,6 @@ pub struct Situation {
     pub source: IpAddr,
     pub has_edns: bool,
     is_cluster_dns: bool,
-}
-
-/// What is known of the pod. One that was not named has the defaults.
-#[derive(Default)]
-struct Pod {
-    label: Option<String>,
-    namespace: Option<String>,
-    interface: Option<InterfaceStatus>,
-    dns: PodDns,
-    notes: Vec<String>,
 }
 
 impl Situation {
@@ -64,9 +52,10 @@ impl Situation {
         let addresses = &routing.config.addresses;
         let (answered_by, verdict) = judge(instance, &pod, server, ruling.as_ref());
         if answered_by == Answerer::Dnsebpf {
-            pod.notes.extend(detours(instance, addresses, server));
+            pod.notes
+                .extend(fallback_notes(instance, addresses, server));
         }
-        pod.notes.extend(set_aside(instance));
+        pod.notes.extend(set_aside_note(instance));
         let own = pod.interface.iter().flat_map(|it| &it.addresses);
         let source = own.copied().find(|ip| ip.is_ipv4() == server.is_ipv4());
         Ok(Self {
@@ -97,86 +86,6 @@ impl Situation {
         let view = view.or(routing.host.values().next());
         view.cloned().unwrap_or_default()
     }
-}
-
-impl Pod {
-    async fn find(instance: &Instance, text: &str) -> Result<Self> {
-        let (interface, name) = find_interface(instance, text)?.unzip();
-        let mut name = name.flatten();
-        // A hostNetwork pod has no interface or address of its own, so only the API knows it.
-        let wanted = name.as_deref().or(interface.is_none().then_some(text));
-        let read = match (instance.pod_reader.get(), wanted) {
-            (None, _) => Err("the daemon has no access to the API".to_owned()),
-            (_, None) => Err("no Pod lists its address".to_owned()),
-            (Some(reader), Some(wanted)) => match reader.find(wanted).await {
-                Ok(found) if found.len() > 1 => bail!(ambiguous(text)),
-                Ok(mut found) => found.pop().ok_or("the API has no such Pod".to_owned()),
-                Err(error) => Err(format!("its Pod cannot be read: {error:#}")),
-            },
-        };
-        let mut pod = Self::default();
-        match read {
-            Ok((full_name, dns)) => (name, pod.dns) = (Some(full_name), dns),
-            Err(cause) if interface.is_none() => bail!("`{text}` is no pod on this node: {cause}"),
-            Err(cause) => (pod.notes).push(format!("Default DNS settings are assumed: {cause}.")),
-        }
-        let namespace = name.as_deref().and_then(|name| name.split_once('/'));
-        pod.namespace = namespace.map(|(namespace, _)| namespace.to_owned());
-        pod.label = name.or(Some(text.to_owned()));
-        pod.interface = interface;
-        Ok(pod)
-    }
-
-    /// Whether it takes the fallback even at a local address, because it is not chosen.
-    fn is_excluded(&self, instance: &Instance) -> bool {
-        let findings = instance.findings.load();
-        let finding = (self.interface.as_ref()).and_then(|it| findings.pod_with(&it.addresses));
-        finding.is_some_and(|it| it.is_excluded)
-    }
-
-    /// `None` for a pod that was not named, and with the dataplane off.
-    fn ruling(&self, instance: &Instance) -> Option<Ruling> {
-        let dataplane = instance.dataplane.as_ref()?;
-        let findings = instance.findings.load();
-        if self.label.is_none() {
-            return findings.cause_to_leave_all().cloned();
-        }
-        if self.dns.host_network && !dataplane.host().is_enabled() {
-            return Some(Reason::NotHooked.because("--host-queries is off"));
-        }
-        if self.dns.host_network {
-            return Some(findings.host.clone());
-        }
-        Some(match &self.interface {
-            Some(interface) => ruling_on(interface, &findings),
-            None => Reason::NotHooked.because("it has no interface on this node"),
-        })
-    }
-}
-
-/// The interface of the pod that `text` names, and the Pod's name if that is known.
-fn find_interface(
-    instance: &Instance,
-    text: &str,
-) -> Result<Option<(InterfaceStatus, Option<String>)>> {
-    let directory = Directory::current();
-    let interfaces = instance.dataplane.iter().flat_map(|it| it.interfaces());
-    let mut named = interfaces.filter_map(|interface| {
-        let identity = directory.get(ClientId::Interface(interface.index))?;
-        let pod = identity.pod.as_ref().map(|pod| pod.as_str().to_owned());
-        (interface.is_pod && identity.is_called(text)).then_some((interface, pod))
-    });
-    let Some(first) = named.next() else {
-        return Ok(None);
-    };
-    if named.any(|(_, pod)| pod != first.1) {
-        bail!(ambiguous(text));
-    }
-    Ok(Some(first))
-}
-
-fn ambiguous(text: &str) -> String {
-    format!("several pods on this node are called `{text}`: give its namespace too")
 }
 
 /// We cannot see kubelet's `clusterDNS`. It is nearly always the ClusterIP.
@@ -234,7 +143,7 @@ fn judge(
 }
 
 /// Why a served pod's queries may take the fallback for now.
-fn detours(instance: &Instance, addresses: &Addresses, server: IpAddr) -> Vec<String> {
+fn fallback_notes(instance: &Instance, addresses: &Addresses, server: IpAddr) -> Vec<String> {
     let impairments = (instance.dataplane.iter()).flat_map(|it| it.fallback().impairments());
     let note = |cause: &str| format!("Misses may go to cluster DNS for now, since {cause}.");
     let mut notes = Vec::from_iter(impairments.map(|(impairment, _)| note(impairment.summary())));
@@ -246,7 +155,7 @@ fn detours(instance: &Instance, addresses: &Addresses, server: IpAddr) -> Vec<St
 }
 
 /// The line that an operator expects to act may be in one of these, or have another number there.
-fn set_aside(instance: &Instance) -> Option<String> {
+fn set_aside_note(instance: &Instance) -> Option<String> {
     let sources = instance.sources.lock();
     let mut broken = sources.iter().filter(|source| source.error.is_some());
     let named = broken.by_ref().take(MAX_SOURCES_NAMED);

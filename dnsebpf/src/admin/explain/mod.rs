@@ -1,10 +1,11 @@
 //! Follows one look-up as a pod would make it, for `dnsebpf explain`.
 //!
-//! `asker` finds the pod and who answers it, and `resolv_conf` is the file that kubelet gave it. Each
-//! name that `search` calls for goes through the real chain with a tracer, and to cluster DNS. `steps`
-//! puts the trace into words, with the lines of configuration behind it.
+//! `pod` finds the pod, `resolv_conf` is the file that kubelet gave it, and `asker` tells who answers
+//! it. Each name that `search` calls for goes through the real chain with a tracer, and to cluster DNS.
+//! `steps` puts the trace into words, with the lines of configuration behind it.
 
 mod asker;
+mod pod;
 mod resolv_conf;
 mod search;
 mod steps;

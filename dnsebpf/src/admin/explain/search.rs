@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
+use crate::admin::name_filter::parse_name;
 use crate::admin::protocol::explain::Libc;
 use crate::compare::Summary;
 use crate::wire::Name;
@@ -18,8 +19,7 @@ pub struct Search {
 
 impl Search {
     pub fn new(text: &str, domains: &[String], ndots: usize, libc: Libc) -> Result<Self> {
-        let as_given: Name =
-            (text.parse()).map_err(|error| anyhow!("`{text}` is not a domain name: {error}"))?;
+        let as_given = parse_name(Some(text))?;
         let has_enough_dots = text.matches('.').count() >= ndots;
         let is_searched = !text.ends_with('.') && (libc == Libc::Glibc || !has_enough_dots);
         let domains = domains.iter().filter(|_| is_searched);
