@@ -6,11 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use k8s_openapi::jiff::Timestamp;
 
 use super::status::{
-    CacheUse, DetectedCni, FullStatus, Interface, Problem, Queries, SocketBalancer, Source, State,
-    Status,
+    CacheUse, DetectedCni, FullStatus, Interface, Queries, SocketBalancer, Source, State, Status,
 };
 use super::{pods, problems};
-use crate::config::{Addresses, Config};
+use crate::config::Addresses;
 use crate::dataplane::{Dataplane, InterfaceStatus, Outcome, PodRole, describe_balanced};
 use crate::kube::Findings;
 use crate::observe::tap;
@@ -23,9 +22,7 @@ pub fn full_status(instance: &Instance) -> FullStatus {
     let interfaces = dataplane.map(Dataplane::interfaces).unwrap_or_default();
     let pods = pods::pod_statuses(&interfaces, &findings);
     let mut base = status(instance, interfaces, &findings);
-    if let Some((reason, problem)) = pods::doubt(&pods, &findings) {
-        problems::add_doubt(&mut base.problems, reason, problem);
-    }
+    problems::add_doubt(&mut base.problems, &pods, &findings);
     let cnis = findings.cnis.iter().map(|(plugin, shown_by)| DetectedCni {
         name: plugin.to_string(),
         shown_by: shown_by.clone(),
@@ -98,8 +95,12 @@ fn status(
     let upstreams = routing.upstreams(&instance.settings.cluster_domain);
     let mut problems = problems::of_daemon(dataplane, &upstreams);
     problems.extend(problems::of_access(instance, findings));
-    if dataplane.is_some_and(|dataplane| has_own_names(dataplane, &routing.config)) {
-        problems.extend(unseen_names(&unserved, addresses));
+    if let Some(dataplane) = dataplane {
+        problems.extend(problems::of_unseen_names(
+            dataplane,
+            &routing.config,
+            &unserved,
+        ));
     }
     let status = Status {
         version: VERSION.to_owned(),
@@ -159,27 +160,4 @@ fn describe(interface: InterfaceStatus, findings: &Findings, steered: &Addresses
         packets: interface.packets,
         bypassing_to,
     }
-}
-
-/// Whether the configuration answers names in a way that cluster DNS may not.
-fn has_own_names(dataplane: &Dataplane, config: &Config) -> bool {
-    // The kernel's table has no patterns.
-    let mut blocks = config.blocks.iter();
-    dataplane.names().names().has_configured()
-        || blocks.any(|block| !block.rewrite.is_empty() || !block.template.is_empty())
-}
-
-fn unseen_names(unserved: &[String], steered: &Addresses) -> Option<Problem> {
-    if unserved.is_empty() || steered.cluster_ips.is_empty() {
-        return None;
-    }
-    let pods = problems::wording::listed(unserved);
-    Some(Problem::new(
-        "names_not_seen",
-        format!(
-            "Pods that are not served cannot see the names configured here. At the ClusterIP only \
-             cluster DNS answers {pods}."
-        ),
-        "Remove the cause that is noted for each pod, or give cluster DNS those names too.",
-    ))
 }

@@ -7,19 +7,20 @@ mod pods_and_sources;
 mod queries;
 #[cfg(test)]
 mod tests;
+mod unserved;
 mod upstreams;
 pub(crate) mod wording;
 
 use dnsebpf_common::names::MAX_NAMES;
 
 pub(super) use self::api::of_access;
+pub(super) use self::unserved::{add_doubt, of_unseen_names};
 use self::upstreams::Evidence;
 use super::status::Problem;
 use crate::dataplane::{Dataplane, Impairment};
-use crate::host;
-use crate::kube::{self, Reason};
 use crate::resolve::forward::FullUpstream;
 use crate::runtime::task::bind_failures;
+use crate::{host, kube};
 
 /// Those that do not show in the status of pods or sources.
 pub(super) fn of_daemon(dataplane: Option<&Dataplane>, upstreams: &[FullUpstream]) -> Vec<Problem> {
@@ -54,18 +55,4 @@ pub(super) fn of_daemon(dataplane: Option<&Dataplane>, upstreams: &[FullUpstream
         Problem::new("resolv_conf", message, refusal.remedy)
     }));
     problems
-}
-
-/// Adds the problem that no pod is served for `reason`.
-pub(super) fn add_doubt(problems: &mut Vec<Problem>, reason: Reason, doubt: Problem) {
-    problems.retain(|problem| problem.kind != "names_not_seen");
-    let kind = match reason {
-        Reason::NotRead | Reason::MissingRight => Some(api::FAILING),
-        Reason::OverLimit => Some(api::OVER_LIMIT),
-        _ => None,
-    };
-    match problems.iter_mut().find(|it| Some(&*it.kind) == kind) {
-        Some(cause) => cause.message += &format!("\n{}", doubt.message),
-        None => problems.push(doubt),
-    }
 }
