@@ -124,7 +124,7 @@ impl Exec {
         let mut stdout = Arc::clone(&shared).lock_owned().await;
         let pending = session.pending.clone();
         tokio::spawn(async move {
-            attend(stdin, &shared, tty).await;
+            keep_alive_then_end(stdin, &shared, tty).await;
             drop((process, pending));
         });
 
@@ -164,7 +164,7 @@ impl Exec {
 
 /// Sends heartbeats for as long as the session holds `stdout`, and then ends the process. It is a
 /// task of its own, so that it does that however the session ends.
-async fn attend(
+async fn keep_alive_then_end(
     mut stdin: impl AsyncWrite + Unpin,
     stdout: &Mutex<impl AsyncRead + Unpin>,
     tty: bool,

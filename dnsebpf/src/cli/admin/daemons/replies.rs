@@ -53,8 +53,11 @@ pub struct Replies<R> {
 }
 
 enum Step<R> {
-    /// With its session and its size.
-    Reply(usize, usize, R),
+    Reply {
+        session: usize,
+        size: usize,
+        reply: R,
+    },
     /// Time has passed, or a session has changed its state.
     Nothing,
     End,
@@ -62,7 +65,7 @@ enum Step<R> {
 
 impl<R: DeserializeOwned> Replies<R> {
     pub fn new(sessions: Sessions, silent: SilentNodes, activity: Option<String>) -> Self {
-        let open = BTreeSet::from_iter(0..sessions.nodes.len());
+        let open = BTreeSet::from_iter(0..sessions.started.len());
         Self {
             sessions,
             silent,
@@ -80,7 +83,11 @@ impl<R: DeserializeOwned> Replies<R> {
         let (mut held, mut total) = (BTreeMap::<usize, (usize, Vec<R>)>::new(), 0);
         loop {
             match self.step(READER_CHECK)? {
-                Step::Reply(session, size, reply) => {
+                Step::Reply {
+                    session,
+                    size,
+                    reply,
+                } => {
                     let (bytes, replies) = held.entry(session).or_default();
                     replies.push(reply);
                     (*bytes, total) = (*bytes + size, total + size);
@@ -98,15 +105,8 @@ impl<R: DeserializeOwned> Replies<R> {
             }
         }
         held.retain(|session, _| self.complete.contains(session));
-        let mut all = Vec::new();
-        for (session, (_, replies)) in held {
-            all.extend(
-                replies
-                    .into_iter()
-                    .map(|reply| self.with_node(session, reply)),
-            );
-        }
-        Ok(all)
+        let held = held.into_iter();
+        Ok(self.with_nodes(held.map(|(session, (_, replies))| (session, replies))))
     }
 
     /// The next reply of any node. There is none once the replies have ended, or the daemons have
@@ -124,7 +124,9 @@ impl<R: DeserializeOwned> Replies<R> {
                 return Ok(None);
             }
             match self.step(left)? {
-                Step::Reply(session, _, reply) => return Ok(Some(self.with_node(session, reply))),
+                Step::Reply { session, reply, .. } => {
+                    return Ok(Some(self.with_node(session, reply)));
+                }
                 Step::Nothing => {}
                 Step::End => return Ok(None),
             }
@@ -149,7 +151,11 @@ impl<R: DeserializeOwned> Replies<R> {
                 break;
             }
             match self.step(interval)? {
-                Step::Reply(session, size, reply) => {
+                Step::Reply {
+                    session,
+                    size,
+                    reply,
+                } => {
                     round.entry(session).or_default().push(reply);
                     bytes += size;
                     if self.starting.is_empty() {
@@ -160,11 +166,7 @@ impl<R: DeserializeOwned> Replies<R> {
                 Step::End => return Ok(None),
             }
         }
-        let mut all = Vec::new();
-        for (session, replies) in round {
-            all.extend(replies.into_iter().map(|it| self.with_node(session, it)));
-        }
-        Ok(Some(all))
+        Ok(Some(self.with_nodes(round)))
     }
 
     /// Waits for one event, for no longer than `patience`.
@@ -188,7 +190,13 @@ impl<R: DeserializeOwned> Replies<R> {
         };
         match event {
             Event::Reply(line) => match serde_json::from_str(&line) {
-                Ok(reply) => return Ok(Step::Reply(session, line.len(), reply)),
+                Ok(reply) => {
+                    return Ok(Step::Reply {
+                        session,
+                        size: line.len(),
+                        reply,
+                    });
+                }
                 Err(error) => {
                     self.fail(session, anyhow!("the daemon's reply is malformed: {error}"))?
                 }
@@ -221,18 +229,29 @@ impl<R: DeserializeOwned> Replies<R> {
     }
 
     fn close(&mut self, session: usize) {
-        self.sessions.nodes[session].1.abort();
+        self.sessions.started[session].task.abort();
         self.open.remove(&session);
         self.starting.remove(&session);
     }
 
     fn node(&self, session: usize) -> Option<String> {
-        self.sessions.nodes[session].0.clone()
+        self.sessions.started[session].node.clone()
     }
 
     fn with_node(&self, session: usize, value: R) -> FromNode<R> {
         let node = self.node(session);
         FromNode { node, value }
+    }
+
+    fn with_nodes(
+        &self,
+        by_session: impl IntoIterator<Item = (usize, Vec<R>)>,
+    ) -> Vec<FromNode<R>> {
+        let mut all = Vec::new();
+        for (session, replies) in by_session {
+            all.extend(replies.into_iter().map(|it| self.with_node(session, it)));
+        }
+        all
     }
 }
 

@@ -32,11 +32,16 @@ pub enum Event {
     Ended(Result<()>),
 }
 
+pub(super) struct Started {
+    /// Absent for the local daemon.
+    pub node: Option<String>,
+    pub task: AbortHandle,
+}
+
 pub struct Sessions {
     pub(super) runtime: Handle,
-    /// Each session's node, and the way to end it.
-    pub(super) nodes: Vec<(Option<String>, AbortHandle)>,
-    /// With the index into `nodes`.
+    pub(super) started: Vec<Started>,
+    /// With the index into `started`.
     pub(super) events: mpsc::Receiver<(usize, Event)>,
     pub(super) shutdown: Shutdown,
     sender: mpsc::Sender<(usize, Event)>,
@@ -51,7 +56,7 @@ impl Sessions {
         let _context = runtime.enter();
         Self {
             runtime: runtime.clone(),
-            nodes: Vec::new(),
+            started: Vec::new(),
             events,
             sender,
             turns: Arc::new(Semaphore::new(AT_ONCE)),
@@ -73,7 +78,7 @@ impl Sessions {
     ) where
         F: Future<Output = Result<()>> + Send,
     {
-        let (index, sender, turns) = (self.nodes.len(), self.sender.clone(), self.turns.clone());
+        let (index, sender, turns) = (self.started.len(), self.sender.clone(), self.turns.clone());
         let (timeout, deadline) = (self.timeout, self.deadline);
         let pending = self.shutdown.pending();
         let task = async move {
@@ -94,8 +99,11 @@ impl Sessions {
             };
             let _ = sender.send((index, Event::Ended(result))).await;
         };
-        let task = self.runtime.spawn(self.shutdown.cancels(task));
-        self.nodes.push((node, task.abort_handle()));
+        let task = self
+            .runtime
+            .spawn(self.shutdown.cancels(task))
+            .abort_handle();
+        self.started.push(Started { node, task });
     }
 }
 
