@@ -119,6 +119,14 @@ pub struct Queries {
     pub misses: u64,
 }
 
+impl Queries {
+    /// It saturates, since the counts may come from a node that is not to be trusted.
+    pub(crate) fn total(&self) -> u64 {
+        let hits = self.kernel_hits.saturating_add(self.userspace_hits);
+        hits.saturating_add(self.misses)
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct CacheUse {
     pub entries: usize,

@@ -9,6 +9,7 @@ use anyhow::Context;
 use serde_json::json;
 
 use super::output;
+use super::wording::counted;
 use crate::config;
 
 const EXAMPLES: &str = "\
@@ -66,8 +67,4 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         }
     })?;
     Ok(ExitCode::from(u8::from(checked.is_err())))
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -23,6 +23,7 @@ mod run;
 #[cfg(test)]
 mod tests;
 mod uninstall;
+mod wording;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

@@ -5,9 +5,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Connection, FromNode, entries, node_table};
+use super::{Connection, FromNode, node_table};
 use crate::admin::protocol::Request;
 use crate::admin::protocol::cache::{CacheEntry, FlushReply, Flushed, ListReply, Selection};
+use crate::cli::wording::{counted, first_few};
 
 const ANSWERS_SHOWN: usize = 3;
 
@@ -73,7 +74,7 @@ fn flush(connection: &Connection, selection: Selection) -> Result<()> {
         several => format!(" on {} nodes", several.len()),
     };
     connection.print(&FlushReport { flushed, nodes }, |_| {
-        format!("Flushed {}{place}.\n", entries(flushed))
+        format!("Flushed {}{place}.\n", counted(flushed, "entry"))
     })
 }
 
@@ -107,13 +108,6 @@ fn row(entry: &CacheEntry) -> [String; 8] {
     if entry.checking_disabled {
         flags.push("cd");
     }
-    let (shown, hidden) = entry
-        .answers
-        .split_at(entry.answers.len().min(ANSWERS_SHOWN));
-    let mut answers = shown.join(", ");
-    if !hidden.is_empty() {
-        answers += &format!(" and {} more", hidden.len());
-    }
     [
         entry.name.clone(),
         entry.qtype.clone(),
@@ -126,6 +120,6 @@ fn row(entry: &CacheEntry) -> [String; 8] {
         },
         if entry.in_kernel { "kernel" } else { "daemon" }.to_owned(),
         entry.kernel_hits.to_string(),
-        answers,
+        first_few(&entry.answers, ANSWERS_SHOWN, ", "),
     ]
 }

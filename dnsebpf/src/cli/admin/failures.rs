@@ -8,12 +8,13 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::wall_clock::WallClock;
-use super::{Connection, FromNode, latency_cell, node_table};
+use super::{Connection, FromNode, node_table};
 use crate::admin::protocol::Request;
 use crate::admin::protocol::failures::{
     Coverage, FailureGroup, FailuresReply, FailuresRequest, Since,
 };
 use crate::cli::output;
+use crate::cli::wording::{counted, latency_cell, paragraphs};
 use crate::observe::Trouble;
 
 const DEFAULT_ROWS: usize = 40;
@@ -76,15 +77,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         report.omitted = report.failures.len().saturating_sub(rows);
         report.failures.truncate(rows);
     }
-    connection.print(&report, |report| {
-        let parts = [notes, report.table(&clock)];
-        Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n")
-    })?;
+    connection.print(&report, |report| paragraphs([notes, report.table(&clock)]))?;
     Ok(connection.exit_code())
-}
-
-fn pods(count: usize) -> String {
-    format!("{count} {}", if count == 1 { "pod" } else { "pods" })
 }
 
 impl Report {
@@ -127,7 +121,7 @@ impl Report {
             (count > 0).then(|| format!("{count} {word}"))
         });
         let owners = self.failures.iter().map(|it| (&it.node, &it.value.pod));
-        let pods = pods(BTreeSet::from_iter(owners).len());
+        let pods = counted(BTreeSet::from_iter(owners).len(), "pod");
         let counts = Vec::from_iter(counts).join(", ");
         format!("Since {since}, in {pods}: {counts}.\n")
     }
@@ -175,7 +169,7 @@ impl Report {
         if let unserved @ 1.. = self.histories().map(|it| it.unserved_pods).sum() {
             text += &format!(
                 "It lacks the queries of {} that dnsebpf does not serve: `dnsebpf status` says why.\n",
-                pods(unserved)
+                counted(unserved, "pod")
             );
         }
         // Nothing tells which they were, so they may be all that a pod had of a failure.

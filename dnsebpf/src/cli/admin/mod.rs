@@ -30,47 +30,5 @@ pub mod top;
 pub mod trace;
 mod wall_clock;
 
-use serde::Serialize;
-
 pub use connection::Connection;
 pub use from_node::{FromNode, node_table};
-
-fn percent(part: u64, whole: u64) -> String {
-    match whole {
-        0 => "-".to_owned(),
-        _ => format!("{:.1}%", 100.0 * part as f64 / whole as f64),
-    }
-}
-
-/// One word, for a column of `top` or `failures`. Zero stands for what was not timed.
-fn latency_cell(microseconds: u64) -> String {
-    match microseconds as f64 {
-        0.0 => "-".to_owned(),
-        time @ ..1e3 => format!("{:.2}ms", time / 1e3),
-        time @ ..1e6 => format!("{:.1}ms", time / 1e3),
-        time => format!("{:.2}s", time / 1e6),
-    }
-}
-
-fn elapsed(seconds: u64) -> String {
-    let (hours, minutes) = (seconds / 3600, seconds / 60 % 60);
-    format!("{hours}h{minutes:02}m{:02}s", seconds % 60)
-}
-
-fn entries(count: usize) -> String {
-    format!("{count} {}", if count == 1 { "entry" } else { "entries" })
-}
-
-fn joined(items: &[impl ToString]) -> String {
-    items
-        .iter()
-        .map(ToString::to_string)
-        .collect::<Vec<_>>()
-        .join(", ")
-}
-
-/// An enum variant's name as JSON spells it, with spaces for underscores.
-fn variant_name(variant: impl Serialize) -> String {
-    let value = serde_json::to_value(variant).unwrap_or_default();
-    value.as_str().unwrap_or_default().replace('_', " ")
-}

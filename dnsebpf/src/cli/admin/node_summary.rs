@@ -7,10 +7,11 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::status_tables::describe_state;
-use super::{Connection, FromNode, percent};
+use super::{Connection, FromNode};
 use crate::admin::status::FullStatus;
 use crate::cli::escape;
 use crate::cli::output::table;
+use crate::cli::wording::{first_few, percent};
 
 const HEADINGS: [&str; 10] = [
     "NODE", "STATE", "VERSION", ">UP", ">SERVED", ">QUERIES", ">KERNEL", ">MISSES", ">ENTRIES",
@@ -51,8 +52,7 @@ fn render(statuses: &[FromNode<FullStatus>], silent: &BTreeMap<String, String>) 
 
 fn row(FromNode { node, value }: &FromNode<FullStatus>) -> [String; 10] {
     let (status, queries) = (&value.base, &value.base.queries);
-    let total = [queries.kernel_hits, queries.userspace_hits, queries.misses];
-    let total = total.into_iter().fold(0, u64::saturating_add);
+    let total = queries.total();
     let served = value.pods.iter().filter(|pod| pod.verdict.served).count();
     let kinds = BTreeSet::from_iter(status.problems.iter().map(|problem| problem.kind.as_str()));
     [
@@ -97,11 +97,7 @@ fn problems(statuses: &[FromNode<FullStatus>]) -> String {
     for ((_, remedy), messages) in remedies {
         text.push('\n');
         for (message, nodes) in messages.iter().take(MESSAGES_SHOWN) {
-            let (named, rest) = nodes.split_at(nodes.len().min(NODES_NAMED));
-            let mut nodes = named.join(", ");
-            if !rest.is_empty() {
-                let _ = write!(nodes, " and {} more", rest.len());
-            }
+            let nodes = first_few(nodes, NODES_NAMED, ", ");
             let message = message.replace('\n', "\n         ");
             let _ = writeln!(text, "Problem: on {nodes}: {message}");
         }

@@ -8,12 +8,13 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::{Connection, FromNode, elapsed, node_table, percent};
+use super::{Connection, FromNode, node_table};
 use crate::admin::client_filter::ClientFilter;
 use crate::admin::protocol::Request;
 use crate::admin::protocol::preview::{
     AskedDifference, ClientPreview, Estimate, PreviewReply, Sampling, Totals,
 };
+use crate::cli::wording::{elapsed, paragraphs, percent};
 use crate::observe::directory::{Identity, PodName};
 
 #[derive(Debug, clap::Args)]
@@ -130,8 +131,7 @@ impl Report {
 fn render(report: &Report) -> String {
     let headings = ["POD", ">QUERIES", ">HIT RATE", "WOULD BE"];
     let clients = node_table(headings, &report.clients, client_row);
-    let parts = [summary(report), clients, differences(report)];
-    Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n")
+    paragraphs([summary(report), clients, differences(report)])
 }
 
 fn summary(report: &Report) -> String {

@@ -6,11 +6,12 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::status_tables::{describe_state, interfaces, problems, upstreams};
-use super::{Connection, elapsed, entries, joined, node_summary, percent, variant_name};
+use super::{Connection, node_summary};
 use crate::admin::protocol::Request;
 use crate::admin::protocol::status::StatusReply;
 use crate::admin::status::{FullStatus, SocketBalancer, Source, VerdictStatus};
 use crate::cli::output::table;
+use crate::cli::wording::{counted, elapsed, joined, paragraphs, percent, variant_name};
 use crate::config::LeftToClusterDns;
 use crate::dataplane::{HostStatus, Mode};
 
@@ -53,14 +54,13 @@ fn render(full: &FullStatus) -> String {
         source_table(full),
     ];
     parts.extend(problems(&status.problems));
-    parts.retain(|part| !part.is_empty());
-    parts.join("\n")
+    paragraphs(parts)
 }
 
 fn summary(full: &FullStatus) -> String {
     let status = &full.base;
     let (queries, cache, seconds) = (&status.queries, &status.cache, status.uptime_seconds);
-    let total = queries.kernel_hits + queries.userspace_hits + queries.misses;
+    let total = queries.total();
     let mut text = format!(
         "State:    {} (dnsebpf {}, up {})\n",
         describe_state(full),
@@ -111,7 +111,7 @@ fn summary(full: &FullStatus) -> String {
     let _ = writeln!(
         text,
         "\nCache:    {}, {} of {} KiB",
-        entries(cache.entries),
+        counted(cache.entries, "entry"),
         cache.bytes.div_ceil(1024),
         cache.budget_bytes / 1024,
     );

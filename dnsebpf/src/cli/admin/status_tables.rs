@@ -1,20 +1,28 @@
-//! The parts of `status` that could repeat themselves: interfaces, upstreams and problems.
+//! `status`'s words for the state, and its lists of interfaces, upstreams and problems.
 
 use std::fmt::Write;
 use std::time::Duration;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::{joined, variant_name};
 use crate::admin::problems::wording::latency;
 use crate::admin::status::{FullStatus, Interface, Problem, State};
 use crate::cli::output::table;
+use crate::cli::wording::{first_few, joined, variant_name};
 use crate::dataplane::Mode;
 use crate::resolve::forward::{FullUpstream, UpstreamState};
 
 /// A note that so many interfaces share is given once, below the table.
 const SHARED_BY: usize = 3;
 const MAX_ZONES_SHOWN: usize = 6;
+
+pub fn describe_state(full: &FullStatus) -> String {
+    match (full.mode, full.base.state) {
+        (Mode::Serve, state) => variant_name(state),
+        (Mode::Observe, State::Serving) => "observing".to_owned(),
+        (Mode::Observe, state) => format!("observing, {}", variant_name(state)),
+    }
+}
 
 pub fn interfaces(full: &FullStatus) -> String {
     let interfaces = full.base.interfaces.iter();
@@ -110,28 +118,12 @@ fn upstream_row(upstream: &FullUpstream) -> [String; 7] {
         base.replies.to_string(),
         time(summary.latency_us),
         time(summary.max_latency_us),
-        Vec::from_iter(roles.map(|(zones, role)| first_zones(&zones) + role)).join("; "),
+        Vec::from_iter(roles.map(|(zones, role)| first_few(&zones, MAX_ZONES_SHOWN, " ") + role))
+            .join("; "),
     ]
 }
 
-fn first_zones(zones: &[&String]) -> String {
-    let (shown, rest) = zones.split_at(zones.len().min(MAX_ZONES_SHOWN));
-    let shown = Vec::from_iter(shown.iter().map(|zone| zone.as_str())).join(" ");
-    match rest.len() {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
-}
-
 /// One paragraph for each remedy, with the problems that call for it.
-pub fn describe_state(full: &FullStatus) -> String {
-    match (full.mode, full.base.state) {
-        (Mode::Serve, state) => variant_name(state),
-        (Mode::Observe, State::Serving) => "observing".to_owned(),
-        (Mode::Observe, state) => format!("observing, {}", variant_name(state)),
-    }
-}
-
 pub fn problems(problems: &[Problem]) -> impl Iterator<Item = String> {
     let mut by_remedy = IndexMap::<_, IndexSet<_>>::new();
     for problem in problems {

@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Connection, FromNode, latency_cell, node_table, percent};
+use super::{Connection, FromNode, node_table};
 use crate::admin::protocol::Request;
 use crate::admin::protocol::top::{
     Counts, SHORTEST_INTERVAL, Sort, TopFrame, TopReply, TopRequest, TopRow,
 };
 use crate::cli::output::clear_screen;
+use crate::cli::wording::{latency_cell, percent};
 use crate::config::parse_duration;
 
 /// Each node sends this many rows at least, since a name that is far down on each may

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Connection, FromNode, variant_name};
+use super::{Connection, FromNode};
 use crate::admin::protocol::Request;
 use crate::admin::protocol::trace::{BATCH_INTERVAL, TraceReply, TraceRequest, TracedQuery};
+use crate::cli::wording::variant_name;
 use crate::cli::{escape, output};
 use crate::config::parse_duration;
 use crate::wire::rcode_name;
