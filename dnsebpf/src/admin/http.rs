@@ -30,6 +30,7 @@ const MAX_CONNECTIONS: usize = 32;
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(10);
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 const BACKLOG: i32 = 128;
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Binding {
@@ -132,7 +133,7 @@ fn listen(
         let (listener, mut connections) = (listener.await, VecDeque::<Task>::new());
         loop {
             let Ok((stream, _)) = listener.accept().await else {
-                tokio::time::sleep(Duration::from_millis(100)).await;
+                tokio::time::sleep(ACCEPT_PAUSE).await;
                 continue;
             };
             connections.retain(|connection| !connection.is_finished());

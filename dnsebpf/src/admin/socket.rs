@@ -25,7 +25,9 @@ use crate::wire::Name;
 const MAX_SESSIONS: usize = 8;
 const MAX_REQUEST_LEN: u64 = 4096;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
-const RETRY: Duration = Duration::from_secs(1);
+const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
+/// For telling a client that there are too many sessions.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub fn socket_path(run_dir: &Path) -> PathBuf {
     run_dir.join("admin.sock")
@@ -55,7 +57,7 @@ async fn accept<F>(
     let mut sessions = JoinSet::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
-            sleep(RETRY).await;
+            sleep(ACCEPT_PAUSE).await;
             continue;
         };
         while sessions.try_join_next().is_some() {}
@@ -63,7 +65,7 @@ async fn accept<F>(
             sessions.spawn(session(stream, Arc::clone(&instance)));
         } else {
             let busy = Control::Error(format!("{MAX_SESSIONS} sessions are already open"));
-            let _ = timeout(RETRY, Replies(stream.into_split().1).send([busy])).await;
+            let _ = timeout(REFUSAL_TIMEOUT, Replies(stream.into_split().1).send([busy])).await;
         }
     }
 }
@@ -76,13 +78,14 @@ fn bind(path: &Path) -> std::io::Result<UnixListener> {
     Ok(listener)
 }
 
-fn is_root(stream: &UnixStream) -> bool {
+/// Whether the peer is root, or the daemon's own user.
+fn is_allowed(stream: &UnixStream) -> bool {
     let own = nix::unistd::geteuid().as_raw();
     (stream.peer_cred()).is_ok_and(|peer| [0, own].contains(&peer.uid()))
 }
 
 async fn session_with_owner(mut stream: UnixStream, instance: Arc<Instance>) {
-    if is_root(&stream)
+    if is_allowed(&stream)
         && let Some(mut owner) = standby::connect_to_owner(&instance).await
     {
         let _ = copy_bidirectional(&mut stream, &mut owner).await;
@@ -92,12 +95,12 @@ async fn session_with_owner(mut stream: UnixStream, instance: Arc<Instance>) {
 }
 
 async fn session(stream: UnixStream, instance: Arc<Instance>) {
-    let is_root = is_root(&stream);
+    let is_allowed = is_allowed(&stream);
     let (reader, writer) = stream.into_split();
     let (mut reader, mut replies) = (BufReader::new(reader), Replies(writer));
     let served = async {
         let request = read_request(&mut reader).await?;
-        ensure!(is_root, "only root may use this socket");
+        ensure!(is_allowed, "only root may use this socket");
         tokio::select! {
             biased;
             served = respond(request, &instance, &mut replies) => served,

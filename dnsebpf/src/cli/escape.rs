@@ -24,7 +24,7 @@ pub fn lines(text: &str) -> String {
     replace(text, |c| is_unsafe(c) && !matches!(c, '\n' | '\t'), decimal)
 }
 
-/// Compact JSON with the same meaning. serde leaves all but the first 32 characters as they are.
+/// Compact JSON with the same meaning. serde escapes only the control codes below U+0020.
 pub fn json(text: &str) -> String {
     replace(text, is_unsafe, |escaped, character| {
         let _ = write!(escaped, "\\u{:04x}", u32::from(character));

@@ -26,7 +26,7 @@ const MAX_NAMESPACES: usize = 128;
 const OTHER: &str = "_other";
 const MAX_CLIENTS: usize = 2048;
 /// A new interface can send queries before the directory has it.
-const STRANGER_LIFETIME: Duration = Duration::from_secs(60);
+const UNKNOWN_CLIENT_LIFETIME: Duration = Duration::from_secs(60);
 /// In seconds. There are few, since each is a series for every namespace on every node.
 const BOUNDS: [f64; 8] = [0.001, 0.005, 0.025, 0.1, 0.5, 1.0, 2.5, f64::INFINITY];
 
@@ -71,8 +71,7 @@ struct Namespace {
     counts: Counts,
     /// Whether a pod of it is on the node.
     is_present: bool,
-    /// Whether it has counts that no scrape has shown.
-    has_news: bool,
+    has_unscraped_counts: bool,
 }
 
 #[derive(Default)]
@@ -121,18 +120,21 @@ impl Table {
         }
         self.clients.retain(|&client, (counts, since)| {
             let Some(pod) = directory.pod(client) else {
-                return directory.get(client).is_some() || since.elapsed() < STRANGER_LIFETIME;
+                return directory.get(client).is_some()
+                    || since.elapsed() < UNKNOWN_CLIENT_LIFETIME;
             };
             let namespace = series_for(namespaces, pod.namespace());
             namespace.counts.add(counts);
-            (namespace.is_present, namespace.has_news) = (true, true);
+            (namespace.is_present, namespace.has_unscraped_counts) = (true, true);
             false
         });
     }
 
-    /// A namespace that has left is shown once more if it has news, so that a short Job is seen.
+    /// A namespace that has left is shown once more if its counts have grown, so that a short Job
+    /// is seen.
     fn scrape(&mut self) -> Vec<(Box<str>, Counts)> {
-        (self.namespaces).retain(|_, it| std::mem::take(&mut it.has_news) || it.is_present);
+        (self.namespaces)
+            .retain(|_, it| std::mem::take(&mut it.has_unscraped_counts) || it.is_present);
         let namespaces = self.namespaces.iter();
         Vec::from_iter(namespaces.map(|(name, it)| (name.clone(), it.counts)))
     }
@@ -251,7 +253,7 @@ mod tests {
         let mut table = Table::default();
         table.count_kernel_hits(1, 5);
         table.settle(&directory(&[]));
-        tokio::time::sleep(2 * STRANGER_LIFETIME).await;
+        tokio::time::sleep(2 * UNKNOWN_CLIENT_LIFETIME).await;
         table.settle(&directory(&[(1, None)]));
         assert_eq!(queries(&mut table), "");
 
@@ -269,7 +271,7 @@ mod tests {
         table.count_kernel_hits(2, 1);
         table.settle(&all);
         table.count_kernel_hits(9, 1);
-        tokio::time::sleep(STRANGER_LIFETIME).await;
+        tokio::time::sleep(UNKNOWN_CLIENT_LIFETIME).await;
         table.settle(&directory(&[]));
         assert_eq!(queries(&mut table), "a=8");
         assert_eq!(queries(&mut table), "");

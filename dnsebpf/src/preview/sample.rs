@@ -4,12 +4,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Key;
+use super::{Key, query_of};
 use crate::client::Client;
 use crate::compare::ask_cluster_dns;
 use crate::dataplane::Asker;
 use crate::resolve::{Plugin, Request, Response, Routing};
-use crate::wire::{Answer, Query};
+use crate::wire::Answer;
 
 /// A question that is due.
 pub(crate) struct Sample {
@@ -30,7 +30,7 @@ pub(crate) struct Answers {
 
 impl Sample {
     pub async fn take(self, routing: Arc<Routing>) -> Answers {
-        let query = Query::new(self.key.0.clone(), self.key.1);
+        let query = query_of(&self.key);
         let client = Client {
             address: self.asker.source,
             local: SocketAddr::new(self.asker.asked, 53),

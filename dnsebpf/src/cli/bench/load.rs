@@ -11,10 +11,10 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 
 use super::schedule::Schedule;
 use super::workload::{Lookup, Question, Workload};
+use crate::wire::HEADER_LEN;
 
 /// A look-up has at most two queries in flight, so this leaves half of the query IDs free.
 pub const MAX_IN_FLIGHT: u32 = 16_384;
-const HEADER_BYTES: usize = 12;
 const NOERROR: u8 = 0;
 const NXDOMAIN: u8 = 3;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
@@ -255,7 +255,7 @@ impl Client {
 
     /// Records a reply to a question in flight. Returns `None` for any other datagram.
     fn accept(&mut self, reply: &[u8]) -> Option<()> {
-        let (header, rest) = reply.split_first_chunk::<HEADER_BYTES>()?;
+        let (header, rest) = reply.split_first_chunk::<HEADER_LEN>()?;
         let id = u16::from_be_bytes([header[0], header[1]]);
         let (is_reply, truncated) = (header[2] & 0x80 != 0, header[2] & 0x02 != 0);
         let failed = !matches!(header[3] & 0x0f, NOERROR | NXDOMAIN);

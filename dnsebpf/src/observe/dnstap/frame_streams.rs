@@ -90,7 +90,7 @@ async fn write_backlog(
     let mut has_more = !queue.is_empty();
     while has_more {
         let count = queue.take(batch);
-        // What comes during the write waits for company.
+        // Checked before the write, so that messages that come during it gather for `LINGER`.
         has_more = !queue.is_empty();
         if let Err(error) = write(stream, batch).await {
             queue.meter.dropped.inc_by(count);

@@ -74,7 +74,7 @@ impl Meter {
 
     pub fn log_failure(&self, cause: impl Display) {
         let mut log = self.log.lock();
-        if take_turn(&mut log.failed_at) {
+        if may_log_now(&mut log.failed_at) {
             log.says_connected = false;
             tracing::warn!("dnstap {}: {cause}", self.endpoint);
         }
@@ -83,7 +83,7 @@ impl Meter {
     /// Logs the drops since the last such line.
     pub fn log_drops(&self) {
         let (mut log, total) = (self.log.lock(), self.dropped.get());
-        if total > log.dropped && take_turn(&mut log.dropped_at) {
+        if total > log.dropped && may_log_now(&mut log.dropped_at) {
             let count = total - std::mem::replace(&mut log.dropped, total);
             tracing::warn!(
                 "dnstap {}: dropped {count} messages, because the reader is absent or too slow",
@@ -99,7 +99,8 @@ impl Drop for Connected<'_> {
     }
 }
 
-fn take_turn(last: &mut Option<Instant>) -> bool {
+/// If so, it sets `last` to now.
+fn may_log_now(last: &mut Option<Instant>) -> bool {
     let is_due = last.is_none_or(|last| last.elapsed() >= LOG_INTERVAL);
     if is_due {
         *last = Some(Instant::now());

@@ -1,8 +1,8 @@
 //! The failed, refused and slow queries of each pod, for `dnsebpf failures`.
 //!
 //! Each client has a log of its own with a bounded number of rows. When the logs together outgrow
-//! their budget, the namespace that holds the most pays, whichever log grew. So a client's flood
-//! takes from the others no more than the room for one full log.
+//! their budget, room is taken from the namespace that holds the most, whichever log grew. So a
+//! client's flood takes from the others no more than the room for one full log.
 
 mod client_log;
 #[cfg(test)]
@@ -186,10 +186,10 @@ impl History {
             }
             // If no tenant holds much, there are many, and most of those have come and gone.
             let (heaviest, bytes) = self.heaviest_tenant();
-            let payers = self
+            let to_shrink = self
                 .owners_where(|owner, _| bytes <= self.budget / 16 || owner.tenant() == heaviest);
-            if !self.coarsen_largest(&payers, target) {
-                self.drop_oldest(payers, target);
+            if !self.coarsen_largest(&to_shrink, target) {
+                self.drop_oldest(to_shrink, target);
             }
         }
     }
