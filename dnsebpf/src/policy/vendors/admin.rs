@@ -70,22 +70,33 @@ fn priority(spec: Json) -> Read<f64> {
 
 fn policy(spec: Json, place: Read<(Tier, Option<f64>)>, dialect: Dialect) -> Read<Policy> {
     let subject = peer(spec.get("subject").only("namespaces pods")?)?;
-    let (tier, order) = match place {
+    let place = match place {
         Ok(place) => place,
         Err(why) => return Ok(Policy::of(Section::leaving(&subject, &why))),
     };
     Ok(Policy::of(Direction::BOTH.map(|direction| {
-        let rules = spec.get(direction.pick("egress", "ingress"));
-        let rules = rules.each(|json| rule(direction, json, dialect));
-        let section = Section {
-            direction,
-            subject: subject.clone(),
-            tier: tier.clone(),
-            order,
-            ..Section::default()
-        };
-        section.with_rules(rules.map(|rules| rules.concat()))
+        let read = |json: Json| rule(direction, json, dialect);
+        section(spec, direction, &subject, &place, read)
     })))
+}
+
+/// One direction of a policy that has a tier and an order, given how to read each of its rules.
+pub fn section(
+    spec: Json,
+    direction: Direction,
+    subject: &Condition,
+    (tier, order): &(Tier, Option<f64>),
+    read: impl Fn(Json) -> Read<Vec<Rule>>,
+) -> Section {
+    let rules = spec.get(direction.pick("egress", "ingress")).each(read);
+    let section = Section {
+        direction,
+        subject: subject.clone(),
+        tier: tier.clone(),
+        order: *order,
+        ..Section::default()
+    };
+    section.with_rules(rules.map(|rules| rules.concat()))
 }
 
 fn rule(direction: Direction, rule: Json, dialect: Dialect) -> Read<Vec<Rule>> {

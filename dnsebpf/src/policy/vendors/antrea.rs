@@ -170,17 +170,10 @@ pub fn policy(object: Object) -> Read<Policy> {
             name => name.to_lowercase(),
         });
         let order = Some(spec.get("priority").number()?.unwrap_or_default());
-        let section = |direction: Direction| {
-            let rules = spec.get(direction.pick("egress", "ingress"));
-            let rules = rules.each(|json| rule(object, direction, json));
-            let section = Section {
-                direction,
-                subject: subject.clone(),
-                tier: tier.clone(),
-                order,
-                ..Section::default()
-            };
-            section.with_rules(rules.map(|rules| rules.concat()))
+        let place = (tier, order);
+        let section = |direction| {
+            let read = |json: Json| rule(object, direction, json);
+            admin::section(spec, direction, &subject, &place, read)
         };
         Read::Ok(object.directions().map(section).collect())
     };

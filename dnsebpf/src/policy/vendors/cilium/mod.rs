@@ -23,28 +23,39 @@ use crate::policy::truth::{Doubt, Truth};
 
 const CONFIG: &str = "ConfigMap cilium-config";
 
+// The keys of that ConfigMap.
 const CLUSTER_NAME: &str = "cluster-name";
+const CLUSTERWIDE_POLICY: &str = "enable-cilium-clusterwide-network-policy";
+const CILIUM_POLICY: &str = "enable-cilium-network-policy";
+const HOST_FIREWALL: &str = "enable-host-firewall";
 const CLUSTER_POLICY: &str = "enable-k8s-cluster-network-policy";
+const NETWORK_POLICY: &str = "enable-k8s-networkpolicy";
 const L7_PROXY: &str = "enable-l7-proxy";
 const NODE_LABELS: &str = "enable-node-selector-labels";
+const NON_DEFAULT_DENY: &str = "enable-non-default-deny-policies";
+const ENFORCEMENT_MODE: &str = "enable-policy";
+const LABELS_FILE: &str = "label-prefix-file";
+const LABELS: &str = "labels";
+const CIDR_MATCH_MODE: &str = "policy-cidr-match-mode";
+const POLICY_FILES: &str = "static-cnp-path";
 
 /// The settings that bear on policy, with their defaults. Audit mode is not among them: it logs what
 /// would be denied, so Cilium must see that too.
 const SETTINGS: [(&str, &str); 14] = [
     (CLUSTER_NAME, "default"),
-    ("enable-cilium-clusterwide-network-policy", "true"),
-    ("enable-cilium-network-policy", "true"),
-    ("enable-host-firewall", ""),
+    (CLUSTERWIDE_POLICY, "true"),
+    (CILIUM_POLICY, "true"),
+    (HOST_FIREWALL, ""),
     (CLUSTER_POLICY, "false"),
-    ("enable-k8s-networkpolicy", "true"),
+    (NETWORK_POLICY, "true"),
     (L7_PROXY, "true"),
     (NODE_LABELS, "false"),
-    ("enable-non-default-deny-policies", "true"),
-    ("enable-policy", "default"),
-    ("label-prefix-file", ""),
-    ("labels", ""),
-    ("policy-cidr-match-mode", ""),
-    ("static-cnp-path", ""),
+    (NON_DEFAULT_DENY, "true"),
+    (ENFORCEMENT_MODE, "default"),
+    (LABELS_FILE, ""),
+    (LABELS, ""),
+    (CIDR_MATCH_MODE, ""),
+    (POLICY_FILES, ""),
 ];
 
 /// The labels that Cilium gives every pod.
@@ -87,19 +98,16 @@ impl Cilium {
         if detected.is_none() {
             settings.remove(CLUSTER_NAME);
         }
-        if !settings["static-cnp-path"].is_empty() {
+        if !settings[POLICY_FILES].is_empty() {
             return Err(unsure("Cilium reads policies from files too"));
         }
-        let match_mode = &settings["policy-cidr-match-mode"];
+        let match_mode = &settings[CIDR_MATCH_MODE];
         Ok(Self {
-            labels: LabelFilter::new(
-                &settings["labels"],
-                !settings["label-prefix-file"].is_empty(),
-            ),
+            labels: LabelFilter::new(&settings[LABELS], !settings[LABELS_FILE].is_empty()),
             cidrs_match_pods: match_mode.contains("pods"),
             cidrs_match_nodes: match_mode.contains("nodes"),
             // Most installs do not name it. A host policy then shows that it is meant to be on.
-            has_host_firewall: settings["enable-host-firewall"] != "false",
+            has_host_firewall: settings[HOST_FIREWALL] != "false",
             settings,
         })
     }
@@ -123,8 +131,8 @@ impl Cilium {
 fn normalised(key: &str, value: &str) -> Option<String> {
     let lower = value.to_lowercase();
     match (key, lower.as_str()) {
-        ("enable-policy", "default" | "always" | "never") => Some(lower),
-        ("enable-policy", _) => None,
+        (ENFORCEMENT_MODE, "default" | "always" | "never") => Some(lower),
+        (ENFORCEMENT_MODE, _) => None,
         _ if !key.starts_with("enable-") || !is_setting(key) => Some(value.to_owned()),
         (_, "true" | "t" | "1") => Some("true".to_owned()),
         (_, "false" | "f" | "0") => Some("false".to_owned()),
@@ -135,20 +143,16 @@ fn normalised(key: &str, value: &str) -> Option<String> {
 impl Enforcer for Cilium {
     fn enforces(&self, kind: &Kind) -> Truth {
         let truth = match kind.vendor {
-            Vendor::Kubernetes => self.is_on("enable-k8s-networkpolicy").into(),
-            Vendor::Cilium if kind.is_namespaced => {
-                self.is_on("enable-cilium-network-policy").into()
-            }
-            Vendor::Cilium => self
-                .is_on("enable-cilium-clusterwide-network-policy")
-                .into(),
+            Vendor::Kubernetes => self.is_on(NETWORK_POLICY).into(),
+            Vendor::Cilium if kind.is_namespaced => self.is_on(CILIUM_POLICY).into(),
+            Vendor::Cilium => self.is_on(CLUSTERWIDE_POLICY).into(),
             Vendor::Admin if admin::is_cluster_policy(kind) && self.is_on(CLUSTER_POLICY) => {
                 Truth::Yes
             }
             Vendor::Admin => Truth::Maybe(Doubt::Implementation),
             _ => Truth::No,
         };
-        truth.and((self.settings["enable-policy"] != "never").into())
+        truth.and((self.settings[ENFORCEMENT_MODE] != "never").into())
     }
 
     fn place(&self, _: Source, section: &Section) -> Result<Place, &'static str> {
@@ -156,8 +160,7 @@ impl Enforcer for Cilium {
             return Err("Cilium drops a policy with `nodes` unless node selector labels are on");
         }
         let mut place = standard_place(section);
-        place.isolates &=
-            !(section.waives_isolation && self.is_on("enable-non-default-deny-policies"));
+        place.isolates &= !(section.waives_isolation && self.is_on(NON_DEFAULT_DENY));
         Ok(place)
     }
 
@@ -191,10 +194,10 @@ impl Enforcer for Cilium {
     }
 
     fn by_default(&self, _: Direction, subject: &Endpoint) -> Decision {
-        let is_filtered = subject.is_pod.or(subject
-            .is_node
-            .and(self.is_on("enable-host-firewall").into()));
-        let is_always = self.settings["enable-policy"] == "always";
+        let is_filtered = subject
+            .is_pod
+            .or(subject.is_node.and(self.is_on(HOST_FIREWALL).into()));
+        let is_always = self.settings[ENFORCEMENT_MODE] == "always";
         Decision::denied_if(is_filtered.and(is_always.into()), CONFIG)
     }
 }

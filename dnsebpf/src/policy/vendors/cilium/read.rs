@@ -48,21 +48,21 @@ pub fn policy(object: Object) -> Read<Policy> {
 
 fn subject(object: Object, spec: Json) -> Read<Condition> {
     let (pods, nodes) = (spec.get("endpointSelector"), spec.get("nodeSelector"));
-    match (pods.is_set(), nodes.is_set() && object.namespace.is_none()) {
-        (true, false) if !nodes.is_set() => {
+    match (pods.is_set(), nodes.is_set()) {
+        (true, false) => {
             let selector = pods.selector_with(|key, comparison| {
                 // Cilium may replace a namespace that is named here with the object's own.
                 let excludes_own = object
                     .namespace
                     .is_some_and(|own| !comparison.holds_for(Some(own)));
-                match excludes_own && split(key).1 == NAMESPACE_LABEL {
+                match excludes_own && split_source(key).1 == NAMESPACE_LABEL {
                     true => Ok(Condition::Unknown(Doubt::Implementation)),
                     false => label(key, comparison),
                 }
             })?;
             Ok(Condition::IsPod.and(selector))
         }
-        (false, true) => node_selector(nodes),
+        (false, true) if object.namespace.is_none() => node_selector(nodes),
         _ => Err("a rule must have either `endpointSelector` or `nodeSelector`".to_owned()),
     }
 }
@@ -260,7 +260,7 @@ impl Reader<'_> {
     fn endpoints(&self, selector: Json) -> Read<Condition> {
         let (names_namespace, is_reserved) = (Cell::new(false), Cell::new(false));
         let labels = selector.selector_with(|key, comparison| {
-            match split(key) {
+            match split_source(key) {
                 ("reserved", _) => is_reserved.set(true),
                 (_, key) if key == NAMESPACE_LABEL || key.starts_with(NAMESPACE_LABELS) => {
                     names_namespace.set(true)
@@ -287,7 +287,7 @@ impl Reader<'_> {
                 .get("serviceName")
                 .text()?),
             _ => (it.only("selector namespace")?.get("selector"))
-                .selector(|key| Field::ServiceLabel(split(key).1.to_owned()))?,
+                .selector(|key| Field::ServiceLabel(split_source(key).1.to_owned()))?,
         };
         let is_selected = Condition::IsPod.or(Condition::Unknown(Doubt::Implementation));
         Ok(self
@@ -395,12 +395,12 @@ fn entity(name: &str) -> Read<Condition> {
 }
 
 /// A key's source, and the rest of it.
-fn split(key: &str) -> (&str, &str) {
+fn split_source(key: &str) -> (&str, &str) {
     key.split_once(':').unwrap_or(("any", key))
 }
 
 fn label(key: &str, comparison: Comparison) -> Read<Condition> {
-    let field = match split(key) {
+    let field = match split_source(key) {
         ("reserved", name) => return Ok(entity(name)?.and(comparison.holds_for(Some("")).into())),
         ("k8s" | "any", NAMESPACE_LABEL) => Field::Namespace,
         ("k8s" | "any", ACCOUNT_LABEL) => Field::Account,
@@ -416,7 +416,7 @@ fn label(key: &str, comparison: Comparison) -> Read<Condition> {
 
 fn node_selector(selector: Json) -> Read<Condition> {
     let labels = selector.selector_with(|key, comparison| {
-        Ok(match split(key) {
+        Ok(match split_source(key) {
             ("k8s" | "any" | "node", key) => {
                 Condition::Label(Field::NodeLabel(key.to_owned()), comparison)
             }
