@@ -3,12 +3,12 @@
 //! The constructors fold constants, so a rule that cannot concern DNS over UDP comes out as
 //! [`Condition::Never`] and is not kept.
 
-use std::cell::Cell;
 use std::ops::Not;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use serde::{Deserialize, Serialize};
 
+use super::meter::Meter;
 use super::truth::{Doubt, Truth};
 
 pub const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
@@ -40,26 +40,6 @@ pub enum Condition {
     /// A set of domain names meets the condition.
     #[serde(rename = "D")]
     SelectsDomains(Box<Self>),
-}
-
-/// Counts down the steps that may still be spent. With none left, every condition is in doubt.
-#[derive(Default)]
-pub struct Meter(Cell<usize>);
-
-impl Meter {
-    pub fn new(steps: usize) -> Self {
-        Self(Cell::new(steps))
-    }
-
-    pub fn left(&self) -> usize {
-        self.0.get()
-    }
-
-    /// Returns whether any are left.
-    pub fn spend(&self, steps: usize) -> bool {
-        self.0.set(self.left().saturating_sub(steps));
-        self.left() > 0
-    }
 }
 
 /// A text that an endpoint may have. The short names keep stored policies small.

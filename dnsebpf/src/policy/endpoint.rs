@@ -4,8 +4,9 @@ use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
-use super::condition::{Comparison, Condition, Field, Meter};
+use super::condition::{Comparison, Condition, Field};
 use super::facts::{Backend, ClusterDns, Labels, Pod};
+use super::meter::Meter;
 use super::truth::{Doubt, Truth};
 
 static NO_LABELS: Labels = Labels::new();

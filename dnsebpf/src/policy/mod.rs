@@ -8,6 +8,8 @@
 //!
 //! What is not known or not understood allows nothing and may deny. That is safe, because the pod
 //! is then left to the CNI, which enforces the policy itself.
+//!
+//! The fuzzers include this directory by path, so it may use nothing else of the crate.
 
 mod condition;
 mod decision;
@@ -18,6 +20,7 @@ mod facts;
 mod form;
 mod json;
 mod kinds;
+mod meter;
 mod scan;
 mod servers;
 mod store;
@@ -26,11 +29,13 @@ mod tally;
 mod tests;
 mod trim;
 mod truth;
+mod unknown_kinds;
 mod vendors;
 
 pub use decision::{Decision, Reason};
 pub use evaluate::{allows_any_pod, decide, decide_for_host};
 pub use facts::{Aws, Backend, Cilium, ClusterDns, Cnis, Facts, Labels, Pod};
 pub use form::{Policy, Scope};
-pub use kinds::{KINDS, Kind, Vendor, is_mirror, looks_like_policy, read};
+pub use kinds::{KINDS, Kind, Vendor, is_mirror, read};
 pub use store::Store;
+pub use unknown_kinds::looks_like_policy;

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::condition::{Condition, Meter};
+use super::condition::Condition;
 use super::decision::Decision;
 use super::endpoint::{Context, Endpoint, Family};
 use super::enforcer::Enforcer;
 use super::facts::ClusterDns;
 use super::form::{Direction, Section};
 use super::kinds::{KINDS, Kind, Vendor};
+use super::meter::Meter;
 use super::servers::Servers;
 use super::store::{Source, Store};
 use super::tally::{Origin, Place, Tally};

@@ -8,13 +8,14 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::{Calico, labelled};
-use crate::policy::condition::{Condition, Meter};
+use crate::policy::condition::Condition;
 use crate::policy::decision::Decision;
 use crate::policy::endpoint::{Context, Endpoint, Family};
 use crate::policy::enforcer::Enforcer;
 use crate::policy::facts::ClusterDns;
 use crate::policy::form::{Definition, Direction, HostEndpoint, Section, Stage};
 use crate::policy::kinds::{KINDS, Kind, Vendor};
+use crate::policy::meter::Meter;
 use crate::policy::store::{Source, Store, each_definition};
 use crate::policy::tally::Place;
 use crate::policy::truth::{Doubt, Truth};

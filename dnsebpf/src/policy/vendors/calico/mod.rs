@@ -14,13 +14,14 @@ pub use read::{host_endpoint, network_set, policy, tier};
 
 use self::interface::is_host_endpoint;
 use super::admin;
-use crate::policy::condition::{Condition, Meter};
+use crate::policy::condition::Condition;
 use crate::policy::decision::Decision;
 use crate::policy::endpoint::{Context, Endpoint, Family, KnownLabels};
 use crate::policy::enforcer::Enforcer;
 use crate::policy::facts::Labels;
 use crate::policy::form::{Definition, Section, Stage, Tier, TierSpec};
 use crate::policy::kinds::{Kind, Vendor};
+use crate::policy::meter::Meter;
 use crate::policy::store::{Source, Store, each_definition};
 use crate::policy::tally::{Place, Rank};
 use crate::policy::truth::{Doubt, Truth};

@@ -4,7 +4,8 @@ use regex_automata::meta::Regex;
 use regex_automata::{Anchored, Input};
 
 use super::{ACCOUNT_LABEL, NAMESPACE_LABELS};
-use crate::policy::condition::{Field, Meter};
+use crate::policy::condition::Field;
+use crate::policy::meter::Meter;
 use crate::policy::truth::{Doubt, Truth};
 
 /// The keys that some version leaves out by default start with these.

@@ -1,12 +1,13 @@
 //! Local redirect policies. One for cluster DNS makes a pod on the node a further server.
 
-use crate::policy::condition::{Condition, Field, Meter};
+use crate::policy::condition::{Condition, Field};
 use crate::policy::decision::Decision;
 use crate::policy::endpoint::{Context, DNS_PORT, Endpoint, Family, KnownLabels};
 use crate::policy::facts::{ClusterDns, Labels};
 use crate::policy::form::{Definition, Policy};
 use crate::policy::json::{Json, Object, Read};
 use crate::policy::kinds::Vendor;
+use crate::policy::meter::Meter;
 use crate::policy::store::{Store, each_definition};
 
 const MAX_REDIRECTS: usize = 8;
