@@ -168,14 +168,8 @@ fn any_pod_may_ask_only_if_every_pod_may() {
 
 #[test]
 fn a_gap_leaves_the_pods_that_it_could_concern() {
-    let with_gap = |group, plural, namespace: Option<&str>| {
-        let gap = (
-            Kind::find(group, plural).unwrap(),
-            namespace.map(str::to_owned),
-        );
-        cluster().changed(|it| it.objects.gaps.push(gap))
-    };
-    let within = |namespace| with_gap("networking.k8s.io", "networkpolicies", Some(namespace));
+    let within =
+        |namespace| cluster().with_gap("networking.k8s.io", "networkpolicies", Some(namespace));
     assert_eq!(within("bank").pod(&[]), Served);
     assert!(!within("bank").any_pod(&[]));
     assert_eq!(
@@ -192,7 +186,10 @@ fn a_gap_leaves_the_pods_that_it_could_concern() {
     for kind in KINDS {
         let why = format!("we may not list {}", kind.plural);
         assert_eq!(
-            with_gap(kind.group, kind.plural, None).decision().left,
+            cluster()
+                .with_gap(kind.group, kind.plural, None)
+                .decision()
+                .left,
             Some(Reason::Unsure(why))
         );
     }

@@ -34,6 +34,11 @@ fn repeated(cluster: Cluster, times: usize) -> Cluster {
     })
 }
 
+fn use_a_hundred_servers(cluster: &mut Cluster) {
+    let backends = (0..100).map(|node| backend(&format!("10.8.{node}.5")));
+    cluster.facts.dns.backends = backends.collect();
+}
+
 #[test]
 fn only_what_can_bear_on_dns_is_kept() {
     let others = json!([
@@ -159,10 +164,7 @@ fn a_namespaces_policies_can_cost_only_its_own_pods() {
 
 #[test]
 fn a_namespaces_missing_groups_and_sets_cost_only_the_pods_that_may_depend_on_them() {
-    let lacking = |group, plural, namespace: &str| {
-        let gap = (Kind::find(group, plural).unwrap(), Some(namespace.into()));
-        cluster().changed(|it| it.objects.gaps.push(gap))
-    };
+    let lacking = |group, plural, namespace| cluster().with_gap(group, plural, Some(namespace));
     let spec = json!({"appliedTo": [{"group": "g"}], "egress": [{"action": "Drop"}]});
     let for_group = object("crd.antrea.io/v1beta1 NetworkPolicy", "shop/drop", spec);
     let spec = json!({"podSelector": {"matchLabels": {"app": "db"}}});
@@ -197,22 +199,15 @@ fn groups_that_multiply_are_cut_short() {
 #[test]
 fn twenty_thousand_policies_may_all_select_a_pod_that_has_a_hundred_servers() {
     let allow = egress(json!([{"to": [dns_pods()], "ports": [{"protocol": "UDP", "port": 53}]}]));
-    let cluster = repeated(cluster().on_calico().with([&allow]), 20_000).changed(|it| {
-        it.facts.dns.backends = (0..100)
-            .map(|node| backend(&format!("10.8.{node}.5")))
-            .collect();
-    });
+    let cluster =
+        repeated(cluster().on_calico().with([&allow]), 20_000).changed(use_a_hundred_servers);
     assert!(cluster.decision().is_served());
 }
 
 #[test]
 fn each_of_a_hundred_servers_may_be_allowed_by_a_policy_of_its_own() {
     let blocks = Vec::from_iter((0..100).map(|node| to_block(&format!("10.8.{node}.0/24"))));
-    let cluster = cluster().changed(|it| {
-        it.facts.dns.backends = (0..100)
-            .map(|node| backend(&format!("10.8.{node}.5")))
-            .collect();
-    });
+    let cluster = cluster().changed(use_a_hundred_servers);
     assert_eq!(cluster.pod(&Vec::from_iter(&blocks)), Served);
     assert_eq!(cluster.pod(&Vec::from_iter(&blocks[1..])), Denied);
 }

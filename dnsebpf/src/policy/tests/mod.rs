@@ -196,6 +196,13 @@ impl Cluster {
         self.changed(|it| it.facts.cnis.aws = Some(Aws { is_strict }))
     }
 
+    /// The kind's objects are missing in a namespace, or with `None` in all.
+    fn with_gap(mut self, group: &str, plural: &str, namespace: Option<&str>) -> Self {
+        let kind = Kind::find(group, plural).unwrap();
+        self.objects.gaps.push((kind, namespace.map(str::to_owned)));
+        self
+    }
+
     fn with_dns_on_hosts(mut self) -> Self {
         (self.facts.dns.backends.iter_mut()).for_each(|it| it.is_on_host_network = true);
         self

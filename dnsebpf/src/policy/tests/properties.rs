@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
-use super::shapes::{DENY, Peer, Shape, definitions, objects, shape};
+use super::shapes::{ALLOW, CALICO_GLOBAL, DENY, Peer, Shape, definitions, objects, shape};
 use super::*;
 
 fn clusters() -> impl Strategy<Value = Cluster> {
@@ -161,7 +161,7 @@ fn calico_allows(shapes: &[Shape], guard_passes: bool, ip: &str) -> bool {
         let ends_in_deny = !policies.is_empty() && (tier == 0 || !guard_passes);
         let mut rules = policies.iter().flat_map(|it| &it.rules);
         match rules.find(|(_, peer)| matches(*peer)) {
-            Some((action @ (0 | DENY), _)) => return *action != DENY,
+            Some((action @ (ALLOW | DENY), _)) => return *action != DENY,
             None if ends_in_deny => return false,
             _ => {}
         }
@@ -244,7 +244,7 @@ proptest! {
     #[test]
     fn calico_is_followed_exactly(mut shapes in prop::collection::vec(shape(), 0..8), guard_passes: bool) {
         for shape in &mut shapes {
-            (shape.kind, shape.direction) = (8, "egress");
+            (shape.kind, shape.direction) = (CALICO_GLOBAL, "egress");
         }
         let mut objects = Vec::from_iter(shapes.iter().enumerate().map(|(index, it)| it.object(index)));
         objects.extend(definitions().into_iter().skip(1));

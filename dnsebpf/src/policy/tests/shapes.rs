@@ -35,7 +35,13 @@ pub enum Peer {
 }
 
 const KINDS_OF_SHAPE: usize = 10;
+/// The one of those kinds that is Calico's GlobalNetworkPolicy.
+pub const CALICO_GLOBAL: usize = 8;
+
+// Each action's position in a vendor's list of words for them.
+pub const ALLOW: usize = 0;
 pub const DENY: usize = 1;
+const PASS: usize = 2;
 
 pub fn shape() -> impl Strategy<Value = Shape> {
     let peer = prop_oneof![
@@ -43,7 +49,7 @@ pub fn shape() -> impl Strategy<Value = Shape> {
         3 => select(&CIDRS[..]).prop_map(Peer::Cidr),
         1 => Just(Peer::Reference),
     ];
-    let action = select(&[0, 0, 0, DENY, 2][..]);
+    let action = select(&[ALLOW, ALLOW, ALLOW, DENY, PASS][..]);
     let direction = select(&["egress", "egress", "ingress"][..]);
     let app = select(&[None, Some("web"), Some("db")][..]);
     let rules = prop::collection::vec((action, peer), 1..4);
@@ -127,7 +133,7 @@ impl Shape {
                 &own,
                 self.calico(types),
             ),
-            8 => object(
+            CALICO_GLOBAL => object(
                 "projectcalico.org/v3 GlobalNetworkPolicy",
                 &name,
                 self.calico(types),
