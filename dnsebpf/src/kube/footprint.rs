@@ -1,10 +1,6 @@
-//! How much memory a watched object takes, and a compact form for those that are kept in bulk.
+//! How much memory a watched object takes.
 
 use std::collections::BTreeMap;
-use std::marker::PhantomData;
-
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 pub trait Footprint {
     /// An estimate of the bytes that the value owns, apart from its own size.
@@ -59,28 +55,5 @@ impl Footprint for BTreeMap<String, String> {
         };
         let texts = self.iter().map(|(k, v)| k.heap_bytes() + v.heap_bytes());
         slots * tree_slot::<(String, String)>() + texts.sum::<usize>()
-    }
-}
-
-/// A value that is kept as JSON. A policy's many small lists and maps take ten times that room.
-#[derive(Clone, PartialEq)]
-pub struct Packed<T>(Box<[u8]>, PhantomData<fn() -> T>);
-
-impl<T: Serialize + DeserializeOwned> Packed<T> {
-    pub fn new(value: &T) -> Self {
-        // Copying, not shrinking, leaves no gap in the heap.
-        let json = serde_json::to_vec(value).unwrap_or_default();
-        Self(json.as_slice().into(), PhantomData)
-    }
-
-    /// `None` only if `T` does not read what it writes.
-    pub fn unpack(&self) -> Option<T> {
-        serde_json::from_slice(&self.0).ok()
-    }
-}
-
-impl<T> Footprint for Packed<T> {
-    fn heap_bytes(&self) -> usize {
-        allocation(self.0.len())
     }
 }

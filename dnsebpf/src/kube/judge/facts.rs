@@ -3,9 +3,10 @@
 
 use std::collections::BTreeSet;
 
+use super::packed::Packed;
 use super::trust::Trust;
 use crate::kube::dns_service::DnsService;
-use crate::kube::footprint::{Footprint, Packed};
+use crate::kube::footprint::Footprint;
 use crate::kube::limits::Allowance;
 use crate::kube::object::Object;
 use crate::kube::pods::Pod;

@@ -9,6 +9,7 @@ mod choice;
 mod cnis;
 mod decisions;
 mod facts;
+mod packed;
 mod policies;
 mod store;
 #[cfg(test)]

@@ -1,7 +1,8 @@
 //! Shows the watched policies to the model.
 
+use super::packed::Packed;
 use super::trust::Trust;
-use crate::kube::footprint::{Footprint, Packed};
+use crate::kube::footprint::Footprint;
 use crate::kube::ruling::Ruling;
 use crate::kube::table::Table;
 use crate::policy::{Kind, Policy, Store};
