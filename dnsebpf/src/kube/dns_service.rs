@@ -124,7 +124,8 @@ impl DnsService {
     /// Updates [`no_endpoints`]. Slices that could not be read show nothing.
     pub fn note_endpoints(&self, node: &str, are_all_read: bool) {
         let has_none = self.upstreams(node, &NodeZone::Unknown) == Ok(Vec::new());
-        let is_certain = are_all_read && self.port().is_some() && !self.cluster_ips().is_empty();
+        let is_certain =
+            are_all_read && self.udp_port().is_some() && !self.cluster_ips().is_empty();
         *NO_ENDPOINTS.lock() = (has_none && is_certain).then(|| NoEndpoints {
             namespace: self.namespace.clone(),
             name: self.name.clone(),
@@ -215,18 +216,18 @@ impl DnsService {
 
     /// Where the Service sends UDP port 53, if it gives a number.
     pub fn target_port(&self) -> Option<u16> {
-        match self.port()?.target_port {
+        match self.udp_port()?.target_port {
             Some(PortRef::Number(number)) => Some(number),
             Some(PortRef::Name(_)) => None,
             None => Some(DNS_PORT),
         }
     }
 
-    /// The Service's port 53 for UDP.
-    fn port(&self) -> Option<&Port> {
+    fn udp_port(&self) -> Option<&Port> {
         self.port_for(Protocol::Udp)
     }
 
+    /// The Service's port 53.
     fn port_for(&self, protocol: Protocol) -> Option<&Port> {
         let mut ports = self.service.as_ref()?.spec.ports.iter();
         ports.find(|port| port.number() == Some(DNS_PORT) && port.protocol == protocol)

@@ -17,13 +17,13 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::document::Reader;
 pub use self::document::{Interest, Offer};
-use super::health::{Failure, Health};
+use super::health::Health;
 use super::limits::Allowance;
 use super::object::Object;
 use super::query::{Detail, Query};
 use super::resource::Kind;
 use super::table::{Table, WatchState, Watches};
-use super::watch::response::{is_refusal, retry_after};
+use super::watch::response::{failure_of, is_refusal, retry_after};
 use crate::essential;
 
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
@@ -203,10 +203,7 @@ impl Follower {
                 Ok(names().all(|name| found.has(name)))
             }
             Err(error) => {
-                let failure = Failure {
-                    refused: is_refusal(&error),
-                    cause: error.root_cause().to_string(),
-                };
+                let failure = failure_of(&error);
                 self.health.fail(&failure);
                 let mut new = held.difference(&self.crds_at_last_read);
                 found.misses_a_crd = new.any(|name| !earlier.has(name));

@@ -25,7 +25,7 @@ const CILIUM_CONFIG: &str = "cilium-config";
 /// Each may cost a watch, and a pass over the policies.
 const MAX_AGENTS: usize = 6;
 /// In a rollout an agent's Pod goes just before its successor comes, and its rules hold meanwhile.
-const AGENT_AFTERLIFE: Duration = Duration::from_secs(5);
+const GONE_AGENT_GRACE: Duration = Duration::from_secs(5);
 
 pub struct CniWatches {
     watches: Watches,
@@ -153,7 +153,7 @@ impl CniWatches {
             let peers = || present.iter().filter(|pod| plugin(pod) == plugin(earlier));
             let is_succeeded = peers().any(|pod| pod.namespace == earlier.namespace);
             let is_still_shown = plugin(earlier).is_some_and(|it| evidence.contains_key(&it));
-            let is_recent = gone_at.get_or_insert_with(Instant::now).elapsed() < AGENT_AFTERLIFE;
+            let is_recent = gone_at.get_or_insert_with(Instant::now).elapsed() < GONE_AGENT_GRACE;
             !is_succeeded && (is_recent || (is_still_shown && peers().next().is_none()))
         });
         (self.agent_pods).extend(present.into_iter().map(|&pod| (pod.clone(), None)));
@@ -172,10 +172,8 @@ impl CniWatches {
             stores_in_etcd: true,
         };
         if let Some((pod, _)) = agents.iter().find(|(_, agent)| **agent == in_etcd) {
-            return Some(Ruling {
-                object: Some(format!("Pod {}", pod.full_name())),
-                ..Reason::Unsure.because("Calico keeps its policies in etcd")
-            });
+            let cause = Reason::Unsure.because("Calico keeps its policies in etcd");
+            return Some(cause.about(format!("Pod {}", pod.full_name())));
         }
         if evidence.contains_key(&Plugin::Calico) && !policies.has_kinds_of(Vendor::Calico) {
             return Some(calico_without_crds());

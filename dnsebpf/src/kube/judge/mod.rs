@@ -232,7 +232,7 @@ impl Inputs {
         findings.new_pods = NewPods {
             are_all_allowed: findings.pods.iter().all(|it| it.ruling.reason.is_served())
                 && self.policies.is_following()
-                && !self.policies.has_foreign_objects()
+                && !self.policies.has_objects_of_unknown_kind()
                 && self.any_pod.is_allowed(&self.decisions, &store, objects),
             ..NewPods::default()
         };
@@ -308,7 +308,7 @@ impl Inputs {
         } else if pod.marks.has_visible_dns {
             Some(Reason::MustSeeDns.because("an annotation asks Cilium to see its DNS"))
         } else {
-            self.policies.foreign_object(&pod.namespace)
+            self.policies.object_of_unknown_kind(&pod.namespace)
         }
     }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tracing::info;
 
-use super::store::{PolicyStore, PolicyTable, Shelf, StoredPolicy};
+use super::store::{Location, PolicyStore, PolicyTable, StoredPolicy};
 use super::trust::Trust;
 use crate::kube::discovery::{Discovery, Interest, Offer};
 use crate::kube::limits::Allowance;
@@ -24,8 +24,7 @@ const MAX_KINDS: usize = 100;
 
 const INTEREST: Interest = Interest {
     is_kind: |group, plural| {
-        Kind::find(group, plural).is_some()
-            || policy::looks_like_policy(group, plural)
+        may_be_policy(group, plural)
             // What `is_mirror` asks about.
             || (group, plural) == ("projectcalico.org", "profiles")
     },
@@ -40,7 +39,7 @@ pub struct Policies {
     /// What policies refer to, in whichever namespace it is.
     supporting: PolicyTable,
     /// Of a kind that we do not know, only the objects' names.
-    foreign: PolicyTable,
+    of_unknown_kinds: PolicyTable,
     /// By their qualified names.
     kinds: BTreeMap<String, Watched>,
     has_too_many_kinds: bool,
@@ -72,7 +71,7 @@ impl Policies {
                     "Pods whose policies may refer to them are left to the CNI.",
                 ),
             ),
-            foreign: watches
+            of_unknown_kinds: watches
                 .empty_table("unknown_policies", Allowance::for_small_watch(consequence)),
             kinds: BTreeMap::new(),
             has_too_many_kinds: false,
@@ -124,7 +123,7 @@ impl Policies {
     fn holds_policy(&self, offer: &Offer) -> bool {
         let Resource { group, plural, .. } = &offer.resource;
         let is_built_in = group == resource::Kind::NetworkPolicy.group();
-        (Kind::find(group, plural).is_some() || policy::looks_like_policy(group, plural))
+        may_be_policy(group, plural)
             && (is_built_in || self.discovery.has_crd(&offer.name()) != Some(false))
     }
 
@@ -149,7 +148,7 @@ impl Policies {
                 self.watches.add(table, query.reading(Detail::Whole), read),
             )
         } else {
-            let (table, query) = (&self.foreign, query.reading(Detail::Metadata));
+            let (table, query) = (&self.of_unknown_kinds, query.reading(Detail::Metadata));
             (
                 table,
                 self.watches.add(table, query, |_| {
@@ -172,14 +171,14 @@ impl Policies {
     /// new pod may ask, and spare a request when a pod comes to such a namespace.
     pub fn want(&self, namespaces: &BTreeSet<Box<str>>) {
         self.policies.rows().want(namespaces);
-        self.foreign.rows().want(namespaces);
+        self.of_unknown_kinds.rows().want(namespaces);
     }
 
     fn tables(&self) -> [&PolicyTable; 3] {
-        [&self.policies, &self.supporting, &self.foreign]
+        [&self.policies, &self.supporting, &self.of_unknown_kinds]
     }
 
-    /// How far the watch of NetworkPolicies has got. It was the table's first.
+    /// How far the watch of NetworkPolicies has got. [`Self::start`] adds it first, and it never ends.
     pub fn standard_state(&self) -> WatchState {
         let rows = self.policies.rows();
         let first = rows.watches().next();
@@ -243,13 +242,13 @@ impl Policies {
         (self.tables().iter())
             .find_map(|table| trust.doubt_about(&table.rows()))
             .or_else(|| is_over_limit.then(|| Reason::OverLimit.because(ALL_OVER_LIMIT)))
-            .or_else(|| self.foreign_object(""))
-            .or_else(|| self.foreign_object(dns_namespace))
+            .or_else(|| self.object_of_unknown_kind(""))
+            .or_else(|| self.object_of_unknown_kind(dns_namespace))
     }
 
     /// An object of an unknown kind may govern any pod of its namespace.
-    pub fn foreign_object(&self, namespace: &str) -> Option<Ruling> {
-        let rows = self.foreign.rows();
+    pub fn object_of_unknown_kind(&self, namespace: &str) -> Option<Ruling> {
+        let rows = self.of_unknown_kinds.rows();
         let Some((id, _)) = rows.entries_within(namespace).next() else {
             let is_complete = rows.is_complete(namespace);
             return (!is_complete).then(|| Reason::OverLimit.because(ALL_OVER_LIMIT));
@@ -263,18 +262,18 @@ impl Policies {
         })
     }
 
-    pub fn has_foreign_objects(&self) -> bool {
-        let rows = self.foreign.rows();
+    pub fn has_objects_of_unknown_kind(&self) -> bool {
+        let rows = self.of_unknown_kinds.rows();
         rows.count() > 0 || !rows.is_wholly_complete()
     }
 
     pub fn store(&self, trust: Trust) -> PolicyStore {
         let known = self.kinds.values().filter_map(|it| {
-            let shelf = Shelf {
+            let location = Location {
                 table: it.table.clone(),
                 index: it.index,
             };
-            Some((it.kind?, shelf))
+            Some((it.kind?, location))
         });
         PolicyStore {
             tables: [self.policies.clone(), self.supporting.clone()],
@@ -292,6 +291,10 @@ impl Watched {
         (is_following || has_crd == Some(true))
             && rows.entries().any(|(id, _)| id.watch == self.index)
     }
+}
+
+fn may_be_policy(group: &str, plural: &str) -> bool {
+    Kind::find(group, plural).is_some() || policy::looks_like_policy(group, plural)
 }
 
 /// At any other version, the model leaves the pods that an object could govern.

@@ -34,13 +34,13 @@ impl Footprint for StoredPolicy {
 #[derive(Clone)]
 pub struct PolicyStore {
     pub tables: [PolicyTable; 2],
-    pub kinds: Vec<(&'static Kind, Shelf)>,
+    pub kinds: Vec<(&'static Kind, Location)>,
     pub trust: Trust,
 }
 
 /// Where a kind's objects are: in a table, under the index of their watch.
 #[derive(Clone)]
-pub struct Shelf {
+pub struct Location {
     pub table: PolicyTable,
     pub index: usize,
 }
@@ -57,15 +57,15 @@ impl PolicyStore {
         }))
     }
 
-    fn shelf(&self, kind: &Kind) -> Option<&Shelf> {
+    fn location(&self, kind: &Kind) -> Option<&Location> {
         let found = self.kinds.iter().find(|(known, _)| *known == kind);
-        found.map(|(_, shelf)| shelf)
+        found.map(|(_, location)| location)
     }
 }
 
 impl Store for PolicyStore {
     fn namespaces(&self, kind: &Kind) -> Vec<String> {
-        let Some(Shelf { table, index }) = self.shelf(kind) else {
+        let Some(Location { table, index }) = self.location(kind) else {
             return Vec::new();
         };
         let rows = table.rows();
@@ -76,7 +76,7 @@ impl Store for PolicyStore {
     }
 
     fn each(&self, kind: &Kind, namespace: &str, visit: &mut dyn FnMut(&str, Policy)) {
-        let Some(Shelf { table, index }) = self.shelf(kind) else {
+        let Some(Location { table, index }) = self.location(kind) else {
             return;
         };
         // The lock is not held while `visit` runs, since that may ask about other objects.
@@ -94,7 +94,7 @@ impl Store for PolicyStore {
     }
 
     fn gap(&self, kind: &Kind, namespace: Option<&str>) -> Option<String> {
-        let Shelf { table, index } = self.shelf(kind)?;
+        let Location { table, index } = self.location(kind)?;
         let rows = table.rows();
         let (_, query, progress) = rows.watches().find(|(it, ..)| it == index)?;
         if let Some(doubt) = self.trust.doubt(query, progress) {

@@ -186,7 +186,7 @@ impl Ledger {
             objects: entries.len(),
             watches: entries.map(|entry| entry.watch.into()).collect(),
         };
-        let mut spare = self.held_in_order_of_merit();
+        let mut spare = self.held_by_priority();
         spare.retain(|name| !self.is_wanted(name));
         let sizes = spare.iter().map(|name| self.namespaces[name].object_bytes);
         let kept = self.allowance.used() - sizes.sum::<usize>();
@@ -271,7 +271,7 @@ impl Ledger {
         if self.has_room_for(0, 100) || self.bytes == 0 {
             return false;
         }
-        let mut held = self.held_in_order_of_merit();
+        let mut held = self.held_by_priority();
         while !self.has_room_for(0, EVICT_TO_PERCENT) {
             let Some(largest) = held.pop() else {
                 self.overflowed_at = Some(self.objects());
@@ -286,7 +286,7 @@ impl Ledger {
     }
 
     /// The last is the first to be evicted.
-    fn held_in_order_of_merit(&self) -> Vec<Box<str>> {
+    fn held_by_priority(&self) -> Vec<Box<str>> {
         let mut held = self.names_where(|namespace| !namespace.is_evicted);
         held.sort_by_cached_key(|name| (!self.is_wanted(name), self.namespaces[name].object_bytes));
         held
@@ -435,10 +435,10 @@ impl Ledger {
         namespaces.map(|namespace| namespace.entries.len()).sum()
     }
 
-    fn names_where(&self, is_wanted: impl Fn(&Namespace) -> bool) -> Vec<Box<str>> {
+    fn names_where(&self, matches: impl Fn(&Namespace) -> bool) -> Vec<Box<str>> {
         let namespaces = self.namespaces.iter();
-        let wanted = namespaces.filter(|(_, namespace)| is_wanted(namespace));
-        wanted.map(|(name, _)| name.clone()).collect()
+        let matching = namespaces.filter(|(_, namespace)| matches(namespace));
+        matching.map(|(name, _)| name.clone()).collect()
     }
 }
 

@@ -22,7 +22,9 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::info;
 
-use self::response::{ApiError, Items, is_busy, is_gone, is_refusal, retry_after, send};
+use self::response::{
+    ApiError, Items, failure_of, is_busy, is_gone, is_refusal, retry_after, send,
+};
 use super::client::{CONNECT_TIMEOUT, WATCH_TIMEOUT};
 use super::health::{Failure, Health};
 use super::object::Object;
@@ -353,10 +355,7 @@ impl Watcher {
             if !is_busy(&error) {
                 self.outage_since.get_or_insert_with(Instant::now);
             }
-            let failure = Failure {
-                refused: is_refusal(&error),
-                cause: error.root_cause().to_string(),
-            };
+            let failure = failure_of(&error);
             self.is_refused = failure.refused;
             if failure.refused {
                 longest = LONGEST_RETRY_WHEN_REFUSED;

@@ -12,6 +12,7 @@ use hyper::StatusCode;
 use hyper::header::RETRY_AFTER;
 use serde::Deserialize;
 
+use crate::kube::health::Failure;
 use crate::kube::split::{Item, Splitter};
 
 const MAX_ERROR_BYTES: usize = 16 << 10;
@@ -53,6 +54,13 @@ pub fn is_refusal(error: &anyhow::Error) -> bool {
 /// Whether an aggregated API is down, or a group has gone.
 pub fn is_unavailable(error: &anyhow::Error) -> bool {
     matches!(code(error), Some(404 | 503))
+}
+
+pub fn failure_of(error: &anyhow::Error) -> Failure {
+    Failure {
+        refused: is_refusal(error),
+        cause: error.root_cause().to_string(),
+    }
 }
 
 /// How long the API asks us to wait.
