@@ -25,6 +25,7 @@ impl Findings {
         let mut lasting = self.clone();
         lasting.pods.retain(|pod| !pod.ips.is_empty());
         (lasting.missing_rights, lasting.new_pods) = Default::default();
+        lasting.wrong_node_name = None;
         lasting
     }
 
@@ -70,4 +71,21 @@ impl Findings {
 fn boot_id() -> String {
     let id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
     id.unwrap_or_default().trim().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kube::verdicts::Policy;
+
+    #[test]
+    fn what_is_not_written_does_not_count_as_a_change() {
+        let mut findings = Findings::new(Policy::Respected);
+        findings.missing_rights.push("list and watch pods".into());
+        findings.wrong_node_name = Some("host".into());
+        findings.new_pods.is_incomplete = true;
+        let written = serde_json::to_string(&findings).unwrap();
+        let read: Findings = serde_json::from_str(&written).unwrap();
+        assert_eq!(findings.lasting(), read);
+    }
 }
