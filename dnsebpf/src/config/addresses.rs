@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use network_interface::{NetworkInterface, NetworkInterfaceConfig};
 
-use super::context::{Context, Facts};
+use super::context::Context;
+use super::facts::Facts;
 use super::inputs::Reach;
 use super::{Addresses, Block, Settings, Transport, UpstreamOrigin};
 

@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::context::Facts;
-use super::report::Source;
+use super::facts::Facts;
+use super::source::Source;
 use super::{
     Addresses, Block, Cache, Endpoint, Errors, Forward, Key, Policy, Transport, Upstream,
     UpstreamChoice, UpstreamOrigin, Zone, Zones,

@@ -1,25 +1,23 @@
-//! The state that parsers work with: [`Facts`] for a whole load, and a [`Context`] for each source.
+//! The state that parsers work with while they read one source.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::extension::Extension;
-use super::host_root::HostRoot;
+use super::facts::Facts;
 use super::hosts::NumberedEntries;
-use super::inputs::Inputs;
-use super::memory::{self, MemoryBudget};
-use super::pattern_budget::{PatternBudget, Usage};
-use super::provenance::Place;
-use super::report::{self, Parsed, Problem, Report, Span};
-use super::saved::Saved;
-use super::{AddedOptions, ApiFacts, Cluster, Config, Pattern, Settings, resolv_conf};
+use super::memory;
+use super::pattern_budget::Usage;
+use super::report::{Parsed, Problem, Report};
+use super::source::{self, Span};
+use super::{AddedOptions, Config, Pattern};
 
 /// Where a source's author expects it to run.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,96 +28,6 @@ pub(super) enum WrittenFor {
     EveryNode,
     /// A key of cluster DNS's own ConfigMaps, from the API.
     ClusterDns,
-}
-
-/// The inputs that all sources of one load share.
-pub(super) struct Facts<'a> {
-    pub settings: &'a Settings,
-    pub inputs: &'a Inputs,
-    pub cluster: &'a Cluster,
-    pub api: &'a ApiFacts,
-    /// kube-dns's `upstreamNameservers`.
-    pub custom_upstreams: Vec<SocketAddr>,
-    /// Where those are listed, if there are any.
-    pub custom_upstreams_origin: Option<Place>,
-    pub patterns: PatternBudget,
-    pub memory: MemoryBudget,
-    /// How many words snippets have added to the fragments so far.
-    pub words_from_snippets: Cell<usize>,
-    /// How many distinct upstreams have been read.
-    pub upstream_count: Cell<usize>,
-    /// The servers of each resolv.conf, which many `forward` lines may name.
-    nameservers: RefCell<HashMap<PathBuf, Arc<[SocketAddr]>>>,
-}
-
-impl<'a> Facts<'a> {
-    pub fn new(settings: &'a Settings, inputs: &'a Inputs, earlier: &'a Saved) -> Self {
-        Self {
-            settings,
-            inputs,
-            cluster: &earlier.cluster,
-            api: &earlier.api,
-            custom_upstreams: Vec::new(),
-            custom_upstreams_origin: None,
-            patterns: PatternBudget::default(),
-            memory: MemoryBudget::new(settings),
-            words_from_snippets: Cell::default(),
-            upstream_count: Cell::default(),
-            nameservers: RefCell::default(),
-        }
-    }
-
-    /// The kube-dns ClusterIPs: from flags, or else from the API.
-    pub fn cluster_ips(&self) -> Vec<IpAddr> {
-        let known = match self.settings.cluster_ips.as_slice() {
-            [] => &self.cluster.service_ips,
-            from_flags => from_flags,
-        };
-        known
-            .iter()
-            .copied()
-            .filter(|ip| !self.settings.local_ips.contains(ip))
-            .collect()
-    }
-
-    /// Where to forward cluster names: the addresses from flags, or else the Service's endpoints,
-    /// or else its ClusterIPs.
-    pub fn cluster_dns(&self) -> Vec<SocketAddr> {
-        let on_port_53 = |ips: &[IpAddr]| ips.iter().map(|&ip| SocketAddr::new(ip, 53)).collect();
-        match (
-            self.settings.cluster_dns.as_slice(),
-            self.cluster.endpoints.as_slice(),
-        ) {
-            ([], []) => on_port_53(&self.cluster.service_ips),
-            ([], endpoints) => endpoints.to_vec(),
-            (from_flags, _) => on_port_53(from_flags),
-        }
-    }
-
-    pub fn is_ourselves(&self, server: &SocketAddr) -> bool {
-        self.settings.dataplane
-            && server.port() == self.settings.port
-            && self.settings.local_ips.contains(&server.ip())
-    }
-
-    /// The servers that a resolv.conf lists.
-    pub fn nameservers_in(&self, path: &Path) -> Arc<[SocketAddr]> {
-        let read = || {
-            let as_on_the_host = |_| self.inputs.read(&HostRoot::above(path).follow(path));
-            let text = self.inputs.read(path).or_else(as_on_the_host);
-            resolv_conf::nameservers(&text.unwrap_or_default()).into()
-        };
-        let mut known = self.nameservers.borrow_mut();
-        known.entry(path.into()).or_insert_with(read).clone()
-    }
-
-    /// The servers that a resolv.conf lists, other than this cache. If it lists none, as while it
-    /// is being rewritten, the servers from the previous load are returned.
-    pub fn resolvers_in(&self, path: &Path) -> Vec<SocketAddr> {
-        let mut servers = self.nameservers_in(path).to_vec();
-        servers.retain(|server| !self.is_ourselves(server));
-        self.inputs.or_last_known(&path.to_string_lossy(), servers)
-    }
 }
 
 /// A Corefile and all that it imports: enough to load it again when the files are broken or gone.
@@ -351,9 +259,9 @@ impl<'a> Context<'a> {
         let mut snapshot = self.snapshot.borrow_mut();
         let text = match snapshot.files.get(path) {
             // An earlier release saved the text as it was in the file.
-            Some(text) => report::normalised(String::clone(text)),
+            Some(text) => source::normalised(String::clone(text)),
             None if self.replaying => return Err(io::ErrorKind::NotFound.into()),
-            None => report::normalised(self.facts.inputs.read(path)?),
+            None => source::normalised(self.facts.inputs.read(path)?),
         };
         if self
             .facts

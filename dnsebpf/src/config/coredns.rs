@@ -5,8 +5,9 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use super::context::{Context, Facts};
-use super::report::Source;
+use super::context::Context;
+use super::facts::Facts;
+use super::source::Source;
 use super::syntax::{self, Node};
 use super::{Fragment, FragmentKind, Zone, Zones, values};
 

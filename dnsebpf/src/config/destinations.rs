@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::context::Facts;
+use super::facts::Facts;
 use super::{Block, Forward, Upstream, UpstreamOrigin, Zone};
 
 pub(super) struct Destinations {

@@ -11,7 +11,8 @@ use serde::de::DeserializeOwned;
 use super::context::Context;
 use super::inputs::Inputs;
 use super::provenance::Outline;
-use super::report::{Parsed, Source, Span};
+use super::report::Parsed;
+use super::source::{Source, Span};
 use super::servers::{self, MAX_KEYS, Server};
 use super::{
     Block, Cache, Errors, Forward, Fragment, FragmentKind, Key, Transport, Upstream,

@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::context::{Context, Facts, Snapshot, WrittenFor};
+use super::context::{Context, Snapshot, WrittenFor};
 use super::coredns::CoreDns;
+use super::facts::Facts;
 use super::inputs::Inputs;
 use super::kube_dns::MountedKey;
 use super::merge::Merger;
 use super::provenance::Provenance;
-use super::report::{LeftToClusterDns, Parsed, Report, Source};
+use super::report::{LeftToClusterDns, Parsed, Report};
 use super::saved::Saved;
 use super::servers::{self, Servers};
+use super::source::Source;
 use super::version::Versions;
 use super::{
     Cluster, Config, CorefileSource, Fragment, FragmentKind, Settings, SourceStatus, Zone,

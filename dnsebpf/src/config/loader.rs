@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::cluster::CLUSTER_DNS_UNKNOWN;
-use super::context::Facts;
+use super::facts::Facts;
 use super::inputs::{Inputs, KnownAddresses, Reach};
 use super::load::Load;
 use super::proposal::Proposal;
-use super::report::{Report, Source};
+use super::report::Report;
 use super::saved::{self, Saved};
+use super::source::Source;
 use super::version::{Objections, Version, Versions};
 use super::{
     ApiFacts, Cluster, Config, CorefileSource, Fragment, FragmentKind, Settings, Zone, coredns,

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use hickory_proto::op::{Message, Query, ResponseCode};
 use hickory_proto::rr::{Name, RecordType};
 
-use super::context::Facts;
+use super::facts::Facts;
 use super::resolv_conf::{self, Keyword};
 use super::{Zone, values};
 use crate::own_socket::connect_udp;

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::context::{Context, Facts};
+use super::context::Context;
 use super::destinations::Destinations;
+use super::facts::Facts;
 use super::hosts::{HostFragments, NumberedEntries};
 use super::overrides::Overrides;
 use super::provenance::Provenance;
-use super::report::Source;
 use super::servers::{self, Server, Servers};
+use super::source::Source;
 use super::{
     Block, HostTable, Hosts, Key, UpstreamOrigin, Zone, Zones, force_tcp, kube_dns, values,
 };

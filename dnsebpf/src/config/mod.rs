@@ -22,7 +22,8 @@
 //! given by name (`lookup`). It also writes two files: the last good sources (`saved`) and
 //! node-cache's filled-in template (`rendered`). [`check`] sends and writes nothing.
 //!
-//! The fuzzers include this directory by path, so of the rest of the crate it may use only `state`.
+//! The fuzzers include this directory by path, so of the rest of the crate it may use only
+//! `own_socket`, `state` and `version`.
 
 mod addresses;
 mod block;
@@ -34,6 +35,7 @@ mod coredns;
 mod destinations;
 mod directives;
 mod extension;
+mod facts;
 mod fingerprint;
 mod force_tcp;
 pub(crate) mod host_root;
@@ -63,6 +65,7 @@ mod second_rewrites;
 mod servers;
 mod settings;
 mod slips;
+mod source;
 mod syntax;
 mod tls;
 mod values;
@@ -126,7 +129,7 @@ pub(crate) fn forget_unused() {
     extension::forget_unused();
     hosts::forget_unused();
     pattern::SHARED.forget_unused();
-    report::TEXTS.forget_unused();
+    source::TEXTS.forget_unused();
 }
 
 #[cfg(test)]

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use super::context::Context;
 use super::destinations::{self, Destinations};
 use super::provenance::{Lines, Outline};
-use super::report::Source;
 use super::servers::{self, Server, Servers};
+use super::source::Source;
 use super::zone::{IPV4_REVERSE_ZONE, IPV6_REVERSE_ZONE};
 use super::{Block, Forward, Key, Zone, Zones, directives, memory, second_rewrites, syntax};
 

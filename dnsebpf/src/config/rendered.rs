@@ -4,7 +4,7 @@
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use super::context::Facts;
+use super::facts::Facts;
 use super::inputs::{Inputs, KnownAddresses, Reach};
 use super::{Block, syntax};
 use crate::state;

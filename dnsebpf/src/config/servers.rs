@@ -8,7 +8,8 @@ use super::addresses::MAX_STEERED;
 use super::context::Context;
 use super::memory::Placement;
 use super::provenance::Outline;
-use super::report::{Parsed, Problem, Source, Span};
+use super::report::{Parsed, Problem};
+use super::source::{Source, Span};
 use super::syntax::{self, Node, Word};
 use super::{Block, Key, Zone, Zones, directives, memory, values};
 

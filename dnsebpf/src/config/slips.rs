@@ -3,7 +3,8 @@
 //! A Corefile that node-cache ran must start here, slips and all. But an edit that brings a new one
 //! could take DNS down, while the last good version would not.
 
-use super::context::{Context, Facts};
+use super::context::Context;
+use super::facts::Facts;
 use super::saved::Saved;
 
 /// Makes errors of the slips that the last good version does not have, if that still loads. `cx` has

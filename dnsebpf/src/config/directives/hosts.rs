@@ -7,7 +7,8 @@ use std::sync::Arc;
 use super::args::{Args, Table, set};
 use crate::config::hosts::{EntriesBuilder, NumberedEntries};
 use crate::config::inputs::Reach;
-use crate::config::report::{self, Parsed, Source, suggestion};
+use crate::config::report::{Parsed, suggestion};
+use crate::config::source::{self, Source};
 use crate::config::syntax::{Node, Word};
 use crate::config::values::{self, duration, seconds};
 use crate::config::{Block, HostTable, Zones, memory};
@@ -177,7 +178,7 @@ fn read_file(path: &Path, word: &Word, args: &Args) -> Parsed<Option<NumberedEnt
     let (cx, name) = (args.cx, path.display().to_string());
     match cx.facts.inputs.read_unwatched(path) {
         Ok(text) => {
-            let source = Source::shared(name, report::normalised(text), "");
+            let source = Source::shared(name, source::normalised(text), "");
             let entries = EntriesBuilder::read(&source, cx, |problem| cx.warn(problem));
             Ok(Some(entries))
         }

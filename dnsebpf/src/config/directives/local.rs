@@ -7,7 +7,8 @@ use std::net::{IpAddr, Ipv6Addr};
 use ipnet::{IpNet, Ipv6Net};
 
 use super::args::{Args, Table, set};
-use crate::config::report::{self, Parsed, Source};
+use crate::config::report::Parsed;
+use crate::config::source::{self, Source};
 use crate::config::values::{self, choice, duration, number, text};
 use crate::config::{Block, Zone};
 use crate::version::VERSION;
@@ -128,7 +129,7 @@ fn weights(args: &mut Args, follow: bool) -> Parsed<Weights> {
             return Ok(Weights::new());
         }
     };
-    let source = Source::shared(path.display().to_string(), report::normalised(text), "");
+    let source = Source::shared(path.display().to_string(), source::normalised(text), "");
     let mut weights = Weights::new();
     let mut current = None;
     for line in source.text.lines() {

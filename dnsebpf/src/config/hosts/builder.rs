@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::entries::{Entries, Index, Kind, Lines};
 use super::{MAX_ADDRESSES, NumberedEntries};
 use crate::config::context::Context;
-use crate::config::report::{Parsed, Problem, Source, Span};
+use crate::config::report::{Parsed, Problem};
+use crate::config::source::{Source, Span};
 use crate::config::syntax::Word;
 use crate::config::{Zone, values};
 

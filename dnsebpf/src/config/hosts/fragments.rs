@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::entries::{Entries, Kind};
 use super::{EntriesBuilder, NumberedEntries};
 use crate::config::context::Context;
-use crate::config::report::Source;
+use crate::config::source::Source;
 
 /// The memory that one item of the index takes, in a B-tree whose nodes are about half full.
 const INDEX_ITEM_BYTES: usize = 16;

@@ -20,7 +20,8 @@ pub(crate) use self::changes::Applied;
 pub(crate) use self::citations::Citation;
 pub(super) use self::lines::{Lines, Place};
 pub(super) use self::outline::Outline;
-use super::context::{Facts, Snapshot};
+use super::context::Snapshot;
+use super::facts::Facts;
 use super::hosts::NumberedEntries;
 use super::{Config, Version};
 

@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use super::lines::{Directive, Line, Lines, spell};
-use crate::config::context::{Context, Facts};
+use crate::config::context::Context;
 use crate::config::directives::forward::names_resolv_conf;
 use crate::config::extension::Extension;
-use crate::config::report::Span;
+use crate::config::facts::Facts;
+use crate::config::source::Span;
 use crate::config::syntax::{Node, UPSTREAM_SERVERS};
 use crate::config::{AddedOptions, Zone, memory};
 

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use super::tree::{self, MAX_WORDS};
 use super::{Node, Word, variables};
 use crate::config::context::Context;
-use crate::config::report::{Parsed, Source};
+use crate::config::report::Parsed;
+use crate::config::source::Source;
 
 const MAX_DEPTH: usize = 16;
 pub const MAX_IMPORTS: usize = 10_000;

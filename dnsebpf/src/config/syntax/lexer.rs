@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Word;
 use crate::config::context::Context;
-use crate::config::report::{Source, Span};
+use crate::config::source::{Source, Span};
 
 pub enum Token {
     Word(Word),

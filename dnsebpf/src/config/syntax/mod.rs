@@ -12,7 +12,8 @@ use std::sync::Arc;
 
 use self::lexer::Lexer;
 use super::context::Context;
-use super::report::{Problem, Source, Span};
+use super::report::Problem;
+use super::source::{Source, Span};
 
 pub(super) use imports::{MAX_IMPORTS, snippet_name};
 pub(super) use tree::MAX_WORDS;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::lexer::{Lexer, Token};
 use super::{Node, Word, snippet_name};
 use crate::config::context::Context;
-use crate::config::report::{Parsed, Problem, Source, Span};
+use crate::config::report::{Parsed, Problem};
+use crate::config::source::{Source, Span};
 
 /// Valid files nest only two deep: a server block, and a directive's options.
 const MAX_NESTING: usize = 8;

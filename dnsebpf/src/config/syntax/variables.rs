@@ -3,7 +3,8 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::Word;
-use crate::config::context::{Context, Facts};
+use crate::config::context::Context;
+use crate::config::facts::Facts;
 
 /// This variable and the next are not expanded here. `forward` expands them itself, because it
 /// records where each upstream came from.

@@ -14,7 +14,7 @@ pub(super) use self::options::parse;
 pub(in crate::config) use self::targets::names_resolv_conf;
 pub use self::tls::Tls;
 use crate::config::context::Context;
-use crate::config::report::Span;
+use crate::config::source::Span;
 use crate::config::{Zone, Zones, memory};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
