@@ -167,10 +167,7 @@ fn cluster_zone_upstreams(blocks: &[&Block], cx: &Context) -> Vec<IpAddr> {
     if block.kubernetes.is_some() {
         return Vec::new();
     }
-    let forward = block
-        .forward
-        .iter()
-        .find(|forward| forward.from.contains(domain) && !forward.except.contains(domain));
+    let forward = block.forward.iter().find(|forward| forward.takes(domain));
     forward
         .into_iter()
         .flat_map(|forward| &forward.to)

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::facts::Facts;
 use super::source::Source;
 use super::{
-    Addresses, Block, Cache, Endpoint, Errors, Forward, Key, Policy, Transport, Upstream,
-    UpstreamChoice, UpstreamOrigin, Zone, Zones,
+    Addresses, Block, Cache, Endpoint, Errors, Forward, Key, Policy, Upstream, UpstreamChoice,
+    UpstreamOrigin, Zone, Zones,
 };
 
 pub(super) const NAME: &str = "built-in Corefile";
@@ -85,11 +85,7 @@ pub(super) fn corefile(facts: &Facts) -> Arc<Source> {
 /// The block that answers cluster DNS's own pods. It forwards only to the host's resolvers, since
 /// forwarding to cluster DNS would be a loop.
 pub(super) fn cluster_dns_pods(facts: &Facts, host_resolvers: Vec<SocketAddr>) -> Block {
-    let upstream = |address| Upstream {
-        address,
-        transport: Transport::Dns,
-        origin: UpstreamOrigin::ResolvConf,
-    };
+    let upstream = |address| Upstream::plain(address, UpstreamOrigin::ResolvConf);
     let forward = Forward {
         except: Zones(vec![facts.settings.cluster_domain.clone()]),
         to: host_resolvers.into_iter().map(upstream).collect(),
@@ -117,11 +113,7 @@ pub(super) fn cluster_dns_pods(facts: &Facts, host_resolvers: Vec<SocketAddr>) -
 /// The block that passes each query on to cluster DNS, and caches nothing. `None` while no address of
 /// cluster DNS is known.
 pub(crate) fn relay_block(addresses: &Addresses, port: u16) -> Option<Block> {
-    let upstream = |&ip| Upstream {
-        address: SocketAddr::new(ip, 53),
-        transport: Transport::Dns,
-        origin: UpstreamOrigin::ClusterDns,
-    };
+    let upstream = |&ip| Upstream::plain(SocketAddr::new(ip, 53), UpstreamOrigin::ClusterDns);
     let forward = Forward {
         to: vec![upstream(addresses.fallback.first()?)],
         fallback: addresses.endpoints.iter().map(upstream).collect(),

@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use super::inputs::{Inputs, Reach};
 use super::load::Load;
 use super::saved::Saved;
+use super::zone::IPV4_REVERSE_ZONE;
 use super::{
     Cluster, Config, CorefileSource, Forward, FragmentKind, Key, Settings, Upstream,
     UpstreamOrigin, Zone,
@@ -97,8 +98,7 @@ fn zones_of_cluster_dns<'a>(
 
 /// Installers send all of in-addr.arpa to cluster DNS, which shows its address.
 fn cluster_dns_by_reverse_zone<'a>(forwarded: &[Forwarded<'a>]) -> Option<&'a [Upstream]> {
-    let (_, reverse) =
-        (forwarded.iter()).find(|(zone, _)| zone.wire() == b"\x07in-addr\x04arpa\x00")?;
+    let (_, reverse) = (forwarded.iter()).find(|(zone, _)| zone.wire() == IPV4_REVERSE_ZONE)?;
     // A written address that gets the root may be cluster DNS instead. Installers force TCP to
     // cluster DNS alone, which tells the two apart.
     let is_in_doubt = forwarded.iter().any(|(zone, forward)| {

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::extension::Extension;
 use super::facts::Facts;
 use super::hosts::NumberedEntries;
+use super::inputs::Reach;
 use super::memory;
 use super::pattern_budget::Usage;
 use super::report::{Parsed, Problem, Report};
@@ -225,6 +226,13 @@ impl<'a> Context<'a> {
             self.try_charge(cost)?;
         }
         Ok(pattern)
+    }
+
+    /// Whether a certificate or key that cannot be used is an error, and not just a warning.
+    /// `dnsebpf check` may run on a machine that lacks the node's keys. And a last good version must
+    /// load, because there is no older one and the rest of it still works.
+    pub fn refuses_bad_keys(&self) -> bool {
+        self.facts.inputs.reach == Reach::Node && !self.is_last_good
     }
 
     pub fn require_trust(&self, span: &Span, action: &str) -> Parsed {

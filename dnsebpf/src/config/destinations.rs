@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use super::facts::Facts;
-use super::{Block, Forward, Upstream, UpstreamOrigin, Zone};
+use super::{Block, Upstream, UpstreamOrigin, Zone};
 
 pub(super) struct Destinations {
     /// The addresses by which a Corefile may name cluster DNS.
@@ -25,8 +25,7 @@ impl Destinations {
         if (block.kubernetes.as_ref()).is_some_and(|it| it.zones.contains(name)) {
             return None;
         }
-        let takes = |it: &Forward| it.from.contains(name) && !it.except.contains(name);
-        let position = block.forward.iter().position(takes)?;
+        let position = block.forward.iter().position(|it| it.takes(name))?;
         let forward = &block.forward[position];
         let is_cluster_dns = |to: &Upstream| {
             to.origin == UpstreamOrigin::ClusterDns || self.cluster_dns.contains(&to.address.ip())

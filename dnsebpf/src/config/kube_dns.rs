@@ -12,11 +12,11 @@ use super::context::Context;
 use super::inputs::Inputs;
 use super::provenance::Outline;
 use super::report::Parsed;
-use super::source::{Source, Span};
 use super::servers::{self, MAX_KEYS, Server};
+use super::source::{Source, Span};
 use super::{
-    Block, Cache, Errors, Forward, Fragment, FragmentKind, Key, Transport, Upstream,
-    UpstreamOrigin, Zone, Zones, values,
+    Block, Cache, Errors, Forward, Fragment, FragmentKind, Key, Upstream, UpstreamOrigin, Zone,
+    Zones, values,
 };
 
 const MAX_UPSTREAM_NAMESERVERS: usize = 3;
@@ -80,11 +80,7 @@ pub(super) fn stub_domains(source: &Arc<Source>, cx: &Context) -> Vec<Server> {
         if servers.is_empty() {
             cx.error(span.problem(format!("the stub domain {domain} has no server")));
         }
-        let upstream = |address| Upstream {
-            address,
-            transport: Transport::Dns,
-            origin: UpstreamOrigin::Written,
-        };
+        let upstream = |address| Upstream::plain(address, UpstreamOrigin::Written);
         let to = addresses(servers, MAX_STUB_SERVERS, &strings, cx)
             .into_iter()
             .map(upstream)

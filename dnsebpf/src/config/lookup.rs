@@ -1,5 +1,5 @@
-//! Resolves an upstream or a listener that is given by name. We send the queries ourselves, because libc might
-//! send them to this cache.
+//! Resolves an upstream or a listener that is given by name. We send the queries ourselves,
+//! because libc might send them to this cache.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr, TcpStream};
@@ -110,6 +110,11 @@ impl Search {
         let mut answers = self.names.iter().map_while(ask);
         answers.find(|found| !found.is_empty()).unwrap_or_default()
     }
+}
+
+/// The warning for a load that is not the daemon's, and so looks nothing up.
+pub(super) fn not_checked(host: &Zone) -> String {
+    format!("{host} is a host name: it is not checked here, and the node resolves it at load")
 }
 
 fn listed_addresses(name: &Zone, hosts: &str) -> Vec<IpAddr> {

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-const MAX_LABEL: usize = 63;
-const MAX_NAME: usize = 255;
+pub(super) const MAX_LABEL: usize = 63;
+pub(super) const MAX_NAME: usize = 255;
 /// `in-addr.arpa` in wire form.
 pub(super) const IPV4_REVERSE_ZONE: &[u8] = b"\x07in-addr\x04arpa\0";
 /// `ip6.arpa` in wire form.

@@ -227,7 +227,9 @@ pub(super) fn log(block: &mut Block, args: &mut Args) -> Parsed {
 /// `also_set` are the placeholders that have a value in this directive, besides the pod's.
 pub(super) fn warn_of_unset_metadata(args: &Args, format: &Word, also_set: &[&str]) {
     let of_pod = PodField::PLACEHOLDERS.map(|(placeholder, _)| placeholder);
-    let (set, text) = ([&of_pod[1..3], also_set].concat(), format.text());
+    let metadata = of_pod.iter().filter(|it| it.starts_with("{/"));
+    let set: Vec<&str> = metadata.chain(also_set).copied().collect();
+    let text = format.text();
     let has_value = |at: usize| set.iter().any(|it| text[at..].starts_with(it));
     if !text.match_indices("{/").all(|(at, _)| has_value(at)) {
         args.cx.warn(format.problem(format!(

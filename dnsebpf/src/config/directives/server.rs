@@ -101,9 +101,7 @@ fn named_endpoint(word: &Word, cx: &Context) -> Parsed<Endpoint> {
         return parsed;
     };
     if cx.facts.inputs.reach < Reach::Node {
-        cx.warn(word.problem(format!(
-            "{host} is a host name: it is not checked here, and the node resolves it at load"
-        )));
+        cx.warn(word.problem(lookup::not_checked(&host)));
         return Ok(Endpoint { ip: None, port });
     }
     let search = lookup::Search::new(&host, &[], cx.facts);
@@ -177,9 +175,8 @@ pub(super) fn prometheus(block: &mut Block, args: &mut Args) -> Parsed {
 fn web_config(endpoint: &mut Endpoint, args: &mut Args) -> Parsed {
     let (cx, path) = (args.cx, args.path("a file of web configuration")?);
     if let Err(error) = WebConfig::read(&path, &|path| cx.facts.inputs.read(path)) {
-        // `dnsebpf check` may lack the node's keys, and a last good version must load.
         let problem = args.name.problem(format!("{error:#}"));
-        if cx.facts.inputs.reach == Reach::Node && !cx.is_last_good {
+        if cx.refuses_bad_keys() {
             return Err(problem);
         }
         cx.warn(problem);

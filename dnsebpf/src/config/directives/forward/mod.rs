@@ -118,7 +118,22 @@ pub struct HealthCheck {
     pub domain: Zone,
 }
 
+impl Upstream {
+    pub(in crate::config) fn plain(address: SocketAddr, origin: UpstreamOrigin) -> Self {
+        Self {
+            address,
+            transport: Transport::Dns,
+            origin,
+        }
+    }
+}
+
 impl Forward {
+    /// Whether the line forwards `name`, given in lower-case wire form.
+    pub(in crate::config) fn takes(&self, name: &[u8]) -> bool {
+        self.from.contains(name) && !self.except.contains(name)
+    }
+
     /// Counts the memory of this line, and of the upstreams that no earlier one reaches in the same way.
     pub(in crate::config) fn charge(&self, added: &AddedOptions, span: &Span, cx: &Context) {
         cx.charge(span, size_of::<Self>() + 4 * memory::ALLOCATION);

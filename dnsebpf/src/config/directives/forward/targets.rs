@@ -10,7 +10,7 @@ use super::{DohMethod, Transport, Upstream, UpstreamOrigin, doh};
 use crate::config::cluster::CLUSTER_DNS_UNKNOWN;
 use crate::config::context::Context;
 use crate::config::inputs::Reach;
-use crate::config::lookup::{FollowedName, Search};
+use crate::config::lookup::{self, FollowedName, Search};
 use crate::config::report::Parsed;
 use crate::config::syntax::{CLUSTER_DNS, UPSTREAM_SERVERS, Word};
 use crate::config::{Settings, Zone, resolv_conf, values};
@@ -153,9 +153,7 @@ impl Targets {
         cx.require_trust(&word.span, "forward to a host name: give an IP address")?;
         let facts = cx.facts;
         if facts.inputs.reach < Reach::Node {
-            cx.warn(word.problem(format!(
-                "{host} is a host name: it is not checked here, and the node resolves it at load"
-            )));
+            cx.warn(word.problem(lookup::not_checked(host)));
             return Ok(Vec::new());
         }
         let search = Search::new(host, &self.resolvers, facts);
@@ -178,11 +176,7 @@ pub fn names_resolv_conf(target: &str) -> bool {
 fn plain(addresses: Vec<SocketAddr>, origin: UpstreamOrigin) -> Vec<Upstream> {
     addresses
         .into_iter()
-        .map(|address| Upstream {
-            address,
-            transport: Transport::Dns,
-            origin,
-        })
+        .map(|address| Upstream::plain(address, origin))
         .collect()
 }
 

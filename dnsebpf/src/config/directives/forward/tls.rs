@@ -59,12 +59,9 @@ fn pem_file(args: &mut Args) -> Parsed<PathBuf> {
     Ok(path)
 }
 
-/// Reports an error, except in two cases that get a warning. `dnsebpf check` may run on a machine
-/// that lacks the node's keys. And a last good version must load, because there is no older one and
-/// its other upstreams still work.
 fn report_bad_file(args: &Args, message: String) {
     let problem = args.name.problem(message);
-    if args.cx.facts.inputs.reach == Reach::Node && !args.cx.is_last_good {
+    if args.cx.refuses_bad_keys() {
         args.cx.error(problem)
     } else {
         args.cx.warn(problem)

@@ -1,7 +1,6 @@
 //! The words of a zone file, and their escapes (RFC 1035, section 5.1).
 
-const MAX_LABEL: usize = 63;
-const MAX_NAME: usize = 255;
+use crate::config::zone::{MAX_LABEL, MAX_NAME};
 
 /// Splits the first record of `text` into words. Quotes are removed, and escapes are kept.
 pub fn split(text: &str) -> Result<Vec<String>, String> {
