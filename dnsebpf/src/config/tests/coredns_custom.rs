@@ -75,17 +75,13 @@ fn left(loaded: &Loaded) -> Vec<String> {
 /// Asserts which name goes to which upstream when `name` is asked.
 #[track_caller]
 fn assert_sent(loaded: &Loaded, name: &str, sent: &str, upstream: &str) {
-    let length = |block: &&Arc<Block>| {
-        let zones = servers::zones_of(block);
-        zones.longest_match(&wire(name)).map(|it| it.wire().len())
-    };
-    let block = loaded.config.blocks.iter().max_by_key(length).unwrap();
+    let block = block_for(loaded, name);
     let renamed = block.rewrite.iter().find_map(|it| match &it.rule {
         RewriteRule::Name { rename, .. } => rename.apply(&format!("{name}.")),
         _ => None,
     });
     let name = renamed.as_deref().unwrap_or(name).trim_end_matches('.');
-    let takes = |it: &&Forward| it.from.contains(&wire(name)) && !it.except.contains(&wire(name));
+    let takes = |it: &&Forward| it.takes(&wire(name));
     let forward = block.forward.iter().find(takes).unwrap();
     assert_eq!((name, &*upstreams(&forward.to)), (sent, upstream));
 }

@@ -12,14 +12,8 @@ fn load(files: &Files, zones: &str) -> Loaded {
 
 /// The lines that could take the name, in the block with the longest zone.
 fn forwards<'a>(loaded: &'a Loaded, name: &str) -> Vec<&'a Forward> {
-    let name = wire(name);
-    let longest_zone = |block: &&Arc<Block>| {
-        let keys = block.keys.iter().filter(|key| key.zone.contains(&name));
-        keys.map(|key| key.zone.wire().len()).max()
-    };
-    let block = loaded.config.blocks.iter().max_by_key(longest_zone);
-    let takes_it = |it: &&Forward| it.from.contains(&name) && !it.except.contains(&name);
-    block.unwrap().forward.iter().filter(takes_it).collect()
+    let lines = block_for(loaded, name).forward.iter();
+    lines.filter(|it| it.takes(&wire(name))).collect()
 }
 
 /// Each case has the zones, and the names that then go over TCP. No name may go elsewhere.

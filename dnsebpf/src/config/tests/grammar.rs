@@ -111,10 +111,11 @@ fn variables_are_expanded() {
         "cluster.local {\n bind 169.254.20.10\n health 169.254.20.10:8080\n prometheus :9253\n}";
     assert_eq!(config(template), config(finished));
 
-    let text = in_block("nsid {$CARGO_PKG_NAME}-{%CARGO_PKG_NAME%}{$DNSEBPF_UNSET}");
+    let text = in_block("kubernetes {\nendpoint {$PATH}-{%PATH%}{$DNSEBPF_UNSET}\n}");
     let loaded = check("Corefile", &text, "".as_ref()).unwrap();
-    let name = std::env::var("CARGO_PKG_NAME").unwrap_or_default();
-    assert_eq!(loaded.config.blocks[0].nsid, Some(format!("{name}-{name}")));
+    let path = std::env::var("PATH").unwrap();
+    let kubernetes = loaded.config.blocks[0].kubernetes.as_ref().unwrap();
+    assert_eq!(kubernetes.endpoint, Some(format!("{path}-{path}")));
     assert!(
         loaded
             .warnings

@@ -62,6 +62,15 @@ fn wire(name: &str) -> Vec<u8> {
     name.parse::<Zone>().unwrap().wire().into()
 }
 
+/// The block with the longest zone that contains the name.
+fn block_for<'a>(loaded: &'a Loaded, name: &str) -> &'a Block {
+    let length = |block: &&Arc<Block>| {
+        let zones = servers::zones_of(block);
+        zones.longest_match(&wire(name)).map(|it| it.wire().len())
+    };
+    loaded.config.blocks.iter().max_by_key(length).unwrap()
+}
+
 fn keys(block: &Block) -> String {
     let keys: Vec<String> = block
         .keys

@@ -155,7 +155,7 @@ fn files_and_variables_are_expanded() {
     files.write("hosts", "10.0.0.2 other");
     let hosts = files.path("hosts").display().to_string();
     let root = in_block(&format!(
-        "hosts {hosts}\nnsid {{$PATH}}{{%UNSET_IN_TESTS%}}"
+        "hosts {hosts}\nkubernetes {{\nendpoint {{$PATH}}{{%UNSET_IN_TESTS%}}\n}}"
     ));
     assert_corefile_round_trips(&files, &format!("import zones/*\n{root}"));
     assert_corefile_round_trips(&files, "a.test\nwhoami");
