@@ -18,6 +18,10 @@ pub const LOCAL_IP_V6: IpAddr = v6([0xfd00, 0x169, 0x254, 0x20], 0x10);
 pub const CLUSTER_IP: IpAddr = v4(10, 96, 0, 10);
 pub const CLUSTER_IP_V6: IpAddr = v6([0xfd00, 0x10, 0x96, 0], 0xa);
 
+pub const LOCAL_IPS: [IpAddr; 2] = [LOCAL_IP, LOCAL_IP_V6];
+pub const CLUSTER_IPS: [IpAddr; 2] = [CLUSTER_IP, CLUSTER_IP_V6];
+pub const STEERED_IPS: [IpAddr; 4] = [LOCAL_IP, LOCAL_IP_V6, CLUSTER_IP, CLUSTER_IP_V6];
+
 /// The kube-dns-upstream Service, also translated to [`CLUSTER_DNS`].
 pub const UPSTREAM_SERVICE_IP: IpAddr = v4(10, 96, 0, 53);
 pub const UPSTREAM_SERVICE_IP_V6: IpAddr = v6([0xfd00, 0x10, 0x96, 0], 0x53);

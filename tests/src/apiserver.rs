@@ -10,7 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use serde_json::{Value, json};
 
-use crate::client::HttpResponse;
+use crate::http::HttpResponse;
 use crate::namespace::Namespace;
 use crate::objects::{crd_for, plural_of};
 use crate::paths::tool;
@@ -108,10 +108,7 @@ impl ApiServer {
         wait_within(START_LIMIT, "the API server", || {
             assert!(server.is_running(), "the API server ended");
             std::thread::sleep(Duration::from_millis(200));
-            let is_there = |path| {
-                self.send("GET", path, "", "")
-                    .is_ok_and(|r| r.status == 200)
-            };
+            let is_there = |path| self.has_status(path, 200);
             is_there("/readyz") && is_there("/api/v1/namespaces/default/services/kubernetes")
         });
         *slot = Some(server);
@@ -204,10 +201,7 @@ impl ApiServer {
         let collection = path
             .rsplit_once('/')
             .map_or("", |(collection, _)| collection);
-        wait_until("the kind to be served", || {
-            let response = self.send("GET", collection, "", "");
-            response.is_ok_and(|response| response.status == 200)
-        });
+        wait_until("the kind to be served", || self.has_status(collection, 200));
         crd
     }
 
@@ -215,9 +209,14 @@ impl ApiServer {
     #[track_caller]
     pub fn await_absence(&self, object: &Value) {
         wait_until("the object to go", || {
-            let response = self.send("GET", &path_of(object), "", "");
-            response.is_ok_and(|response| response.status == 404)
+            self.has_status(&path_of(object), 404)
         });
+    }
+
+    /// False too if the server cannot be reached.
+    fn has_status(&self, path: &str, status: u16) -> bool {
+        let response = self.send("GET", path, "", "");
+        response.is_ok_and(|response| response.status == status)
     }
 
     #[track_caller]
@@ -228,14 +227,20 @@ impl ApiServer {
         serde_json::from_str(&body).expect("JSON")
     }
 
-    fn send(&self, method: &str, path: &str, kind: &str, body: &str) -> io::Result<HttpResponse> {
+    fn send(
+        &self,
+        method: &str,
+        path: &str,
+        content_type: &str,
+        body: &str,
+    ) -> io::Result<HttpResponse> {
         let socket = self.namespace.tcp_stream(self.address)?;
         socket.set_read_timeout(Some(PATIENCE))?;
         let session = ClientConnection::new(self.tls.clone(), self.address.ip().into());
         let mut stream = StreamOwned::new(session.map_err(io::Error::other)?, socket);
         let request = format!(
             "{method} {path} HTTP/1.0\r\nAuthorization: Bearer admin\r\n\
-             Content-Type: {kind}\r\nContent-Length: {}\r\n\r\n{body}",
+             Content-Type: {content_type}\r\nContent-Length: {}\r\n\r\n{body}",
             body.len()
         );
         stream.write_all(request.as_bytes())?;

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use aya_obj::generated::{bpf_attach_type, bpf_cmd};
+use aya_obj::generated::bpf_attach_type;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 
+use crate::bpf::count_programs;
 use crate::namespace::Namespace;
-use crate::netkit::bpf;
 
 pub(crate) const ROOT: &str = "/sys/fs/cgroup";
 const PREFIX: &str = "dnsebpf-test-";
@@ -72,10 +72,7 @@ impl Cgroup {
         [self.path.clone(), self.path.join(CHILD)].map(|path| {
             let cgroup = File::open(path).expect("open the cgroup");
             let hook = bpf_attach_type::BPF_CGROUP_UDP4_SENDMSG;
-            let mut attributes = [0; 16];
-            attributes[..2].copy_from_slice(&[cgroup.as_raw_fd() as u32, hook as u32]);
-            bpf(bpf_cmd::BPF_PROG_QUERY, &mut attributes);
-            attributes[6]
+            count_programs(cgroup.as_raw_fd() as u32, hook)
         })
     }
 }

@@ -1,6 +1,6 @@
-//! DNS and HTTP clients, usable from any namespace.
+//! DNS clients, usable from any namespace.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
 use std::time::Duration;
 
@@ -20,18 +20,14 @@ pub enum Transport {
     Tcp,
 }
 
+pub const TRANSPORTS: [Transport; 2] = [Transport::Udp, Transport::Tcp];
+
 /// One socket. It never retries, and takes only replies from the address that it asked.
 pub enum Client {
     Udp(UdpSocket),
     /// It names this server in each `sendto`, as musl does.
     Unconnected(UdpSocket, SocketAddr),
     Tcp(TcpStream),
-}
-
-#[derive(Debug)]
-pub struct HttpResponse {
-    pub status: u16,
-    pub body: String,
 }
 
 impl Client {
@@ -150,27 +146,5 @@ impl Namespace {
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(TIMEOUT))?;
         Ok(stream)
-    }
-
-    pub fn http_get(&self, server: impl Endpoint, path: &str) -> io::Result<HttpResponse> {
-        let host = server.socket_addr();
-        let mut stream = self.tcp_stream(host)?;
-        stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {host}\r\n\r\n").as_bytes())?;
-        let mut text = String::new();
-        stream.read_to_string(&mut text)?;
-        HttpResponse::parse(&text)
-    }
-}
-
-impl HttpResponse {
-    pub(crate) fn parse(text: &str) -> io::Result<Self> {
-        let parse = || {
-            let (head, body) = text.split_once("\r\n\r\n")?;
-            Some(Self {
-                status: head.split(' ').nth(1)?.parse().ok()?,
-                body: body.to_owned(),
-            })
-        };
-        parse().ok_or_else(|| io::Error::other(format!("not an HTTP response: {text:?}")))
     }
 }

@@ -7,6 +7,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use aya_obj::generated::{bpf_attach_type, bpf_cmd};
 use socket2::{Domain, Socket, Type};
 
+use crate::bpf::{bpf, count_programs};
 use crate::namespace::Namespace;
 
 const IFLA_NETKIT_PEER_INFO: u16 = 1;
@@ -82,15 +83,6 @@ fn add_link(payload: &[u8]) -> io::Result<()> {
     }
 }
 
-#[allow(unsafe_code)]
-pub(crate) fn bpf(command: bpf_cmd, attributes: &mut [u32; 16]) -> i32 {
-    // SAFETY: these commands touch nothing beyond the attributes.
-    let result =
-        unsafe { libc::syscall(libc::SYS_bpf, command as i32, attributes.as_mut_ptr(), 64) };
-    assert!(result >= 0, "{command:?}: {}", io::Error::last_os_error());
-    result as i32
-}
-
 impl Namespace {
     /// Attaches a program last on one end of a netkit device, until the result is dropped.
     #[allow(unsafe_code)]
@@ -117,11 +109,7 @@ impl Namespace {
             bpf_attach_type::BPF_NETKIT_PEER,
             bpf_attach_type::BPF_NETKIT_PRIMARY,
         ];
-        ends.map(|end| {
-            let mut attributes = [0; 16];
-            attributes[..2].copy_from_slice(&[self.ifindex(interface), end as u32]);
-            self.run(|| bpf(bpf_cmd::BPF_PROG_QUERY, &mut attributes));
-            attributes[6]
-        })
+        let ifindex = self.ifindex(interface);
+        self.run(|| ends.map(|end| count_programs(ifindex, end)))
     }
 }

@@ -10,7 +10,7 @@ use hickory_proto::op::Message;
 use hickory_proto::rr::RecordType;
 
 use crate::addresses::*;
-use crate::client::{Client, Transport};
+use crate::client::{Client, TRANSPORTS, Transport};
 use crate::daemon::Daemon;
 use crate::hooks::has_tcx;
 use crate::message::{addresses, padded, query, text_data, with_edns};
@@ -19,11 +19,6 @@ use crate::namespace::Namespace;
 use crate::node::{Node, NodeBuilder};
 use crate::paths::binary;
 use crate::wait::wait_until;
-
-pub const LOCAL_IPS: [IpAddr; 2] = [LOCAL_IP, LOCAL_IP_V6];
-pub const CLUSTER_IPS: [IpAddr; 2] = [CLUSTER_IP, CLUSTER_IP_V6];
-pub const STEERED_IPS: [IpAddr; 4] = [LOCAL_IP, LOCAL_IP_V6, CLUSTER_IP, CLUSTER_IP_V6];
-pub const TRANSPORTS: [Transport; 2] = [Transport::Udp, Transport::Tcp];
 
 /// The daemon forwards everything to `upstream`, so `cluster_dns` sees only what went past it.
 /// Dereferences to its [`Node`].

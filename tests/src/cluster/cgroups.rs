@@ -66,7 +66,7 @@ impl Cgroups {
     }
 
     /// The files to which a process writes `0` to join.
-    pub fn doors(&self) -> Vec<fs::File> {
+    pub fn procs_files(&self) -> Vec<fs::File> {
         let open = |hierarchy: &Hierarchy| {
             let leaf = hierarchy.leaf().filter(|leaf| leaf.exists());
             let procs = leaf

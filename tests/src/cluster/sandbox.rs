@@ -105,11 +105,11 @@ impl Sandbox {
 
 #[allow(unsafe_code)]
 fn command_in(node: &Namespace, cgroups: &Cgroups, program: &str) -> Command {
-    let doors = cgroups.doors();
+    let files = cgroups.procs_files();
     let mut command = node.command(program);
     // SAFETY: between fork and exec the closure only makes system calls.
     unsafe {
-        command.pre_exec(move || doors.iter().try_for_each(|mut door| door.write_all(b"0")));
+        command.pre_exec(move || files.iter().try_for_each(|mut file| file.write_all(b"0")));
     }
     command
 }

@@ -17,7 +17,7 @@ use hickory_proto::op::{Message, ResponseCode};
 use hickory_proto::rr::{RData, RecordType};
 
 use super::CLUSTER_PATIENCE;
-use crate::client::Transport;
+use crate::client::{TRANSPORTS, Transport};
 use crate::message::query;
 use crate::namespace::Namespace;
 
@@ -77,7 +77,7 @@ impl Flow {
     /// One for each server, over UDP and over TCP.
     pub fn all(client: &str, network: &Namespace, servers: &[IpAddr]) -> Vec<Self> {
         let to = |&server: &IpAddr| {
-            [Transport::Udp, Transport::Tcp].map(|transport| Self {
+            TRANSPORTS.map(|transport| Self {
                 client: client.to_owned(),
                 network: network.clone(),
                 server,

@@ -13,9 +13,9 @@ use aya::programs::{CgroupAttachMode, CgroupSockAddr};
 use bytemuck::{Zeroable, must_cast};
 use dnsebpf_common::Address;
 
+use crate::addresses::CLUSTER_IPS;
 use crate::cgroup::Cgroup;
 use crate::namespace::Namespace;
-use crate::rig::CLUSTER_IPS;
 use tables::{MAX_BACKENDS, Service};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/balancer.o");

@@ -16,7 +16,7 @@ use crate::message::{addresses, query};
 use crate::mock::mock_address;
 use crate::namespace::Namespace;
 use crate::pod::Pod;
-use crate::rig::{Answerer, CLUSTER_IPS, Rig, STEERED_IPS};
+use crate::rig::{Answerer, Rig};
 use crate::wait::slowdown;
 
 impl Rig {
