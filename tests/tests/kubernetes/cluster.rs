@@ -107,9 +107,35 @@ impl Cluster {
         }
     }
 
+    /// Gives the user `dnsebpf` a further role.
+    pub fn grant(&self, name: &str, rules: Value) {
+        for object in grant(name, "dnsebpf", rules) {
+            self.api.apply(&object);
+        }
+    }
+
+    /// Grants what the `kubernetes` directive needs.
+    pub fn grant_directive_rights(&self) {
+        let rules = json!([
+            reading("", &["namespaces", "services"]),
+            reading("discovery.k8s.io", &["endpointslices"]),
+        ]);
+        self.grant("directive", rules);
+    }
+
+    /// The arguments that run a daemon as the user `dnsebpf`.
+    pub fn arguments(&self) -> [&str; 5] {
+        [
+            "run",
+            "--kubeconfig",
+            &self.kubeconfig,
+            "--node-name",
+            NODE_NAME,
+        ]
+    }
+
     pub fn daemon(&self, flags: &[&str]) -> Daemon {
-        let usual = ["--kubeconfig", &self.kubeconfig, "--node-name", NODE_NAME];
-        self.node.daemon(&[&["run"], &usual[..], flags].concat())
+        self.node.daemon(&[&self.arguments()[..], flags].concat())
     }
 
     /// A pod that the API knows.

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::cluster::*;
 use crate::sources::await_event;
+use crate::status;
 
 const IMPORTING: &str = ".:53 {\n import custom/*.override\n}\nimport custom/*.server\n";
 const LEFT: &str = "left to cluster DNS";
@@ -20,8 +21,7 @@ fn keys_apply_once_and_only_where_they_can_work() {
     };
     let await_states = |expected: [&str; 3]| {
         wait_until(&format!("the states {expected:?}"), || {
-            let output = cluster.node.dnsebpf(&["status"]).output().unwrap();
-            let text = String::from_utf8(output.stdout).unwrap();
+            let text = status::text(&cluster.node);
             let rows = text.lines().filter(|it| it.starts_with("kube-system/"));
             let states = rows.filter_map(|row| Some(row.rsplit_once("  ")?.1));
             states.eq(expected)
@@ -54,13 +54,7 @@ fn keys_apply_once_and_only_where_they_can_work() {
     daemon.wait_for_log("cannot forward to loopback");
     daemon.wait_for_log("list and watch namespaces, services, endpointslices in");
 
-    let rules = json!([
-        reading("", &["namespaces", "services"]),
-        reading("discovery.k8s.io", &["endpointslices"]),
-    ]);
-    for object in grant("directive", "dnsebpf", rules) {
-        api.apply(&object);
-    }
+    cluster.grant_directive_rights();
     await_states(["set aside", "applied", "applied"]);
     let service = "kube-dns.kube-system.svc.b.test";
     await_addresses(&pod, CLUSTER_IP, service, &[&CLUSTER_IP.to_string()]);

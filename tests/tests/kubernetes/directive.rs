@@ -36,13 +36,7 @@ fn a_change_replaces_cached_answers_whatever_their_ttl() {
     let (api, node) = (&cluster.api, &cluster.node);
     cluster.upstream.respond(|request| request.nxdomain(600));
     let client = cluster.pod("default/client", json!({}));
-    let rules = json!([
-        reading("", &["services", "namespaces"]),
-        reading("discovery.k8s.io", &["endpointslices"]),
-    ]);
-    for object in grant("directive", "dnsebpf", rules) {
-        api.apply(&object);
-    }
+    cluster.grant_directive_rights();
     api.apply(&service("default/db", json!({ "clusterIP": "None" })));
     api.apply(&db_slice("10.244.9.1"));
     let alias = json!({ "type": "ExternalName", "externalName": "db.default.svc.cluster.local" });

@@ -5,6 +5,7 @@ use dnsebpf_tests::*;
 use serde_json::{Value, json};
 
 use crate::cluster::*;
+use crate::policy::egress_policy;
 
 const HOSTS: &str = "# the registry\n192.0.2.7 registry.corp.test\n";
 
@@ -66,13 +67,7 @@ fn an_answer_is_traced_from_the_pod_to_the_config_map() {
     ));
     let opted_out = cluster.pod("shop/opted-out", json!({ "dnsebpf/cache": "false" }));
     let denied = pod_with(&cluster, "default/denied", json!({}));
-    let no_egress = json!({ "spec": { "podSelector": {}, "policyTypes": ["Egress"] } });
-    api.apply(&object(
-        "networking.k8s.io/v1",
-        "NetworkPolicy",
-        "default/deny",
-        no_egress,
-    ));
+    api.apply(&egress_policy("default/deny", json!({}), json!([])));
     let daemon = cluster.daemon(&[]);
     cluster.await_path(&web, Path::Daemon);
     cluster.await_path(&denied, Path::Cni);

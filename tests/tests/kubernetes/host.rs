@@ -5,6 +5,7 @@ use std::fs;
 use dnsebpf_tests::*;
 
 use crate::cluster::{APPLIES, new_name};
+use crate::status;
 
 pub const PATH: &str = "/etc/resolv.conf";
 pub const ORIGINAL: &str =
@@ -45,10 +46,7 @@ pub fn unreachable_cluster(node: &Node) -> &'static str {
 
 /// The problem that `status` reports with the host's file: its message and its remedy.
 pub fn refusal(node: &Node) -> Option<String> {
-    let output = node.dnsebpf(&["status", "--json"]).output().unwrap();
-    let status: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
-    let mut problems = status["problems"].as_array().unwrap().iter();
-    let problem = problems.find(|problem| problem["kind"] == "resolv_conf")?;
+    let problem = status::problem(node, "resolv_conf")?;
     Some(format!("{} {}", problem["message"], problem["remedy"]))
 }
 

@@ -7,6 +7,7 @@ use serde_json::json;
 use crate::cluster::*;
 use crate::policy::egress_policy;
 use crate::sources::{await_event, import};
+use crate::status;
 
 const COREFILE: &str = "cluster.local in-addr.arpa {
     kubernetes {
@@ -24,13 +25,7 @@ const COREFILE: &str = "cluster.local in-addr.arpa {
 #[test]
 fn what_fits_is_applied_and_what_does_not_is_left_out_until_it_fits() {
     let cluster = Cluster::new();
-    let rules = json!([
-        reading("", &["services", "namespaces"]),
-        reading("discovery.k8s.io", &["endpointslices"]),
-    ]);
-    for object in grant("directive", "dnsebpf", rules) {
-        cluster.api.apply(&object);
-    }
+    cluster.grant_directive_rights();
     cluster.api.apply(&namespace("large"));
     cluster.upstream.respond(|request| request.nxdomain(600));
     let pods = ["default/client", "large/client"].map(|name| cluster.pod(name, json!({})));
@@ -86,7 +81,7 @@ fn too_many_policies_leave_their_namespace_to_the_cni(
         cluster.await_path(tenant, Path::Cni);
         wait_until("the metric", || over_limit(daemon, "networkpolicies") == 1);
         assert_eq!(cluster.path(neighbour, CLUSTER_IP), Some(Path::Daemon));
-        let status = status(cluster);
+        let status = status::text(&cluster.node);
         assert!(status.contains(cause), "{status}");
         assert!(status.contains("objects are over a limit"), "{status}");
         daemon.wait_for_log(cause);
@@ -108,7 +103,7 @@ fn too_many_policies_leave_their_namespace_to_the_cni(
     }
     is_back();
     assert_eq!(cluster.path(&denied, CLUSTER_IP), Some(Path::Cni));
-    assert!(status(cluster).contains("no NetworkPolicy lets it ask DNS"));
+    assert!(status::text(&cluster.node).contains("no NetworkPolicy lets it ask DNS"));
 
     api.apply(&policy("large/dense", 60_000, 1));
     is_left_out("(last seen: dense)");
@@ -134,7 +129,7 @@ fn too_many_policies_leave_their_namespace_to_the_cni(
     let denied = cluster.pod("far/denied", json!({ "tier": "locked" }));
     cluster.await_path(&cluster.pod("far/allowed", json!({})), Path::Daemon);
     assert_eq!(cluster.path(&denied, CLUSTER_IP), Some(Path::Cni));
-    assert!(status(cluster).contains("far/deny)"));
+    assert!(status::text(&cluster.node).contains("far/deny)"));
     is_back();
 }
 
@@ -193,9 +188,4 @@ fn too_many_endpoints_get_no_name_denied(cluster: &Cluster, daemon: &Daemon, cli
 fn over_limit(daemon: &Daemon, resource: &str) -> u64 {
     let metrics = daemon.metrics();
     metrics.count("dnsebpf_kube_watches_over_limit", &[("resource", resource)])
-}
-
-fn status(cluster: &Cluster) -> String {
-    let output = cluster.node.dnsebpf(&["status"]).output().unwrap();
-    String::from_utf8(output.stdout).unwrap()
 }

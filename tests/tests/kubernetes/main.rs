@@ -20,5 +20,6 @@ mod routing;
 mod selection;
 mod socket_balancer;
 mod sources;
+mod status;
 mod verdicts;
 mod zone;

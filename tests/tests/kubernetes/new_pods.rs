@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::cluster::*;
 use crate::policy::egress_policy;
 use crate::sources::import;
+use crate::status;
 
 const IMPORTED: &str = "192.0.2.10";
 
@@ -16,22 +17,15 @@ pub fn pending(name: &str, labels: Value) -> Value {
     labelled(pod, labels)
 }
 
-fn status(cluster: &Cluster) -> Value {
-    let output = cluster.node.dnsebpf(&["status", "--json"]).output();
-    serde_json::from_slice(&output.unwrap().stdout).unwrap()
-}
-
 fn names_not_seen(cluster: &Cluster) -> Option<String> {
-    let status = status(cluster);
-    let mut problems = status["problems"].as_array()?.iter();
-    let problem = problems.find(|problem| problem["kind"] == "names_not_seen")?;
+    let problem = status::problem(&cluster.node, "names_not_seen")?;
     Some(problem["message"].to_string())
 }
 
 /// Waits until the pod's row in `status` has this value, and returns the row.
 fn await_row(cluster: &Cluster, pod: &Pod, field: &str, value: Value) -> Value {
     wait_for(&format!("{} to have {field} {value}", pod.veth), || {
-        let status = status(cluster);
+        let status = status::json(&cluster.node);
         let mut rows = status["interfaces"].as_array()?.iter();
         let row = rows.find(|row| row["name"] == *pod.veth && row[field] == value);
         row.cloned()

@@ -5,6 +5,7 @@ use dnsebpf_tests::*;
 use serde_json::{Value, json};
 
 use crate::cluster::*;
+use crate::status;
 
 pub fn egress_policy(name: &str, selected: Value, rules: Value) -> Value {
     let pods = json!({ "matchLabels": selected });
@@ -31,8 +32,7 @@ fn a_pod_is_served_only_if_its_policies_let_it_ask_dns() {
     cluster.await_path(&unknown, Path::Cni);
 
     // The operator's tools know each pod by name, and say why one is not served.
-    let status = node.dnsebpf(&["status"]).output().unwrap();
-    let status = String::from_utf8(status.stdout).unwrap();
+    let status = status::text(node);
     for (pod, text) in [
         (&free, "default/free"),
         (&locked, "no NetworkPolicy lets it ask DNS"),

@@ -65,9 +65,7 @@ fn hints_and_the_internal_traffic_policy_choose_the_upstreams() {
     await_routes(&["kube-proxy"]);
     let failing = daemon.metrics().count("dnsebpf_kube_watches_failing", &[]);
     assert_eq!(failing, 0);
-    for object in grant("zones", "dnsebpf", json!([reading("", &["nodes"])])) {
-        api.apply(&object);
-    }
+    cluster.grant("zones", json!([reading("", &["nodes"])]));
     await_routes(&["here", "near"]);
     api.apply(&node_in("unserved"));
     await_routes(&["here", "near", "far"]);

@@ -6,9 +6,11 @@ use std::time::Duration;
 use dnsebpf_tests::cni::{Cilium, SocketBalancer};
 use dnsebpf_tests::objects::*;
 use dnsebpf_tests::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::cluster::*;
+use crate::policy::egress_policy;
+use crate::status;
 
 const PORT: u16 = 5353;
 const CONFIGURED: &str = "only-on-the-node.test";
@@ -107,6 +109,13 @@ impl Balanced {
     }
 }
 
+#[track_caller]
+fn await_fallback_in_each_family(daemon: &Daemon) {
+    wait_until("a fallback in each family", || {
+        daemon.log().matches("the fallback is its pod").count() >= 2
+    });
+}
+
 #[test]
 fn every_endpoint_is_cached_and_fails_open_with_no_kube_proxy() {
     let node = Balanced::new();
@@ -161,9 +170,7 @@ fn every_endpoint_is_cached_and_fails_open_with_no_kube_proxy() {
     for client in &long_lived {
         assert!(!node.reaches_cluster_dns(client));
     }
-    wait_until("a fallback in each family", || {
-        daemon.log().matches("the fallback is its pod").count() >= 2
-    });
+    await_fallback_in_each_family(&daemon);
 
     node.cluster.node.nft(&format!(
         "table inet broken {{
@@ -212,18 +219,11 @@ fn a_query_to_a_dns_pod_reaches_it_unless_a_balancer_may_have_sent_it() {
     await_steered([true, true]);
     let shown =
         json!({ "sockets": "pods and the host", "endpoints": 102, "endpoints_left_out": 0 });
-    let status = node.cluster.node.dnsebpf(&["status", "--json"]).output();
-    let status: Value = serde_json::from_slice(&status.unwrap().stdout).unwrap();
+    let status = status::json(&node.cluster.node);
     assert_eq!(status["socket_balancer"], shown);
 
     // A pod that may not ask cluster DNS is not served at its endpoints either.
-    let denying = json!({ "spec": { "podSelector": {}, "policyTypes": ["Egress"] } });
-    let policy = object(
-        "networking.k8s.io/v1",
-        "NetworkPolicy",
-        "default/deny",
-        denying,
-    );
+    let policy = egress_policy("default/deny", json!({}), json!([]));
     node.cluster.api.apply(&policy);
     await_steered([false, false]);
     node.cluster.api.delete(&policy);
@@ -279,9 +279,7 @@ fn the_fallback_works_where_the_cni_delivers_replies_past_our_hook() {
         let daemon = cluster.daemon(&[&format!("--local-ip={LOCAL_IP},{LOCAL_IP_V6}")]);
         daemon.wait_for_log("a socket load balancer translates");
         if !only_host {
-            wait_until("a fallback in each family", || {
-                daemon.log().matches("the fallback is its pod").count() >= 2
-            });
+            await_fallback_in_each_family(&daemon);
         }
 
         // A daemon that did not see the fallback's replies would follow them with its own failure.

@@ -48,10 +48,7 @@ fn every_kind_of_source_applies_while_running() {
     let stub = MockDns::start(cluster.node.outside(), UPSTREAM_2);
     let resolver = MockDns::start(cluster.node.outside(), UPSTREAM_3);
     api.apply(&namespace("trusted"));
-    let rules = json!([reading("", &["configmaps"])]);
-    for object in grant("all-maps", "dnsebpf", rules) {
-        api.apply(&object);
-    }
+    cluster.grant("all-maps", json!([reading("", &["configmaps"])]));
     let daemon = cluster.daemon(&["--import-namespace", "trusted"]);
     cluster.await_path(&pod, Path::Daemon);
     let becomes = |name, address| await_addresses(&pod, CLUSTER_IP, name, &[address]);
@@ -242,9 +239,7 @@ fn an_upgrade_to_a_wrong_corefile_is_reported_and_never_ready() {
     let corefile = format!(". {{\nforward . {UPSTREAM_2}\n}}");
     let map = config_map("kube-system/dnsebpf", json!({ "Corefile": corefile }));
     api.apply(&map);
-    let kubeconfig = api.kubeconfig("dnsebpf");
-    let flags = ["run", "--kubeconfig", &kubeconfig, "--node-name", NODE_NAME];
-    let new = Daemon::spawn(&cluster.node, cluster.node.dnsebpf(&flags));
+    let new = Daemon::spawn(&cluster.node, cluster.node.dnsebpf(&cluster.arguments()));
     assert!(await_event(api, "dnsebpf").contains("cluster.local. would no longer resolve"));
     assert!(await_event(api, NODE_NAME).contains("the new dnsebpf instance is set aside"));
     assert!(!new.log().contains("ready to serve"));

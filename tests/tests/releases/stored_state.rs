@@ -70,8 +70,7 @@ fn config_json_and_pods_json_stand_in_for_the_api() {
         json!({ "lab.hosts": "192.0.2.9 lab.test" }),
     );
     api.apply(&labelled(hosts, json!({ "dnsebpf/import": "" })));
-    let kubeconfig = api.kubeconfig("dnsebpf");
-    let arguments = ["run", "--kubeconfig", &kubeconfig, "--node-name", NODE_NAME];
+    let arguments = cluster.arguments();
 
     // With no API and no files, it would know neither the ClusterIP, the endpoints nor any pod.
     let assert_knows_the_cluster = || {

@@ -4,8 +4,8 @@ use dnsebpf_tests::objects::*;
 use dnsebpf_tests::*;
 use serde_json::json;
 
-use super::status;
 use crate::cluster::*;
+use crate::status;
 
 /// As Kubernetes's own add-on has it.
 fn stock_corefile() -> String {
@@ -28,7 +28,7 @@ fn stock_corefile() -> String {
 #[track_caller]
 fn assert_quiet(node: &Node, pod: &Pod, daemon: Daemon, remedies: &[&str]) {
     warm(&daemon, pod, &query(&new_name(), RecordType::A));
-    let status = status(node);
+    let status = status::json(node);
     let problems = status["problems"].as_array().unwrap();
     assert_eq!(problems.len(), remedies.len(), "{problems:?}");
     for (problem, text) in problems.iter().zip(remedies) {
@@ -60,9 +60,7 @@ pub fn no_usual_way_to_start_logs_a_warning(cluster: &Cluster, cgroup: &Cgroup, 
             }
             _ => continue,
         };
-        for granted in grant(name, "dnsebpf", object["rules"].clone()) {
-            api.apply(&granted);
-        }
+        cluster.grant(name, object["rules"].clone());
     }
     let in_this_node = |flag: &String| flag.replace("/host/cgroup", &cgroup.path());
     let mut manifest = node.dnsebpf(&[]);
@@ -98,7 +96,7 @@ pub fn no_usual_way_to_start_logs_a_warning(cluster: &Cluster, cgroup: &Cgroup, 
     // Nor does its DaemonSet name the node.
     let daemon = node_cache(&["-kubeconfig", &api.kubeconfig("dnsebpf")]);
     wait_until("the host's name to be doubted", || {
-        status(node)["problems"][0]["kind"] == "node_name"
+        status::json(node)["problems"][0]["kind"] == "node_name"
     });
     daemon.stop();
     node.uninstall();

@@ -5,14 +5,9 @@ mod namespaces;
 mod problems;
 
 use dnsebpf_tests::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::cluster::*;
-
-fn status(node: &Node) -> Value {
-    let output = node.dnsebpf(&["status", "--json"]).output().unwrap();
-    serde_json::from_slice(&output.stdout).unwrap()
-}
 
 #[test]
 fn a_healthy_node_is_quiet_and_each_fault_is_told_once() {

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::cluster::*;
 use crate::new_pods::pending;
+use crate::status;
 
 /// The queries, kernel hits and failures of the namespace `shop`.
 fn counts(daemon: &Daemon) -> [u64; 3] {
@@ -34,7 +35,7 @@ fn ask(pod: &Pod, hits: usize) {
 pub fn counts_last_as_long_as_their_namespace_is_on_the_node(cluster: &Cluster, daemon: &Daemon) {
     let api = &cluster.api;
     let row = |pod: &Pod| {
-        let status = super::status(&cluster.node);
+        let status = status::json(&cluster.node);
         let mut rows = status["interfaces"].as_array().unwrap().iter();
         rows.find(|row| row["name"] == *pod.veth).cloned()
     };

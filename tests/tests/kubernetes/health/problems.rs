@@ -4,25 +4,21 @@ use dnsebpf_tests::objects::*;
 use dnsebpf_tests::*;
 use serde_json::json;
 
-use super::status;
 use crate::cluster::*;
-
-fn text(node: &Node) -> String {
-    String::from_utf8(node.dnsebpf(&["status"]).output().unwrap().stdout).unwrap()
-}
+use crate::status;
 
 /// Waits until the daemon is in `state` with exactly these problems, and returns what it prints.
 #[track_caller]
 fn await_problems(node: &Node, state: &str, kinds: &[&str]) -> String {
     wait_within(APPLIES, &format!("the problems to be {kinds:?}"), || {
-        let status = status(node);
+        let status = status::json(node);
         let problems = status["problems"].as_array().unwrap().iter();
         problems
             .map(|it| it["kind"].as_str().unwrap())
             .eq(kinds.iter().copied())
             && status["state"] == state
     });
-    let text = text(node);
+    let text = status::text(node);
     println!("{text}");
     text
 }
@@ -46,7 +42,7 @@ pub fn a_service_with_no_endpoints_is_one_problem(cluster: &Cluster, pod: &Pod) 
     cluster.behind_kube_proxy.reset();
     api.apply(&dns_slice(ENDPOINT_PORT, &[endpoint(CLUSTER_DNS)]));
     wait_within(APPLIES, "cluster DNS to be back", || {
-        let status = status(node);
+        let status = status::json(node);
         status["state"] == "serving" && !status["problems"].to_string().contains("no_endpoints")
     });
 }

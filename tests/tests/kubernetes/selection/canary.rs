@@ -1,6 +1,7 @@
 //! `--namespace-selector` and `--pod-selector`.
 
 use super::*;
+use crate::new_pods::pending;
 
 const SHOP: &str = "--namespace-selector=kubernetes.io/metadata.name=shop";
 const WEB: &str = "--pod-selector=app in (web, api)";
@@ -66,8 +67,7 @@ pub fn nothing_changes_outside_it(scene: &Scene, policy: &str) {
     let stranger = cluster.node.pod();
     scene.expect(&stranger, "not_selected");
     assert_eq!(scene.problems(), [""; 0]);
-    let mut pending = labelled(pod("shop/api", &[LOCAL_IP]), json!({ "app": "api" }));
-    pending.as_object_mut().unwrap().remove("status");
+    let pending = pending("shop/api", json!({ "app": "api" }));
     cluster.api.apply(&pending);
     let api = cluster.node.pod();
     cluster.await_path(&api, Path::Daemon);
@@ -103,10 +103,8 @@ pub fn a_restart_with_no_api_never_widens_it(scene: &Scene) {
     daemon.stop();
 
     let saved = node.read(PODS_JSON);
-    let kubeconfig = cluster.api.kubeconfig("dnsebpf");
     for release in RELEASES {
-        let arguments = ["run", "--kubeconfig", &kubeconfig, "--node-name", NODE_NAME];
-        let old = node.daemon_of(&release.binary(), &arguments);
+        let old = node.daemon_of(&release.binary(), &cluster.arguments());
         cluster.await_path(web, Path::Daemon);
         assert_eq!(cluster.path(other, CLUSTER_IP), Some(Path::Cni));
         old.stop();

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::*;
 use crate::sources::import;
+use crate::status;
 
 const IMPORTED_NAME: &str = "db.test";
 
@@ -29,9 +30,8 @@ fn only_the_chosen_pods_are_served() {
     let scene = Scene::new();
     syntax::the_api_server_reads_selectors_as_we_do(&scene);
     canary::what_cannot_be_read_chooses_no_pod(&scene);
-    for object in grant("names", "dnsebpf", json!([reading("", &["namespaces"])])) {
-        scene.cluster.api.apply(&object);
-    }
+    let rules = json!([reading("", &["namespaces"])]);
+    scene.cluster.grant("names", rules);
 
     let daemon = scene
         .cluster
@@ -61,15 +61,8 @@ impl Scene {
         }
     }
 
-    fn status_text(&self, flags: &[&str]) -> String {
-        let mut command = self.cluster.node.dnsebpf(&[&["status"], flags].concat());
-        String::from_utf8(command.output().unwrap().stdout).unwrap()
-    }
-
     fn status(&self) -> Value {
-        wait_for("the status", || {
-            serde_json::from_str(&self.status_text(&["--json"])).ok()
-        })
+        wait_for("the status", || status::try_json(&self.cluster.node))
     }
 
     /// Waits until `status` gives this reason, and the pod's queries take the path that goes with it.
@@ -95,7 +88,7 @@ impl Scene {
 
     #[track_caller]
     fn assert_status_has(&self, texts: &[&str]) {
-        let status = self.status_text(&[]);
+        let status = status::text(&self.cluster.node);
         assert!(texts.iter().all(|text| status.contains(text)), "{status}");
     }
 

@@ -127,7 +127,7 @@ pub fn cilium_is_read_with_its_settings(scene: &Scene, daemon: Daemon) {
     // The verdicts and their reasons hold through an outage, and a restart in it.
     let assert_verdicts_hold = || {
         wait_until("the outage to be noticed", || {
-            scene.status_text(&[]).contains("Cannot watch")
+            scene.status_text().contains("Cannot watch")
         });
         scene.expect(other, "allowed", "");
         scene.expect(app, "denied", "default/closed");

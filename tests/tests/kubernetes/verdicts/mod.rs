@@ -11,6 +11,7 @@ use dnsebpf_tests::*;
 use serde_json::{Value, json};
 
 use crate::cluster::*;
+use crate::status;
 
 struct Scene {
     cluster: Cluster,
@@ -57,13 +58,12 @@ impl Scene {
         }
     }
 
-    fn status_text(&self, flags: &[&str]) -> String {
-        let mut command = self.cluster.node.dnsebpf(&[&["status"], flags].concat());
-        String::from_utf8(command.output().unwrap().stdout).unwrap()
+    fn status_text(&self) -> String {
+        status::text(&self.cluster.node)
     }
 
     fn status(&self) -> Value {
-        serde_json::from_str(&self.status_text(&["--json"])).unwrap()
+        status::json(&self.cluster.node)
     }
 
     /// Waits until `status` gives this reason, with `text` in its object or detail. The pod's

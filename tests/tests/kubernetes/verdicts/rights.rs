@@ -21,7 +21,7 @@ pub fn the_first_releases_role_is_safe_and_what_it_lacks_is_named(scene: &Scene)
     let daemon = cluster.daemon(&[]);
     scene.expect_both("missing_right", CILIUM_RIGHT);
     assert!(missing_rights(scene).contains(&CILIUM_RIGHT.to_owned()));
-    let text = scene.status_text(&[]);
+    let text = scene.status_text();
     assert!(
         text.contains(&format!("the right to {CILIUM_RIGHT}")),
         "{text}"
@@ -36,15 +36,13 @@ pub fn the_first_releases_role_is_safe_and_what_it_lacks_is_named(scene: &Scene)
     assert_eq!(pods("served", "allowed"), 0);
 
     let rules = chart::cluster_rules("rbac.otherPolicyKinds={fancynetworkpolicies.cni.test}");
-    for object in grant("dnsebpf", "dnsebpf", rules) {
-        cluster.api.apply(&object);
-    }
+    cluster.grant("dnsebpf", rules);
     // A refused watch is tried again after about as long as it has been refused.
     wait_until("the rights to count", || missing_rights(scene).is_empty());
     let by_name = "CiliumNetworkPolicy.cilium.io default/by-name";
     scene.expect(app, "must_see_dns", by_name);
     scene.expect(&scene.other, "allowed", "");
-    let text = scene.status_text(&[]);
+    let text = scene.status_text();
     let is_its_row = |row: &str| row.contains("default/app") && row.contains(by_name);
     assert!(text.lines().any(is_its_row), "{text}");
     assert_eq!(pods("left", "must_see_dns"), 1);
