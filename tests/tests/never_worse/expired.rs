@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use dnsebpf_tests::*;
 
 use crate::Comparison;
-use crate::unable::block_cluster_dns;
+use crate::firewall::block_cluster_dns;
 
 const NAMES: usize = 250;
 const OLD_ADDRESS: &str = "192.0.2.99";

@@ -2,6 +2,7 @@
 
 mod expired;
 mod fairness;
+mod firewall;
 mod host;
 mod slow;
 mod starting;
@@ -81,6 +82,12 @@ impl Comparison {
             report.assert_all_answered();
             assert!(report.slowest < Duration::from_secs(1), "{report}");
         }
+    }
+
+    /// Like [`Self::assert_all_answered_until`], with nothing to wait for.
+    #[track_caller]
+    fn assert_all_answered(&self) {
+        self.assert_all_answered_until("nothing", || true);
     }
 
     #[track_caller]

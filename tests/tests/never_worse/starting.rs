@@ -3,7 +3,7 @@
 use dnsebpf_tests::*;
 
 use crate::Comparison;
-use crate::unable::block_cluster_dns;
+use crate::firewall::{block_cluster_dns, unblock_cluster_dns};
 
 #[test]
 fn a_daemon_that_starts_cut_off_is_impaired_until_cluster_dns_answers() {
@@ -14,9 +14,9 @@ fn a_daemon_that_starts_cut_off_is_impaired_until_cluster_dns_answers() {
     for transport in [Transport::Tcp, Transport::Udp] {
         node.assert_answered(transport, "private");
     }
-    node.assert_all_answered_until("nothing", || true);
+    node.assert_all_answered();
 
-    node.rig.outside().nft("delete table ip ingress_policy");
+    unblock_cluster_dns(&node.rig);
     node.wait_until_it_serves();
     assert!(!node.is_impaired_by("cluster_dns"));
 }

@@ -5,15 +5,10 @@ use std::time::{Duration, Instant};
 use dnsebpf_tests::*;
 
 use crate::Comparison;
+use crate::firewall::{block_cluster_dns, unblock_cluster_dns};
 
-/// Has cluster DNS's side do this to the packets of `sources`.
-pub fn block_cluster_dns(rig: &Rig, sources: &str, action: &str) {
-    rig.outside().sysctl("net.ipv4.icmp_ratemask", "0");
-    rig.outside().nft(&format!(
-        "table ip ingress_policy {{
-            chain input {{ type filter hook input priority 0; ip saddr {sources} ip daddr {CLUSTER_DNS} {action}; }}
-        }}"
-    ));
+fn limit_open_files(rig: &Rig, daemon: &Daemon, files: u32) {
+    rig.sh(&format!("prlimit --pid {} --nofile={files}:", daemon.pid()));
 }
 
 #[test]
@@ -38,7 +33,7 @@ fn a_node_that_cluster_dns_does_not_admit() {
             "{status}"
         );
 
-        node.rig.outside().nft("delete table ip ingress_policy");
+        unblock_cluster_dns(&node.rig);
         node.wait_until_it_serves();
         assert!(!node.is_impaired_by("cluster_dns"));
     }
@@ -72,7 +67,7 @@ fn a_node_that_cluster_dns_refuses() {
         [mock_address(name)]
     );
     wait_until("the probe to fail", || !node.is_ready());
-    node.assert_all_answered_until("nothing", || true);
+    node.assert_all_answered();
     node.assert_answered(Transport::Tcp, "private");
 }
 
@@ -98,17 +93,12 @@ fn a_node_that_cluster_dns_fails() {
 #[test]
 fn a_daemon_with_no_descriptor_left() {
     let node = Comparison::new();
-    let limit = |files: &str| {
-        let pid = node.daemon.pid();
-        node.rig
-            .sh(&format!("prlimit --pid {pid} --nofile={files}:"));
-    };
-    limit("3");
+    limit_open_files(&node.rig, &node.daemon, 3);
     node.assert_all_answered_until("the cause to be logged", || {
         node.daemon.log().contains("cannot open a socket")
     });
     node.assert_answered(Transport::Tcp, "private");
-    limit("1024");
+    limit_open_files(&node.rig, &node.daemon, 1024);
     node.wait_until_it_serves();
 }
 
@@ -117,13 +107,12 @@ fn an_edit_that_found_no_descriptor_applies_once_there_is_one() {
     let rig = Rig::new();
     let pod = rig.pod();
     let daemon = rig.start(&[]);
-    let limit = |files: u32| rig.sh(&format!("prlimit --pid {} --nofile={files}:", daemon.pid()));
-    limit(3);
+    limit_open_files(&rig, &daemon, 3);
     rig.configure(&format!(
         "hosts {{\n{GATEWAY} new.test\nfallthrough\n}}\nforward . {UPSTREAM}"
     ));
     daemon.wait_for_log("Corefile: Too many open files");
-    limit(1024);
+    limit_open_files(&rig, &daemon, 1024);
     wait_until("the edit to apply", || {
         addresses(&pod.ask(CLUSTER_IP, "new.test")) == [GATEWAY]
     });
@@ -164,7 +153,7 @@ fn the_host_resolvers_denial_of_a_private_name_ends_with_the_outage() {
         let reply = node.pod.ask(CLUSTER_IP, name);
         assert_eq!(reply.response_code, ResponseCode::NXDomain);
     }
-    node.rig.outside().nft("delete table ip ingress_policy");
+    unblock_cluster_dns(&node.rig);
     node.wait_until_it_serves();
     assert_eq!(
         addresses(&node.pod.ask(CLUSTER_IP, name)),
