@@ -7,6 +7,7 @@ mod page;
 mod recipes;
 mod remote;
 mod trial;
+mod waits;
 
 use dnsebpf_tests::cluster::{CniPlugin, ProxyMode};
 use trial::Trial;

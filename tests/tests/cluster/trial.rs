@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use dnsebpf_tests::cluster::{API_NAME, Cluster, CniPlugin, DAEMON_PODS, ProxyMode};
 use dnsebpf_tests::*;
 
+use crate::waits::{wait_for_cluster_dns, wait_for_one_daemon};
+
 const DAEMON_SET: &str = "daemonset/dnsebpf";
 const API_ADDRESS: &str = "10.96.0.1";
 const RATE: u32 = 100;
@@ -25,11 +27,7 @@ impl Trial {
         cluster.wait_for_rollout("deployment/client");
         cluster.wait_for_rollout("deployment/host-client");
         let pod = cluster.pod_network("app=client");
-        wait_until("kube-proxy to lead to CoreDNS", || {
-            let client = pod.connect(Transport::Udp, CLUSTER_IP).unwrap();
-            let client = client.timeout(std::time::Duration::from_millis(500));
-            client.exchange(&query(API_NAME, RecordType::A)).is_ok()
-        });
+        wait_for_cluster_dns(&pod, API_NAME);
         Self {
             pod,
             state_before: cluster.first().state(),
@@ -107,10 +105,10 @@ impl Trial {
         ];
         self.loses_nothing(|| {
             self.cluster.helm(&install);
-            self.wait_for_one_daemon();
+            wait_for_one_daemon(&self.cluster);
             let before = self.cluster.pod_fields(DAEMON_PODS, "metadata.name");
             self.cluster.kubectl(&["rollout", "restart", DAEMON_SET]);
-            self.wait_for_one_daemon();
+            wait_for_one_daemon(&self.cluster);
             assert_ne!(
                 self.cluster.pod_fields(DAEMON_PODS, "metadata.name"),
                 before
@@ -172,12 +170,6 @@ impl Trial {
         let path = workspace_dir().join("deploy").join(name);
         self.cluster
             .kubectl(&[verb, &format!("--filename={}", path.display())]);
-    }
-
-    fn wait_for_one_daemon(&self) {
-        self.cluster.wait_for_rollout(DAEMON_SET);
-        self.cluster
-            .wait_for_pods(DAEMON_PODS, "metadata.name", |names| names.len() == 1);
     }
 
     /// Asks both addresses from the pod throughout `work`, with no retry. Half the names are new.

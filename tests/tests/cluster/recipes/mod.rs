@@ -4,12 +4,13 @@ mod names;
 mod operating;
 mod registry;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use dnsebpf_tests::cluster::{Cluster, CniPlugin, DAEMON_PODS, ProxyMode};
+use dnsebpf_tests::cluster::{Cluster, CniPlugin, ProxyMode};
 use dnsebpf_tests::*;
 
 use crate::page::{self, Recipe};
+use crate::waits::{wait_for_cluster_dns, wait_for_one_daemon};
 
 struct Scene {
     /// The network namespace of `shop/web`.
@@ -54,11 +55,7 @@ impl Scene {
             )))
         });
         let upstream = cluster.upstream();
-        wait_until("kube-proxy to lead to CoreDNS", || {
-            let client = web.connect(Transport::Udp, CLUSTER_IP).unwrap();
-            let client = client.timeout(Duration::from_millis(500));
-            client.exchange(&query("a.test", RecordType::A)).is_ok()
-        });
+        wait_for_cluster_dns(&web, "a.test");
         Self {
             web,
             other,
@@ -71,8 +68,7 @@ impl Scene {
     #[track_caller]
     fn roll_out(&self, recipe: &mut Recipe, text: &str) {
         recipe.run(text);
-        self.cluster.wait_for_rollout("daemonset/dnsebpf");
-        (self.cluster).wait_for_pods(DAEMON_PODS, "metadata.name", |names| names.len() == 1);
+        wait_for_one_daemon(&self.cluster);
     }
 
     /// Waits until `shop/web` gets this address.

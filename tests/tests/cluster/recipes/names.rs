@@ -1,5 +1,6 @@
 //! The recipes that change what is answered, or how.
 
+use dnsebpf_tests::cluster::DAEMON_PODS;
 use serde_json::{Value, json};
 
 use super::*;
