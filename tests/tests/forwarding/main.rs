@@ -21,7 +21,8 @@ use dnsebpf_tests::*;
 const SECOND: Duration = Duration::from_secs(1);
 const WEB: &str = "web.default.svc.cluster.local";
 
-/// A node with two mock resolvers, whose daemon listens at the node's own address.
+/// A node with two mock resolvers, whose daemon listens at the node's own address. In this suite it
+/// hides the library's `Rig`.
 struct Rig {
     daemon: Daemon,
     first: MockDns,

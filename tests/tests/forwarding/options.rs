@@ -160,7 +160,7 @@ fn queries_and_probes_come_from_the_source_address() {
     let options = format!("source_address {source}\nhealth_check 10ms");
     let lines = format!("forward own.test U1 {{\n{options}\n}}\nforward . U1");
     let _daemon = start_daemon(&node, &lines);
-    for transport in [Transport::Udp, Transport::Tcp] {
+    for transport in TRANSPORTS {
         for (name, from) in [("a.own.test", source), ("a.test", NODE_IP)] {
             assert_resolved(
                 &node.exchange(transport, NODE_IP, &query(name, RecordType::A)),

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use hickory_proto::op::{MessageType, OpCode};
 use hickory_proto::rr::DNSClass;
-use hickory_proto::rr::rdata::opt::{EdnsCode, EdnsOption};
+use hickory_proto::rr::rdata::opt::EdnsCode;
 
 use super::*;
 
@@ -91,11 +91,9 @@ fn ports_and_ids_are_random() {
     }
 }
 
-fn with_option(name: &str, code: EdnsCode, data: &[u8]) -> Message {
-    let mut message = with_edns(query(name, RecordType::A), 1232);
-    let option = EdnsOption::Unknown(code.into(), data.to_vec());
-    message.edns.as_mut().unwrap().options_mut().insert(option);
-    message
+fn query_with_option(name: &str, code: EdnsCode, data: &[u8]) -> Message {
+    let message = with_edns(query(name, RecordType::A), 1232);
+    with_option(message, code.into(), data)
 }
 
 fn has_option(message: &Message, code: EdnsCode) -> bool {
@@ -110,19 +108,17 @@ fn cookies_cross_in_neither_direction() {
     let rig = Rig::new(CACHED);
     rig.first.respond(|request| {
         let mut reply = request.default_reply();
-        reply.edns = with_option("a.test", EdnsCode::Cookie, b"clientxxserverxx").edns;
+        reply.edns = query_with_option("a.test", EdnsCode::Cookie, b"clientxxserverxx").edns;
         reply
     });
     let reply = rig.exchange(
         Transport::Udp,
-        &with_option("a.test", EdnsCode::Cookie, b"12345678"),
+        &query_with_option("a.test", EdnsCode::Cookie, b"12345678"),
     );
     assert_resolved(&reply, "a.test");
     assert!(!has_option(&reply, EdnsCode::Cookie));
-    assert!(!has_option(
-        &rig.first.requests()[0].message,
-        EdnsCode::Cookie
-    ));
+    let forwarded = &rig.first.requests_for("a.test")[0].message;
+    assert!(!has_option(forwarded, EdnsCode::Cookie));
 }
 
 #[test]
@@ -137,7 +133,7 @@ fn an_answer_for_one_clients_subnet_is_given_to_no_other() {
         }
     });
     let client = rig.node.connect(Transport::Udp, NODE_IP).unwrap();
-    let subnet = |name| with_option(name, EdnsCode::Subnet, &[0, 1, 24, 0, 203, 0, 113]);
+    let subnet = |name| query_with_option(name, EdnsCode::Subnet, &[0, 1, 24, 0, 203, 0, 113]);
 
     assert_eq!(
         addresses(&client.exchange(&subnet("after.test")).unwrap()),
@@ -159,7 +155,7 @@ fn an_option_of_nearly_a_whole_packet_reaches_the_upstream() {
             true => request.address(30, tailored),
             false => request.default_reply(),
         });
-    let query = with_option("a.test", code, &[0; 946]);
+    let query = query_with_option("a.test", code, &[0; 946]);
     let reply = rig.node.exchange(Transport::Udp, NODE_IP, &query);
     assert_eq!(addresses(&reply), [tailored]);
 }
@@ -196,5 +192,6 @@ fn a_datagram_larger_than_was_offered_is_accepted() {
         .respond(|request| Action::Raw(encode(&many_addresses(request, 255))));
     let reply = rig.exchange(Transport::Tcp, &query("big.test", RecordType::A));
     assert_eq!(reply.answers.len(), 255);
-    assert_eq!(rig.first.requests()[0].message.max_payload(), 512);
+    let forwarded = &rig.first.requests_for("big.test")[0].message;
+    assert_eq!(forwarded.max_payload(), 512);
 }

@@ -26,7 +26,7 @@ fn a_burst_shares_few_connections_and_replies_may_come_in_any_order() {
 fn a_connection_that_closes_under_a_query_is_replaced_silently() {
     let rig = Rig::new(FORCE_TCP);
     rig.assert_resolves("first.test");
-    let pooled = rig.first.requests()[0].source;
+    let pooled = rig.first.requests_for("first.test")[0].source;
     rig.first.respond(move |request| {
         if request.source == pooled {
             Action::Close
