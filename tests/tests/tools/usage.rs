@@ -1,8 +1,10 @@
+//! The version, help and completions, `dnsebpf probe`, and the `--json` of the smaller commands.
+
 use dnsebpf_tests::*;
 
 use crate::finish;
 
-const SUBCOMMANDS: [&str; 12] = [
+const SUBCOMMANDS: [&str; 15] = [
     "run",
     "check",
     "status",
@@ -10,6 +12,9 @@ const SUBCOMMANDS: [&str; 12] = [
     "top",
     "trace",
     "cache",
+    "explain",
+    "config",
+    "preview",
     "bench",
     "doctor",
     "probe",
