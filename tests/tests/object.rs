@@ -43,8 +43,8 @@ fn it_holds_only_the_programs_that_the_daemon_loads() {
     assert_eq!(programs, expected);
 }
 
-/// The number of entries is left out, since the daemon chooses it for the maps that are handed on. The layout of the keys and
-/// values themselves is checked by `layout_tests.rs` in `dnsebpf-common`.
+/// The number of entries is left out, since the daemon chooses it for the maps that are handed on.
+/// `layout_tests.rs` in `dnsebpf-common` checks the layout of the keys and values themselves.
 #[test]
 fn the_pinned_maps_are_those_that_are_recorded_for_this_layout_version() {
     let mut lines = Vec::new();

@@ -17,7 +17,7 @@ fn every_client_reaches_cluster_dns_by_both_services() {
             UPSTREAM_SERVICE_IP,
             UPSTREAM_SERVICE_IP_V6,
         ] {
-            for transport in [Transport::Udp, Transport::Tcp] {
+            for transport in TRANSPORTS {
                 let reply = client.exchange(transport, server, &query("a.test", RecordType::A));
                 assert_eq!(addresses(&reply), [mock_address("a.test")]);
             }

@@ -7,7 +7,6 @@ use std::time::Duration;
 use dnsebpf_tests::*;
 use hickory_proto::rr::DNSClass;
 use hickory_proto::rr::rdata::CNAME;
-use hickory_proto::rr::rdata::opt::EdnsOption;
 
 use crate::{Setup, a, corefile, outlive};
 
@@ -15,11 +14,8 @@ fn numbered(count: u8) -> impl Iterator<Item = RData> {
     (0..count).map(|host| address_data(Ipv4Addr::new(10, 0, 0, host).into()))
 }
 
-fn with_option(query: Message, code: u16, data: &[u8]) -> Message {
-    let mut query = with_edns(query, 1232);
-    let options = query.edns.as_mut().unwrap().options_mut();
-    options.insert(EdnsOption::Unknown(code, data.to_vec()));
-    query
+fn with_edns_option(message: Message, code: u16, data: &[u8]) -> Message {
+    with_option(with_edns(message, 1232), code, data)
 }
 
 #[test]
@@ -32,8 +28,8 @@ fn both_families_and_both_addresses_share_one_cache() {
         &corefile("cache 30"),
         &["--local-ip", &local, "--cluster-dns", &cluster],
     );
-    for server in [LOCAL_IP, LOCAL_IP_V6, CLUSTER_IP, CLUSTER_IP_V6] {
-        for transport in [Transport::Udp, Transport::Tcp] {
+    for server in STEERED_IPS {
+        for transport in TRANSPORTS {
             let reply = setup.pod.exchange(transport, server, &a("web.test"));
             assert_eq!(addresses(&reply), [mock_address("web.test")]);
         }
@@ -172,15 +168,15 @@ fn the_first_client_decides_nothing_for_later_ones() {
         if !request.message.recursion_desired {
             return request.empty(ResponseCode::NoError);
         }
-        let mut reply = with_option(request.default_reply(), 10, &[7; 16]);
+        let mut reply = with_edns_option(request.default_reply(), 10, &[7; 16]);
         reply.metadata.authentic_data = request.message.authentic_data;
         reply
     });
-    let mut first = with_option(a("signed.test"), 10, &[1; 8]);
+    let mut first = with_edns_option(a("signed.test"), 10, &[1; 8]);
     first.metadata.recursion_desired = false;
     assert!(!setup.udp(&first).authentic_data);
 
-    let mut second = with_option(a("SiGnEd.TeSt"), 10, &[2; 8]);
+    let mut second = with_edns_option(a("SiGnEd.TeSt"), 10, &[2; 8]);
     second.metadata.authentic_data = true;
     for reply in [setup.kernel_hit(&second), setup.tcp(&second)] {
         assert!(reply.authentic_data && reply.recursion_desired && !reply.authoritative);
@@ -196,7 +192,7 @@ fn the_first_client_decides_nothing_for_later_ones() {
 #[test]
 fn an_answer_for_one_subnet_is_not_given_to_another_client() {
     let setup = Setup::new("cache 30");
-    let tailored = with_option(a("cdn.test"), 8, &[0, 1, 24, 0, 192, 0, 2]);
+    let tailored = with_edns_option(a("cdn.test"), 8, &[0, 1, 24, 0, 192, 0, 2]);
     setup
         .upstream
         .respond(|request| request.address(30, ip("10.9.9.9")));

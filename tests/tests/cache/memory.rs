@@ -48,11 +48,7 @@ impl Flooded {
 
     /// Writes as much as the connection takes, and reads nothing.
     fn send(&self, queries: impl Iterator<Item = Message>) -> TcpStream {
-        let mut frames = Vec::new();
-        for query in queries.map(|query| encode(&query)) {
-            frames.extend((query.len() as u16).to_be_bytes());
-            frames.extend(query);
-        }
+        let frames = Vec::from_iter(queries.flat_map(|query| framed(&encode(&query))));
         let mut stream = self.setup.pod.tcp_stream(NODE_IP).unwrap();
         stream.set_nonblocking(true).unwrap();
         let _ = stream.write(&frames);

@@ -30,7 +30,7 @@ fn forwarding() -> (Daemon, MockDns, Namespace) {
 fn a_wildcard_listener_replies_from_the_address_that_was_asked() {
     let (_daemon, upstream, host) = forwarding();
     for server in [SERVER, "127.0.0.9:53", "[::1]:53"] {
-        for transport in [Transport::Udp, Transport::Tcp] {
+        for transport in TRANSPORTS {
             assert_eq!(
                 addresses(&host.exchange(transport, server, &a("web.test"))),
                 [mock_address("web.test")]

@@ -1,3 +1,5 @@
+//! `loadbalance`.
+
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 

@@ -1,3 +1,5 @@
+//! `template`, `whoami`, `dns64`, `bufsize`, `nsid` and `chaos`, and an upstream that is given by name.
+
 use dnsebpf_tests::*;
 use hickory_proto::rr::DNSClass;
 

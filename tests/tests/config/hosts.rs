@@ -1,3 +1,5 @@
+//! `hosts`.
+
 use std::time::{Duration, Instant};
 
 use dnsebpf_tests::*;

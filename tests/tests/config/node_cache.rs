@@ -73,10 +73,7 @@ fn start(node: &Node, more_flags: &[&str]) -> Daemon {
 }
 
 fn transport_of(mock: &MockDns, name: &str) -> Option<Transport> {
-    mock.requests()
-        .iter()
-        .find(|request| request.name == name)
-        .map(|request| request.transport)
+    Some(mock.requests_for(name).first()?.transport)
 }
 
 #[track_caller]

@@ -1,3 +1,5 @@
+//! `rewrite`.
+
 use dnsebpf_tests::*;
 use hickory_proto::rr::rdata::opt::{EdnsCode, EdnsOption};
 use hickory_proto::rr::rdata::{CNAME, SRV};
@@ -111,8 +113,7 @@ fn options_reach_the_upstream_and_a_clients_subnet_is_not_cached() {
             (vec![mock_address("a.test")], &None)
         );
     }
-    let mut requests = served.upstream.requests();
-    requests.retain(|request| request.name == "a.test");
+    let requests = served.upstream.requests_for("a.test");
     assert_eq!((requests.len(), served.daemon.kernel_hits()), (2, 0));
     let edns = requests[0].message.edns.as_ref().unwrap();
     assert_eq!(

@@ -1,3 +1,5 @@
+//! What the chart renders from its values.
+
 use std::fs;
 
 use dnsebpf_tests::chart::objects;

@@ -1,3 +1,5 @@
+//! The image archives that `dnsebpf_tests::oci` writes.
+
 use dnsebpf_tests::archive::untar;
 use dnsebpf_tests::oci::image_archive;
 use dnsebpf_tests::tool;

@@ -1,7 +1,7 @@
 //! The ways in which clients dress a question.
 
 use dnsebpf_tests::*;
-use hickory_proto::rr::rdata::opt::{EdnsCode, EdnsOption};
+use hickory_proto::rr::rdata::opt::EdnsCode;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
@@ -58,7 +58,5 @@ impl Form {
 }
 
 fn add_option(message: &mut Message, code: EdnsCode, data: &[u8]) {
-    *message = with_edns(message.clone(), 1232);
-    let options = message.edns.as_mut().unwrap().options_mut();
-    options.insert(EdnsOption::Unknown(code.into(), data.to_vec()));
+    *message = with_option(with_edns(message.clone(), 1232), code.into(), data);
 }

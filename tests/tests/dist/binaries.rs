@@ -1,3 +1,5 @@
+//! The static binary for each architecture.
+
 use dnsebpf_tests::Namespace;
 
 use crate::assert_serves;

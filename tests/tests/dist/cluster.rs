@@ -39,15 +39,12 @@ fn assert_serves(cluster: &Cluster, pod: &Namespace) {
     cluster.wait_for_rollout("daemonset/dnsebpf");
     let images = cluster.pod_fields(DAEMON_PODS, "spec.containers[0].image");
     assert_eq!(images, [RELEASE.image.as_str()]);
-    let metrics = || {
-        let scrape = || cluster.http_get("127.0.0.1:9253", "/metrics").ok();
-        Metrics::parse(wait_for("the metrics listener", scrape).body)
-    };
+    let node = cluster.first();
     let version = [("version", RELEASE.version.as_str())];
-    assert_eq!(metrics().count("coredns_build_info", &version), 1);
+    assert_eq!(node.metrics().count("coredns_build_info", &version), 1);
     wait_until("a kernel hit", || {
         assert_resolves(pod);
-        metrics().count("dnsebpf_packets_total", &[("outcome", "hit")]) > 0
+        node.kernel_hits() > 0
     });
 }
 

@@ -1,3 +1,5 @@
+//! The crate, as `cargo install` builds it.
+
 use dnsebpf_tests::installed_crate_root;
 
 use crate::assert_serves;

@@ -155,7 +155,7 @@ fn leave_the_selector(fleet: &Fleet, node: &Member, other: &Member) {
     let late = fleet.start_pod("late", node);
     let name = "kubernetes.default.svc.cluster.local";
     for server in STEERED_IPS {
-        for transport in [Transport::Udp, Transport::Tcp] {
+        for transport in TRANSPORTS {
             let reply = late.exchange(transport, server, &query(name, RecordType::A));
             assert_eq!(addresses(&reply), [ip("10.96.0.1")]);
         }

@@ -1,4 +1,4 @@
-//! `status`, `top`, `trace` and `cache`, against a running daemon.
+//! The operator's tools, against a running daemon.
 
 mod cache;
 mod console;

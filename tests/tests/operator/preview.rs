@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::console::{Console, words};
 
-fn ip(last: usize) -> IpAddr {
+fn numbered_ip(last: usize) -> IpAddr {
     [192, 0, 2, last as u8].into()
 }
 
@@ -20,7 +20,7 @@ fn observe(rig: &Rig, flags: &[&str]) -> Daemon {
         format!(
             ". {{\n{bind}\ncache\nhosts {{\n{} listed.test\nfallthrough\n}}\nforward . {CLUSTER_IP}\n}}\n\
              stub.test {{\n{bind}\ncache\nforward . {UPSTREAM}\n}}\n",
-            ip(9)
+            numbered_ip(9)
         ),
     );
     rig.observe(flags)
@@ -41,22 +41,22 @@ fn it_lists_the_answers_that_would_differ_and_no_others() {
     rig.cluster_dns.respond(move |request| {
         let turn = asked.fetch_add(1, Ordering::Relaxed);
         match request.name.as_str() {
-            "rotated.stub.test" => request.answer(0, [2, 1].map(|n| address_data(ip(n)))),
-            "random.stub.test" | "random.test" => request.address(0, ip(turn % 200)),
+            "rotated.stub.test" => request.answer(0, [2, 1].map(|n| address_data(numbered_ip(n)))),
+            "random.stub.test" | "random.test" => request.address(0, numbered_ip(turn % 200)),
             // As under `acl` or `autopath`, the node would get another answer than the pod does.
             "by-client.test" if request.source.ip() == pod_ip => request.nxdomain(0),
             name if name.starts_with("private") => request.nxdomain(0),
-            _ => request.address(0, ip(1)),
+            _ => request.address(0, numbered_ip(1)),
         }
     });
     let asked = AtomicUsize::new(0);
     rig.upstream
         .respond(move |request| match request.name.as_str() {
-            "rotated.stub.test" => request.answer(1, [1, 2].map(|n| address_data(ip(n)))),
+            "rotated.stub.test" => request.answer(1, [1, 2].map(|n| address_data(numbered_ip(n)))),
             "random.stub.test" => {
-                request.address(0, ip(200 + asked.fetch_add(1, Ordering::Relaxed)))
+                request.address(0, numbered_ip(200 + asked.fetch_add(1, Ordering::Relaxed)))
             }
-            _ => request.address(1, ip(1)),
+            _ => request.address(1, numbered_ip(1)),
         });
     let _daemon = observe(&rig, &["--compare-rate=50"]);
 

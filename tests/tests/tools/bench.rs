@@ -1,3 +1,5 @@
+//! `dnsebpf bench`, against mock servers.
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 

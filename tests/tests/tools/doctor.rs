@@ -1,3 +1,5 @@
+//! `dnsebpf doctor`, on sound nodes and on faulty ones.
+
 use dnsebpf_tests::*;
 
 use crate::{Finished, finish, unprivileged};

@@ -53,7 +53,7 @@ fn survives_leftovers_in(iptables: &str, named_as: &str) {
 
     daemon.kill();
     for server in [LOCAL_IP, CLUSTER_IP] {
-        for transport in [Transport::Udp, Transport::Tcp] {
+        for transport in TRANSPORTS {
             let name = format!("{transport:?}.{server}.test").to_lowercase();
             let reply = pod.exchange(transport, server, &query(&name, RecordType::A));
             assert_eq!(addresses(&reply), [mock_address(&name)]);
