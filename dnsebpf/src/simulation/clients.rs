@@ -80,6 +80,12 @@ pub struct Reply {
     pub from_kernel: bool,
 }
 
+impl Reply {
+    pub fn source(&self) -> &'static str {
+        if self.from_kernel { "kernel" } else { "daemon" }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Sent {
     pub query: Query,

@@ -19,6 +19,7 @@ use super::network::{SimulatedNetwork, Upstreams};
 use crate::config::{self, Settings};
 use crate::dataplane::Arrival;
 use crate::kube::{Policy, Verdicts};
+use crate::resolve::kubernetes::Feed;
 use crate::resolve::read_ahead::{Counts, ReadAhead};
 use crate::resolve::{Context, Routing, RoutingBuilder, SharedCache, SharedState};
 use crate::runtime::{Instance, Maintenance, Routings, Swap, Task};
@@ -114,6 +115,19 @@ impl Node {
         self.maintenance.lock().take();
     }
 
+    /// Has `feed` stand in for the API's watches. Call it before the first load.
+    pub fn feed_with(&self, feed: Arc<Feed>) {
+        *self.builder.lock() = self.new_builder(Context {
+            kubernetes: Some(feed),
+            ..self.context.clone()
+        });
+    }
+
+    fn new_builder(&self, context: Context) -> RoutingBuilder {
+        let cache = self.instance.cache.clone();
+        RoutingBuilder::new(cache, self.limits.waiting_room, Some(53), context)
+    }
+
     /// Reloads with no query in between.
     pub fn load(&self, corefile: &str) {
         let mut reload = Box::pin(self.reload(corefile, |_| Ok(())));
@@ -147,8 +161,7 @@ impl Node {
 
     /// What the `config` thread would load with, in place of [`Self::reload`].
     pub fn routings(&self) -> Routings {
-        let (cache, context) = (self.instance.cache.clone(), self.context.clone());
-        let builder = RoutingBuilder::new(cache, self.limits.waiting_room, Some(53), context);
+        let builder = self.new_builder(self.context.clone());
         Routings::new(self.instance.clone(), builder)
     }
 

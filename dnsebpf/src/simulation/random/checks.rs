@@ -159,12 +159,7 @@ impl History<'_> {
     pub fn describe(&self, sent: &Sent, started: Instant) -> String {
         let mut lines = vec![format!("At {:?}: {:?}", sent.at - started, sent.query)];
         for reply in &sent.replies {
-            let source = if reply.from_kernel {
-                "kernel"
-            } else {
-                "daemon"
-            };
-            let at = reply.at - started;
+            let (at, source) = (reply.at - started, reply.source());
             lines.push(format!("At {at:?}, from the {source}:\n{}", reply.message));
             lines.extend(self.blocks_in_force(sent, reply.at).map(Block::text));
         }

@@ -29,7 +29,7 @@ pub struct Content {
 impl Content {
     pub fn parse(words: &mut Words) -> Result<Self> {
         let kind = match words.next()? {
-            "A" => Kind::Address(words.parse()?),
+            "A" | "AAAA" => Kind::Address(words.parse()?),
             "NODATA" => Kind::Empty(ResponseCode::NoError),
             "truncated" => Kind::Truncated,
             word => {
@@ -83,7 +83,8 @@ impl Content {
 impl fmt::Display for Content {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.kind {
-            Kind::Address(address) => write!(f, "A {address}")?,
+            Kind::Address(IpAddr::V4(address)) => write!(f, "A {address}")?,
+            Kind::Address(IpAddr::V6(address)) => write!(f, "AAAA {address}")?,
             Kind::Empty(ResponseCode::NoError) => write!(f, "NODATA")?,
             Kind::Empty(rcode) => write!(f, "{}", rcode_name(rcode))?,
             Kind::Truncated => write!(f, "truncated")?,

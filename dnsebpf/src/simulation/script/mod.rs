@@ -17,7 +17,7 @@
 //! | Step | Meaning |
 //! |---|---|
 //! | `corefile`, lines, `end` | Loads a Corefile. A second one is a reload |
-//! | `upstream IP [NAMES] [over udp/tcp] [with EDNS/options/AD] [once] => REACTION [after TIME]` | The latest rule that fits applies. `*` in a name matches anything. A server with no rule has its ports closed |
+//! | `upstream IP [NAMES] [type TYPE] [over udp/tcp] [with EDNS/options/AD] [once] => REACTION [after TIME]` | The latest rule that fits applies. `*` in a name matches anything. A server with no rule has its ports closed |
 //! | `upstream IP answers one query at a time` | On each new connection |
 //! | `upstream IP closes after N replies` | On each new connection |
 //! | `upstream IP ignores connections` | As behind a firewall |
@@ -26,14 +26,14 @@
 //! | `expect NAME => REPLY` | Waits for the reply to the oldest query for `NAME` that was only sent |
 //! | `flush NAME` | As `dnsebpf cache flush` does |
 //! | `wait TIME` | Lets time pass |
-//! | `IP was asked NAMES [over udp/tcp] [with EDNS/options/AD] COUNT times` | Since the start |
+//! | `IP was asked NAMES [type TYPE] [over udp/tcp] [with EDNS/options/AD] COUNT times` | Since the start |
 //! | `IP has had COUNT connections`, `IP has had COUNT ports` | Since the start, over TCP and over UDP |
 //! | `IP has COUNT connections`, `IP has COUNT ports` | Now |
 //! | `read-ahead has fetched N and used N` | Since the start |
 //! | `the log has TEXT`, `the log lacks TEXT` | Since the start |
 //! | `IP never got over N queries in TIME` | Since the start |
 //!
-//! - A `REACTION` is `A IP [ttl N]`, `NXDOMAIN [ttl N]`, `NODATA [ttl N]`, another rcode, `truncated`,
+//! - A `REACTION` is `A IP [ttl N]`, `AAAA IP [ttl N]`, `NXDOMAIN [ttl N]`, `NODATA [ttl N]`, another rcode, `truncated`,
 //!   `silence`, `close`, `another question`, `garbage` for a reply cut inside a record, or `loop` to ask the node in turn. The TTL is 30 unless given.
 //! - A `QUERY` is `NAME [type TYPE] [with a subnet] [with DO] [over tcp] [from pod N] [at IP]`.
 //!   `n{1..9}.test` stands for nine names.
@@ -170,9 +170,7 @@ impl Scenario {
     fn send(&mut self, words: &mut Words) -> Result<Vec<(String, usize)>> {
         let names = words.names()?;
         let mut query = Query::new("");
-        if words.accept("type") {
-            query.qtype = words.parse()?;
-        }
+        query.qtype = words.record_type()?.unwrap_or(query.qtype);
         query.has_subnet = words.accept("with a subnet");
         query.dnssec_ok = words.accept("with DO");
         query.transport = words.transport().unwrap_or(query.transport);
@@ -214,16 +212,12 @@ impl Scenario {
             };
             let reply = &replies[0];
             let (got, delay) = (Content::of(&reply.message), reply.at - at);
-            let source = if reply.from_kernel {
-                "kernel"
-            } else {
-                "daemon"
-            };
             ensure!(
                 content.admits(&got)
                     && delays.contains(&delay)
                     && from_kernel.is_none_or(|wanted| wanted == reply.from_kernel),
-                "{name} got {got} after {delay:?} from the {source}"
+                "{name} got {got} after {delay:?} from the {}",
+                reply.source()
             );
         }
         Ok(())

@@ -35,6 +35,7 @@ enum Reaction {
 /// Which queries a step is about.
 pub struct Filter {
     names: glob::Pattern,
+    qtype: Option<RecordType>,
     transport: Option<Transport>,
     has_feature: fn(&Message) -> bool,
 }
@@ -95,9 +96,10 @@ impl ScriptedUpstreams {
 impl Filter {
     pub fn parse(words: &mut Words) -> Result<Self> {
         let names = match words.peek() {
-            Some("over" | "with" | "once" | "=>") => glob::Pattern::new("*")?,
+            Some("type" | "over" | "with" | "once" | "=>") => glob::Pattern::new("*")?,
             _ => words.parse()?,
         };
+        let qtype = words.record_type()?;
         let transport = words.transport();
         let has_feature: fn(&Message) -> bool = if words.accept("with EDNS") {
             |query| query.edns.is_some()
@@ -110,13 +112,16 @@ impl Filter {
         };
         Ok(Self {
             names,
+            qtype,
             transport,
             has_feature,
         })
     }
 
     pub fn fits(&self, query: &Received) -> bool {
+        let asked = query.message.queries[0].query_type;
         self.names.matches(&query.name)
+            && self.qtype.is_none_or(|qtype| qtype == asked)
             && self.transport.is_none_or(|over| over == query.transport)
             && (self.has_feature)(&query.message)
     }

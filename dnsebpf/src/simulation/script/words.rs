@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use hickory_proto::rr::RecordType;
 
 use crate::client::Transport;
 use crate::config::parse_duration;
@@ -61,6 +62,10 @@ impl<'a> Words<'a> {
 
     pub fn count(&mut self) -> Result<RangeInclusive<usize>> {
         range(self.next()?)
+    }
+
+    pub fn record_type(&mut self) -> Result<Option<RecordType>> {
+        self.accept("type").then(|| self.parse()).transpose()
     }
 
     pub fn transport(&mut self) -> Option<Transport> {

@@ -2,6 +2,7 @@
 
 mod containment;
 mod limits;
+mod same_answers;
 mod searches;
 mod under_way;
 
