@@ -16,6 +16,7 @@ use crate::config::{Addresses, Zone};
 use crate::dataplane::leftovers::Rules;
 use crate::dataplane::{Balanced, Dataplane};
 use crate::own_socket::connect_udp;
+use crate::resolve::Probe;
 use crate::runtime::Instance;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
@@ -141,10 +142,8 @@ async fn test(candidates: &Candidates, ipv6: bool, first: usize, domain: &Zone) 
 
 /// This uses a socket of its own, since the address is no upstream and must not be counted as one.
 async fn replies(server: SocketAddr, domain: &Zone) -> bool {
-    const HEADER_AFTER_ID: [u8; 10] = [1, 0, 0, 1, 0, 0, 0, 0, 0, 0];
-    const SOA_IN: [u8; 4] = [0, 6, 0, 1];
-    let id: [u8; 2] = rand::random();
-    let query = [&id, &HEADER_AFTER_ID[..], domain.wire(), &SOA_IN].concat();
+    let mut query = Vec::new();
+    Probe::question(domain).write(rand::random(), None, &mut query);
     let exchange = async || {
         let socket = connect_udp(server)?;
         socket.set_nonblocking(true)?;

@@ -8,11 +8,11 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::startup::Takeover;
 use crate::clock::next_tick;
+use crate::config::Zone;
 use crate::dataplane::{Audience, Dataplane, Fallback, Impairment};
-use crate::resolve::Routing;
 use crate::resolve::forward::Reach;
+use crate::resolve::{Probe, Routing};
 use crate::runtime::{Instance, Phase};
-use crate::wire::{Name, Query, RecordType};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// The least time between two probes of the cluster zone with the same configuration.
@@ -50,7 +50,7 @@ pub(super) async fn watch_cluster_dns(instance: &Instance, dataplane: &impl Take
             () = instance.routing_changed.notified(), if fallback.has(Impairment::ClusterDns) => false,
         };
         let routing = instance.routing();
-        let is_due = reaches(&routing, domain.wire()).any(|reach| {
+        let is_due = reaches(&routing, domain).any(|reach| {
             let is_probe_old = last_probe.elapsed() >= PROBE_INTERVAL;
             if is_suspected {
                 is_probe_old || reach.silent_for >= PROBE_PAUSE || reach.primaries_fail
@@ -81,13 +81,14 @@ pub(super) async fn watch_cluster_dns(instance: &Instance, dataplane: &impl Take
 }
 
 async fn watch_the_node(instance: &Instance, fallback: &Fallback) {
+    let root = Zone::root();
     loop {
         let opened = Socket::new(Domain::IPV4, Type::DGRAM, None);
         let cause = opened.err().map(|error| error.to_string());
         fallback.set_impairment(Impairment::Sockets, cause);
 
         let routing = instance.routing();
-        let fails = reaches(&routing, b"\0").any(|reach| reach.all_fail && !reach.is_cluster_dns);
+        let fails = reaches(&routing, &root).any(|reach| reach.all_fail && !reach.is_cluster_dns);
         drop(routing);
         let cause = fails.then(|| "every one has failed its health check".to_owned());
         fallback.set_impairment(Impairment::Upstreams, cause);
@@ -96,10 +97,9 @@ async fn watch_the_node(instance: &Instance, fallback: &Fallback) {
     }
 }
 
-/// The upstreams of a name in wire form, at each steered address that forwards it.
-fn reaches<'a>(routing: &'a Routing, name: &[u8]) -> impl Iterator<Item = Reach> + use<'a> {
-    let name = Name::from_wire(name).unwrap_or_else(|_| Name::root());
-    let query = Query::new(name, RecordType::SOA);
+/// The upstreams of a zone, at each steered address that forwards it.
+fn reaches<'a>(routing: &'a Routing, zone: &Zone) -> impl Iterator<Item = Reach> + use<'a> {
+    let query = Probe::question(zone);
     let views = routing.steered.iter();
     views.filter_map(move |(_, view)| view.route(&query)?.block.reach(query.name()))
 }

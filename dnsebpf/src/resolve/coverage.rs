@@ -30,6 +30,13 @@ impl std::fmt::Display for Listener {
 
 pub(crate) type Coverage = BTreeMap<Listener, ProbeOutcome>;
 
+pub(crate) fn first_failure(coverage: &Coverage) -> Option<String> {
+    coverage.values().find_map(|outcome| match outcome {
+        ProbeOutcome::Failed(cause) => Some(cause.clone()),
+        _ => None,
+    })
+}
+
 /// Where Services' names are. It is probed too, if it has a block of its own.
 pub(crate) fn services_zone(domain: &Zone) -> Zone {
     format!("svc.{domain}").parse().unwrap_or(domain.clone())
@@ -45,11 +52,7 @@ impl Routing {
 
     /// The cause, if [`Self::can_answer`] is false.
     pub(crate) async fn failure_to_answer(&self, domain: &Zone) -> Option<String> {
-        let coverage = self.steered_coverage(domain).await;
-        coverage.into_values().find_map(|outcome| match outcome {
-            ProbeOutcome::Failed(cause) => Some(cause),
-            _ => None,
-        })
+        first_failure(&self.steered_coverage(domain).await)
     }
 
     pub(crate) async fn steered_coverage(&self, domain: &Zone) -> Coverage {
@@ -124,7 +127,7 @@ impl Routing {
     }
 
     /// Where a query that the daemon sent would come back to `block`. ClusterIPs are not among
-    /// them, since the host's queries to those go to kube-proxy.
+    /// them, since the daemon's own queries to those go to kube-proxy.
     fn addresses_leading_to(&self, block: PartitionId, question: &Query) -> Vec<SocketAddr> {
         let mut addresses = Vec::new();
         for (ip, view) in &self.steered {

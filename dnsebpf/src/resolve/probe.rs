@@ -35,7 +35,7 @@ impl ProbeOutcome {
 
 /// Goes down the chain with the request, and tells `forward` whom to ask.
 #[derive(Default)]
-pub(super) struct Probe {
+pub(crate) struct Probe {
     /// Whether expired answers wait for the outcome. Backup upstreams are then asked too, and the
     /// fallback is told of a silence.
     pub detects_outage: bool,

@@ -18,9 +18,8 @@ use super::config_thread::Progress;
 use super::predecessor;
 use crate::config::Zone;
 use crate::dataplane::{Audience, Dataplane, Fallback, Impairment, Inherited, Mode};
-use crate::resolve::{Coverage, Listener, ProbeOutcome};
+use crate::resolve::{Coverage, Listener, Probe, ProbeOutcome, first_failure};
 use crate::runtime::{Instance, Phase, wait_for_data};
-use crate::wire::{Name, Query, RecordType};
 
 const PROBE_PAUSE: Duration = Duration::from_millis(250);
 /// A running instance gives way to one that cannot answer only after it has itself failed for this
@@ -137,13 +136,6 @@ pub(super) async fn bring_up(
     Ok(())
 }
 
-fn first_failure(coverage: &Coverage) -> Option<String> {
-    coverage.values().find_map(|outcome| match outcome {
-        ProbeOutcome::Failed(cause) => Some(cause.clone()),
-        _ => None,
-    })
-}
-
 /// What makes this instance unfit to replace a running one.
 struct Fault {
     cause: String,
@@ -171,7 +163,7 @@ async fn reason_to_wait(
     }
     let (domain, port) = (&instance.settings.cluster_domain, instance.settings.port);
     let ask = |ip| dataplane.predecessor_answers(SocketAddr::new(ip, port), domain);
-    // The host's queries reach an instance only at the local addresses.
+    // At a ClusterIP, the reply could be cluster DNS's and not the running instance's.
     let local = instance.routing().config.addresses.local.clone();
     let (unserved, served): (Vec<_>, Vec<_>) = local
         .into_iter()
@@ -198,8 +190,7 @@ async fn reason_to_wait(
 
 /// No outage explains this failure, and pods would be refused with no fallback.
 fn fails_for_want_of_a_block(instance: &Instance, coverage: &Coverage) -> bool {
-    let zone = Name::from_wire(instance.settings.cluster_domain.wire());
-    let query = Query::new(zone.unwrap_or_else(|_| Name::root()), RecordType::SOA);
+    let query = Probe::question(&instance.settings.cluster_domain);
     instance.routing().steered.iter().any(|(ip, view)| {
         let outcome = coverage.get(&Listener::Steered(*ip));
         outcome.is_some_and(ProbeOutcome::is_failure) && view.route(&query).is_none()

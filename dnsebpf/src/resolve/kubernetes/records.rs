@@ -25,7 +25,7 @@ impl Records {
     pub fn addresses(&self, targets: &[Target], qtype: RecordType) -> Vec<Record> {
         let mut seen = HashSet::new();
         let distinct = targets.iter().filter(|target| seen.insert(target.ip));
-        let records = distinct.map(|target| self.own(address(target.ip)));
+        let records = distinct.map(|target| self.own(target.ip.into()));
         records.filter(|r| r.record_type() == qtype).collect()
     }
 
@@ -38,7 +38,7 @@ impl Records {
                 continue;
             };
             if addresses.insert((&target.host, target.ip)) {
-                let record = Record::from_rdata(host.clone(), self.ttl, address(target.ip));
+                let record = Record::from_rdata(host.clone(), self.ttl, target.ip.into());
                 sections.additionals.push(record);
             }
             if ports.insert((&target.host, port)) {
@@ -74,7 +74,7 @@ impl Records {
         Sections {
             answers: vec![self.own(RData::NS(NS(server.clone())))],
             authorities: Vec::new(),
-            additionals: vec![Record::from_rdata(server, self.ttl, address(ip))],
+            additionals: vec![Record::from_rdata(server, self.ttl, ip.into())],
         }
     }
 
@@ -96,11 +96,4 @@ impl Records {
 
 fn within(relative: &str, zone: &Name) -> Option<Name> {
     Name::from_labels(relative.split('.').map(str::as_bytes).chain(zone)).ok()
-}
-
-fn address(ip: IpAddr) -> RData {
-    match ip {
-        IpAddr::V4(ip) => RData::A(ip.into()),
-        IpAddr::V6(ip) => RData::AAAA(ip.into()),
-    }
 }
