@@ -5,20 +5,22 @@
 //! puts it in force, and [`Maintenance`] does the cache's periodic work.
 
 mod config_metrics;
+mod data_wait;
 pub(crate) mod directory;
 mod hit_totals;
 pub(crate) mod instance;
 pub(crate) mod kernel_hits;
 mod maintenance;
 mod observing;
-mod reloader;
 mod routings;
+mod swap;
 pub(crate) mod task;
 
+pub(crate) use data_wait::wait_for_data;
 pub(crate) use instance::{Instance, Phase};
 pub(crate) use kernel_hits::follow_hit_events;
 pub(crate) use maintenance::Maintenance;
 pub(crate) use observing::observe;
-pub(crate) use reloader::{Swap, wait_for_data};
 pub(crate) use routings::{Probed, Routings};
+pub(crate) use swap::Swap;
 pub(crate) use task::{Task, keep_trying};

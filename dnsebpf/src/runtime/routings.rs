@@ -10,8 +10,9 @@ use std::sync::{Arc, Weak};
 use anyhow::{Context, Result, anyhow};
 use tokio::runtime::Handle;
 
+use super::data_wait::wait_for_data;
 use super::instance::Instance;
-use super::reloader::{Swap, wait_for_data};
+use super::swap::Swap;
 use crate::config::{Applied, Config};
 use crate::resolve::{Coverage, Routing, RoutingBuilder};
 

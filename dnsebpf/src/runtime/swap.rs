@@ -1,18 +1,11 @@
 //! Swaps each new routing in.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::{Instant, sleep};
 
 use super::instance::Instance;
-use crate::kube;
 use crate::resolve::{CarryOver, Routing};
-
-/// How long the earlier path goes on answering while directives fetch their data.
-const DATA_WAIT: Duration = Duration::from_secs(5);
-const DATA_POLL: Duration = Duration::from_millis(20);
 
 /// A routing that is ready to replace the one in force. Commit or drop it before preparing the next.
 pub(crate) struct Swap {
@@ -42,14 +35,6 @@ impl Swap {
         self.carry_over.finish(&instance.cache);
         instance.set_routing(self.routing);
         Ok(())
-    }
-}
-
-/// Waits for something that comes from the Kubernetes API, unless that is late or unreachable.
-pub(crate) async fn wait_for_data(has_arrived: impl Fn() -> bool) {
-    let deadline = Instant::now() + DATA_WAIT;
-    while !has_arrived() && Instant::now() < deadline && !kube::is_unreachable() {
-        sleep(DATA_POLL).await;
     }
 }
 
