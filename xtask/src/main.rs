@@ -6,10 +6,12 @@ mod cargo;
 mod demo;
 mod dist;
 mod ebpf;
+mod image;
+mod manifests;
+mod output;
 mod public_api;
 mod setup;
 mod shell;
-mod ship;
 mod soak;
 mod test;
 mod vm;
@@ -42,7 +44,7 @@ enum Task {
     /// Write a release: binaries, image, chart, manifests, checksums and SBOM
     Dist(dist::Args),
     /// Write an OCI image that holds the static binary alone
-    Image(ship::ImageArgs),
+    Image(image::Args),
     /// Render the plain manifests in deploy/ from the Helm chart
     Manifests,
 }
@@ -67,7 +69,7 @@ fn run(task: Task) -> anyhow::Result<()> {
         Task::Soak(args) => soak::run(&args),
         Task::Vm(args) => vm::run(&args),
         Task::Dist(args) => dist::run(&args),
-        Task::Image(args) => ship::image(args),
-        Task::Manifests => ship::manifests(),
+        Task::Image(args) => image::run(args),
+        Task::Manifests => manifests::run(),
     }
 }

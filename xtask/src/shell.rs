@@ -2,6 +2,7 @@
 
 use std::env;
 use std::ffi::OsStr;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread;
 use std::time::Duration;
@@ -72,6 +73,12 @@ pub fn authenticate() -> Result<()> {
         }
     });
     Ok(())
+}
+
+pub fn git(repository: &Path) -> Command {
+    let mut command = Command::new("git");
+    command.current_dir(repository);
+    command
 }
 
 pub fn is_on_path(program: &str) -> bool {

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use dnsebpf_tests::{oci, workspace_dir};
 
-use crate::shell::Run;
+use crate::shell::{Run, git};
 
 pub const LICENCE: &str = env!("CARGO_PKG_LICENSE");
 pub const DESCRIPTION: &str =
@@ -31,7 +31,7 @@ pub struct Release {
 impl Release {
     pub fn new(registry: &str, version: &str, source_url: Option<&str>) -> Result<Self> {
         let seconds = env::var("SOURCE_DATE_EPOCH").ok();
-        let seconds = seconds.or_else(|| git(&["log", "--max-count=1", "--format=%ct"]));
+        let seconds = seconds.or_else(|| ask_git(&["log", "--max-count=1", "--format=%ct"]));
         let seconds: u32 = (seconds.as_deref().unwrap_or("0").parse())
             .context("SOURCE_DATE_EPOCH must be a number of seconds since 1970")?;
         let created = Command::new("date")
@@ -41,7 +41,7 @@ impl Release {
             registry: registry.to_owned(),
             version: version.to_owned(),
             source_url: source_url.map(String::from),
-            revision: git(&[
+            revision: ask_git(&[
                 "describe",
                 "--always",
                 "--dirty",
@@ -84,9 +84,8 @@ impl Release {
 }
 
 /// Returns nothing if the source is not in git, as when it came in an archive.
-fn git(args: &[&str]) -> Option<String> {
-    let mut git = Command::new("git");
-    let output = git.args(args).current_dir(workspace_dir()).output().ok()?;
+fn ask_git(args: &[&str]) -> Option<String> {
+    let output = git(workspace_dir()).args(args).output().ok()?;
     let text = String::from_utf8_lossy(&output.stdout);
     output.status.success().then(|| text.trim().to_owned())
 }

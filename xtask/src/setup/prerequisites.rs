@@ -1,7 +1,6 @@
 //! What set-up cannot get by itself. It is checked before anything slow, and one line mends it all.
 
 use std::fs;
-use std::process::Command;
 
 use anyhow::{Result, bail};
 use dnsebpf_tests::workspace_dir;
@@ -9,6 +8,7 @@ use dnsebpf_tests::workspace_dir;
 use super::conda::{self, Environment};
 use super::{ebpf, releases, rust};
 use crate::cargo::cargo;
+use crate::shell::git;
 
 // These are only printed. The user decides whether to trust each project's installer.
 const GET_LLVM: &str = "curl -L https://apt.llvm.org/llvm.sh | sudo bash -s";
@@ -87,9 +87,9 @@ impl Prerequisites {
 }
 
 fn is_shallow() -> bool {
-    let mut git = Command::new("git");
-    git.args(["rev-parse", "--is-shallow-repository"]);
-    let output = git.current_dir(workspace_dir()).output();
+    let output = git(workspace_dir())
+        .args(["rev-parse", "--is-shallow-repository"])
+        .output();
     output.is_ok_and(|output| output.stdout == b"true\n")
 }
 

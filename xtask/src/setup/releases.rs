@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use crate::cargo::{self, cargo};
 use crate::public_api;
-use crate::shell::Run;
+use crate::shell::{Run, git};
 
 /// Makes what the tests need of each release: its binary, and the list of its public paths.
 pub fn build_all() -> Result<()> {
@@ -118,12 +118,6 @@ fn keep(result: &Path, destination: &Path) -> Result<()> {
     fs::create_dir_all(destination.parent().context("a file has a directory")?)?;
     fs::rename(result, destination)
         .with_context(|| format!("cannot write {}", destination.display()))
-}
-
-fn git(repository: &Path) -> Command {
-    let mut command = Command::new("git");
-    command.current_dir(repository);
-    command
 }
 
 fn require_commit(repository: &Path, release: Release) -> Result<()> {

@@ -2,25 +2,24 @@
 
 mod background;
 mod guests;
+mod lints;
 mod plan;
 mod selection;
 mod summary;
 
-use std::fs;
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
-use dnsebpf_tests::{tool, workspace_dir};
 
-use crate::cargo::{self, Executable, HOST_CRATES, cargo};
+use crate::cargo::{self, Executable, HOST_CRATES};
 use crate::dist::testing;
 use crate::setup::{self, Needs, releases};
 use crate::shell::Run;
 use crate::vm::CNI_SUITE;
 use background::BackgroundLints;
 use plan::Part;
-use selection::{Listing, Selection, test_names};
+use selection::{Listing, Selection};
 use summary::Summary;
 
 /// The cargo profile of the binary that the tests drive.
@@ -67,7 +66,7 @@ pub fn run(Args { selection }: &Args) -> Result<()> {
 
     let mut summary = Summary::from_environment();
     if !selection.wants_tests() {
-        lint(&mut summary);
+        lints::run(&mut summary);
     } else {
         let binary = cargo::binary_under_test(PROFILE)?;
         let guests = guests::prepare(&mut summary, selection, &suites, &binary);
@@ -100,70 +99,6 @@ fn needs(selection: &Selection) -> Needs {
         releases: run_releases.any(|suite| selection.wants_suite(suite)),
         release_readers: selection.wants(Part::Platforms) && selection.wants_suite(testing::SUITE),
     }
-}
-
-fn lint(summary: &mut Summary) {
-    summary.step("releases' builds", releases::build_all);
-    summary.step("format", || cargo().args(["fmt", "--all", "--check"]).run());
-    summary.step("clippy", || {
-        let strict = ["--all-targets", "--locked", "--", "--deny", "warnings"];
-        cargo().args(["clippy", "--workspace"]).args(strict).run()
-    });
-    summary.step("licences and sources", check_dependencies);
-    summary.step("workflows", check_workflows);
-    summary.step("public Rust API", crate::public_api::check);
-    summary.step("fuzz targets", || {
-        cargo()
-            .args(["fmt", "--check"])
-            .args(FUZZ_WORKSPACE)
-            .run()?;
-        // `--all-targets` would also build the unit tests of the modules that it includes by path.
-        let targets = ["--bins", "--test", FUZZ_SUITE];
-        let strict = ["--locked", "--", "--deny", "warnings"];
-        cargo()
-            .arg("clippy")
-            .args(FUZZ_WORKSPACE)
-            .args(targets)
-            .args(strict)
-            .run()
-    });
-    summary.step("clippy for BPF", crate::ebpf::clippy);
-    summary.step("committed eBPF objects", crate::ebpf::check);
-    let mut ignored = Vec::new();
-    summary.step("documentation examples", || {
-        ignored = test_names(&doc_tests().args(["--", "--list", "--ignored"]).read()?);
-        doc_tests().run()
-    });
-    for example in ignored {
-        summary.skip("documentation examples", &example);
-    }
-}
-
-fn check_dependencies() -> Result<()> {
-    // cargo-deny reads the crates of every platform, and is given no network to fetch them.
-    cargo().args(["fetch", "--locked"]).run()?;
-    Command::new(tool("cargo-deny"))
-        .args(["--workspace", "--frozen", "check", "licenses", "sources"])
-        .current_dir(workspace_dir())
-        .run()
-}
-
-fn check_workflows() -> Result<()> {
-    // Left to find the files, actionlint would need a git repository.
-    let workflows = fs::read_dir(workspace_dir().join(".github/workflows"))?;
-    let workflows = workflows.map(|entry| Ok(entry?.path()));
-    Command::new(tool("actionlint"))
-        .arg("-shellcheck")
-        .arg(tool("shellcheck"))
-        .args(workflows.collect::<Result<Vec<_>>>()?)
-        .current_dir(workspace_dir())
-        .run()
-}
-
-fn doc_tests() -> Command {
-    let mut command = cargo();
-    command.args(["test", "--doc"]).args(HOST_CRATES);
-    command
 }
 
 fn build_suites(selection: &Selection) -> Result<Vec<Executable>> {
