@@ -38,6 +38,21 @@ impl Departure {
             checksum => checksum.to_le_bytes(),
         }
     }
+
+    /// Returns a value for the checksum field, and a difference in the pseudo-header that makes it right
+    /// when the kernel applies it.
+    ///
+    /// A program cannot see whether the checksum is offloaded. If it is, the kernel adds the difference
+    /// to the field, which must give the pseudo-header's sum. If not, it subtracts it, which must give
+    /// the negative of both sums. So each has half of the transport's sum, with opposite signs.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn field_and_difference(&self) -> ([u8; 2], u32) {
+        // In one's complement, a rotation halves.
+        let half = self.transport_sum.rotate_right(1);
+        let difference = u32::from(self.pseudo_header_sum) + u32::from(half);
+        ((!half).to_le_bytes(), difference)
+    }
 }
 
 impl Workspace {

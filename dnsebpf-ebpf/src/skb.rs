@@ -257,9 +257,12 @@ fn nonzero<const MASK: usize>(len: usize) -> u32 {
 #[inline(always)]
 pub fn store_reply(context: &TcContext, workspace: &mut Workspace) -> Option<()> {
     let departure = workspace.turn_around();
+    let (field, difference) = departure.field_and_difference();
     let packet = &workspace.exchange.packet;
-    let from = workspace.bytes[Workspace::frame_at(packet.is_ipv6())..].as_ptr();
-    let skb = context.skb.skb;
+    let checksum_at = masked::<127>(packet.checksum_offset()? as usize);
+    let frame = &mut workspace.bytes[Workspace::frame_at(packet.is_ipv6())..];
+    frame[checksum_at..][..2].copy_from_slice(&field);
+    let (skb, from) = (context.skb.skb, frame.as_ptr());
     // SAFETY: no pointer into the packet is live, and the workspace has 2,048 bytes there.
     let failed = unsafe {
         bpf_skb_change_tail(skb, departure.len as u32, 0) != 0
@@ -268,21 +271,10 @@ pub fn store_reply(context: &TcContext, workspace: &mut Workspace) -> Option<()>
     if failed {
         return None;
     }
-    // A program cannot see whether the checksum is offloaded, so the two sums are added to the zero
-    // field one by one. If it is offloaded, the kernel applies only the pseudo-header's sum, as
-    // offload requires. If it is not, the kernel applies both, which gives the whole checksum.
-    let at = packet.checksum_offset()? as usize;
-    context
-        .l4_csum_replace(
-            at,
-            0,
-            departure.pseudo_header_sum.into(),
-            BPF_F_PSEUDO_HDR.into(),
-        )
-        .ok()?;
     let never_zero = BPF_F_MARK_MANGLED_0 | BPF_F_MARK_ENFORCE;
+    let flags = BPF_F_PSEUDO_HDR | never_zero;
     context
-        .l4_csum_replace(at, 0, departure.transport_sum.into(), never_zero.into())
+        .l4_csum_replace(checksum_at, 0, difference.into(), flags.into())
         .ok()
 }
 
