@@ -12,6 +12,7 @@ mod hand_back;
 mod job;
 mod listeners;
 mod overload;
+mod socket_memory;
 mod tcp;
 mod tcp_socket;
 #[cfg(test)]
@@ -47,6 +48,8 @@ const DRAIN_LIMIT: Duration = Duration::from_millis(4500);
 /// just before the drain.
 const DRAIN_QUIET: Duration = Duration::from_millis(50);
 
+/// The size of a jumbo frame. A longer datagram is cut short, and so fails to parse.
+const MAX_QUERY_LEN: usize = 9216;
 /// The largest UDP payload over IPv4.
 const MAX_DATAGRAM: u16 = 65_507;
 

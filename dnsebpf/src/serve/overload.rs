@@ -10,7 +10,8 @@ use std::time::Duration;
 use prometheus_client::metrics::counter::Counter;
 use tokio::time::Instant;
 
-use super::batch::{BATCH, QueueState};
+use super::batch::BATCH;
+use super::socket_memory::QueueState;
 use crate::client::ClientId;
 use crate::metrics::{Labelled, counters};
 use crate::observe::recent::Limit;

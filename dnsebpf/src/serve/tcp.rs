@@ -21,12 +21,11 @@ use super::connections::Account;
 use super::hand_back::HandBack;
 use super::job::{Progress, Reply};
 use super::tcp_socket::{Accepted, ClientSocket};
-use super::{ListenerKind, Server, restart_on_panic};
+use super::{ListenerKind, MAX_QUERY_LEN, Server, restart_on_panic};
 use crate::client::Transport;
 use crate::config::Timeouts;
 use crate::wire::framing::{declared_len, split_frame};
 
-const MAX_QUERY_LEN: usize = 9216;
 const READ_SIZE: usize = 2048;
 /// With this much unsent, or this many queries upstream, a connection is not read from.
 const MAX_UNSENT: usize = 8192;

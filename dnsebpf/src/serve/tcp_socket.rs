@@ -8,7 +8,7 @@ use tokio::io::AsyncWrite;
 use tokio::net::tcp::WriteHalf;
 use tokio::net::{TcpListener, TcpStream};
 
-use super::batch::send_queue_bytes;
+use super::socket_memory::send_queue_bytes;
 
 /// These sizes are the kernel's, which doubles what it is given.
 const SEND_BUFFER: usize = 32 << 10;

@@ -13,10 +13,11 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::backlog::{self, Backlog};
-use super::batch::{BATCH, Datagrams, Path, queue_state};
+use super::batch::{BATCH, Datagrams, Path};
 use super::hand_back::HandBack;
 use super::job::{Progress, Reply};
 use super::overload::Overload;
+use super::socket_memory::queue_state;
 use super::{ListenerKind, Origin, Server, restart_on_panic};
 use crate::client::{ClientId, Transport};
 use crate::clock::next_tick;

@@ -41,6 +41,31 @@ fn a_wildcard_listener_replies_from_the_address_that_was_asked() {
 }
 
 #[test]
+fn each_query_of_a_burst_gets_one_reply() {
+    const BURST: u16 = 150;
+    let (daemon, _upstream, host) = forwarding();
+    host.ask(SERVER, "web.test");
+    let client = host.connect(Transport::Udp, SERVER).unwrap();
+    for _ in 0..5 {
+        // The daemon wakes to a full socket, and so answers in whole batches.
+        daemon.freeze();
+        for id in 0..BURST {
+            let mut query = a("web.test");
+            query.metadata.id = id;
+            client.send(&query).unwrap();
+        }
+        daemon.thaw();
+        let mut ids = Vec::from_iter((0..BURST).map(|_| {
+            let reply = client.receive().unwrap();
+            assert_eq!(addresses(&reply), [mock_address("web.test")]);
+            reply.metadata.id
+        }));
+        ids.sort_unstable();
+        assert_eq!(ids, Vec::from_iter(0..BURST));
+    }
+}
+
+#[test]
 fn the_longest_zone_on_the_listener_answers() {
     let block = |key, bind, address| {
         format!(

@@ -34,7 +34,7 @@ const RECORDS_HOLD: Duration = Duration::from_millis(250);
 /// How many replies can be held back. Beyond that, a query gets the fallback's reply or none.
 const MAX_HELD_REPLIES: usize = 1024;
 /// A longer query might need to be fragmented on its way to the fallback.
-const MAX_QUERY_LEN: usize = 1232;
+const MAX_HANDED_BACK_LEN: usize = 1232;
 
 static HANDED_BACK: LazyLock<Labelled<1, Counter>> = LazyLock::new(|| {
     let help = "UDP queries that the daemon handed back to take the fallback";
@@ -124,7 +124,7 @@ impl HandBack {
         handed_back: Option<HandedBack>,
     ) {
         let reason = self.reason_to_hold(path, &reply);
-        let Some(reason) = reason.filter(|_| query.len() <= MAX_QUERY_LEN) else {
+        let Some(reason) = reason.filter(|_| query.len() <= MAX_HANDED_BACK_LEN) else {
             return listener.queue_reply(reply, path);
         };
         // If the fallback has come back since the query went there, it gets the query again.
@@ -194,7 +194,7 @@ impl HandBack {
     fn facts_of_datagram(&self, packet: &[u8], path: Path, view: &View) -> Option<Facts> {
         let query = Query::parse(packet).ok();
         self.facts(
-            &query.filter(|_| packet.len() <= MAX_QUERY_LEN)?,
+            &query.filter(|_| packet.len() <= MAX_HANDED_BACK_LEN)?,
             path,
             view,
         )
