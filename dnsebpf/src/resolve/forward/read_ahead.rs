@@ -15,14 +15,19 @@ impl Forwarder {
     }
 
     /// A rewrite or a CNAME can lead to another line than the one that was checked, and out of the
-    /// cluster.
+    /// cluster. So can `kubernetes`, by falling through.
     pub(super) fn declines(&self, request: &Request) -> bool {
         match request.purpose {
             Purpose::Asked => false,
             Purpose::Repeat => !self.has_room_to_spare(),
-            Purpose::Guess => request.is_redirected(),
+            Purpose::Guess => request.is_redirected() || has_fallen_through_kubernetes(request),
         }
     }
+}
+
+fn has_fallen_through_kubernetes(request: &Request) -> bool {
+    let settings = (request.route()).and_then(|route| route.block.config.kubernetes.as_ref());
+    settings.is_some_and(|settings| settings.zones.contains(request.query().name().as_wire()))
 }
 
 /// It is neither cached nor shared, so the client asks for itself.

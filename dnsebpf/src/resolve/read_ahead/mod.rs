@@ -46,6 +46,15 @@ pub(crate) struct ReadAhead {
     meter: Arc<Meter>,
 }
 
+/// What is known of the client that has sent a query.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Asker {
+    Unknown,
+    Known,
+    /// The query may be a step of a search.
+    Searching,
+}
+
 impl ReadAhead {
     pub fn new(cluster_domain: Zone, cache: Arc<SharedCache>, counts: Counts) -> Arc<Self> {
         Arc::new(Self {
@@ -64,14 +73,17 @@ impl ReadAhead {
     /// Resolves a client's query, and reads ahead if it is a step of a search.
     pub async fn resolve(self: &Arc<Self>, request: &Request) -> Response {
         let is_shareable = is_shareable(request.query());
-        let is_in_search = is_shareable.then(|| self.note_query(request)).flatten();
-        let mut has_next_names = is_in_search == Some(true);
+        let asker = match is_shareable {
+            true => self.note_query(request),
+            false => Asker::Unknown,
+        };
+        let mut has_next_names = asker == Asker::Searching;
         let mut resolving = pin!(request.resolve());
         // The client's own query goes first, and has first call on every limit.
         poll_fn(|context| {
             let progress = resolving.poll_unpin(context);
             if is_shareable && let Poll::Ready(response) = &progress {
-                self.note_reply(request, response, is_in_search.is_some());
+                self.note_reply(request, response, asker != Asker::Unknown);
             }
             if std::mem::take(&mut has_next_names) {
                 self.fetch_next_names(request);
@@ -81,12 +93,15 @@ impl ReadAhead {
         .await
     }
 
-    /// `None` for a client of which nothing is known.
-    fn note_query(&self, request: &Request) -> Option<bool> {
+    fn note_query(&self, request: &Request) -> Asker {
         let mut clients = self.clients.lock();
-        clients.get(request.client.id).map(|searches| {
-            searches.note_query(request.query().name(), &self.cluster_domain, Instant::now())
-        })
+        let Some(searches) = clients.get(request.client.id) else {
+            return Asker::Unknown;
+        };
+        match searches.note_query(request.query().name(), &self.cluster_domain, Instant::now()) {
+            true => Asker::Searching,
+            false => Asker::Known,
+        }
     }
 
     fn note_reply(&self, request: &Request, response: &Response, is_known_client: bool) {
@@ -170,11 +185,19 @@ impl ReadAhead {
         }
         match finding_of(&response) {
             Some(finding) => self.note_finding(request, finding),
-            // No upstream was at fault.
-            None if response.made_by() == Some(Plugin::Admission) => {}
+            None if !may_be_upstreams_fault(request, &response) => {}
             None => (self.clients.lock().get(request.client.id)?).note_failure(Instant::now()),
         }
         Some(())
+    }
+}
+
+fn may_be_upstreams_fault(request: &Request, failure: &Response) -> bool {
+    match failure.made_by() {
+        Some(Plugin::Forward) => true,
+        Some(Plugin::Admission) => false,
+        // A directive that follows a CNAME puts its own label on the failure. A guess is declined there.
+        _ => request.purpose != Purpose::Guess,
     }
 }
 

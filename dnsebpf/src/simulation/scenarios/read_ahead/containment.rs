@@ -1,6 +1,8 @@
 //! No name leaves the cluster that the pod would not have sent there itself.
 
+use super::same_answers::{play_first_search, with_cluster_directives};
 use super::{TWO_BLOCKS, after_first_search};
+use crate::simulation;
 use crate::simulation::script::run;
 
 #[test]
@@ -96,4 +98,38 @@ fn a_guess_goes_neither_to_the_next_forward_line_nor_to_a_stand_in() {
             10.0.0.2 was asked web.* 0 times"
         ));
     }
+}
+
+#[test]
+fn a_guess_that_is_kept_in_the_cluster_does_not_count_as_a_failure() {
+    simulation::run(async {
+        let (mut scenario, _) = with_cluster_directives("kubernetes").await;
+        play_first_search(&mut scenario).await;
+        // `api.prod` is an ExternalName.
+        let script = "
+            ask api.prod.shop.svc.cluster.local => NXDOMAIN
+            wait 100ms
+            10.0.0.2 was asked api.* 0 times
+            ask db.prod.shop.svc.cluster.local => NXDOMAIN
+            ask db.prod.svc.cluster.local => A 10.96.0.7 from the kernel
+        ";
+        scenario.play(script).await;
+    });
+}
+
+#[test]
+fn a_guess_does_not_fall_through_kubernetes() {
+    simulation::run(async {
+        let directives = "kubernetes {\nfallthrough\n}\nforward . 10.0.0.2";
+        let (mut scenario, _) = with_cluster_directives(directives).await;
+        // An ExternalName takes a while, so the later names are guessed meanwhile.
+        let script = "
+            ask first.prod.svc.cluster.local => NXDOMAIN after 10ms
+            ask first.svc.cluster.local => NXDOMAIN after 10ms
+            ask api.prod.svc.cluster.local => A 192.0.2.1 after 15ms
+            read-ahead has fetched 1 and used 0
+            10.0.0.2 was asked *.svc.cluster.local 2 times
+        ";
+        scenario.play(script).await;
+    });
 }

@@ -27,7 +27,7 @@ const UPSTREAMS: &str = "
 type Search = (&'static str, &'static str);
 
 /// Teaches read-ahead the whole search list.
-async fn play_first_search(scenario: &mut Scenario) {
+pub(super) async fn play_first_search(scenario: &mut Scenario) {
     let script = search_script(("first.test", ""), "A", "A 192.0.2.9", "0s");
     scenario.play(&script).await;
 }
@@ -105,6 +105,10 @@ fn service(ip: [u8; 4]) -> Object {
 
 /// A node that answers the cluster's zone from these objects, and the store that holds them.
 async fn with_kubernetes() -> (Scenario, Arc<ObjectStore>) {
+    with_cluster_directives("kubernetes").await
+}
+
+pub(super) async fn with_cluster_directives(directives: &str) -> (Scenario, Arc<ObjectStore>) {
     let mut scenario = Scenario::new();
     let watched = Arc::new(OnceLock::new());
     let given = watched.clone();
@@ -112,7 +116,7 @@ async fn with_kubernetes() -> (Scenario, Arc<ObjectStore>) {
         given.get_or_init(|| store);
         Ok(Box::new(()))
     }));
-    let corefile = TWO_BLOCKS.replace("forward . 10.0.0.1", "kubernetes");
+    let corefile = TWO_BLOCKS.replace("forward . 10.0.0.1", directives);
     scenario.node.load(&corefile);
 
     let store: Arc<ObjectStore> = watched.get().unwrap().clone();
