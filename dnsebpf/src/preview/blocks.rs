@@ -25,7 +25,7 @@ pub(super) fn cache_of<'a>(block: &'a config::Block, query: &Query) -> Option<&'
 
 pub(super) fn asks_cluster_dns(block: &config::Block, query: &Query, routing: &Routing) -> bool {
     let (name, addresses) = (query.name().as_wire(), &routing.config.addresses);
-    let takes = |it: &&config::Forward| it.from.contains(name) && !it.except.contains(name);
+    let takes = |it: &&config::Forward| it.takes(name);
     let mut upstreams = block
         .forward
         .iter()

@@ -206,7 +206,7 @@ impl Caching {
         };
         let query = request.query();
         let mut forwards = route.block.config.forward.iter();
-        let forward = forwards.find(|forward| forward.from.contains(query.name().as_wire()));
+        let forward = forwards.find(|forward| forward.takes(query.name().as_wire()));
         let had_records = || {
             let mut state = self.cache.lock();
             let cached = (state.store).get(self.partition, &Question::of(query), self.now());

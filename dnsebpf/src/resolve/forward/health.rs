@@ -13,8 +13,9 @@ use parking_lot::Mutex;
 
 use super::metrics::UpstreamMetrics;
 use super::transport::{Failure, Outgoing};
-use crate::config::{HealthCheck, Zone};
-use crate::wire::{Flags, Name, Query, RecordType};
+use crate::config::HealthCheck;
+use crate::resolve::probe::Probe;
+use crate::wire::{Flags, RecordType};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -37,7 +38,8 @@ impl Health {
         max_fails: u32,
         metrics: Arc<UpstreamMetrics>,
     ) -> Self {
-        let mut probe = question(&check.domain, RecordType::NS);
+        let mut probe = Probe::question(&check.domain);
+        probe.qtype = RecordType::NS;
         if !check.recursion_desired {
             probe.flags = Flags::NONE;
         }
@@ -102,9 +104,4 @@ impl Health {
         }
         *self.last_failure.lock() = Some(failure);
     }
-}
-
-pub fn question(zone: &Zone, qtype: RecordType) -> Query {
-    let name = Name::from_wire(zone.wire()).unwrap_or_else(|_| Name::root());
-    Query::new(name, qtype)
 }

@@ -40,6 +40,7 @@ use self::order::Order;
 use self::target::Target;
 use self::transport::Outgoing;
 use self::upstream::Upstream;
+use super::probe::Probe;
 use super::request::Purpose;
 use super::tracer::Action;
 use super::{BoxFuture, Context, Handler, Next, Plugin, Request, Response};
@@ -135,7 +136,7 @@ impl Forwarder {
     }
 
     fn takes(&self, name: &Name) -> bool {
-        self.options.from.contains(name.as_wire()) && !self.options.except.contains(name.as_wire())
+        self.options.takes(name.as_wire())
     }
 
     fn all_targets(&self) -> impl Iterator<Item = &Arc<Target>> {
@@ -276,7 +277,7 @@ fn overlap(block: &config::Block, options: &Forward) -> Vec<Zone> {
 ///
 /// Unlike a health check, this needs nothing of cluster DNS's own upstreams.
 pub async fn reachable(options: &Forward, zone: &Zone, context: &Context) -> bool {
-    let query = &Outgoing::probe(health::question(zone, RecordType::SOA));
+    let query = &Outgoing::probe(Probe::question(zone));
     let upstreams = options.to.iter();
     let mut probes: FuturesUnordered<_> = upstreams
         .filter_map(|to| Upstream::shared(to, options, None, context).ok())

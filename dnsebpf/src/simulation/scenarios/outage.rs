@@ -146,6 +146,39 @@ fn a_backups_answer_beats_an_expired_one_but_its_denial_does_not() {
 }
 
 #[test]
+fn the_line_that_takes_a_name_says_whether_its_denial_is_a_backups() {
+    script::run(
+        "
+        corefile
+            cluster.local {
+                forward . 10.0.0.1
+            }
+            . {
+                cache {
+                    success 9999 30 0
+                    serve_stale 1h outage
+                }
+                forward test 10.0.0.3 {
+                    except private.test
+                }
+                forward . 10.0.0.1 {
+                    fallback 10.0.0.2
+                }
+            }
+        end
+        upstream 10.0.0.1 => A 192.0.2.1
+        upstream 10.0.0.2 => NXDOMAIN
+        ask private.test => A 192.0.2.1
+        wait 30s
+        upstream 10.0.0.1 => silence
+        ask private.test => A 192.0.2.1 within 2s
+        wait 10m
+        ask private.test => A 192.0.2.1 within 2s
+        ",
+    );
+}
+
+#[test]
 fn a_prefetch_in_an_outage_does_not_lose_a_private_name() {
     run("
         ask private.test over tcp => A 192.0.2.1

@@ -130,7 +130,7 @@ impl Upstream {
 
 impl Forward {
     /// Whether the line forwards `name`, given in lower-case wire form.
-    pub(in crate::config) fn takes(&self, name: &[u8]) -> bool {
+    pub(crate) fn takes(&self, name: &[u8]) -> bool {
         self.from.contains(name) && !self.except.contains(name)
     }
 
