@@ -109,6 +109,7 @@ pub(super) static METERS: LazyLock<Subjects<(String, String), Meter>> =
 /// Its series go when it does.
 pub(super) struct Meter {
     labels: [(&'static str, String); 3],
+    /// The lock also gives each histogram its one writer.
     series: Mutex<InUse>,
 }
 
