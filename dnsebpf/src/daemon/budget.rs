@@ -12,8 +12,9 @@ const DEFAULT_SPARE_BYTES: usize = 32 << 20;
 pub(super) struct Budget {
     /// The userspace cache: 8 MiB.
     pub cache_bytes: usize,
-    /// The kernel's cache: 2 MiB. Its maps are resident whether they are used or not, so only a
-    /// raised limit gives it room for all that the userspace cache holds.
+    /// The pages of the kernel's cache: 2 MiB. Its buckets add 40% to 80%. Both are resident whether
+    /// they are used or not, so only a raised limit gives it room for all that the userspace
+    /// cache holds.
     pub kernel_cache_bytes: usize,
     /// The entries of each flow table: 4,096.
     pub flows: u32,

@@ -39,8 +39,9 @@ const FLOW_TABLES: [&str; 4] = [
     "EXCESS_CONNECTIONS",
     "EXCESS_TRANSLATIONS",
 ];
-/// With entries of about 128 bytes this leaves buckets a third full, and hardly any overflows.
-const CACHE_BYTES_PER_BUCKET: usize = 256;
+/// With entries of about 110 bytes this leaves buckets at most a quarter full, so that hardly any
+/// overflows.
+const CACHE_BYTES_PER_BUCKET: usize = 160;
 /// This holds about 8,000 observed packets.
 const MAX_RING_BYTES: usize = 4 << 20;
 
@@ -112,10 +113,16 @@ impl LoadedObject {
         };
         drop(loader);
 
-        for name in [FROM_POD, TO_POD, FROM_HOST, FROM_CACHE, FROM_NETWORK] {
-            loaded.load(name)?;
-        }
-        for name in [TO_NETKIT, NETKIT_LAST, FROM_NETKIT] {
+        for name in [
+            FROM_POD,
+            TO_POD,
+            FROM_HOST,
+            FROM_CACHE,
+            FROM_NETWORK,
+            TO_NETKIT,
+            NETKIT_LAST,
+            FROM_NETKIT,
+        ] {
             loaded.load(name)?;
         }
         if !options.xdp.is_empty() {
