@@ -12,10 +12,8 @@ use dnsebpf_common::shared::Balanced;
 use nix::sys::socket::{MsgFlags, SockaddrStorage, recvmsg, setsockopt, sockopt};
 use socket2::{Domain, SockAddr, SockAddrStorage, Socket, Type};
 
-use super::netlink::{LOOPBACK_INDEX, Netlink, Route};
-use super::unshare::{
-    in_new_namespace, netlink_socket, socket_of_each_family, with_or_without_user_namespace,
-};
+use super::netlink::{LOOPBACK_INDEX, Netlink, Route, route_socket};
+use super::unshare::{in_new_namespace, socket_of_each_family, with_or_without_user_namespace};
 
 /// One byte more than fits in an IPv6 packet, and more than fits in an IPv4 one.
 const OVERSIZED_DATAGRAM_LEN: usize = 65_528;
@@ -33,7 +31,7 @@ impl BalancerProbe {
         let (netlink, [udp, tcp]) = with_or_without_user_namespace(|flags| {
             in_new_namespace(flags, || {
                 let sockets = [Type::DGRAM, Type::STREAM].map(socket_of_each_family);
-                (netlink_socket(), sockets)
+                (route_socket(), sockets)
             })
         })?;
         let mut netlink = Netlink::over(netlink?)?;

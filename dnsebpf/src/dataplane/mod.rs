@@ -22,6 +22,7 @@ pub(crate) mod allocator;
 mod arrival;
 mod balancer;
 mod bandwidth;
+mod bpf_syscall;
 pub(crate) mod bpffs;
 mod cgroup;
 mod control;
@@ -32,7 +33,7 @@ mod fallback;
 pub mod firewall;
 pub(crate) mod free_lists;
 mod front;
-pub(crate) mod front_device;
+pub(crate) mod front_addresses;
 mod hooks;
 mod host_queries;
 mod impairment;
@@ -160,7 +161,7 @@ impl Dataplane {
         let steering = Arc::new(SharedMemory::<SharedSteering>::map(
             object.take_array("STEERING")?,
         )?);
-        // The kernel's order of eviction is approximate, so a quarter is left spare.
+        // The kernel's order of eviction is approximate, so half is left spare.
         (steering[0].flows_per_period).store(object.flows / 2, Relaxed);
         (steering[0].observes).store((mode == Mode::Observe).into(), Relaxed);
         let endpoints = EndpointTable::new(&mut object, steering.clone(), predecessor.as_deref())?;
@@ -259,7 +260,7 @@ impl Dataplane {
     /// Sets the steered addresses. They apply to hooked pods at once, and the host's routes follow
     /// within moments.
     pub fn steer(&self, steering: &Steering) -> Result<()> {
-        front_device::check_no_address_is_taken(steering)?;
+        front_addresses::check_no_address_is_taken(steering)?;
         self.control.steer(steering)?;
         self.other_ports.steer(steering);
         self.watcher.refresh_front();

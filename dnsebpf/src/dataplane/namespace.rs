@@ -20,10 +20,8 @@ use nix::sys::socket::{setsockopt, sockopt};
 use parking_lot::Mutex;
 use socket2::{Domain, Socket, Type};
 
-use super::netlink::{LOOPBACK_INDEX, Link, Netlink, Route, VethEnd};
-use super::unshare::{
-    in_new_namespace, netlink_socket, socket_of_each_family, with_or_without_user_namespace,
-};
+use super::netlink::{LOOPBACK_INDEX, Link, Netlink, Route, VethEnd, route_socket};
+use super::unshare::{in_new_namespace, socket_of_each_family, with_or_without_user_namespace};
 
 /// The name of the host's end of an instance's veth is this prefix and the instance's ID.
 pub const LINK_PREFIX: &str = "dnsebpf-";
@@ -174,7 +172,7 @@ impl Sockets {
                 open(Domain::IPV6, Type::STREAM).or_else(|_| open(Domain::IPV4, Type::STREAM))
             });
             let [udp, tcp] = [Type::DGRAM, Type::STREAM].map(socket_of_each_family);
-            (netlink_socket(), udp, tcp, spare)
+            (route_socket(), udp, tcp, spare)
         })?;
         let with_ipv6_if_any = |[ipv4, ipv6]: [io::Result<Socket>; 2]| {
             io::Result::Ok([ipv4?].into_iter().chain(ipv6).collect())

@@ -4,13 +4,15 @@
 //! only once the CNI's program is there, and with a guard behind that. If the CNI's program goes, the
 //! guard drops in the device's place, with or without a daemon.
 
+#![allow(unsafe_code)]
+
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
+use super::bpf_syscall::{bpf, bpf_for_descriptor};
 use super::netlink::{Link, Netkit, Netlink};
-use super::pinned_link::{bpf, bpf_for_descriptor};
 use super::slots::InterfaceTable;
 
 pub const KIND: &str = "netkit";
@@ -43,7 +45,8 @@ pub fn attach(ifindex: u32, place: Place, program: BorrowedFd) -> io::Result<Own
         Place::PodLast => (BPF_NETKIT_PEER, BPF_F_AFTER),
     };
     let mut attributes = [program.as_raw_fd() as u32, ifindex, end, order];
-    bpf_for_descriptor(BPF_LINK_CREATE, &mut attributes)
+    // SAFETY: the command takes no pointer, writes nothing, and returns a new descriptor.
+    unsafe { bpf_for_descriptor(BPF_LINK_CREATE, &mut attributes) }
 }
 
 /// `bpf_attr` for `BPF_PROG_QUERY`.
@@ -73,7 +76,8 @@ fn links_on_pods_end(ifindex: u32) -> io::Result<Vec<u32>> {
         link_ids: links.as_mut_ptr().expose_provenance() as u64,
         ..Query::default()
     };
-    bpf(BPF_PROG_QUERY, &mut query)?;
+    // SAFETY: `Query` has every field that the command writes, and both arrays have room for `count`.
+    unsafe { bpf(BPF_PROG_QUERY, &mut query) }?;
     Ok(links.into_iter().take(query.count as usize).collect())
 }
 

@@ -4,12 +4,12 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CString;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::{fs, io};
 
-use nix::errno::Errno;
+use super::bpf_syscall::{bpf, bpf_for_descriptor};
 
 const BPF_OBJ_PIN: libc::c_int = 6;
 const BPF_OBJ_GET: libc::c_int = 7;
@@ -19,17 +19,22 @@ const BPF_LINK_DETACH: libc::c_int = 34;
 
 /// Swaps the link's program with no gap. Fails if there is no such pin, or its interface is gone.
 pub fn update(pin: &Path, program: BorrowedFd) -> io::Result<()> {
-    bpf(
-        BPF_LINK_UPDATE,
-        &mut [open(pin)?.as_raw_fd(), program.as_raw_fd()],
-    )
+    let link = open(pin)?;
+    // SAFETY: the command takes no pointer, and writes nothing.
+    unsafe {
+        bpf(
+            BPF_LINK_UPDATE,
+            &mut [link.as_raw_fd(), program.as_raw_fd()],
+        )
+    }
     .map(drop)
 }
 
 /// Detaches the link and unpins it. Returns false if there was no such pin.
 pub fn remove(pin: &Path) -> bool {
     if let Ok(link) = open(pin) {
-        let _ = bpf(BPF_LINK_DETACH, &mut [link.as_raw_fd()]);
+        // SAFETY: the command takes no pointer, and writes nothing.
+        let _ = unsafe { bpf(BPF_LINK_DETACH, &mut [link.as_raw_fd()]) };
     }
     fs::remove_file(pin).is_ok()
 }
@@ -38,7 +43,8 @@ pub fn remove(pin: &Path) -> bool {
 pub fn pin(link: BorrowedFd, pin: &Path) -> io::Result<()> {
     let path = CString::new(pin.as_os_str().as_bytes())?;
     let path = path.as_ptr().expose_provenance() as u64;
-    bpf(BPF_OBJ_PIN, &mut [path, link.as_raw_fd() as u64]).map(drop)
+    // SAFETY: the command only reads the path, which outlives it.
+    unsafe { bpf(BPF_OBJ_PIN, &mut [path, link.as_raw_fd() as u64]) }.map(drop)
 }
 
 /// Returns the link's ID, if it is a netkit link.
@@ -50,37 +56,14 @@ pub fn netkit_id(link: BorrowedFd) -> Option<u32> {
         bytemuck::must_cast(descriptor_and_len),
         info.as_mut_ptr().expose_provenance() as u64,
     ];
-    bpf(BPF_OBJ_GET_INFO_BY_FD, &mut attributes).ok()?;
+    // SAFETY: the command writes only the length, and that many bytes of `info`.
+    unsafe { bpf(BPF_OBJ_GET_INFO_BY_FD, &mut attributes) }.ok()?;
     let [kind, id] = info;
     (kind == BPF_LINK_TYPE_NETKIT).then_some(id)
 }
 
 pub fn open(pin: &Path) -> io::Result<OwnedFd> {
     let path = CString::new(pin.as_os_str().as_bytes())?;
-    bpf_for_descriptor(BPF_OBJ_GET, &mut (path.as_ptr().expose_provenance() as u64))
-}
-
-/// Runs a command that returns a new descriptor.
-pub(super) fn bpf_for_descriptor<T>(
-    command: libc::c_int,
-    attributes: &mut T,
-) -> io::Result<OwnedFd> {
-    let fd = bpf(command, attributes)?;
-    // SAFETY: the descriptor is new, so nothing else owns it.
-    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
-}
-
-/// `attributes` are the leading fields of the command's `bpf_attr`; the kernel zeroes the rest. They
-/// must include every field that the command writes.
-pub(super) fn bpf<T>(command: libc::c_int, attributes: &mut T) -> io::Result<i32> {
-    // SAFETY: our commands use only the attributes, and the callers' buffers that those point to.
-    let result = unsafe {
-        libc::syscall(
-            libc::SYS_bpf,
-            command,
-            std::ptr::from_mut(attributes),
-            size_of::<T>(),
-        )
-    };
-    Ok(Errno::result(result)? as i32)
+    // SAFETY: the command only reads the path, which outlives it, and returns a new descriptor.
+    unsafe { bpf_for_descriptor(BPF_OBJ_GET, &mut (path.as_ptr().expose_provenance() as u64)) }
 }

@@ -6,7 +6,7 @@ use std::io;
 
 use anyhow::{Result, anyhow};
 use nix::sched::{CloneFlags, clone};
-use socket2::{Domain, Protocol, Socket, Type};
+use socket2::{Domain, Socket, Type};
 
 /// Calls `open` with the flags for [`in_new_namespace`], a second time if the first lacks privilege.
 pub fn with_or_without_user_namespace<T>(open: impl Fn(CloneFlags) -> io::Result<T>) -> Result<T> {
@@ -48,9 +48,4 @@ pub fn in_new_namespace<T>(flags: CloneFlags, work: impl Fn() -> T) -> io::Resul
 /// Opens a non-blocking socket for IPv4 and one for IPv6.
 pub fn socket_of_each_family(kind: Type) -> [io::Result<Socket>; 2] {
     [Domain::IPV4, Domain::IPV6].map(|domain| Socket::new(domain, kind.nonblocking(), None))
-}
-
-pub fn netlink_socket() -> io::Result<Socket> {
-    let protocol = Protocol::from(libc::NETLINK_ROUTE);
-    Socket::new(libc::AF_NETLINK.into(), Type::DGRAM, Some(protocol))
 }

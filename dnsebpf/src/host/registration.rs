@@ -9,7 +9,7 @@ use super::file::{Entry, HostFile};
 use super::refusal::Refusal;
 use super::resolved::{self, Link};
 use super::text::Additions;
-use crate::dataplane::front_device;
+use crate::dataplane::front_addresses;
 
 /// Each check wakes two of the host's daemons, so it is rarer than a poll of the file.
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
@@ -97,7 +97,7 @@ impl Registration {
             return Ok(());
         }
         self.registered = None;
-        front_device::offer_as_route_to(additions.cache).map_err(|error| {
+        front_addresses::offer_as_route_to(additions.cache).map_err(|error| {
             Refusal::new(
                 format!("systemd-resolved needs our device to reach the cache by: {error:#}"),
                 "Run with the dataplane on and a --local-ip.",

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 use super::dbus::{Connection, Decoder, Encoder, Method};
 use super::file::{Entry, HostFile};
 use super::text::{self, Additions};
-use crate::dataplane::front_device;
+use crate::dataplane::front_addresses;
 
 /// Lists the resolvers that it uses. It outlasts a restart, but not a reboot.
 const UPLINK_FILE: &str = "/run/systemd/resolve/resolv.conf";
@@ -57,7 +57,7 @@ pub struct Link {
 
 impl Link {
     pub fn open(host: &HostFile) -> Result<Self> {
-        let index = front_device::index()?;
+        let index = front_addresses::index()?;
         let mut bus = Connection::open(&host.sibling(SYSTEM_BUS).path)?;
         let get_link = Method {
             destination: SERVICE,

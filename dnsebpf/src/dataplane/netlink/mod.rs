@@ -116,7 +116,7 @@ impl Netlink {
     }
 }
 
-fn route_socket() -> io::Result<Socket> {
+pub(super) fn route_socket() -> io::Result<Socket> {
     Socket::new(
         Domain::from(libc::AF_NETLINK),
         Type::DGRAM,
