@@ -6,6 +6,7 @@
 //!
 //! Work for a single query or connection is not essential. A panic there costs only that work.
 
+use std::fmt::Display;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
@@ -36,18 +37,40 @@ pub fn spawn(name: &'static str, work: impl Future + Send + 'static) {
     tokio::spawn(task(name, work));
 }
 
-/// A task that ends when this is dropped.
-#[must_use]
-pub struct OwnedTask(AbortHandle);
-
-pub fn spawn_owned(name: &'static str, work: impl Future + Send + 'static) -> OwnedTask {
-    OwnedTask(tokio::spawn(task(name, work)).abort_handle())
+/// As [`spawn`], for work that ends only on an error. The daemon goes on answering without it.
+pub fn spawn_fallible<E: Display>(
+    name: &'static str,
+    work: impl Future<Output = Result<(), E>> + Send + 'static,
+) {
+    spawn(name, async move {
+        if let Err(error) = work.await {
+            tracing::error!("`{name}` has stopped: {error:#}");
+        }
+    });
 }
 
-impl Drop for OwnedTask {
+/// A task that ends when this is dropped.
+pub struct Task(AbortHandle);
+
+impl Task {
+    pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(tokio::spawn(work).abort_handle())
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.0.is_finished()
+    }
+}
+
+impl Drop for Task {
     fn drop(&mut self) {
         self.0.abort();
     }
+}
+
+#[must_use]
+pub fn spawn_owned(name: &'static str, work: impl Future + Send + 'static) -> Task {
+    Task::spawn(task(name, work))
 }
 
 /// Makes `work` essential, for a caller that spawns it in its own way. It may still return, or be

@@ -21,8 +21,8 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::web::Web;
 use crate::config::{Config, Endpoint};
-use crate::essential;
-use crate::runtime::{Instance, Task, keep_trying};
+use crate::essential::{self, Task};
+use crate::runtime::{Instance, keep_trying};
 use crate::stream::Stream;
 
 /// Past this the oldest is closed, so that idle connections cannot make a probe fail.
@@ -102,7 +102,7 @@ impl HttpListeners {
                 .or_insert_with_key(|(binding, file)| {
                     let listening =
                         listen(self.instance.clone(), *binding, file.clone().map(Web::new));
-                    Task::spawn(essential::task("HTTP listener", listening))
+                    essential::spawn_owned("HTTP listener", listening)
                 });
         }
     }

@@ -243,7 +243,7 @@ impl Daemon {
             kernel::maintain_fallback(&self.instance, dataplane, &self.leftovers);
             if let Some(events) = dataplane.take_events() {
                 let following = runtime::follow_hit_events(self.instance.clone(), events);
-                essential::spawn("kernel hits", following);
+                essential::spawn_fallible("kernel hits", following);
             }
             if let Some(observations) = dataplane.take_observations() {
                 // The cache is all but unused, so the preview takes its memory.
@@ -251,7 +251,7 @@ impl Daemon {
                 let preview = Preview::new(steering.compare_rate, bytes);
                 let (instance, dataplane) = (self.instance.clone(), dataplane.clone());
                 let observing = runtime::observe(instance, dataplane, observations?, preview);
-                essential::spawn("observing", observing);
+                essential::spawn_fallible("observing", observing);
             }
         }
         Ok(())

@@ -38,10 +38,11 @@ pub mod observe {
     pub use super::sites::{Site, Sites};
     pub use crate::admin::http::HttpListeners;
     pub use crate::admin::probe::answer_probes;
+    pub use crate::essential::Task;
     pub use crate::observe::transaction::Transaction as Exchange;
+    pub use crate::runtime::bind::keep_trying;
     pub use crate::runtime::instance::{Instance, Phase};
     pub use crate::runtime::kernel_hits::follow_hit_events;
-    pub use crate::runtime::task::{Task, keep_trying};
 
     pub mod admin {
         pub use crate::admin::protocol::released as protocol;

@@ -4,6 +4,7 @@
 //! endpoints read all three through it. [`Routings`] builds each new routing, a [`Swap`]
 //! puts it in force, and [`Maintenance`] does the cache's periodic work.
 
+pub(crate) mod bind;
 mod config_metrics;
 mod data_wait;
 pub(crate) mod directory;
@@ -14,8 +15,8 @@ mod maintenance;
 mod observing;
 mod routings;
 mod swap;
-pub(crate) mod task;
 
+pub(crate) use bind::keep_trying;
 pub(crate) use data_wait::wait_for_data;
 pub(crate) use instance::{Instance, Phase};
 pub(crate) use kernel_hits::follow_hit_events;
@@ -23,4 +24,3 @@ pub(crate) use maintenance::Maintenance;
 pub(crate) use observing::observe;
 pub(crate) use routings::{Probed, Routings};
 pub(crate) use swap::Swap;
-pub(crate) use task::{Task, keep_trying};

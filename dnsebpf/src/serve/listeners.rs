@@ -12,7 +12,8 @@ use tokio::net::TcpListener;
 use super::udp::UdpListener;
 use super::{ListenerKind, Server, tcp, tcp_socket};
 use crate::dataplane::Dataplane;
-use crate::runtime::{Task, keep_trying};
+use crate::essential::Task;
+use crate::runtime::keep_trying;
 
 const BACKLOG: i32 = 1024;
 

@@ -14,8 +14,8 @@ use tokio::time::Instant;
 
 use super::message::{framed, name_of, read_frame};
 use crate::client::Transport;
+use crate::essential::Task;
 use crate::resolve::network::{DatagramSocket, Deliver, Network, UpstreamStream};
-use crate::runtime::Task;
 
 const STREAM_BUFFER: usize = 256 << 10;
 

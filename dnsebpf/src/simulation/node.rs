@@ -18,11 +18,12 @@ use super::kernel::Kernel;
 use super::network::{SimulatedNetwork, Upstreams};
 use crate::config::{self, Settings};
 use crate::dataplane::Arrival;
+use crate::essential::Task;
 use crate::kube::{Policy, Verdicts};
 use crate::resolve::kubernetes::Feed;
 use crate::resolve::read_ahead::{Counts, ReadAhead};
 use crate::resolve::{Context, Routing, RoutingBuilder, SharedCache, SharedState};
-use crate::runtime::{Instance, Maintenance, Routings, Swap, Task};
+use crate::runtime::{Instance, Maintenance, Routings, Swap};
 use crate::serve::{self, Server};
 
 pub const LOCAL_IP: IpAddr = Settings::LOCAL_IP;

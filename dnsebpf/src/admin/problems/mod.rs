@@ -19,7 +19,7 @@ use self::upstreams::Evidence;
 use super::status::Problem;
 use crate::dataplane::{Dataplane, Impairment};
 use crate::resolve::forward::FullUpstream;
-use crate::runtime::task::bind_failures;
+use crate::runtime::bind::bind_failures;
 use crate::{host, kube};
 
 /// Those that do not show in the status of pods or sources.

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::*;
 use crate::daemon::impairments::watch_cluster_dns;
-use crate::runtime::Task;
+use crate::essential::Task;
 use crate::simulation::run;
 use crate::simulation::script::Scenario;
 

@@ -8,7 +8,7 @@ use std::time::Instant;
 use tokio::sync::Notify;
 
 use super::{Row, WatchState};
-use crate::essential::OwnedTask;
+use crate::essential::Task;
 use crate::kube::footprint::{allocation, tree_slot};
 use crate::kube::ledger::{Fetch, Id, Ledger};
 use crate::kube::object::Object;
@@ -31,7 +31,7 @@ struct Watch<T> {
     query: Query,
     convert: Convert<T>,
     progress: Progress,
-    _task: Option<OwnedTask>,
+    _task: Option<Task>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -77,7 +77,7 @@ impl<T> Rows<T> {
         index: usize,
         query: Query,
         convert: Convert<T>,
-        task: Option<OwnedTask>,
+        task: Option<Task>,
     ) {
         let progress = Progress {
             state: WatchState::Unknown,

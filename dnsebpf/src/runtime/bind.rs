@@ -1,5 +1,4 @@
-//! What the DNS, HTTP and admin listeners share: tasks that end with their owner, and binding
-//! with retries.
+//! Opening a DNS, HTTP or admin listener, with retries.
 
 use std::io;
 use std::sync::{Arc, LazyLock, Weak};
@@ -7,7 +6,6 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
-use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use crate::metrics::register;
@@ -32,25 +30,6 @@ pub(crate) fn bind_failures() -> Vec<String> {
     let failing = Vec::from_iter(FAILING.lock().iter().filter_map(Weak::upgrade));
     let lasting = failing.iter().filter(|it| it.since.elapsed() > BIND_GRACE);
     lasting.map(|failure| failure.message.clone()).collect()
-}
-
-/// A task that ends when this is dropped.
-pub struct Task(AbortHandle);
-
-impl Task {
-    pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(tokio::spawn(work).abort_handle())
-    }
-
-    pub fn is_finished(&self) -> bool {
-        self.0.is_finished()
-    }
-}
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
 }
 
 /// Calls `bind` at once. If that fails, the future that it returns tries again until `bind`
