@@ -10,7 +10,8 @@ use dnsebpf_tests::*;
 use serde_json::{Value, json};
 
 use super::api_objects;
-use super::kubernetes::{add_cluster_dns, in_parallel, mebibytes, status_bytes};
+use super::kubernetes::{add_cluster_dns, in_parallel};
+use super::memory::{mebibytes, status_bytes};
 use super::rounds::median;
 
 const POLICIES_PER_NAMESPACE: u32 = 20;

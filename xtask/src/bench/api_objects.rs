@@ -8,7 +8,8 @@ use dnsebpf_tests::objects::*;
 use dnsebpf_tests::*;
 use serde_json::{Value, json};
 
-use super::kubernetes::{add_cluster_dns, in_parallel, mebibytes, status_bytes};
+use super::kubernetes::{add_cluster_dns, in_parallel};
+use super::memory::{mebibytes, status_bytes};
 
 const POLICIES: u32 = 20_000;
 const NAMESPACES: u32 = 1_000;

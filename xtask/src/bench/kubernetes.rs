@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{env, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use dnsebpf_tests::objects::*;
 use dnsebpf_tests::*;
 use serde_json::{Value, json};
 
+use super::memory::{mebibytes, status_bytes};
 use super::rounds::median;
 use super::{api_load, api_objects};
 use crate::shell::Run;
@@ -182,14 +183,6 @@ fn start_up(node: &Node, spawn: impl Fn() -> Process, size: u32) -> Result<[f64;
     Ok([resident, peak, ready.as_secs_f64() * 1e3])
 }
 
-/// A size from the process's `status` file in /proc.
-pub(super) fn status_bytes(process: &Process, label: &str) -> Result<u64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.pid()))?;
-    let size = status.lines().find_map(|line| line.strip_prefix(label));
-    let size = size.with_context(|| format!("no {label}"))?;
-    Ok(size.trim_end_matches("kB").trim().parse::<u64>()? << 10)
-}
-
 /// One Service in ten is headless.
 fn add_services(api: &ApiServer, numbers: Range<u32>) {
     let add = |number: u32| {
@@ -222,8 +215,4 @@ pub(super) fn in_parallel(numbers: Range<u32>, write: impl Fn(u32) + Sync) {
             scope.spawn(|| share.for_each(&write));
         }
     });
-}
-
-pub(super) fn mebibytes(bytes: u64) -> f64 {
-    bytes as f64 / f64::from(1 << 20)
 }

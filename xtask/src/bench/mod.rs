@@ -9,6 +9,7 @@ mod contenders;
 mod cpu;
 mod generator;
 pub mod kubernetes;
+mod memory;
 mod names;
 mod peers;
 mod report;
@@ -98,7 +99,7 @@ pub fn run(args: &Args) -> Result<()> {
         return measure(args);
     }
     setup::run()?;
-    // This builds the `reflect` program, and makes sure that no stale program is measured.
+    // No stale program may be measured.
     crate::ebpf::check()?;
     fs::create_dir_all(&args.out)?;
     // This builds the release's binary as the present user, before the run as root needs it.

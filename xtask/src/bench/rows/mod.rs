@@ -1,11 +1,12 @@
 //! The kinds of work that are measured.
 
+mod footprint;
 mod hits;
 mod look_up;
 mod misses;
 mod mix;
 mod neighbour;
-mod overhead;
+mod passthrough;
 mod prefetch;
 mod starved;
 mod upkeep;
@@ -74,8 +75,8 @@ impl Row {
             Self::Starved => starved::misses(plan, contenders),
             Self::Upkeep => upkeep::slowest_miss(plan),
             Self::Prefetch => prefetch::misses(plan),
-            Self::Passthrough => overhead::other_traffic(plan),
-            Self::Footprint => overhead::footprint(plan, contenders),
+            Self::Passthrough => passthrough::other_traffic(plan),
+            Self::Footprint => footprint::at_rest(plan, contenders),
             Self::Dnsperf => hits::by_dnsperf(plan, contenders),
         }
     }

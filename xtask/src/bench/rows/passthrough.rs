@@ -1,4 +1,4 @@
-//! What dnsebpf costs when it has no query to answer.
+//! What the hooks cost traffic that is not DNS.
 
 use std::io::{self, Write};
 use std::net::TcpListener;
@@ -12,9 +12,6 @@ use aya::{TestRun, TestRunOptions};
 use dnsebpf_tests::{GATEWAY, Pod};
 
 use crate::bench::contenders::Contender::{Dnsebpf, Reference};
-use crate::bench::contenders::Contenders;
-use crate::bench::cpu::process_time;
-use crate::bench::kubernetes::{mebibytes, status_bytes};
 use crate::bench::report::Figure;
 use crate::bench::rounds::{Plan, only_ours};
 use crate::bench::testbed::Testbed;
@@ -111,49 +108,4 @@ fn gigabits_per_second(pod: &Pod, sink: &TcpListener, duration: Duration) -> Res
     drop(sender);
     let bytes = received.join().expect("copying does not panic")?;
     Ok(bytes as f64 * 8e-9 / start.elapsed().as_secs_f64())
-}
-
-pub fn footprint(plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>> {
-    let testbed = Testbed::new(contenders)?;
-    let servers = contenders.servers();
-    for &server in &servers {
-        testbed.hits(server, 10_000)?;
-    }
-    let times = || {
-        servers
-            .iter()
-            .map(|&server| process_time(testbed.process(server).pid()))
-            .collect::<Result<Vec<_>>>()
-    };
-    thread::sleep(plan.duration() * 2);
-    let (before, idle) = (times()?, plan.duration() * 10);
-    thread::sleep(idle);
-    let spent = times()?
-        .into_iter()
-        .zip(before)
-        .map(|(after, before)| 100.0 * (after - before).div_duration_f64(idle));
-    let memory = servers
-        .iter()
-        .map(|&server| (server, mebibytes(testbed.process(server).memory().total())));
-    let peak = |&server| {
-        let bytes = status_bytes(testbed.process(server), "VmHWM:")?;
-        Ok((server, mebibytes(bytes)))
-    };
-    Ok(vec![
-        Figure::new(
-            "Memory with 10,000 entries, resident plus maps",
-            "MiB",
-            memory.collect(),
-        ),
-        Figure::new(
-            "Memory with 10,000 entries, peak resident since the start",
-            "MiB",
-            servers.iter().map(peak).collect::<Result<_>>()?,
-        ),
-        Figure::new(
-            "Idle CPU",
-            "% of a core",
-            servers.iter().copied().zip(spent).collect(),
-        ),
-    ])
 }
