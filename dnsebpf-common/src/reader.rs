@@ -126,6 +126,13 @@ impl<'a, W: Word> EntryReader<'a, W> {
         (0..header.name_len().div_ceil(8)).map(|index| self.word(HEADER_WORDS + index))
     }
 
+    /// Fills `words` from the entry's start.
+    pub fn copy_to(&mut self, words: &mut [u64]) {
+        for (index, word) in words.iter_mut().enumerate() {
+            *word = self.word(index);
+        }
+    }
+
     /// Whether `way` still holds `pointer`. If so, all that was read belongs to one whole entry.
     #[inline(always)]
     pub fn is_still_at(
@@ -155,9 +162,7 @@ pub(crate) fn entries<'a, T>(
         }
         let mut entry = EntryReader::at(pages, pointer)?;
         let words = buffer.get_mut(..entry.header().entry_len() / 8)?;
-        for (index, word) in words.iter_mut().enumerate() {
-            *word = entry.word(index);
-        }
+        entry.copy_to(words);
         if !entry.is_still_at(bucket, way, pointer) {
             return None;
         }

@@ -181,13 +181,8 @@ fn evict(table: &mut impl WritableTable, page: usize) {
 }
 
 fn copy(table: &impl WritableTable, page: usize, offset: usize, len: usize) -> Option<Buffer> {
-    let (mut entry, mut words) = (
-        EntryReader::new(&table.pages()[page], offset)?,
-        EMPTY_BUFFER,
-    );
-    for (index, word) in words.get_mut(..len / 8)?.iter_mut().enumerate() {
-        *word = entry.word(index);
-    }
+    let mut words = EMPTY_BUFFER;
+    EntryReader::new(&table.pages()[page], offset)?.copy_to(words.get_mut(..len / 8)?);
     Some(words)
 }
 
