@@ -62,7 +62,9 @@ fn candidates(settings: &Settings, cluster: Option<Cluster>) -> Option<Vec<Zone>
     let config = Load::new(&saved).run(&settings, &inputs, None).ok()?;
     let forwarded = forwarded_zones(&config);
     let keys = config.blocks.iter().flat_map(|block| &block.keys);
-    let mut named = (keys.map(|key| &key.zone)).chain(forwarded.iter().map(|&(zone, _)| zone));
+    let mut named = (keys.map(|key| &key.zone))
+        .chain(forwarded.iter().map(|&(zone, _)| zone))
+        .chain(zones_of_kubernetes(&config));
     if named.any(|zone| !zone.is_root() && zone.contains(settings.cluster_domain.wire())) {
         return None;
     }
@@ -90,10 +92,14 @@ fn zones_of_cluster_dns<'a>(
     {
         zones = zones_where(&|forward| forward.to == cluster_dns);
     }
-    let kubernetes = (config.blocks.iter()).filter_map(|block| block.kubernetes.as_ref());
-    zones.extend(kubernetes.flat_map(|kubernetes| &kubernetes.zones.0));
+    zones.extend(zones_of_kubernetes(config));
     zones.retain(|zone| !zone.is_reverse());
     zones
+}
+
+fn zones_of_kubernetes(config: &Config) -> impl Iterator<Item = &Zone> {
+    let directives = (config.blocks.iter()).filter_map(|block| block.kubernetes.as_ref());
+    directives.flat_map(|kubernetes| &kubernetes.zones.0)
 }
 
 /// Installers send all of in-addr.arpa to cluster DNS, which shows its address.
@@ -230,6 +236,12 @@ mod tests {
             let notes = learnt(&corefile, Vec::new()).notes.concat();
             assert_eq!(notes.contains("if it is prod.k8s. or"), has_note, "{zones}");
         }
+    }
+
+    #[test]
+    fn a_kubernetes_directive_for_the_assumed_domain_leaves_no_doubt() {
+        let corefile = ". {\nkubernetes cluster.local in-addr.arpa\nforward . 192.0.2.1\n}\n";
+        assert_eq!(learnt(corefile, Vec::new()).notes, Vec::<String>::new());
     }
 
     #[test]
