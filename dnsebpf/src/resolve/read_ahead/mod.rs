@@ -48,7 +48,7 @@ pub(crate) struct ReadAhead {
 
 /// What is known of the client that has sent a query.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Asker {
+enum ClientState {
     Unknown,
     Known,
     /// The query may be a step of a search.
@@ -73,17 +73,17 @@ impl ReadAhead {
     /// Resolves a client's query, and reads ahead if it is a step of a search.
     pub async fn resolve(self: &Arc<Self>, request: &Request) -> Response {
         let is_shareable = is_shareable(request.query());
-        let asker = match is_shareable {
+        let state = match is_shareable {
             true => self.note_query(request),
-            false => Asker::Unknown,
+            false => ClientState::Unknown,
         };
-        let mut has_next_names = asker == Asker::Searching;
+        let mut has_next_names = state == ClientState::Searching;
         let mut resolving = pin!(request.resolve());
         // The client's own query goes first, and has first call on every limit.
         poll_fn(|context| {
             let progress = resolving.poll_unpin(context);
             if is_shareable && let Poll::Ready(response) = &progress {
-                self.note_reply(request, response, asker != Asker::Unknown);
+                self.note_reply(request, response, state != ClientState::Unknown);
             }
             if std::mem::take(&mut has_next_names) {
                 self.fetch_next_names(request);
@@ -93,14 +93,14 @@ impl ReadAhead {
         .await
     }
 
-    fn note_query(&self, request: &Request) -> Asker {
+    fn note_query(&self, request: &Request) -> ClientState {
         let mut clients = self.clients.lock();
         let Some(searches) = clients.get(request.client.id) else {
-            return Asker::Unknown;
+            return ClientState::Unknown;
         };
         match searches.note_query(request.query().name(), &self.cluster_domain, Instant::now()) {
-            true => Asker::Searching,
-            false => Asker::Known,
+            true => ClientState::Searching,
+            false => ClientState::Known,
         }
     }
 
