@@ -18,6 +18,7 @@ const UNNUMBERED_PATH: u16 = 1;
 pub fn is_possible(context: &TcContext, control: &SharedControl) -> bool {
     skb::ingress_ifindex(context) == 0
         && exits::has_port(context, End::Destination, endpoints::dns_ports(control))
+        && !socket::is_own_datagram(context)
 }
 
 /// Loads the packet, and returns `None` unless it is ours to handle. From here on the parsed packet

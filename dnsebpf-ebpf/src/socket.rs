@@ -6,9 +6,11 @@ use aya_ebpf::helpers::{
 };
 use aya_ebpf::programs::TcContext;
 use bytemuck::must_cast;
+use dnsebpf_common::shared::OWN_PRIORITY;
 use dnsebpf_common::{Address, Packet};
 
 const CURRENT_NAMESPACE: u64 = u64::MAX;
+const SOCK_DGRAM: u32 = 2;
 
 pub struct Sender {
     /// The address and port that it is connected to. The port is zero if it is not connected.
@@ -24,18 +26,10 @@ pub struct Sender {
 /// attached. So the socket counts only if a look-up of its addresses here finds it again.
 #[inline(always)]
 pub fn sender_on_host(context: &TcContext, packet: &Packet) -> Option<Sender> {
-    let skb = context.skb.skb;
+    let (skb, socket) = (context.skb.skb, full_socket(context)?);
     // SAFETY: each pointer is checked before it is used, the tuples have the lengths that are given,
     // and the socket that is found is released.
     unsafe {
-        let socket = (*skb).__bindgen_anon_2.sk;
-        if socket.is_null() {
-            return None;
-        }
-        let socket = bpf_sk_fullsock(socket);
-        if socket.is_null() {
-            return None;
-        }
         let priority = (&raw const (*socket).priority).read_volatile();
         let mark = (&raw const (*socket).mark).read_volatile();
         let (mut ipv4, mut ipv6) = tuples(socket);
@@ -62,6 +56,29 @@ pub fn sender_on_host(context: &TcContext, packet: &Packet) -> Option<Sender> {
             mark,
         })
     }
+}
+
+/// Whether a daemon's UDP socket sent the packet. Every miss sends one, and this spares it the look-up.
+#[inline(always)]
+pub fn is_own_datagram(context: &TcContext) -> bool {
+    // SAFETY: a full socket has every field.
+    full_socket(context).is_some_and(|socket| unsafe {
+        (&raw const (*socket).priority).read_volatile() == OWN_PRIORITY
+            && (&raw const (*socket).type_).read_volatile() == SOCK_DGRAM
+    })
+}
+
+#[inline(always)]
+fn full_socket(context: &TcContext) -> Option<*mut bpf_sock> {
+    // SAFETY: the context is valid for the whole run, and its socket is checked before it is used.
+    let socket = unsafe {
+        let socket = (*context.skb.skb).__bindgen_anon_2.sk;
+        if socket.is_null() {
+            return None;
+        }
+        bpf_sk_fullsock(socket)
+    };
+    (!socket.is_null()).then_some(socket)
 }
 
 #[inline(always)]
