@@ -16,17 +16,18 @@ const MAX_BUCKETS_PER_ITEM: usize = 4;
 /// Ends a bucket's chain.
 const END: u32 = u32::MAX;
 
-struct Item<K, V> {
+#[derive(Clone, Copy)]
+struct Link {
     hash: u32,
     /// The index of the next item in its bucket.
     next: u32,
-    key: K,
-    value: V,
 }
 
 /// Its items also have the indices from 0 up to its length. Keys must bring their own secret hash.
 pub(super) struct IncrementalMap<K, V> {
-    items: ChunkedVec<Item<K, V>>,
+    items: ChunkedVec<(K, V)>,
+    /// One for each item. Apart from the items, they are small enough to stay in the CPU's cache.
+    links: ChunkedVec<Link>,
     /// The index of each bucket's first item.
     buckets: ChunkedVec<u32>,
 }
@@ -37,6 +38,7 @@ impl<K, V> Default for IncrementalMap<K, V> {
         buckets.push(END);
         Self {
             items: ChunkedVec::default(),
+            links: ChunkedVec::default(),
             buckets,
         }
     }
@@ -54,29 +56,26 @@ impl<K: Hash + Eq, V> IncrementalMap<K, V> {
         let hash = hash_of(key);
         let mut index = self.buckets[self.bucket_of(hash)];
         while index != END {
-            let item = &self.items[index as usize];
-            if item.hash == hash && item.key == *key {
+            let link = self.links[index as usize];
+            if link.hash == hash && self.items[index as usize].0 == *key {
                 return Some(index as usize);
             }
-            index = item.next;
+            index = link.next;
         }
         None
     }
 
     pub fn get_mut(&mut self, index: usize) -> Option<(&K, &mut V)> {
-        let item = (index < self.len()).then(|| &mut self.items[index])?;
-        Some((&item.key, &mut item.value))
+        let (key, value) = (index < self.len()).then(|| &mut self.items[index])?;
+        Some((key, value))
     }
 
     /// Returns the new item's index, which is the last. The key must not be in the map already.
     pub fn push(&mut self, key: K, value: V) -> usize {
         let index = self.len();
-        self.items.push(Item {
-            hash: hash_of(&key),
-            next: END,
-            key,
-            value,
-        });
+        let hash = hash_of(&key);
+        self.links.push(Link { hash, next: END });
+        self.items.push((key, value));
         self.link(index);
         while self.buckets.len() < MIN_BUCKETS_PER_ITEM * self.len() {
             self.split_bucket();
@@ -94,15 +93,15 @@ impl<K: Hash + Eq, V> IncrementalMap<K, V> {
         if index != last {
             self.unlink(last);
         }
-        let removed = self.items.swap_remove(index)?;
+        self.links.swap_remove(index);
         if index != last {
             self.link(index);
         }
-        while self.buckets.len() > (MAX_BUCKETS_PER_ITEM * self.len()).max(1) {
+        while self.buckets.len() > (MAX_BUCKETS_PER_ITEM * last).max(1) {
             let first = self.buckets.pop()?;
             self.link_chain(first);
         }
-        Some((removed.key, removed.value))
+        self.items.swap_remove(index)
     }
 
     /// The hash's low bits, less the highest of them if that bucket has not been split off yet.
@@ -128,24 +127,24 @@ impl<K: Hash + Eq, V> IncrementalMap<K, V> {
     /// Puts each item of a chain that no bucket leads to into its own bucket.
     fn link_chain(&mut self, mut index: u32) {
         while index != END {
-            let next = self.items[index as usize].next;
+            let next = self.links[index as usize].next;
             self.link(index as usize);
             index = next;
         }
     }
 
     fn link(&mut self, index: usize) {
-        let bucket = self.bucket_of(self.items[index].hash);
-        self.items[index].next = std::mem::replace(&mut self.buckets[bucket], index as u32);
+        let bucket = self.bucket_of(self.links[index].hash);
+        self.links[index].next = std::mem::replace(&mut self.buckets[bucket], index as u32);
     }
 
     fn unlink(&mut self, index: usize) {
-        let Item { hash, next, .. } = self.items[index];
+        let Link { hash, next } = self.links[index];
         let bucket = self.bucket_of(hash);
         let mut link = &mut self.buckets[bucket];
         while *link as usize != index {
             let earlier = *link as usize;
-            link = &mut self.items[earlier].next;
+            link = &mut self.links[earlier].next;
         }
         *link = next;
     }

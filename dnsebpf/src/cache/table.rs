@@ -35,8 +35,8 @@ pub(super) struct EntryTable {
     shares: Shares,
     /// The state of the sequence that picks an eviction's samples.
     sampler: u32,
-    /// Whether the last eviction found a scan.
-    is_scanned: bool,
+    /// Where the last eviction was, if it found a scan.
+    scanned_at: Option<usize>,
     pub evictions: u64,
 }
 
@@ -95,10 +95,13 @@ impl EntryTable {
     /// Removes the most expendable of a few entries. Returns its owner, if that one is scanning.
     pub fn evict(&mut self, context: EntryContext, now: u64) -> Option<Owner> {
         let mut chosen: Option<(Expendability, usize, Owner)> = None;
-        // While a scan lasts, one sample confirms it. Each costs a miss in the CPU's cache.
-        let mut unused_to_find = if self.is_scanned { 1 } else { UNUSED_IN_SCAN };
+        // A random sample costs a miss in the CPU's cache. So while a scan lasts, one sample confirms
+        // it, and the first lies next to the last eviction.
+        let mut unused_to_find = self.scanned_at.map_or(UNUSED_IN_SCAN, |_| 1);
+        let mut neighbour = (self.scanned_at.take()).and_then(|last| last.checked_sub(1));
         for _ in 0..SAMPLES {
-            let index = self.sample();
+            let neighbour = neighbour.take().filter(|&index| index < self.len());
+            let index = neighbour.unwrap_or_else(|| self.sample());
             self.entry_mut(index, context)?.absorb_kernel_hits(now);
             let len = self.len();
             let (_, entry) = self.entries.get_mut(index)?;
@@ -114,8 +117,8 @@ impl EntryTable {
         let (_, index, owner) = chosen?;
         self.remove(index, context);
         self.evictions += 1;
-        self.is_scanned = unused_to_find == 0;
-        self.is_scanned.then_some(owner)
+        self.scanned_at = (unused_to_find == 0).then_some(index);
+        self.scanned_at.map(|_| owner)
     }
 
     /// Steps of the golden ratio spread any run of samples evenly over the table.
