@@ -14,11 +14,15 @@ const STEP: usize = 16;
 const HEADER: usize = 8;
 /// Blocks of up to about 4 KiB are kept.
 const SIZE_CLASSES: usize = 256;
+/// tokio aligns its tasks to this, and glibc is slowest with such blocks. They have classes of their own.
+const TASK_ALIGNMENT: usize = 128;
+const TASK_CLASSES: usize = 16;
+const CLASSES: usize = SIZE_CLASSES + TASK_CLASSES;
 const MAX_KEPT_BYTES: usize = 512 << 10;
 
 struct FreeLists {
     /// Each block starts with a pointer to the next of its class.
-    heads: [Cell<*mut u8>; SIZE_CLASSES],
+    heads: [Cell<*mut u8>; CLASSES],
     /// How many more bytes may be kept.
     room: Cell<usize>,
 }
@@ -26,7 +30,7 @@ struct FreeLists {
 thread_local! {
     static LISTS: FreeLists = const {
         FreeLists {
-            heads: [const { Cell::new(null_mut()) }; SIZE_CLASSES],
+            heads: [const { Cell::new(null_mut()) }; CLASSES],
             room: Cell::new(0),
         }
     };
@@ -57,13 +61,21 @@ impl FreeLists {
 }
 
 fn class_of(layout: Layout) -> Option<usize> {
+    if layout.align() == TASK_ALIGNMENT {
+        let class = SIZE_CLASSES + layout.size().saturating_sub(1) / TASK_ALIGNMENT;
+        return (class < CLASSES).then_some(class);
+    }
     let class = (layout.size() + HEADER).div_ceil(STEP).max(2);
     (class < SIZE_CLASSES && layout.align() <= STEP).then_some(class)
 }
 
 fn layout_of(class: usize) -> Layout {
+    let (size, alignment) = match class.checked_sub(SIZE_CLASSES) {
+        Some(steps) => ((steps + 1) * TASK_ALIGNMENT, TASK_ALIGNMENT),
+        None => (class * STEP - HEADER, STEP),
+    };
     // SAFETY: the alignment is a power of two, and the size is small.
-    unsafe { Layout::from_size_align_unchecked(class * STEP - HEADER, STEP) }
+    unsafe { Layout::from_size_align_unchecked(size, alignment) }
 }
 
 /// What the system is asked for. Every thread rounds up alike, since any block may be freed on the
@@ -76,7 +88,7 @@ fn rounded(layout: Layout) -> Layout {
 /// on. The thread must live as long as the process.
 pub(crate) fn renew() {
     LISTS.with(|lists| {
-        for class in 0..SIZE_CLASSES {
+        for class in 0..CLASSES {
             while let Some(block) = lists.pop(class) {
                 // SAFETY: the system gave the block with this layout.
                 unsafe { System.dealloc(block, layout_of(class)) };
@@ -151,7 +163,7 @@ mod tests {
             unsafe {
                 if live.is_empty() || rng.random_bool(if step < 10_000 { 0.6 } else { 0.2 }) {
                     let layout =
-                        Layout::from_size_align(size, 1 << rng.random_range(0..7)).unwrap();
+                        Layout::from_size_align(size, 1 << rng.random_range(0..9)).unwrap();
                     let block = Allocator.alloc(layout);
                     assert!(block.addr().is_multiple_of(layout.align()));
                     block.write_bytes(step as u8, size);
@@ -175,7 +187,7 @@ mod tests {
                     .with(|lists| lists.pop(class))
                     .map(|_| layout_of(class).size())
             };
-            (0..SIZE_CLASSES)
+            (0..CLASSES)
                 .flat_map(|class| std::iter::from_fn(move || each(class)))
                 .sum::<usize>()
         };
