@@ -102,22 +102,24 @@ impl<'a> Reader<'a> {
     }
 
     fn labels_until_pointer(&mut self, name: &mut NameBytes) -> Result<Option<usize>, WireError> {
-        loop {
+        let (labels, mut len) = (self.rest(), 0);
+        let target = loop {
             let byte = self.u8()?;
             if byte >= POINTER {
-                let target = u16::from_be_bytes([byte & !POINTER, self.u8()?]);
-                return Ok(Some(target.into()));
+                break Some(u16::from_be_bytes([byte & !POINTER, self.u8()?]).into());
             }
-            let len = usize::from(byte);
-            if len > MAX_LABEL_LEN || name.len() + 1 + len > MAX_NAME_LEN {
+            let label_len = usize::from(byte);
+            len += 1 + label_len;
+            if label_len > MAX_LABEL_LEN || name.len() + len > MAX_NAME_LEN {
                 return Err(WireError::BadName);
             }
-            name.push(byte);
-            if len == 0 {
-                return Ok(None);
+            if label_len == 0 {
+                break None;
             }
-            name.extend_from_slice(self.take(len)?);
-        }
+            self.take(label_len)?;
+        };
+        name.extend_from_slice(&labels[..len]);
+        Ok(target)
     }
 }
 

@@ -98,7 +98,9 @@ impl Answer {
 }
 
 fn question_matches(reader: &mut Reader, query: &Query) -> Result<bool, WireError> {
-    Ok(reader.name()?.eq_ignore_ascii_case(query.name().as_wire())
+    // The first name has nothing to point back to, so it cannot be compressed.
+    let name = query.name().as_wire();
+    Ok(reader.take(name.len())?.eq_ignore_ascii_case(name)
         && reader.u16()? == u16::from(query.qtype)
         && reader.u16()? == u16::from(query.qclass))
 }
