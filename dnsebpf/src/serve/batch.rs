@@ -64,6 +64,7 @@ impl Call {
     /// Points the first `count` headers at their envelopes.
     fn link(&mut self, count: usize) -> *mut libc::mmsghdr {
         for (header, envelope) in self.headers.iter_mut().zip(&mut self.envelopes).take(count) {
+            let control_len = envelope.control.cmsg_len;
             let (header, envelope) = (&mut header.msg_hdr, ptr::from_mut(envelope));
             header.msg_iov = envelope.cast();
             header.msg_iovlen = 1;
@@ -74,7 +75,8 @@ impl Call {
             header.msg_control = envelope
                 .wrapping_byte_add(mem::offset_of!(Envelope, control))
                 .cast();
-            header.msg_controllen = CONTROL_LEN as _;
+            // The exact length fits the kernel's own buffer. With padding, it would allocate one.
+            header.msg_controllen = control_len;
         }
         self.headers.as_mut_ptr()
     }
@@ -169,6 +171,7 @@ impl Datagrams {
         {
             envelope.data.iov_base = buffer.as_mut_ptr().cast();
             envelope.data.iov_len = buffer.len();
+            envelope.control.cmsg_len = CONTROL_LEN as _;
         }
         let headers = call.link(BATCH);
         // SAFETY: each header points into `call` and `self.bytes`, which outlive the call, with their true lengths.
