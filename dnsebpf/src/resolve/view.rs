@@ -1,10 +1,10 @@
 //! The server blocks behind one address.
 
-use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use foldhash::HashMap;
 use tokio::time::Instant;
 
 use super::tap_reply::tap_reply;
@@ -81,7 +81,7 @@ pub struct View {
     recorders: Vec<Recorder>,
     /// Counts the queries that no route takes.
     unrouted: Recorder,
-    by_zone: BTreeMap<Zone, usize>,
+    by_zone: HashMap<Zone, usize>,
     by_zone_id: HashMap<u32, usize>,
     /// How many of the first routes have metric series of their own. The rest share one set.
     metered: usize,
@@ -115,8 +115,8 @@ impl View {
             scope,
             routes: Vec::new(),
             recorders: Vec::new(),
-            by_zone: BTreeMap::new(),
-            by_zone_id: HashMap::new(),
+            by_zone: HashMap::default(),
+            by_zone_id: HashMap::default(),
             metered,
             takes_any_class: false,
             max_tcp_queries: None,
