@@ -4,7 +4,7 @@
 //! shares its expiry times with the kernel, so it is given a [`Clock`].
 
 use std::sync::LazyLock;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use nix::time::ClockId;
 use tokio::time::Instant;
@@ -12,6 +12,10 @@ use tokio::time::Instant;
 pub(crate) trait Clock: Send + Sync {
     /// Nanoseconds on a clock that never goes back.
     fn now_ns(&self) -> u64;
+    /// The same clock at the scheduler's last tick, at most 10 ms ago. It is far cheaper to read.
+    fn coarse_ns(&self) -> u64 {
+        self.now_ns()
+    }
     /// Seconds since 1970.
     fn unix_time(&self) -> u64;
 }
@@ -23,22 +27,31 @@ impl Clock for SystemClock {
         now_ns()
     }
 
+    fn coarse_ns(&self) -> u64 {
+        on_host(ClockId::CLOCK_MONOTONIC_COARSE)
+    }
+
     fn unix_time(&self) -> u64 {
-        let since_epoch = SystemTime::UNIX_EPOCH.elapsed();
-        since_epoch.unwrap_or_default().as_secs()
+        read(ClockId::CLOCK_REALTIME_COARSE).as_secs()
     }
 }
 
 /// Nanoseconds on the host's `CLOCK_MONOTONIC`, which the eBPF programs read too. A time namespace
 /// shifts this process's clock and not theirs, so its offset is taken off.
 pub fn now_ns() -> u64 {
+    on_host(ClockId::CLOCK_MONOTONIC)
+}
+
+fn on_host(monotonic: ClockId) -> u64 {
     static OFFSET_NS: LazyLock<i64> = LazyLock::new(|| {
         let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
         monotonic_offset_ns(&offsets).unwrap_or(0)
     });
-    let now = ClockId::CLOCK_MONOTONIC.now();
-    let now_ns = now.map_or(0, |now| Duration::from(now).as_nanos() as u64);
-    now_ns.saturating_add_signed(-*OFFSET_NS)
+    (read(monotonic).as_nanos() as u64).saturating_add_signed(-*OFFSET_NS)
+}
+
+fn read(clock: ClockId) -> Duration {
+    clock.now().map_or(Duration::ZERO, Duration::from)
 }
 
 /// The next time, within `period`, for work that recurs with it. All such work is timed from one

@@ -1,6 +1,7 @@
 //! What a directive implements.
 
 use std::panic::AssertUnwindSafe;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -40,6 +41,13 @@ pub trait Handler: Send + Sync + 'static {
     fn as_forwarder(&self) -> Option<&Forwarder> {
         None
     }
+}
+
+/// `Box::pin` for the large futures that every miss has. That would build one on the stack and copy all
+/// of it, in case the allocation fails. This allocates first, so only the arguments are written.
+#[inline(always)]
+pub(crate) fn pin_in_place<F: Future>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
+    Box::into_pin(Box::write(Box::new_uninit(), make()))
 }
 
 /// How a block's replies differ from its cached answers.

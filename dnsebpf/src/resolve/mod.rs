@@ -55,6 +55,7 @@ pub(crate) use carry_over::CarryOver;
 pub use context::{Context, Invalidator, SharedState};
 pub(crate) use coverage::{Coverage, Listener, first_failure, services_zone};
 pub use directives::Directives;
+pub(crate) use handler::pin_in_place;
 pub use handler::{BoxFuture, Handler, Next, ReplyShape};
 pub(crate) use plugin::Plugin;
 pub(crate) use probe::{Probe, ProbeOutcome};

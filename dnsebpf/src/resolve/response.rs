@@ -34,6 +34,7 @@ impl Response {
         Self::error(ResponseCode::ServFail, cause)
     }
 
+    #[cold]
     pub fn error(rcode: ResponseCode, cause: impl Display) -> Self {
         Self {
             error: Some(cause.to_string()),

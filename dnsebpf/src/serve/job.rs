@@ -3,17 +3,17 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::task::{Context, Poll, Waker};
 use std::time::SystemTime;
 
 use tokio::time::Instant;
 
+use super::started::{Started, poll_once};
 use super::{Origin, Server};
 use crate::client::Transport;
 use crate::observe::dnstap::{Asked, Taps};
 use crate::observe::{Transaction, count_unreadable};
 use crate::resolve::read_ahead::ReadAhead;
-use crate::resolve::{BoxFuture, Plugin, Request, Response};
+use crate::resolve::{Plugin, Request, Response, pin_in_place};
 use crate::wire::{Answer, EdnsOptions, Query, ReplyLimits, ResponseCode};
 
 /// An extended error's code (RFC 8914, section 4.22).
@@ -24,7 +24,7 @@ pub(super) enum Progress {
     Ignored,
     Ready(Reply),
     /// It waits for an upstream, and needs a task of its own.
-    Pending(BoxFuture<'static, Reply>),
+    Pending(Started<Reply>),
 }
 
 pub(super) enum Reply {
@@ -61,23 +61,26 @@ impl Server {
     }
 
     fn resolve(&self, query: Query, packet: &[u8], origin: Origin) -> Progress {
-        let request = Request::new(query, origin.client, origin.view);
-        let job = Box::new(Job {
-            tapped_at: request.taps().map(|_| SystemTime::now()),
-            request,
-            max_datagram: origin.max_datagram,
-            query_len: packet.len(),
-            started: origin.received,
-            _counted: self.jobs.clone(),
-        });
+        // Allocating first lets the job be built in place.
+        let mut job = Box::write(
+            Box::new_uninit(),
+            Job {
+                request: Request::new(query, origin.client, origin.view),
+                max_datagram: origin.max_datagram,
+                query_len: packet.len(),
+                started: origin.received,
+                tapped_at: None,
+                _counted: self.jobs.clone(),
+            },
+        );
+        job.tapped_at = job.request.taps().map(|_| SystemTime::now());
         if let Some((taps, asked)) = job.tapped() {
             taps.client_query(&asked, Some(packet));
         }
-        let mut work = Box::pin(job.run(self.instance.read_ahead.get().cloned()));
-        // If it is not done, the task that takes it over polls it again with a real waker.
-        match work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(reply) => Progress::Ready(reply),
-            Poll::Pending => Progress::Pending(work),
+        let read_ahead = self.instance.read_ahead.get().cloned();
+        match poll_once(pin_in_place(|| job.run(read_ahead))) {
+            Ok(reply) => Progress::Ready(reply),
+            Err(work) => Progress::Pending(work),
         }
     }
 }

@@ -13,6 +13,7 @@ mod job;
 mod listeners;
 mod overload;
 mod socket_memory;
+mod started;
 mod tcp;
 mod tcp_socket;
 #[cfg(test)]

@@ -47,6 +47,7 @@ impl Asker {
 }
 
 pub(super) struct Flight {
+    pub key: FlightKey,
     pub leader: Asker,
     pub tracker: Arc<DependencyTracker>,
     /// When it started, if no client had asked for it then.
@@ -57,8 +58,13 @@ pub(super) struct Flight {
 
 impl Flight {
     /// `parent` is the tracker of the miss that made this look-up, if one did.
-    pub fn new(leader: Asker, parent: &Option<Arc<DependencyTracker>>) -> Arc<Self> {
+    pub fn new(
+        key: FlightKey,
+        leader: Asker,
+        parent: &Option<Arc<DependencyTracker>>,
+    ) -> Arc<Self> {
         Arc::new(Self {
+            key,
             leader,
             read_ahead_since: leader.is_read_ahead.then(Instant::now),
             tracker: DependencyTracker::new(parent.clone()),
@@ -101,11 +107,11 @@ impl Flights {
     }
 
     /// False if an invalidation or a reload has already removed the flight.
-    pub fn remove(&mut self, key: &FlightKey, flight: &Arc<Flight>) -> bool {
-        let listed = self.0.get(key);
+    pub fn remove(&mut self, flight: &Arc<Flight>) -> bool {
+        let listed = self.0.get(&flight.key);
         let is_listed = listed.is_some_and(|listed| Arc::ptr_eq(listed, flight));
         if is_listed {
-            self.0.remove(key);
+            self.0.remove(&flight.key);
         }
         is_listed
     }

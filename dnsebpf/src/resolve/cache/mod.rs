@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 use self::shared::State;
 use super::admission::BlockAdmission;
-use super::{BoxFuture, Handler, Next, Plugin, Request, Response};
+use super::{BoxFuture, Handler, Next, Plugin, Request, Response, pin_in_place};
 use crate::cache::{Entry, EntryMut, Kind, Owner, PartitionId, Publication, Question, Source};
 use crate::client::Transport;
 use crate::config::{self, StaleOptions};
@@ -93,7 +93,7 @@ impl Handler for Caching {
         match (settings, stale) {
             (None, _) => Box::pin(self.resolve_local(request, next, state.invalidations)),
             (Some(settings), None) => {
-                Box::pin(self.resolve_miss(settings, request, next, question))
+                pin_in_place(|| self.resolve_miss(settings, request, next, question))
             }
             (Some(settings), Some(stale)) => {
                 Box::pin(self.resolve_stale(settings, request, next, question, stale))
@@ -103,8 +103,9 @@ impl Handler for Caching {
 }
 
 impl Caching {
+    /// TTLs are whole seconds, so a tick makes no difference to them.
     fn now(&self) -> u64 {
-        self.cache.clock().now_ns()
+        self.cache.clock().coarse_ns()
     }
 
     /// `None` unless the block's `cache` covers the name.

@@ -158,24 +158,24 @@ impl SharedCache {
     /// the same with the client's own flight, and failing that leads one that nobody can join.
     pub(super) fn join_flight(self: &Arc<Self>, mut key: FlightKey, request: &Request) -> Role {
         let asker = Asker::of(request);
-        let new_flight = || Flight::new(asker, &request.tracker);
+        let new_flight = |key| Flight::new(key, asker, &request.tracker);
         let mut state = self.lock();
         let flight = loop {
             // A query from before a reload must not lead those that came after it.
             if request.view.is_retired() {
-                break new_flight();
+                break new_flight(key);
             }
             match state.flights.entry(key.clone()) {
-                Entry::Vacant(vacant) => break vacant.insert(new_flight()).clone(),
+                Entry::Vacant(vacant) => break vacant.insert(new_flight(key)).clone(),
                 Entry::Occupied(listed) if listed.get().is_worth_following(asker) => {
                     return Role::Follower(listed.get().clone());
                 }
                 Entry::Occupied(_) if key.owner.is_none() => key.owner = Some(asker),
-                Entry::Occupied(_) => break new_flight(),
+                Entry::Occupied(_) => break new_flight(key),
             }
         };
         let cache = self.clone();
-        Role::Leader(Leader { cache, key, flight })
+        Role::Leader(Leader { cache, flight })
     }
 }
 
@@ -188,19 +188,18 @@ pub(super) enum Role {
 /// followers, and each then asks for itself.
 pub(super) struct Leader {
     cache: Arc<SharedCache>,
-    key: FlightKey,
     pub flight: Arc<Flight>,
 }
 
 impl Leader {
     pub fn question(&self) -> &Question {
-        &self.key.question
+        &self.flight.key.question
     }
 
     /// Lets no more followers join. False if the flight was invalidated, so that its response must
     /// not be stored.
     pub fn close(&self, state: &mut State) -> bool {
-        state.flights.remove(&self.key, &self.flight)
+        state.flights.remove(&self.flight)
     }
 
     /// Gives the followers the response. Call it after [`Self::close`], with the lock released.

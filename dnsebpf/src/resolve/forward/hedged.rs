@@ -20,7 +20,7 @@ use super::schedule::Step;
 use super::target::Target;
 use super::transport::{Failure, Outgoing, Shape};
 use crate::client::Transport;
-use crate::resolve::{BoxFuture, Response};
+use crate::resolve::{BoxFuture, Response, pin_in_place};
 use crate::wire::ResponseCode;
 
 /// Without `read_timeout`, when a query fails if its upstreams are silent, and when if they are only
@@ -75,8 +75,8 @@ impl<'a> HedgedQuery<'a> {
         query: &'a Arc<Outgoing>,
         transport: Transport,
         is_counted: bool,
+        mut now: Instant,
     ) -> Ending {
-        let mut now = Instant::now();
         let mut hedged = Self {
             forwarder,
             query,
@@ -150,12 +150,13 @@ impl<'a> HedgedQuery<'a> {
                 } = step;
                 rank.attempts += 1;
                 let is_first = std::mem::take(&mut self.awaits_counting);
-                let exchange = (target.clone()).ask(self.query.clone(), first_form, form, is_first);
+                let (asked, query) = (target.clone(), self.query.clone());
+                let exchange = pin_in_place(|| asked.ask(query, first_form, form, is_first, now));
                 self.attempts.push(Attempt {
                     target,
                     rank: index,
                     replies: target.upstream.health.replies(),
-                    exchange: Box::pin(exchange),
+                    exchange,
                 });
             }
         }

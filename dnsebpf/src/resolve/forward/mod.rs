@@ -43,7 +43,7 @@ use self::upstream::Upstream;
 use super::probe::Probe;
 use super::request::Purpose;
 use super::tracer::Action;
-use super::{BoxFuture, Context, Handler, Next, Plugin, Request, Response};
+use super::{BoxFuture, Context, Handler, Next, Plugin, Request, Response, pin_in_place};
 use crate::client::Transport;
 use crate::config::{self, AddedOptions, Forward, UpstreamOrigin, Zone};
 use crate::dataplane::Fallback;
@@ -175,7 +175,7 @@ impl Forwarder {
         let started = Instant::now();
         // `explain` is used on names that fail, and must not make an upstream look bad.
         let is_counted = request.tracer.is_none();
-        let ending = HedgedQuery::run(self, &outgoing, transport, is_counted).await;
+        let ending = HedgedQuery::run(self, &outgoing, transport, is_counted, started).await;
         request.trace(|| Action::Forward {
             index: self.index_in(request),
             upstream: ending.response.answer.upstream(),
@@ -242,7 +242,7 @@ impl Handler for Forwarder {
         if !self.takes(request.query().name()) {
             return Box::pin(next.run(request));
         }
-        Box::pin(async move {
+        pin_in_place(|| async move {
             if self.declines(request) {
                 return read_ahead::declined(request);
             }

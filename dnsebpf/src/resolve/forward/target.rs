@@ -75,6 +75,7 @@ impl Target {
         }
     }
 
+    #[cold]
     pub fn ask_if_alive(&self, since: Instant) {
         self.upstream.ask_if_alive(since, || self.cheap_question());
     }
@@ -87,8 +88,9 @@ impl Target {
         first_form: Form,
         form: Form,
         is_first: bool,
+        started: Instant,
     ) -> Exchange {
-        let (upstream, started) = (&self.upstream, Instant::now());
+        let upstream = &self.upstream;
         let first_attempt = is_first.then(|| upstream.recent.start_query(started));
         let mut exchange = upstream.ask(&query, form).await;
         if upstream.claim_test(&exchange)
@@ -131,6 +133,7 @@ impl Target {
 
     /// Starts the checks that a failed or late query calls for. `replies` is the server's count of
     /// replies from when that query was sent.
+    #[cold]
     pub fn suspect(self: &Arc<Self>, replies: u64) {
         if self.upstream.health.replies() == replies {
             self.upstream.check_health(|| self.cheap_question());

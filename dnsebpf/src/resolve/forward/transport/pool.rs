@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep_until};
 
 use super::channel::{Channel, PendingReply};
 use super::connection::{Dialer, failure_of};
@@ -64,7 +64,7 @@ impl StreamPool {
     pub async fn ask(
         self: &Arc<Self>,
         query: &Arc<Outgoing>,
-        now: Instant,
+        mut now: Instant,
     ) -> Result<Answer, Failure> {
         let alone = (query.goes_alone()).then(|| self.submit(query, now, Pipelining::Forbidden));
         let mut reply = (alone.flatten())
@@ -76,12 +76,12 @@ impl StreamPool {
             tokio::select! {
                 biased;
                 outcome = &mut reply => return outcome,
-                () = sleep(delay) => delay *= 3,
+                () = sleep_until(now + delay) => delay *= 3,
             }
             if self.streams().is_some() {
                 break;
             }
-            let now = Instant::now();
+            now = Instant::now();
             self.state.lock().slow_until = Some(now + MEMORY);
             let Some(stalled_since) = reply.blocked_since() else {
                 break;
