@@ -12,7 +12,7 @@ mod own_socket;
 #[path = "../../dnsebpf/src/policy/mod.rs"]
 pub mod policy;
 #[allow(dead_code, reason = "the daemon uses the rest")]
-#[path = "../../dnsebpf/src/state.rs"]
+#[path = "../../dnsebpf/src/state/mod.rs"]
 pub mod state;
 pub mod table;
 #[path = "../../dnsebpf/src/version.rs"]
