@@ -9,12 +9,13 @@ mod health;
 mod hedged;
 mod late;
 mod liveness;
+mod loops;
 mod metrics;
 mod needs;
 mod order;
 mod probe;
 mod rank;
-mod ranking;
+mod rank_choice;
 mod reach;
 mod read_ahead;
 mod recent;
@@ -97,7 +98,7 @@ impl Forwarder {
             .first()
             .is_some_and(|it| !it.is_root() && !it.is_reverse());
         let first_checks = block.detect_loops.then(|| {
-            let permits = |_: &_| Semaphore::new(target::FIRST_CHECKS_AT_ONCE);
+            let permits = |_: &_| Semaphore::new(loops::FIRST_CHECKS_AT_ONCE);
             context.shared.get_or_insert("first loop checks", permits)
         });
         let targets = |list: &[config::Upstream]| -> Result<Vec<_>> {
