@@ -14,6 +14,12 @@ pub(crate) fn split_frame(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     bytes[PREFIX_LEN..].split_at_checked(len)
 }
 
+/// The whole messages at the start of `bytes`.
+pub(crate) fn messages(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let frames = std::iter::successors(split_frame(bytes), |(_, rest)| split_frame(rest));
+    frames.map(|(message, _)| message)
+}
+
 /// Appends a prefix to `out`, and after it the message that `write` appends.
 pub(crate) fn append_frame(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len() + PREFIX_LEN;
@@ -37,5 +43,6 @@ mod tests {
         assert_eq!(declared_len(&stream[..2]), Some(300));
         assert_eq!(split_frame(&stream[..301]), None);
         assert_eq!(split_frame(&stream), Some((&[7; 300][..], &[0, 0][..])));
+        assert!(messages(&stream).map(<[u8]>::len).eq([300, 0]));
     }
 }

@@ -14,7 +14,7 @@ use super::{Failure, Outgoing};
 use crate::client::ClientId;
 use crate::observe::dnstap::{Sockets, TappedQuery};
 use crate::wire::Answer;
-use crate::wire::framing::split_frame;
+use crate::wire::framing::messages;
 
 /// Far below the 65,536 IDs there are, so that a free one is found at once.
 const MAX_UNANSWERED: usize = 1024;
@@ -229,12 +229,11 @@ impl Channel {
 }
 
 impl State {
-    fn tap_queries(&mut self, mut frames: &[u8], sockets: Sockets) {
-        while let Some((message, rest)) = split_frame(frames) {
+    fn tap_queries(&mut self, frames: &[u8], sockets: Sockets) {
+        for message in messages(frames) {
             if let Some(sent) = id_of(message).and_then(|id| self.unanswered.get_mut(&id)) {
                 sent.tapped = (sent.query.tap.as_ref()).map(|tap| tap.sent(sockets, message));
             }
-            frames = rest;
         }
     }
 }

@@ -18,7 +18,7 @@ use super::{Counters, Failure, Outgoing};
 use crate::client::Transport;
 use crate::observe::dnstap::Sockets;
 use crate::resolve::network::{DatagramSocket, Network};
-use crate::wire::framing::split_frame;
+use crate::wire::framing::messages;
 
 /// How long, and for how many queries, one port is used.
 const PORT_LIFE: Duration = Duration::from_millis(20);
@@ -108,7 +108,8 @@ async fn drive(
             biased;
             () = channel.wake.notified() => {
                 channel.take_outbox(&mut frames, sockets);
-                socket.send(&unframe(&frames))?;
+                let queries: SmallVec<[_; 32]> = messages(&frames).collect();
+                socket.send(&queries)?;
             }
             () = &mut retirement, if !retired => {
                 retired = true;
@@ -118,13 +119,4 @@ async fn drive(
         }
     }
     Ok(())
-}
-
-fn unframe(mut frames: &[u8]) -> SmallVec<[&[u8]; 32]> {
-    let mut messages = SmallVec::new();
-    while let Some((message, rest)) = split_frame(frames) {
-        messages.push(message);
-        frames = rest;
-    }
-    messages
 }

@@ -27,7 +27,7 @@ use super::connection::Dialer;
 use super::{Counters, Failure};
 use crate::config::Doh;
 use crate::observe::dnstap::Sockets;
-use crate::wire::framing::split_frame;
+use crate::wire::framing::messages;
 
 pub(super) use self::ack::AckAtOnce;
 pub(super) use self::session::PROTOCOLS;
@@ -95,10 +95,8 @@ impl HttpsClient {
                 biased;
                 () = channel.wake.notified() => {
                     channel.take_outbox(&mut frames, || *sockets);
-                    let mut unsent = frames.as_slice();
-                    while let Some((query, rest)) = split_frame(unsent) {
+                    for query in messages(&frames) {
                         exchanges.push(self.exchange(&session, query.into(), long_replies));
-                        unsent = rest;
                     }
                 }
                 Some((id, outcome)) = exchanges.next() => match outcome {
