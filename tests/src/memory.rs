@@ -21,6 +21,12 @@ impl Memory {
 }
 
 impl Process {
+    /// A size from its `status` file in /proc, such as `VmHWM:`.
+    pub fn status_bytes(&self, label: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()));
+        number_after(label, &status.expect("a running process")).expect("a size's label") * 1024
+    }
+
     pub fn memory(&self) -> Memory {
         let proc = format!("/proc/{}", self.pid());
         let smaps = fs::read_to_string(format!("{proc}/smaps")).expect("a running process");

@@ -151,6 +151,14 @@ pub fn with_harness(program: &Path, binary: &Path) -> Command {
     as_root(program, &Vec::from_iter(variables))
 }
 
+/// Runs `xtask` as root, with this process's arguments and `--built`.
+pub fn rerun_as_root(xtask: &Path, binary: &Path) -> Result<()> {
+    with_harness(xtask, binary)
+        .args(env::args_os().skip(1))
+        .arg("--built")
+        .run()
+}
+
 /// The compiler flags that keep this machine's directories out of what is built. `library` is the
 /// standard library's source.
 pub fn remap_path_flags(library: &Path) -> Result<Vec<String>> {

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use dnsebpf_tests::*;
 
-use crate::shell::Run;
 use crate::{cargo, setup};
 
 const SAMPLES: usize = 101;
@@ -25,9 +24,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     setup::for_sealed_node()?;
     let binary = cargo::binary_under_test("checked")?;
-    cargo::with_harness(&env::current_exe()?, &binary)
-        .args(["demo", "--built"])
-        .run()
+    cargo::rerun_as_root(&env::current_exe()?, &binary)
 }
 
 fn show() -> Result<()> {

@@ -7,7 +7,6 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use dnsebpf_tests::soak::{self, Fault};
 
-use crate::shell::Run;
 use crate::{cargo, setup};
 
 #[derive(clap::Args)]
@@ -36,10 +35,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     setup::for_sealed_node()?;
     let binary = cargo::binary_under_test("checked")?;
-    cargo::with_harness(&env::current_exe()?, &binary)
-        .args(["soak", "--built"])
-        .args(env::args_os().skip(2))
-        .run()
+    cargo::rerun_as_root(&env::current_exe()?, &binary)
 }
 
 fn soak(args: &Args) -> Result<()> {

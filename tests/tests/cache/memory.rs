@@ -1,6 +1,5 @@
 //! Nothing that a pod does takes the daemon past `--memory-limit`, the kernel's socket buffers included.
 
-use std::fs;
 use std::io::Write;
 use std::net::{Shutdown, TcpStream};
 use std::time::{Duration, Instant};
@@ -77,12 +76,8 @@ impl Flooded {
             started.elapsed() > UPSTREAM_DELAY
                 && self.setup.count("dnsebpf_waiting_queries", &[]) == 0
         });
-        let status = fs::read_to_string(format!("/proc/{}/status", self.setup.daemon.pid()));
-        let kibibytes = |label| -> u64 {
-            let (_, rest) = status.as_ref().unwrap().split_once(label).unwrap();
-            rest.split_whitespace().next().unwrap().parse().unwrap()
-        };
-        let beyond_now = (kibibytes("VmHWM:") - kibibytes("VmRSS:")) << 10;
+        let [highest, now] = ["VmHWM:", "VmRSS:"].map(|it| self.setup.daemon.status_bytes(it));
+        let beyond_now = highest.saturating_sub(now);
         let peak = self.setup.daemon.memory().resident + beyond_now;
         let growth = peak.saturating_sub(self.idle_bytes);
         println!(

@@ -1,6 +1,5 @@
 //! Large configurations fit beside `--memory-limit`, reloads included, and give their memory back.
 
-use std::fs;
 use std::net::Ipv4Addr;
 
 use dnsebpf_tests::*;
@@ -55,11 +54,7 @@ impl Reloaded {
     }
 
     fn peak_growth(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.served.daemon.pid()));
-        let status = status.unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        let kibibytes: u64 = line.unwrap().trim_end_matches("kB").trim().parse().unwrap();
-        (kibibytes << 10) - self.idle_bytes
+        self.served.daemon.status_bytes("VmHWM:") - self.idle_bytes
     }
 
     fn assert_fits_and_returns_its_memory(mut self) {

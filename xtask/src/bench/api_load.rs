@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::api_objects;
 use super::kubernetes::{add_cluster_dns, in_parallel};
-use super::memory::{mebibytes, status_bytes};
+use super::memory::mebibytes;
 use super::rounds::median;
 
 const POLICIES_PER_NAMESPACE: u32 = 20;
@@ -70,8 +70,7 @@ pub fn measure(policies: u32) -> Result<()> {
     let left_out = metrics.count("dnsebpf_kube_watches_over_limit", &[]);
     ensure!(left_out == 0, "the objects did not fit");
     let counted = mebibytes(metrics.count("dnsebpf_kube_object_bytes", &[]));
-    let [peak, heap] = ["VmHWM:", "RssAnon:"].map(|label| status_bytes(&daemon, label));
-    let [peak, heap] = [peak?, heap?].map(mebibytes);
+    let [peak, heap] = ["VmHWM:", "RssAnon:"].map(|label| mebibytes(daemon.status_bytes(label)));
     println!("\nMiB: objects as counted {counted:.1}, anonymous {heap:.1}, peak {peak:.1}.");
     let slowest = times.iter().copied().fold(0.0, f64::max);
     let median = median(times.into_iter());

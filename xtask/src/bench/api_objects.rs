@@ -9,7 +9,7 @@ use dnsebpf_tests::*;
 use serde_json::{Value, json};
 
 use super::kubernetes::{add_cluster_dns, in_parallel};
-use super::memory::{mebibytes, status_bytes};
+use super::memory::mebibytes;
 
 const POLICIES: u32 = 20_000;
 const NAMESPACES: u32 = 1_000;
@@ -112,8 +112,8 @@ impl Bench {
         let left_out = total("dnsebpf_kube_watches_over_limit", &[]);
         ensure!(left_out == 0, "the objects did not fit");
         let policy_bytes = total("dnsebpf_kube_object_bytes", &policies);
-        let [peak, settled] = ["VmHWM:", "VmRSS:"].map(|label| status_bytes(daemon, label));
-        let [peak, settled, counted] = [peak?, settled?, policy_bytes].map(mebibytes);
+        let [peak, settled] = ["VmHWM:", "VmRSS:"].map(|label| daemon.status_bytes(label));
+        let [peak, settled, counted] = [peak, settled, policy_bytes].map(mebibytes);
         let after = if round == 1 { "Start" } else { "Relist" };
         println!("| {objects} | {after} | {peak:.1} | {settled:.1} | {counted:.1} |");
         Ok(policy_bytes)

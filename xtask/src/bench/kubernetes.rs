@@ -9,10 +9,9 @@ use dnsebpf_tests::objects::*;
 use dnsebpf_tests::*;
 use serde_json::{Value, json};
 
-use super::memory::{mebibytes, status_bytes};
+use super::memory::mebibytes;
 use super::rounds::median;
 use super::{api_load, api_objects};
-use crate::shell::Run;
 use crate::{cargo, setup};
 
 const ROUNDS: usize = 3;
@@ -52,10 +51,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     setup::run()?;
     let binary = cargo::binary_under_test("release")?;
-    cargo::with_harness(&env::current_exe()?, &binary)
-        .args(env::args_os().skip(1))
-        .arg("--built")
-        .run()
+    cargo::rerun_as_root(&env::current_exe()?, &binary)
 }
 
 fn measure(sizes: &[u32]) -> Result<()> {
@@ -179,7 +175,7 @@ fn start_up(node: &Node, spawn: impl Fn() -> Process, size: u32) -> Result<[f64;
     }
     thread::sleep(SETTLE);
     let resident = mebibytes(server.memory().resident);
-    let peak = mebibytes(status_bytes(&server, "VmHWM:")?);
+    let peak = mebibytes(server.status_bytes("VmHWM:"));
     Ok([resident, peak, ready.as_secs_f64() * 1e3])
 }
 

@@ -30,7 +30,6 @@ use clap::ValueEnum;
 use dnsebpf_tests::Release;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::shell::Run;
 use crate::{cargo, setup};
 use contenders::Contenders;
 use peers::Versions;
@@ -106,10 +105,7 @@ pub fn run(args: &Args) -> Result<()> {
     args.contenders()?;
     let binary = cargo::binary_under_test("release")?;
     let optimised = cargo::build_one("build", &["--package", "xtask", "--profile", "checked"])?;
-    cargo::with_harness(&optimised, &binary)
-        .args(env::args_os().skip(1))
-        .arg("--built")
-        .run()
+    cargo::rerun_as_root(&optimised, &binary)
 }
 
 fn measure(args: &Args) -> Result<()> {

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::bench::contenders::Contenders;
 use crate::bench::cpu::process_time;
-use crate::bench::memory::{mebibytes, status_bytes};
+use crate::bench::memory::mebibytes;
 use crate::bench::report::Figure;
 use crate::bench::rounds::Plan;
 use crate::bench::testbed::Testbed;
@@ -34,8 +34,8 @@ pub fn at_rest(plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>> {
         .iter()
         .map(|&server| (server, mebibytes(testbed.process(server).memory().total())));
     let peak = |&server| {
-        let bytes = status_bytes(testbed.process(server), "VmHWM:")?;
-        Ok((server, mebibytes(bytes)))
+        let bytes = testbed.process(server).status_bytes("VmHWM:");
+        (server, mebibytes(bytes))
     };
     Ok(vec![
         Figure::new(
@@ -46,7 +46,7 @@ pub fn at_rest(plan: Plan, contenders: &Contenders) -> Result<Vec<Figure>> {
         Figure::new(
             "Memory with 10,000 entries, peak resident since the start",
             "MiB",
-            servers.iter().map(peak).collect::<Result<_>>()?,
+            servers.iter().map(peak).collect(),
         ),
         Figure::new(
             "Idle CPU",
