@@ -181,16 +181,18 @@ impl Generator {
                 write_frame(&mut queries, &message[..length])?;
             }
             stream.write_all(&queries)?;
-            for _ in 0..PIPELINE {
+            for answered in 0..PIPELINE {
                 if reader.buffer().is_empty() {
                     // A delayed ACK would stall a server that leaves Nagle's algorithm on.
                     std::os::linux::net::TcpStreamExt::set_quickack(stream, true)?;
                 }
-                self.check(
-                    read_frame(&mut reader, &mut message)?,
-                    Instant::now(),
-                    outcome,
-                );
+                // A server may close the connection, but must not leave queries waiting on it.
+                let reply = read_frame(&mut reader, &mut message).inspect_err(|error| {
+                    if error.kind() == io::ErrorKind::WouldBlock {
+                        outcome.failed += (PIPELINE - answered) as u64;
+                    }
+                })?;
+                self.check(reply, Instant::now(), outcome);
             }
         }
         Ok(())
