@@ -77,48 +77,42 @@ impl HandBack {
     }
 
     /// Waits for the reply, and hands the query back meanwhile if its upstreams are silent.
-    #[expect(
-        clippy::manual_async_fn,
-        reason = "that would hold each argument twice"
-    )]
-    pub fn supervise(
+    pub async fn supervise(
         self: Arc<Self>,
         listener: Arc<UdpListener>,
         query: Box<[u8]>,
         path: Path,
         origin: Origin,
         mut work: Started<Reply>,
-    ) -> impl Future<Output = ()> {
-        async move {
-            let started = origin.received;
-            let first = usize::from(!self.fallback().cluster_dns().is_in_doubt());
-            for &wait in &CHECKS[first..] {
-                if let Ok(reply) = timeout_at(started + wait, &mut work).await {
-                    return self.settle(&listener, &query, path, reply, None);
-                }
-                let Some(facts) = self
-                    .facts_of_datagram(&query, path, &origin.view)
-                    .filter(|facts| facts.is_overdue(wait))
-                else {
-                    continue;
-                };
-                let handed_back = self.hand_back(&listener, &query, path, Reason::Silence);
-                let is_same_server = facts.reach.is_some_and(|reach| reach.is_cluster_dns);
-                // Boxed, so that the usual query's task stays small.
-                let after_hand_back = async {
-                    tokio::select! {
-                        biased;
-                        reply = &mut work => self.settle(&listener, &query, path, reply, Some(handed_back)),
-                        // There is no better answer to wait for, and the name need not go to a backup upstream.
-                        true = self.fallback().answers_after(handed_back), if is_same_server && wait > Duration::ZERO => {
-                            record_abandoned(&query, &origin, started.elapsed());
-                        }
-                    }
-                };
-                return Box::pin(after_hand_back).await;
+    ) {
+        let started = origin.received;
+        let first = usize::from(!self.fallback().cluster_dns().is_in_doubt());
+        for &wait in &CHECKS[first..] {
+            if let Ok(reply) = timeout_at(started + wait, &mut work).await {
+                return self.settle(&listener, &query, path, reply, None);
             }
-            self.settle(&listener, &query, path, work.await, None);
+            let Some(facts) = self
+                .facts_of_datagram(&query, path, &origin.view)
+                .filter(|facts| facts.is_overdue(wait))
+            else {
+                continue;
+            };
+            let handed_back = self.hand_back(&listener, &query, path, Reason::Silence);
+            let is_same_server = facts.reach.is_some_and(|reach| reach.is_cluster_dns);
+            // Boxed, so that the usual query's task stays small.
+            let after_hand_back = async {
+                tokio::select! {
+                    biased;
+                    reply = &mut work => self.settle(&listener, &query, path, reply, Some(handed_back)),
+                    // There is no better answer to wait for, and the name need not go to a backup upstream.
+                    true = self.fallback().answers_after(handed_back), if is_same_server && wait > Duration::ZERO => {
+                        record_abandoned(&query, &origin, started.elapsed());
+                    }
+                }
+            };
+            return Box::pin(after_hand_back).await;
         }
+        self.settle(&listener, &query, path, work.await, None);
     }
 
     /// Sends the reply, unless the fallback may have a better one.
