@@ -95,7 +95,8 @@ impl Table {
             return;
         };
         let seconds = duration.as_secs_f64();
-        counts.durations[BOUNDS.partition_point(|&bound| bound < seconds)] += 1;
+        // Nearly all are in the first buckets, so this beats a binary search.
+        counts.durations[BOUNDS.iter().take_while(|&&bound| bound < seconds).count()] += 1;
         counts.seconds += seconds;
         counts.count_trouble(trouble);
     }

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 
-use super::{BoxFuture, Handler, Next, Plugin, Request, Response};
+use super::{BoxFuture, Handler, Next, Plugin, Request, Response, pin_in_place};
 use crate::cache::PartitionId;
 use crate::client::ClientId;
 use crate::metrics::register;
@@ -164,7 +164,7 @@ impl Handler for BlockAdmission {
     }
 
     fn handle<'a>(&'a self, request: &'a Request, next: Next<'a>) -> BoxFuture<'a, Response> {
-        Box::pin(async move {
+        pin_in_place(|| async move {
             request.note(|dependencies| dependencies.remote = true);
             match self.admit(request, Weight::Upstream) {
                 Some(_permit) => next.run(request).await,

@@ -82,6 +82,8 @@ pub struct View {
     /// Counts the queries that no route takes.
     unrouted: Recorder,
     by_zone: HashMap<Zone, usize>,
+    /// The `length_bit` of each zone, by which most of a name's suffixes need no look-up.
+    zone_lengths: u64,
     by_zone_id: HashMap<u32, usize>,
     /// How many of the first routes have metric series of their own. The rest share one set.
     metered: usize,
@@ -91,6 +93,10 @@ pub struct View {
     retired: AtomicBool,
     /// Under `--mode observe`, the view that takes this one's place for pods.
     pub(super) relay: OnceLock<Arc<View>>,
+}
+
+fn length_bit(name: &[u8]) -> u64 {
+    1 << (name.len() % u64::BITS as usize)
 }
 
 /// A view with no blocks, which refuses every query.
@@ -116,6 +122,7 @@ impl View {
             routes: Vec::new(),
             recorders: Vec::new(),
             by_zone: HashMap::default(),
+            zone_lengths: 0,
             by_zone_id: HashMap::default(),
             metered,
             takes_any_class: false,
@@ -148,6 +155,7 @@ impl View {
             view.max_tcp_queries =
                 (block.config.extension().max_tcp_queries).or(view.max_tcp_queries);
             view.by_zone.insert(zone.clone(), index);
+            view.zone_lengths |= length_bit(zone.wire());
             view.by_zone_id.insert(zone_id, index);
             view.recorders.push(recorder);
             view.routes.push(Route {
@@ -199,7 +207,7 @@ impl View {
         if query.qclass != DNSClass::IN && !self.takes_any_class {
             return None;
         }
-        let zones = query.name().suffixes();
+        let zones = (query.name().suffixes()).filter(|it| self.zone_lengths & length_bit(it) != 0);
         let mut matches = zones.filter_map(|zone| self.by_zone.get(zone).copied());
         let longest = matches.next()?;
         if query.qtype != RecordType::DS {

@@ -46,7 +46,7 @@ pub(super) struct Job {
 impl Server {
     /// Takes the query as far as it goes without waiting, so that a hit costs no task.
     pub(super) fn start(&self, packet: &[u8], origin: Origin) -> Progress {
-        self.received.fetch_add(1, Ordering::Relaxed);
+        self.has_received.store(true, Ordering::Relaxed);
         let attempt = AssertUnwindSafe(|| match Query::parse(packet) {
             Ok(query) => self.resolve(query, packet, origin),
             Err(rejection) => {

@@ -26,7 +26,7 @@ mod without_sockets;
 use std::net::{IpAddr, SocketAddr};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -72,7 +72,8 @@ pub struct Server {
     connections: Arc<Connections>,
     /// Each query that is being resolved holds a clone, so the reference count counts them.
     jobs: Arc<()>,
-    received: AtomicU64,
+    /// Whether a query has come since a drain last looked.
+    has_received: AtomicBool,
     closing_connections: watch::Sender<bool>,
 }
 
@@ -120,7 +121,7 @@ impl Server {
             limits,
             connections: Connections::new(limits.tcp_connections),
             jobs: Arc::new(()),
-            received: AtomicU64::new(0),
+            has_received: AtomicBool::new(false),
             closing_connections: watch::Sender::new(false),
         })
     }
@@ -172,17 +173,17 @@ impl Server {
     /// Waits until every query that has arrived is answered and every connection closed, or time is up.
     pub async fn drain(&self) {
         let started = Instant::now();
-        let mut received_when_idle = None;
+        let mut was_idle = false;
         while started.elapsed() < DRAIN_LIMIT {
             if started.elapsed() >= DRAIN_CONNECTIONS {
                 self.closing_connections.send_replace(true);
             }
             let is_idle = Arc::strong_count(&self.jobs) == 1 && self.connections.is_empty();
-            let received = self.received.load(Ordering::Relaxed);
-            if is_idle && received_when_idle == Some(received) {
+            let has_received = self.has_received.swap(false, Ordering::Relaxed);
+            if was_idle && is_idle && !has_received {
                 return;
             }
-            received_when_idle = is_idle.then_some(received);
+            was_idle = is_idle;
             sleep(DRAIN_QUIET).await;
         }
     }

@@ -94,11 +94,11 @@ impl Query {
             if reader.rest().is_empty() {
                 break;
             }
-            let owner = reader.name()?;
+            let owner_len = reader.name_len()?;
             let record = reader.record_header()?;
             let data = reader.take(record.data_len)?;
             if record.rtype == OPT {
-                if index < answers + authorities || owner.len() != 1 || query.edns.is_some() {
+                if index < answers + authorities || owner_len != 1 || query.edns.is_some() {
                     return Err(WireError::BadOpt);
                 }
                 let edns = query.edns.insert(Edns::parse(&record, data)?);

@@ -101,6 +101,15 @@ impl<'a> Reader<'a> {
         Err(WireError::BadPointer)
     }
 
+    /// Steps over a name, and returns its expanded length.
+    pub fn name_len(&mut self) -> Result<usize, WireError> {
+        // Most queries have an OPT record, whose name is the root.
+        match self.rest() {
+            [0, ..] => Ok(self.take(1)?.len()),
+            _ => Ok(self.name()?.len()),
+        }
+    }
+
     fn labels_until_pointer(&mut self, name: &mut NameBytes) -> Result<Option<usize>, WireError> {
         let (labels, mut len) = (self.rest(), 0);
         let target = loop {
