@@ -12,7 +12,7 @@ use tokio::time::Instant;
 pub(crate) trait Clock: Send + Sync {
     /// Nanoseconds on a clock that never goes back.
     fn now_ns(&self) -> u64;
-    /// The same clock at the scheduler's last tick, at most 10 ms ago. It is far cheaper to read.
+    /// The same clock, a scheduler tick or two behind. It is far cheaper to read.
     fn coarse_ns(&self) -> u64 {
         self.now_ns()
     }

@@ -12,7 +12,7 @@ use foldhash::fast::FixedState;
 use super::Entry;
 use crate::client::ClientId;
 
-/// How many entries an eviction chooses among. Taking them at random needs no queue.
+/// How many entries an eviction chooses among. Sampling needs no queue.
 pub(super) const SAMPLES: usize = 16;
 /// This many samples that are [`Class::UnusedOfDominant`] show a scan.
 pub(super) const UNUSED_IN_SCAN: usize = 3;

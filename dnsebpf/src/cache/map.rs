@@ -26,7 +26,7 @@ struct Link {
 /// Its items also have the indices from 0 up to its length. Keys must bring their own secret hash.
 pub(super) struct IncrementalMap<K, V> {
     items: ChunkedVec<(K, V)>,
-    /// One for each item. Apart from the items, they are small enough to stay in the CPU's cache.
+    /// One for each item. Kept apart from the items, they are small enough to stay in the CPU's cache.
     links: ChunkedVec<Link>,
     /// The index of each bucket's first item.
     buckets: ChunkedVec<u32>,

@@ -96,7 +96,7 @@ impl EntryTable {
     pub fn evict(&mut self, context: EntryContext, now: u64) -> Option<Owner> {
         let mut chosen: Option<(Expendability, usize, Owner)> = None;
         // A random sample costs a miss in the CPU's cache. So while a scan lasts, one sample confirms
-        // it, and the first lies next to the last eviction.
+        // it, and the first lies beside the last eviction.
         let mut unused_to_find = self.scanned_at.map_or(UNUSED_IN_SCAN, |_| 1);
         let mut neighbour = (self.scanned_at.take()).and_then(|last| last.checked_sub(1));
         for _ in 0..SAMPLES {

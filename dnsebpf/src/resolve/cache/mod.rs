@@ -103,7 +103,7 @@ impl Handler for Caching {
 }
 
 impl Caching {
-    /// TTLs are whole seconds, so a tick makes no difference to them.
+    /// A TTL may count down a few milliseconds later than in the kernel. It never exceeds the original.
     fn now(&self) -> u64 {
         self.cache.clock().coarse_ns()
     }
