@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::admission::{Admission, BlockAdmission};
 use super::cache::{Caching, OutageDetector};
-use super::{Context, Directives, Handler, Invalidator, Next, ReplyShape, SharedCache};
+use super::{
+    Context, Directives, Handler, Invalidator, Next, ReplyShape, Request, Response, SharedCache,
+};
 use crate::cache::{Entry, PartitionId};
 use crate::config;
 use crate::observe::ResponseClass;
@@ -80,6 +82,19 @@ impl Block {
         Next::new(&self.handlers)
     }
 
+    /// What the chain would give a client's query, if the cache comes first and has it fresh.
+    /// Probes, traces and other requests of the daemon's own must run the chain.
+    pub(crate) fn fresh_hit(&self, request: &Request) -> Option<Response> {
+        if !self.ahead_of_cache().is_empty() {
+            return None;
+        }
+        self.caching.fresh_hit(request)
+    }
+
+    fn ahead_of_cache(&self) -> &[Arc<dyn Handler>] {
+        &self.handlers[..self.local.start - 1]
+    }
+
     pub(super) fn behind_cache(&self) -> Next<'_> {
         Next::new(&self.handlers[self.local.start..])
     }
@@ -94,7 +109,7 @@ impl Block {
 
     /// Whether a directive ahead of the cache may do something to this answer that the kernel cannot.
     pub(super) fn must_see(&self, query: &Query, entry: &Entry, now: u64) -> bool {
-        let ahead = &self.handlers[..self.local.start - 1];
+        let ahead = self.ahead_of_cache();
         if ahead.is_empty() {
             return false;
         }

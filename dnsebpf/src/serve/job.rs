@@ -77,7 +77,17 @@ impl Server {
         if let Some((taps, asked)) = job.tapped() {
             taps.client_query(&asked, Some(packet));
         }
-        let read_ahead = self.instance.read_ahead.get().cloned();
+        if let Some(answer) = refusal(job.request.query()) {
+            return Progress::Ready(Reply::Resolved(job, answer.into()));
+        }
+        let read_ahead = self.instance.read_ahead.get();
+        if let Some(response) = job.fresh_hit() {
+            if let Some(read_ahead) = read_ahead {
+                read_ahead.follow_hit(&job.request, &response);
+            }
+            return Progress::Ready(Reply::Resolved(job, response));
+        }
+        let read_ahead = read_ahead.cloned();
         match poll_once(pin_in_place(|| job.run(read_ahead))) {
             Ok(reply) => Progress::Ready(reply),
             Err(work) => Progress::Pending(work),
@@ -108,11 +118,22 @@ impl Job {
         }
     }
 
+    /// Spares a hit the chain's futures.
+    fn fresh_hit(&self) -> Option<Response> {
+        let request = &self.request;
+        // A steered datagram has just missed in the kernel, so it would most likely miss here too.
+        if request.client.transport == Transport::Udp && request.view.scope().is_some() {
+            return None;
+        }
+        let block = &request.route()?.block;
+        // After a panic the chain runs, so that the client gets a reply.
+        catch_unwind(AssertUnwindSafe(|| block.fresh_hit(request))).ok()?
+    }
+
     async fn run(self: Box<Self>, read_ahead: Option<Arc<ReadAhead>>) -> Reply {
-        let response = match (refusal(self.request.query()), &read_ahead) {
-            (Some(answer), _) => answer.into(),
-            (None, Some(read_ahead)) => read_ahead.resolve(&self.request).await,
-            (None, None) => self.request.resolve().await,
+        let response = match &read_ahead {
+            Some(read_ahead) => read_ahead.resolve(&self.request).await,
+            None => self.request.resolve().await,
         };
         Reply::Resolved(self, response)
     }

@@ -68,24 +68,14 @@ impl Handler for Caching {
         let mut state = self.cache.lock();
         let mut stale = None;
         if let Some(mut cached) = state.store.get(self.partition, &question, now) {
-            if !cached.entry.is_fresh(now)
-                && let Some(settings) = settings
-                && settings.is_stale_only_in_outage()
-            {
+            if cached.entry.is_fresh(now) {
+                return Box::pin(ready(self.respond_fresh(&mut cached, request, now)));
+            }
+            if let Some(settings) = settings.filter(|it| it.is_stale_only_in_outage()) {
                 return Box::pin(self.resolve_expired(settings, request, next));
             }
-            let response = self.respond_from(&mut cached, request, now);
-            if cached.entry.is_fresh(now) {
-                if settings.is_some()
-                    && let Some(meter) = meter(request)
-                {
-                    meter.count_hits(cached.entry.kind, 1);
-                }
-                republish(&mut cached, request, now);
-                return Box::pin(ready(response));
-            }
             stale = Some(miss::Stale {
-                response,
+                response: self.respond_from(&mut cached, request, now),
                 kind: cached.entry.kind,
                 may_refresh: cached.entry.may_refresh(now),
             });
@@ -112,6 +102,26 @@ impl Caching {
     fn settings_for(&self, query: &Query) -> Option<&config::Cache> {
         let settings = self.settings.as_ref();
         settings.filter(|settings| settings.zones.contains(query.name().as_wire()))
+    }
+
+    /// What `handle` gives a client's own query, if that is a fresh hit.
+    pub fn fresh_hit(&self, request: &Request) -> Option<Response> {
+        let query = Some(request.query()).filter(|query| is_shareable(query))?;
+        let (question, now) = (Question::of(query), self.now());
+        let mut state = self.cache.lock();
+        let mut cached = state.store.get(self.partition, &question, now)?;
+        (cached.entry.is_fresh(now)).then(|| self.respond_fresh(&mut cached, request, now))
+    }
+
+    fn respond_fresh(&self, cached: &mut EntryMut, request: &Request, now: u64) -> Response {
+        let response = self.respond_from(cached, request, now);
+        if self.settings_for(request.query()).is_some()
+            && let Some(meter) = meter(request)
+        {
+            meter.count_hits(cached.entry.kind, 1);
+        }
+        republish(cached, request, now);
+        response
     }
 
     fn respond_from(&self, cached: &mut EntryMut, request: &Request, now: u64) -> Response {

@@ -93,6 +93,15 @@ impl ReadAhead {
         .await
     }
 
+    /// Learns from a query that the cache has answered, and reads ahead as `resolve` does.
+    pub fn follow_hit(self: &Arc<Self>, request: &Request, response: &Response) {
+        let state = self.note_query(request);
+        self.note_reply(request, response, state != ClientState::Unknown);
+        if state == ClientState::Searching {
+            self.fetch_next_names(request);
+        }
+    }
+
     fn note_query(&self, request: &Request) -> ClientState {
         let mut clients = self.clients.lock();
         let Some(searches) = clients.get(request.client.id) else {

@@ -342,6 +342,7 @@ fn a_query_with_a_subnet_takes_no_hit_and_joins_no_flight() {
         expect a.test => A 192.0.2.1 after 20ms
 
         ask a.test with a subnet => A 192.0.2.2 after 20ms
+        ask a.test with a subnet over tcp => A 192.0.2.2 after 20ms
         ask a.test => A 192.0.2.1 from the kernel
         wait 1m
         ask a.test with a subnet => A 192.0.2.2 after 20ms

@@ -54,6 +54,38 @@ fn a_search_that_ended_outside_is_repeated_at_once() {
 }
 
 #[test]
+fn a_hit_in_the_daemon_starts_a_search_too() {
+    after_first_search(
+        TWO_BLOCKS,
+        "
+        ask api.test.shop.svc.cluster.local from pod 2 => NXDOMAIN after 10ms
+        ask api.test.shop.svc.cluster.local over tcp => NXDOMAIN
+        wait 11ms
+        ask api.test.svc.cluster.local => NXDOMAIN from the kernel
+        ask api.test.cluster.local => NXDOMAIN from the kernel
+    ",
+    );
+}
+
+#[test]
+fn a_search_list_is_learnt_from_hits_in_the_daemon() {
+    after_first_search(
+        TWO_BLOCKS,
+        "
+        ask first.test.shop.svc.cluster.local over tcp from pod 2 => NXDOMAIN
+        ask first.test.svc.cluster.local over tcp from pod 2 => NXDOMAIN
+        ask first.test.cluster.local over tcp from pod 2 => NXDOMAIN
+        ask first.test.corp.test over tcp from pod 2 => NXDOMAIN
+        ask first.test over tcp from pod 2 => A 192.0.2.1
+        wait 1s
+        ask api.test.shop.svc.cluster.local from pod 2 => NXDOMAIN after 10ms
+        wait 1ms
+        ask api.test.svc.cluster.local from pod 2 => NXDOMAIN from the kernel
+    ",
+    );
+}
+
+#[test]
 fn a_service_is_found_in_one_round_trip_and_its_name_stays_in_the_cluster() {
     after_first_search(
         TWO_BLOCKS,
