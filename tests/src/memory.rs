@@ -27,6 +27,12 @@ impl Process {
         number_after(label, &status.expect("a running process")).expect("a size's label") * 1024
     }
 
+    /// The highest [`Memory::resident`] so far. `VmHWM` alone would count the mapped maps too.
+    pub fn peak_resident(&self) -> u64 {
+        let [highest, now] = ["VmHWM:", "VmRSS:"].map(|label| self.status_bytes(label));
+        self.memory().resident + highest.saturating_sub(now)
+    }
+
     pub fn memory(&self) -> Memory {
         let proc = format!("/proc/{}", self.pid());
         let smaps = fs::read_to_string(format!("{proc}/smaps")).expect("a running process");

@@ -76,9 +76,7 @@ impl Flooded {
             started.elapsed() > UPSTREAM_DELAY
                 && self.setup.count("dnsebpf_waiting_queries", &[]) == 0
         });
-        let [highest, now] = ["VmHWM:", "VmRSS:"].map(|it| self.setup.daemon.status_bytes(it));
-        let beyond_now = highest.saturating_sub(now);
-        let peak = self.setup.daemon.memory().resident + beyond_now;
+        let peak = self.setup.daemon.peak_resident();
         let growth = peak.saturating_sub(self.idle_bytes);
         println!(
             "grew by {} KiB, with {} KiB in sockets",

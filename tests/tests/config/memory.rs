@@ -54,7 +54,7 @@ impl Reloaded {
     }
 
     fn peak_growth(&self) -> u64 {
-        self.served.daemon.status_bytes("VmHWM:") - self.idle_bytes
+        self.served.daemon.peak_resident() - self.idle_bytes
     }
 
     fn assert_fits_and_returns_its_memory(mut self) {
