@@ -94,6 +94,8 @@ impl Node {
              ip neighbour show nud permanent
              nft list ruleset
              find /sys/fs/bpf | sort");
+        // The kernel notes that an empty bridge has no carrier up to a second late.
+        let state = state.replace(" linkdown", "");
         let veths = pods.iter().map(|pod| pod.veth.as_str());
         let hooks: Vec<_> = (veths.chain(["eth0", BRIDGE]))
             .map(|device| self.ingress_programs(device))
